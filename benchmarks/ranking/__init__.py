@@ -1,0 +1,1 @@
+"""How well each measure ranks trained models by test error."""

@@ -1,0 +1,61 @@
+"""The models and data of the speed benchmark."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import layers
+
+from benchmarks import datasets
+from examples import paper_breast_cancer, paper_cats_dogs
+
+
+class Case(NamedTuple):
+    n_pairs: int
+    n_neighbors: int
+    epochs: int
+    batch_size: int
+
+
+CASES = {
+    "cancer": Case(2500, 30, 100, 32),
+    "fashion": Case(10_000, 15, 20, 128),
+    "photos": Case(200, 15, 10, 32),
+}
+
+
+def load(name: str, photos: str) -> tuple[np.ndarray, np.ndarray]:
+    split = datasets.photos(photos, 0) if name == "photos" else getattr(datasets, name)(0)
+    return split.x, split.y
+
+
+def build(name: str) -> keras.Model:
+    keras.utils.set_random_seed(0)
+    if name == "cancer":
+        return paper_breast_cancer.build("bC1")
+    if name == "photos":
+        return paper_cats_dogs.build("cC1", 150)
+    model = keras.Sequential([keras.Input((28, 28, 1))])
+    for filters in (16, 32):
+        model.add(layers.Conv2D(filters, 3, activation="relu"))
+        model.add(layers.MaxPooling2D())
+    for layer in (layers.Flatten(), layers.Dense(64, "relu"), layers.Dense(10)):
+        model.add(layer)
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True), metrics=["accuracy"])
+    return model
+
+
+def weights_path(name: str, cache: Path) -> Path:
+    cache.mkdir(parents=True, exist_ok=True)
+    return cache / f"{name}.npz"
+
+
+def trained(name: str, x: np.ndarray, y: np.ndarray, cache: Path) -> keras.Model:
+    """The case's model, trained once and then shared by all backends."""
+    model, path, case = build(name), weights_path(name, cache), CASES[name]
+    if not path.exists():
+        model.fit(x, y, epochs=case.epochs, batch_size=case.batch_size, verbose=0)
+        np.savez(path, *model.get_weights())
+    model.set_weights(list(np.load(path).values()))
+    return model

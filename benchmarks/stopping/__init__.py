@@ -1,0 +1,1 @@
+"""How much test accuracy each stopping rule loses."""

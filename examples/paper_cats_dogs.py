@@ -1,0 +1,102 @@
+"""Guan and Loew's Table II: local DBC of three networks on photos of cats and dogs.
+
+The defaults are the paper's sizes, which take hours on a CPU. For a smaller run:
+    --size 48 --width 0.5 --pairs 500
+"""
+
+import argparse
+from pathlib import Path
+
+import keras
+import matplotlib.pyplot as plt
+import numpy as np
+from keras import layers
+
+from keras_dbc import compare, plots
+
+# Test accuracy, and mean and median DBC at k = 15.
+PAPER = {"cC1": (0.730, 0.850, 0.873), "cC2": (0.626, 0.877, 0.889), "cC3": (0.583, 0.887, 0.897)}
+# The paper gives the dense sizes and the number of convolutions. The filter counts are ours.
+SHAPES = {"cC1": ((32, 32, 64), (64,)), "cC2": ((32,), (256, 128, 64)), "cC3": ((), (1024,))}
+NEIGHBORS = (3, 5, 10, 15, 20, 30)
+
+
+def build(name: str, size: int, width: float = 1.0) -> keras.Model:
+    convolutions, dense = SHAPES[name]
+    model = keras.Sequential([keras.Input((size, size, 3))])
+    for filters in convolutions:
+        model.add(layers.Conv2D(round(width * filters), 3, activation="relu"))
+        model.add(layers.MaxPooling2D())
+    model.add(layers.Flatten())
+    for units in dense:
+        model.add(layers.Dense(round(width * units), activation="relu"))
+    if name == "cC1":
+        model.add(layers.Dropout(0.5))
+    model.add(layers.Dense(1))
+    model.compile(
+        keras.optimizers.Adam(1e-4 if name == "cC3" else 1e-3),
+        keras.losses.BinaryCrossentropy(from_logits=True),
+        metrics=[keras.metrics.BinaryAccuracy("accuracy", threshold=0.0)],
+    )
+    return model
+
+
+def read(folder: Path, size: int) -> tuple[np.ndarray, np.ndarray]:
+    photos = keras.utils.image_dataset_from_directory(folder, image_size=(size, size), seed=0)
+    x, y = zip(*photos.as_numpy_iterator(), strict=True)
+    return np.concatenate(x) / 255, np.concatenate(y)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path, help="holds train/ and validation/")
+    parser.add_argument("--size", type=int, default=150)
+    parser.add_argument("--width", type=float, default=1.0, help="scales every layer")
+    parser.add_argument("--pairs", type=int, default=6000)
+    parser.add_argument("--epochs", type=int, default=150, help="the most for any model")
+    parser.add_argument("--out", type=Path, default=Path("output/paper"))
+    args = parser.parse_args()
+
+    (x, y), test = (read(args.folder / part, args.size) for part in ("train", "validation"))
+    models = {}
+    for name in PAPER:
+        keras.utils.set_random_seed(0)
+        model = models[name] = build(name, args.size, args.width)
+
+        def stop_when_fitted(epoch: int, logs: dict, model: keras.Model = model) -> None:
+            model.stop_training = logs["accuracy"] > 0.97
+
+        stop = keras.callbacks.LambdaCallback(on_epoch_end=stop_when_fitted)
+        history = model.fit(x, y, epochs=args.epochs, callbacks=[stop], verbose=0)
+        print(f"Trained {name} for {len(history.epoch)} epochs.", flush=True)
+    by_k = {k: compare(models, x, y, n_pairs=args.pairs, n_neighbors=k) for k in NEIGHBORS}
+
+    full = (args.size, args.width, args.pairs) == (150, 1, 6000)
+    label = "The paper's sizes" if full else "A smaller run than the paper's"
+    label += f": {args.size}×{args.size} photos, width {args.width}, {args.pairs} sets"
+    print(f"\n{label}\n\n{by_k[15]}\n\nAt k = 15, with the paper's figures in brackets:")
+    for name, (paper_test, mean, median) in PAPER.items():
+        accuracy, result = models[name].evaluate(*test, verbose=0)[1], by_k[15].results[name]
+        print(
+            f"{name}: test accuracy {accuracy:.3f} ({paper_test:.3f}), mean DBC "
+            f"{result.mean:.3f} ({mean:.3f}), median {result.median:.3f} ({median:.3f})"
+        )
+    for k, comparison in by_k.items():
+        first, second = comparison.p_value("cC1", "cC2"), comparison.p_value("cC2", "cC3")
+        print(
+            f"k = {k:2}: p(cC1 < cC2) = {first:.1g}, p(cC2 < cC3) = {second:.1g} (paper: in order)"
+        )
+
+    figure, axes = plt.subplots(1, 3, figsize=(16, 4.6), layout="constrained")
+    plots.scores_against_k(by_k, ax=axes[0])
+    plots.sorted_scores(by_k[15], ax=axes[1])
+    plots.boundary_gallery(models["cC1"], x, y, n_pairs=5, class_names=["cat", "dog"], ax=axes[2])
+    figure.suptitle(label)
+    args.out.mkdir(parents=True, exist_ok=True)
+    figure.savefig(args.out / "cats_dogs.png")
+
+
+if __name__ == "__main__":
+    main()

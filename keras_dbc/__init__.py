@@ -1,0 +1,64 @@
+"""See whether a Keras classifier is overfitting, from training data alone.
+
+The names below and `keras_dbc.plots` are the public API. They load on first use, because
+TensorBoard imports this package for its plugin and must not have to import Keras.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from keras_dbc.callbacks.dbc_callback import DBCCallback
+    from keras_dbc.callbacks.early_stopping import DBCEarlyStopping
+    from keras_dbc.checks import DBCWarning
+    from keras_dbc.comparison import Comparison, compare
+    from keras_dbc.measures.functions import boundary_points, global_dbc, local_dbc
+    from keras_dbc.measures.results import GlobalDBC, LocalDBC
+    from keras_dbc.rules import DecisionRule, decision_rule
+    from keras_dbc.spectrum import dbc_score
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Comparison",
+    "DBCCallback",
+    "DBCEarlyStopping",
+    "DBCWarning",
+    "DecisionRule",
+    "GlobalDBC",
+    "LocalDBC",
+    "boundary_points",
+    "compare",
+    "dbc_score",
+    "decision_rule",
+    "global_dbc",
+    "local_dbc",
+]
+
+_MODULES = {
+    "Comparison": "comparison",
+    "DBCCallback": "callbacks.dbc_callback",
+    "DBCEarlyStopping": "callbacks.early_stopping",
+    "DBCWarning": "checks",
+    "DecisionRule": "rules",
+    "GlobalDBC": "measures.results",
+    "LocalDBC": "measures.results",
+    "boundary_points": "measures.functions",
+    "compare": "comparison",
+    "dbc_score": "spectrum",
+    "decision_rule": "rules",
+    "global_dbc": "measures.functions",
+    "local_dbc": "measures.functions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return importlib.import_module(f"{__name__}.plots")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

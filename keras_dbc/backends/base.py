@@ -1,0 +1,66 @@
+"""What each backend provides."""
+
+import abc
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+Tensors = Sequence[Any]
+Kernel = Callable[[Tensors, Tensors], Tensors]
+"""A function of `(shared, split)` tensors. Each replica gets all of `shared` and an equal share
+of the rows of `split`, and the replicas' results are concatenated."""
+
+
+class Runtime(abc.ABC):
+    """Runs kernels with the model's current weights, and changes none of its state."""
+
+    replicas = 1
+    on_accelerator = False
+    is_chief = True
+    call_cost = 1  # how much work a step must do to hide the backend's own overhead
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    @abc.abstractmethod
+    def variants(self, kernel: Kernel) -> list[Kernel]:
+        """Ways to run `kernel`, fastest first."""
+
+    @abc.abstractmethod
+    def measuring(self) -> contextlib.AbstractContextManager[Any]:
+        """Inference in full float32 precision, with the backend's own randomness set aside."""
+
+    def place(self, array: np.ndarray) -> Any:
+        return keras.ops.convert_to_tensor(array)
+
+    def from_chief(self, values: np.ndarray) -> np.ndarray:
+        """The chief worker's `values`. Every worker must make the same calls."""
+        return values
+
+    def compile(self, kernel: Kernel) -> Kernel:
+        """The fastest variant of `kernel` that the model's layers accept."""
+        variants = self.variants(kernel)
+
+        def run(shared: Tensors, split: Tensors) -> Tensors:
+            index = 0
+            while True:
+                try:
+                    result = variants[index](shared, split)
+                except Exception as error:
+                    index += 1
+                    if index == len(variants) or is_out_of_memory(error):
+                        raise
+                else:
+                    variants[:] = [variants[index]]
+                    return result
+
+        return run
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = f"{type(error).__name__} {error}".lower().replace("_", "").replace(" ", "")
+    signs = ("resourceexhausted", "outofmemory", "can'tallocatememory")
+    return isinstance(error, MemoryError) or any(sign in text for sign in signs)

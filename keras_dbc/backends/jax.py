@@ -1,0 +1,78 @@
+"""JAX: a jitted function of the variables, split across the devices of a `DataParallel`."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from keras_dbc.backends.base import Kernel, Runtime, Tensors
+
+
+class BackendRuntime(Runtime):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.on_accelerator = jax.default_backend() != "cpu"
+        self._distribution = keras.distribution.distribution()
+        self._mesh = None
+        if isinstance(self._distribution, keras.distribution.DataParallel):
+            # Each process has all the weights, so it measures on its own devices.
+            devices = self._distribution.device_mesh.backend_mesh.local_devices
+            self._mesh, self.replicas = Mesh(np.array(devices), ("rows",)), len(devices)
+        self._shares_values = self._distribution is not None and jax.process_count() > 1
+        self.is_chief = not self._shares_values or jax.process_index() == 0
+
+    def place(self, array: Any) -> Any:
+        if self._mesh is None:
+            return jax.device_put(array)
+        if not getattr(array, "is_fully_addressable", True):
+            array = array.addressable_data(0)
+        return jax.device_put(array, NamedSharding(self._mesh, PartitionSpec()))
+
+    def _variables(self) -> list[Any]:
+        return [*self.model.trainable_variables, *self.model.non_trainable_variables]
+
+    def _values(self) -> list[Any]:
+        values = [variable.value for variable in self._variables()]
+        return values if self._mesh is None else [self.place(value) for value in values]
+
+    def variants(self, kernel: Kernel) -> list[Kernel]:
+        # The weights are arguments: a closure over them would freeze their first values.
+        def stateless(values: Tensors, shared: Tensors, split: Tensors) -> Tensors:
+            with keras.StatelessScope(list(zip(self._variables(), values, strict=True))):
+                return kernel(shared, split)
+
+        mapped = stateless
+        if self._mesh is not None:
+            whole, rows = PartitionSpec(), PartitionSpec("rows")
+            specs = {"in_specs": (whole, whole, rows), "out_specs": rows}
+            mapped = jax.shard_map(stateless, mesh=self._mesh, check_vma=False, **specs)
+        jitted = jax.jit(mapped)
+
+        def compiled(shared: Tensors, split: Tensors) -> Tensors:
+            return jitted(self._values(), shared, split)
+
+        def eager(shared: Tensors, split: Tensors) -> Tensors:
+            with jax.disable_jit():
+                return mapped(self._values(), shared, split)
+
+        return [eager] if self.model.run_eagerly else [compiled, eager]
+
+    @contextlib.contextmanager
+    def measuring(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(jax.default_matmul_precision("highest"))
+            if self._shares_values and self._mesh is not None:
+                local = list(zip(self._variables(), self._values(), strict=True))
+                stack.enter_context(keras.StatelessScope(local))
+            yield
+
+    def from_chief(self, values: np.ndarray) -> np.ndarray:
+        if not self._shares_values:
+            return values
+        words = values.view(np.uint32)  # float64 would be rounded on the way
+        return np.asarray(multihost_utils.broadcast_one_to_all(words)).view(values.dtype)

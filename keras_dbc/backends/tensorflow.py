@@ -1,0 +1,56 @@
+"""TensorFlow: a `tf.function`, split across the replicas of a `MirroredStrategy`."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_dbc.backends.base import Kernel, Runtime, Tensors
+
+
+class BackendRuntime(Runtime):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._strategy = model.distribute_strategy
+        if isinstance(self._strategy, tf.distribute.MirroredStrategy):
+            self.replicas = self._strategy.num_replicas_in_sync
+        self.on_accelerator = bool(tf.config.get_visible_devices("GPU"))
+
+    def variants(self, kernel: Kernel) -> list[Kernel]:
+        def stateless(shared: Tensors, split: Tensors, values: Tensors = ()) -> Tensors:
+            variables = self.model.non_trainable_variables
+            with keras.StatelessScope(list(zip(variables, values, strict=False))):
+                return kernel(shared, split)
+
+        def mirrored(shared: Tensors, split: Tensors) -> Tensors:
+            shares = self._strategy.experimental_distribute_values_from_function(
+                lambda c: [tf.split(t, self.replicas)[c.replica_id_in_sync_group] for t in split]
+            )
+            # Replicas' moving statistics differ. All must use those that would be saved.
+            values = [tf.convert_to_tensor(v.value) for v in self.model.non_trainable_variables]
+            unconverted = tf.autograph.experimental.do_not_convert(stateless)
+            results = self._strategy.run(unconverted, args=(shared, shares, values))
+            return [tf.concat(self._strategy.experimental_local_results(r), 0) for r in results]
+
+        run = mirrored if self.replicas > 1 else stateless
+        if self.model.run_eagerly:
+            return [run]
+        # On a CPU, XLA's convolutions are slower than TensorFlow's own.
+        try_xla = self.on_accelerator and self.replicas == 1 and self.model.jit_compile
+        modes = [True, False] if try_xla else [False]
+        # TensorFlow counts traces by code object, and would warn of retracing across engines.
+        options = [{"autograph": False, "jit_compile": xla} for xla in modes]
+        return [*(tf.function(functools.partial(run), **o) for o in options), run]
+
+    @contextlib.contextmanager
+    def measuring(self) -> Iterator[None]:
+        config = tf.config.experimental
+        tf32 = config.tensor_float_32_execution_enabled()
+        config.enable_tensor_float_32_execution(False)
+        try:
+            yield
+        finally:
+            config.enable_tensor_float_32_execution(tf32)

@@ -1,0 +1,1 @@
+"""Local and global DBC, bend and risk, and their frozen results."""

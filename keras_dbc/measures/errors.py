@@ -1,0 +1,64 @@
+"""Error rates at training rows, and at weighted sums of them."""
+
+import numpy as np
+
+from keras_dbc.data import Dataset
+from keras_dbc.engine import Engine, predicted
+from keras_dbc.tables import Tables
+
+N_TRIPLES = 4000
+
+
+def training_error(engine: Engine, data: Dataset) -> float:
+    def logits() -> list[np.ndarray]:
+        tables = Tables(engine, data.order[:, None], data.take)
+        return [engine.logits(table, len(b.rows))[b.local[:, 0]] for b, table in tables]
+
+    return float(np.mean(predicted(np.concatenate(engine.run(logits))) != data.labels[data.order]))
+
+
+def same_class_triples(data: Dataset, seed: int) -> np.ndarray:
+    """(N_TRIPLES, 3) a random row, and two more of its class."""
+    rng = np.random.default_rng([seed, 4])
+    triples = np.repeat(rng.choice(data.order, (N_TRIPLES, 1)), 3, axis=1)
+    labels = data.labels[triples[:, 0]]
+    for label, members in data.members.items():
+        triples[labels == label, 1:] = rng.choice(members, ((labels == label).sum(), 2))
+    return triples
+
+
+def error_at_sums(
+    engine: Engine, data: Dataset, triples: np.ndarray, weights: tuple[float, float, float]
+) -> float:
+    """How often the weighted sum of three rows is not given the first one's label."""
+
+    def logits() -> list[np.ndarray]:
+        return [
+            engine.mixed_logits(table, block.local, np.tile(weights, (len(block.local), 1)))
+            for block, table in Tables(engine, triples, data.take)
+        ]
+
+    labels = predicted(np.concatenate(engine.run(logits)))
+    return float(np.mean(labels != data.labels[triples[:, 0]]))
+
+
+def perturbed_errors(engine: Engine, data: Dataset, seed: int) -> tuple[float, float, float]:
+    """The error rates after three ways of moving a training row x.
+
+    Jitter is x + 0.7 (u − v) with u and v from x's class: noise of the class's own shape.
+    Mixup (Natekar and Sharma) is halfway to u. The Gi-style move (after Schiff et al.) is 30%
+    of the way to a row of any class.
+    """
+    same_class = same_class_triples(data, seed)
+    any_class = np.random.default_rng([seed, 5]).choice(data.order, same_class.shape)
+    return (
+        error_at_sums(engine, data, same_class, (1, 0.7, -0.7)),
+        error_at_sums(engine, data, same_class, (0.5, 0.5, 0)),
+        error_at_sums(engine, data, any_class, (0.7, 0.3, 0)),
+    )
+
+
+def fragility(jitter: float, mixup: float, gi: float) -> float:
+    """Their geometric mean, with jitter counted three times. The ranking benchmark chose it."""
+    rates = np.maximum([jitter, jitter, jitter, mixup, gi], 0.5 / N_TRIPLES)  # zero hides the rest
+    return float(np.exp(np.log(rates).mean()))

@@ -1,0 +1,190 @@
+"""The measures as functions of a trained model."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_dbc import bisection, checks, probes, spectrum
+from keras_dbc.classifier import Classifier, Reading
+from keras_dbc.classifier.classifier import check_model
+from keras_dbc.data.columns import split_inputs
+from keras_dbc.data.dataset import flatten
+from keras_dbc.engine import Engine
+from keras_dbc.measures.meter import Meter, why_no_score
+from keras_dbc.measures.pairs import along, cross_pairs
+from keras_dbc.measures.results import GlobalDBC, LocalDBC
+from keras_dbc.measures.stand_ins import draw_stand_ins
+from keras_dbc.progress import Progress
+
+_MAX_GLOBAL_VALUES = 2**28
+_MAX_GLOBAL_RANK = 8192
+
+
+def local_dbc(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    n_pairs: int | str = 1000,
+    n_neighbors: int = 15,
+    layer: Any = None,
+    seed: int = 0,
+    from_logits: bool | None = None,
+    threshold: float | None = None,
+    output: int | str | None = None,
+    method: str = "interpolation",
+    verbose: bool | str = "auto",
+) -> LocalDBC:
+    """Guan and Loew's local decision boundary complexity (arXiv 2009.07974), with bend and risk.
+
+    Each set joins an anchor a to a row b of another class and to b's nearest neighbours, and
+    scores the points where those segments enter the region predicted as b's class.
+    Scores compare only models measured on the same data.
+
+    Args:
+        model: A trained Keras classifier.
+        x: Its training inputs, or a data set that yields `(inputs, labels)`.
+        y: The labels, as class numbers or one-hot. Omit it for a data set.
+        n_pairs: The number of sets, or "auto" for as many as `DBCCallback` uses.
+        n_neighbors: k. Each set has k+1 segments.
+        layer: A layer, its name or its index. Segments are then straight in its output's space.
+        seed: Draws the sets. The same seed and data give the same sets for any model.
+        from_logits: Whether the output is logits or probabilities, where that cannot be told.
+        threshold: For a binary model, the probability above which it predicts class 1.
+        output: The name or index of the output to measure, if there are several.
+        method: "interpolation", or "bisection" for the slower reference search.
+        verbose: Whether to show a progress bar. "auto" shows one after two seconds.
+
+    Example:
+
+    ```python
+    result = local_dbc(model, x_train, y_train)
+    print(result.mean, result.valid_fraction)
+    ```
+    """
+    checks.set_options(n_pairs, n_neighbors, seed)
+    reading = Reading(layer, from_logits, threshold, output)
+    progress = _start(model, method, verbose)
+    data = reading.load(model, x, y)
+    classifier = Classifier.for_data(model, data, reading)
+    sets = probes.draw_sets(data, n_pairs, n_neighbors, seed)
+    stand_ins = draw_stand_ins(data, seed, classifier.space.tokens)
+    result, _ = Meter(classifier, data, sets, stand_ins, method).measure(advance=progress.advance)
+    progress.finish()
+    if np.isnan(result.mean):
+        checks.warn(why_no_score(result))
+    return result
+
+
+def global_dbc(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    n_pairs: int = 1000,
+    layer: Any = None,
+    seed: int = 0,
+    from_logits: bool | None = None,
+    threshold: float | None = None,
+    output: int | str | None = None,
+    method: str = "interpolation",
+    verbose: bool | str = "auto",
+) -> GlobalDBC:
+    """The score of one boundary point from each of `n_pairs` random pairs of rows.
+
+    Pairs that do not straddle the boundary are left out. The arguments are `local_dbc`'s.
+    """
+    checks.integer("n_pairs", n_pairs, 2, checks.MAX_PAIRS)
+    checks.integer("seed", seed, 0)
+    reading = Reading(layer, from_logits, threshold, output)
+    progress = _start(model, method, verbose)
+    data = reading.load(model, x, y)
+    classifier = Classifier.for_data(model, data, reading)
+    size = classifier.values_per_point
+    most = min(_MAX_GLOBAL_VALUES // size, _MAX_GLOBAL_RANK if size > _MAX_GLOBAL_RANK else n_pairs)
+    if n_pairs > most:
+        raise ValueError(
+            f"Global DBC holds all its points, and {n_pairs=} points of {size:,} values are past "
+            f"its limits. Pass n_pairs={most} or fewer, or use local_dbc."
+        )
+    pairs = np.column_stack(probes.draw_pairs(data, n_pairs, seed))
+    engine = Engine(classifier, n_pairs, method)
+    t, leaves = cross_pairs(engine, pairs, data.take, data.labels[pairs[:, 1]], progress.advance)
+    progress.finish()
+    points = flatten([leaf[np.isfinite(t)] for leaf in leaves])
+    eigenvalues = spectrum.point_eigenvalues(points) if len(points) > 1 else np.empty(0)
+    score = float(spectrum.entropy_score(eigenvalues, *points.shape))
+    if np.isnan(score):
+        checks.warn(
+            f"Global DBC is NaN: {len(points)} of {n_pairs} pairs straddle the boundary, and the "
+            "score needs two distinct points with two features. Check that the model has learned."
+        )
+    return GlobalDBC(score, eigenvalues, data.source_rows[pairs], t)
+
+
+def boundary_points(
+    model: Any,
+    a: Any,
+    b: Any,
+    *,
+    from_logits: bool | None = None,
+    threshold: float | None = None,
+    output: int | str | None = None,
+    method: str = "interpolation",
+    verbose: bool | str = "auto",
+) -> Any:
+    """The point where each segment from `a[i]` to `b[i]` enters the class predicted for `b[i]`.
+
+    Args:
+        model: A trained Keras classifier.
+        a, b: Batches of inputs of one shape: arrays, or lists or dicts of arrays.
+        from_logits, threshold, output, method, verbose: As for `local_dbc`.
+
+    Returns:
+        Float64 points shaped like `a`. A row is NaN, with a warning, where both ends get the
+        same prediction.
+    """
+    reading = Reading(None, from_logits, threshold, output)
+    progress = _start(model, method, verbose)
+    (structure, starts), (other, ends) = split_inputs(a, "a"), split_inputs(b, "b")
+    shapes = [[column.shape for column in side] for side in (starts, ends)]
+    n = len(starts[0])
+    if shapes[0] != shapes[1] or not n or (isinstance(structure, dict) and structure != other):
+        raise ValueError(
+            f"`a` has shapes {shapes[0]} and `b` has {shapes[1]}. Each row of `a` is joined to the "
+            "same row of `b`, so pass non-empty batches with the same inputs and shapes."
+        )
+    leaves = [
+        np.concatenate([start.take(slice(None)), end.take(slice(None))])
+        for start, end in zip(starts, ends, strict=True)
+    ]
+    if not all(np.isfinite(leaf).all() for leaf in leaves):
+        raise ValueError("`a` or `b` holds NaN or infinite values. Pass finite points.")
+    sample = np.linspace(0, 2 * n - 1, 7).astype(int)
+    classifier = Classifier(model, structure, [leaf[sample] for leaf in leaves], reading)
+    if classifier.space.tokens:
+        raise ValueError(
+            "The model reads integer ids, and no input lies between two ids. Use local_dbc, or "
+            "pass the part of the model after its embedding, with embedded points."
+        )
+    t, _ = cross_pairs(
+        Engine(classifier, n, method),
+        np.arange(2 * n).reshape(2, n).T,
+        lambda rows: [leaf[rows] for leaf in leaves],
+        None,
+        progress.advance,
+    )
+    progress.finish()
+    if np.isnan(t).any():
+        checks.warn(
+            f"{np.isnan(t).sum()} of {n} segments have the same prediction at both ends, so their "
+            "boundary points are NaN. Pass pairs that the model puts in different classes."
+        )
+    return keras.tree.pack_sequence_as(structure, [along(x[:n], x[n:], t) for x in leaves])
+
+
+def _start(model: Any, method: str, verbose: bool | str) -> Progress:
+    checks.one_of("method", method, bisection.METHODS)
+    check_model(model)
+    return Progress(verbose)

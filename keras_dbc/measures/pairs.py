@@ -1,0 +1,58 @@
+"""One crossing for each pair of rows."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from keras_dbc.data.columns import to_numpy
+from keras_dbc.engine import Engine, Segments, predicted
+from keras_dbc.measures.local import DivergedError
+from keras_dbc.progress import scaled
+from keras_dbc.tables import Tables
+
+
+def cross_pairs(
+    engine: Engine,
+    pairs: np.ndarray,
+    read: Callable[[np.ndarray], list[np.ndarray]],
+    classes: np.ndarray | None,
+    advance: Callable[[float], None],
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Search from each pair's first row into the class of its second.
+
+    Args:
+        engine: The model.
+        pairs: (P, 2) rows.
+        read: Gives the inputs of some rows.
+        classes: (P,) the second rows' classes, or None for the predicted ones.
+        advance: Is told of each finished share of the work.
+
+    Returns:
+        (P,) t, and the points' coordinates. Both are NaN for a pair that does not straddle.
+    """
+
+    def blocks() -> Iterator[list[np.ndarray]]:
+        for block, table in Tables(engine, pairs, read):
+            a, b = block.local.T
+            logits = engine.logits(table, len(block.rows))
+            labels = predicted(logits)
+            if (labels < 0).any():
+                raise DivergedError
+            goal = labels[b] if classes is None else classes[block.groups]
+            ok = (labels[b] == goal) & (labels[a] != goal)
+            rows, t = np.column_stack([a, b, b])[ok], np.full(len(a), np.nan)
+            t[ok] = engine.search(
+                table,
+                Segments(rows, goal[ok], logits[a[ok]], logits[b[ok]]),
+                scaled(advance, len(a) / len(pairs)),
+            )
+            leaves = map(to_numpy, table[: engine.classifier.space.n_coordinates])
+            yield [t, *(along(leaf[a], leaf[b], t) for leaf in leaves)]
+
+    parts = engine.run(lambda: list(blocks()))
+    t, *points = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return t, points
+
+
+def along(a: np.ndarray, b: np.ndarray, t: np.ndarray) -> np.ndarray:
+    return a + t.reshape(-1, *[1] * (a.ndim - 1)) * np.subtract(b, a, dtype=np.float64)

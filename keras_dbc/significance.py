@@ -1,0 +1,18 @@
+"""The paired test of two models' local scores."""
+
+import numpy as np
+
+
+def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
+    """One-sided Wilcoxon signed-rank test on the sets valid for both: small if `first` is lower.
+
+    NaN if no set is valid for both, and 1 if the scores are all equal.
+    """
+    from scipy import stats  # slow to import, and TensorBoard loads this module at its start
+
+    both = np.isfinite(first) & np.isfinite(second)
+    if not both.any():
+        return float("nan")
+    if (first[both] == second[both]).all():
+        return 1.0
+    return float(stats.wilcoxon(first[both], second[both], alternative="less").pvalue)

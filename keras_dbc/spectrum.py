@@ -1,0 +1,87 @@
+"""Eigenvalues of a point set, and their entropy: the score itself."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+_STEP_VALUES = 2**22
+
+
+def entropy_score(eigenvalues: np.ndarray, n_points: int, n_features: int) -> np.ndarray:
+    """Entropy of the last axis's shares over log(min(m, d)). NaN where that is undefined."""
+    rank = min(n_points, n_features)
+    total = eigenvalues.sum(axis=-1, keepdims=True)
+    shares = eigenvalues / np.where(total > 0, total, np.nan)
+    return special.entr(shares).sum(axis=-1) / (np.log(rank) if rank > 1 else np.nan)
+
+
+def point_eigenvalues(points: np.ndarray) -> np.ndarray:
+    """The min(m, d) eigenvalues of the covariance of (m, d) points, largest first."""
+    m, d = points.shape
+    product = np.zeros((min(m, d),) * 2)
+    # Shifting by one of the points first leaves exact zeros where they all agree.
+    if m < d:
+        step = max(1, _STEP_VALUES // m)
+        for start in range(0, d, step):
+            part = points[:, start : start + step].astype(np.float64)
+            part -= part[0].copy()
+            part -= part.mean(axis=0)
+            product += part @ part.T
+    else:
+        centred = points - points[0].astype(np.float64)
+        centred -= centred.mean(axis=0)
+        product = centred.T @ centred
+    return np.linalg.eigvalsh(product / (m - 1)).clip(min=0)[::-1]
+
+
+def gram_scores(gram: np.ndarray, t: np.ndarray, n_features: int) -> np.ndarray:
+    """Score P sets of points a + t(b − a), from G = (b − a)(b − a)ᵀ of shape (P, m, m).
+
+    The covariance's eigenvalues are those of H T G T H, so the points are never built.
+    A set with a NaN in its t, of shape (P, m), scores NaN.
+    """
+    m = t.shape[1]
+    scores = np.full(len(t), np.nan)
+    sets = np.flatnonzero(np.isfinite(t).all(axis=1) & np.isfinite(gram).all(axis=(1, 2)))
+    for part in np.array_split(sets, 1 + len(sets) * m * m // _STEP_VALUES):
+        scaled = gram[part] * t[part, :, None] * t[part, None, :]
+        rounding = 16 * np.finfo(float).eps * np.trace(scaled, axis1=1, axis2=2)
+        scaled -= scaled.mean(axis=1, keepdims=True)
+        scaled -= scaled.mean(axis=2, keepdims=True)
+        eigenvalues = np.linalg.eigvalsh(scaled)[:, -min(m, n_features) :]
+        eigenvalues[eigenvalues <= rounding[:, None]] = 0
+        scores[part] = entropy_score(eigenvalues, m, n_features)
+    return scores
+
+
+def dbc_score(points: ArrayLike) -> float:
+    """Guan and Loew's score of a point set: 0 on a line, 1 when spread evenly in all directions.
+
+    It is the Shannon entropy of the covariance's eigenvalues, as shares of their sum, over
+    log(min(m, d)). See "Analysis of Generalizability of Deep Neural Networks Based on the
+    Complexity of Decision Boundary", ICMLA 2020.
+
+    Args:
+        points: (m, ...) array of m points. Further axes are flattened into d features.
+
+    Returns:
+        The score, or NaN if all the points coincide.
+
+    Example:
+
+    >>> round(dbc_score([[1, 0], [0, 1], [-1, 0], [0, -1]]), 6)
+    1.0
+    """
+    array = np.asarray(points.detach().cpu() if hasattr(points, "detach") else points)  # type: ignore
+    if array.ndim < 2 or len(array) < 2 or array[0].size < 2:
+        raise ValueError(
+            f"`points` has shape {array.shape}. The score divides by log(min(m, d)), so pass "
+            "an (m, d) array with at least 2 points and 2 features."
+        )
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ValueError(
+            "`points` holds NaN, infinite or non-numeric values. `boundary_points` gives NaN for "
+            "a segment that does not cross the boundary: drop those rows first."
+        )
+    flat = array.reshape(len(array), -1)
+    return float(entropy_score(point_eigenvalues(flat), *flat.shape))

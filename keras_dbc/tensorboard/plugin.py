@@ -1,0 +1,110 @@
+"""The DBC tab's server side. TensorBoard finds it through the `tensorboard_plugins` entry point."""
+
+import functools
+import math
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from tensorboard import errors, plugin_util
+from tensorboard.backend import http_util
+from tensorboard.plugins import base_plugin
+from werkzeug import wrappers
+
+from keras_dbc.significance import paired_p_value
+from keras_dbc.tensorboard import format
+from keras_dbc.tensorboard.runs import Reader
+from keras_dbc.tensorboard.verdict import judge
+
+_TYPES = {"js": "text/javascript", "css": "text/css"}
+_SUMMARY_FIELDS = ("data", "sets", "layers", "warning", "problem")
+
+
+class DBCPlugin(base_plugin.TBPlugin):
+    plugin_name = format.PLUGIN_NAME
+
+    def __init__(self, context: base_plugin.TBContext) -> None:
+        self._provider = context.data_provider
+
+    def is_active(self) -> bool:
+        return True  # with no data, the tab shows how to log some
+
+    def frontend_metadata(self) -> base_plugin.FrontendMetadata:
+        return base_plugin.FrontendMetadata(es_module_path="/static/index.js", tab_name="DBC")
+
+    def get_plugin_apps(self) -> dict[str, Any]:
+        views = {"/runs": _runs, "/run": _run, "/epoch": _epoch, "/compare": _compare}
+        apps = {path: functools.partial(self._serve, view) for path, view in views.items()}
+        for file in (resources.files(__package__) / "static").iterdir():
+            if kind := _TYPES.get(file.name.rpartition(".")[2]):
+                apps[f"/static/{file.name}"] = functools.partial(_static, file.read_bytes(), kind)
+        return {path: wrappers.Request.application(app) for path, app in apps.items()}
+
+    def _serve(self, view: Callable[[Reader, Any], Any], request: wrappers.Request) -> Any:
+        context, experiment = plugin_util.context, plugin_util.experiment_id
+        reader = Reader(self._provider, context(request.environ), experiment(request.environ))
+        try:
+            content = view(reader, request.args)
+        except (KeyError, ValueError) as error:
+            raise errors.InvalidArgumentError(f"Bad request: {error!r}") from error
+        return http_util.Respond(request, content, "application/json")
+
+
+def _static(content: bytes, kind: str, request: wrappers.Request) -> Any:
+    return http_util.Respond(request, content, kind)
+
+
+def _runs(reader: Reader, _: Any) -> list[dict[str, Any]]:
+    """Every run's curves and verdict."""
+    records = reader.records(format.RUN_TAG)
+    curves, choices = reader.curves(list(records)), reader.records(format.KEPT_TAG)
+    summaries = []
+    for name, record in sorted(records.items()):
+        own, choice = curves[name], choices.get(name, {})
+        verdict = judge(
+            own["dbc_risk"],
+            own["dbc_risk_fit"],
+            record.get("learned_error", 0),
+            weak=bool(record.get("warning")),
+        )
+        by_stopper = choice.get("epoch") is not None
+        summaries.append(
+            {
+                "name": name,
+                **{key: record.get(key) for key in _SUMMARY_FIELDS},
+                "curves": {key: list(points.items()) for key, points in own.items()},
+                "status": verdict.status,
+                "sentence": verdict.sentence,
+                "kept": choice["epoch"] if by_stopper else verdict.lowest_epoch,
+                "kept_by": choice["monitor"] if by_stopper else None,
+            }
+        )
+    return summaries
+
+
+def _run(reader: Reader, args: Any) -> dict[str, Any] | None:
+    record = reader.records(format.RUN_TAG, [args["run"]]).get(args["run"])
+    return record and {**record, "along": format.PLANE_ALONG, "across": format.PLANE_ACROSS}
+
+
+def _epoch(reader: Reader, args: Any) -> dict[str, Any] | None:
+    return reader.detail(args["run"], int(args["epoch"]))
+
+
+def _compare(reader: Reader, args: Any) -> list[dict[str, Any] | None]:
+    """Test each run after the first against the first, each at its given epoch."""
+    scores = [
+        np.array((reader.detail(run, int(epoch)) or {}).get("scores", []), float)
+        for run, epoch in zip(args.getlist("run"), args.getlist("epoch"), strict=True)
+    ]
+    base, *others = scores
+    return [_paired(other, base) if other.shape == base.shape else None for other in others]
+
+
+def _paired(scores: np.ndarray, base: np.ndarray) -> dict[str, Any] | None:
+    lower = paired_p_value(scores, base)
+    if math.isnan(lower):
+        return None
+    shared = int(np.isfinite(scores + base).sum())
+    return {"lower": lower, "higher": paired_p_value(base, scores), "shared": shared}

@@ -1,0 +1,45 @@
+// A small SVG chart frame with round ticks.
+import { svg } from "./dom.js";
+
+function ticks(low, high, count, smallestStep = 0) {
+  const rough = Math.max((high - low) / count, smallestStep);
+  const unit = 10 ** Math.floor(Math.log10(rough));
+  const step = [1, 2, 5, 10].map((m) => m * unit).find((s) => s >= rough);
+  const values = [];
+  for (let i = Math.ceil(low / step); i * step <= high; i++) values.push(+(i * step).toPrecision(6));
+  return values;
+}
+
+export function extent(values, padding = 0.06) {
+  const known = values.filter((value) => value != null);
+  if (!known.length) return [0, 1];
+  const low = known.reduce((a, b) => Math.min(a, b));
+  const high = known.reduce((a, b) => Math.max(a, b));
+  const margin = Math.max((high - low) * padding, 0.0005);
+  return [low - margin, high + margin];
+}
+
+/** Returns the chart, its two scales, and the top and bottom of its plotting area. */
+export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, height = 190 }) {
+  const [width, left, right, top, bottom] = [330, 44, 322, 14, height - 34];
+  const x = (v) => left + ((v - xRange[0]) / (xRange[1] - xRange[0])) * (right - left);
+  const y = (v) => bottom - ((v - yRange[0]) / (yRange[1] - yRange[0])) * (bottom - top);
+  const text = (px, py, anchor, content) =>
+    svg("text", { x: px, y: py, "text-anchor": anchor }, String(content));
+  const chart = svg(
+    "svg",
+    { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
+    ticks(...yRange, 5, wholeY ? 1 : 0).flatMap((v) => [
+      svg("line", { class: "grid", x1: left, x2: right, y1: y(v), y2: y(v) }),
+      text(left - 6, y(v) + 4, "end", v),
+    ]),
+    ticks(...xRange, 6, wholeX ? 1 : 0).map((v) => text(x(v), bottom + 15, "middle", v)),
+    text((left + right) / 2, height - 3, "middle", xLabel),
+  );
+  const xAt = (event) => {
+    const box = chart.getBoundingClientRect();
+    const share = (((event.clientX - box.left) / box.width) * width - left) / (right - left);
+    return xRange[0] + share * (xRange[1] - xRange[0]);
+  };
+  return { chart, x, y, top, bottom, xAt };
+}

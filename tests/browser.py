@@ -1,0 +1,65 @@
+"""A real TensorBoard on loopback, and a headless Chromium to look at it."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+
+from playwright.sync_api import sync_playwright
+
+CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+# Makes TensorBoard fail if it, or the plugin, asks for Keras or TensorFlow.
+LAUNCH = (
+    "import sys; sys.modules['keras'] = sys.modules['tensorflow'] = None; "
+    "from tensorboard.main import run_main; run_main()"
+)
+
+
+@contextlib.contextmanager
+def tensorboard(log_dir, *flags, python=sys.executable):
+    """Yields the server's URL."""
+    command = [python, "-c", LAUNCH, f"--logdir={log_dir}", "--host=127.0.0.1", "--port=0", *flags]
+    with tempfile.NamedTemporaryFile("r") as output, open(output.name, "w") as sink:
+        server = subprocess.Popen(
+            [*command, "--reload_interval=1"], stderr=sink, cwd=log_dir, start_new_session=True
+        )
+        try:
+            text, deadline = "", time.monotonic() + 90
+            while not (found := re.search(r"at (http://\S+) ", text)):
+                assert server.poll() is None and time.monotonic() < deadline, text
+                time.sleep(0.1)
+                text += output.read()
+            yield found[1]
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+
+
+@contextlib.contextmanager
+def browser(**options):
+    """Yields a page, and a list that collects its errors and any request that leaves loopback."""
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=CHROMIUM)
+        page, problems = chromium.new_page(viewport={"width": 1400, "height": 1000}, **options), []
+
+        def on_console(message):
+            # Under --path_prefix, TensorBoard's own page asks for its fonts at the wrong path.
+            if message.type == "error" and "/font-roboto/" not in message.location["url"]:
+                problems.append((message.text, message.location))
+
+        page.on("console", on_console)
+        page.on("pageerror", problems.append)
+        local = ("http://127.0.0.1", "data:", "blob:")
+        page.on("request", lambda r: r.url.startswith(local) or problems.append(r.url))
+        yield page, problems
+        chromium.close()
+
+
+def open_tab(page, url):
+    page.goto(f"{url}#dbc")
+    return page.frame_locator('iframe[src*="name=dbc"]')

@@ -1,0 +1,74 @@
+"""Programs that need a process of their own, because devices are set up once per process."""
+
+import json
+import os
+import sys
+
+
+def two_devices():
+    """Measure the same weights on one device and on two, and print both results."""
+    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
+    import keras
+
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0], halves
+        )
+        scope = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope
+    else:
+        scope = keras.distribution.DataParallel().scope
+
+    from keras_dbc import DBCCallback, local_dbc
+    from tests.helpers import blobs, trainable
+
+    x, y = blobs(128, n_classes=3)
+    options, extra = {"n_pairs": 13, "n_neighbors": 4}, [keras.layers.BatchNormalization]
+    with scope():
+        model, callback, engines = trainable(n_classes=3, extra=extra), DBCCallback(**options), []
+        note = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda *_: engines.append(callback._fit.meter.engine)
+        )
+        model.fit(x, y, epochs=3, batch_size=16, callbacks=[callback, note], verbose=0)
+        split = [callback.results[-1], local_dbc(model, x, y, **options, layer="hidden")]
+    single = trainable(n_classes=3, extra=extra)
+    single.set_weights(model.get_weights())
+    whole = [local_dbc(single, x, y, **options, layer=layer) for layer in (None, "hidden")]
+    found = {
+        name: [[*r.crossings.ravel(), *r.scores, r.bend, r.risk] for r in results]
+        for name, results in (("two", split), ("one", whole))
+    }
+    return {**found, "replicas": engines[0].classifier.runtime.replicas}
+
+
+def jax_worker(index, port, folder):
+    """One of two processes that train together, each on its own half of the rows."""
+    import jax
+
+    # Keep the workers' connections on loopback, whatever the host's name resolves to.
+    library = jax._src.lib._jax
+    connect = library.make_gloo_tcp_collectives
+    library.make_gloo_tcp_collectives = lambda **kw: connect(**kw, hostname="127.0.0.1")
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(address, 2, int(index), coordinator_bind_address=address)
+    import keras
+
+    from keras_dbc import DBCCallback, DBCEarlyStopping
+    from tests.helpers import SMALL, blobs, trainable
+
+    keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
+    stopper = DBCEarlyStopping(patience=2, verbose=0)
+    callbacks = [DBCCallback(**SMALL, log_dir=f"{folder}/{index}"), stopper]
+    model = trainable()
+    history = model.fit(
+        *blobs(64, seed=int(index)), epochs=40, batch_size=16, callbacks=callbacks, verbose=0
+    )
+    curves = {key: values for key, values in history.history.items() if key.startswith("dbc")}
+    weights = model.get_weights()[0].tolist()
+    return {"curves": curves, "kept": stopper.best_epoch, "weights": weights}
+
+
+if __name__ == "__main__":
+    print("RESULT", json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)

@@ -1,0 +1,128 @@
+"""Small data and models with known answers."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+from sklearn.decomposition import PCA
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.util.tensor_util import make_ndarray
+
+from keras_dbc import DBCCallback
+
+BACKEND = keras.backend.backend()
+KEYS = ["dbc", "dbc_median", "dbc_valid", "dbc_bend", "dbc_risk"]
+SMALL = {"n_pairs": 12, "n_neighbors": 4}
+
+
+def only_on(*backends):
+    return pytest.mark.skipif(BACKEND not in backends, reason=f"applies to {backends}")
+
+
+def centres(n_classes, d):
+    return 4 * np.random.default_rng(7).normal(size=(n_classes, d)) / d**0.25
+
+
+def blobs(n=120, d=6, n_classes=2, seed=0):
+    y = np.arange(n) % n_classes
+    x = centres(n_classes, d)[y] + np.random.default_rng(seed).normal(size=(n, d))
+    return x.astype("float32"), y
+
+
+def nearest_centre(d=6, n_classes=2, single=False):
+    """The weights of the linear rule that `blobs` calls for."""
+    c = centres(n_classes, d)
+    w, b = c.T, -(c**2).sum(axis=1) / 2
+    return [w[:, 1:] - w[:, :1], b[1:] - b[:1]] if single else [w, b]
+
+
+def frozen(model, loss=None, **options):
+    """Compile with a learning rate of zero, so that `fit` measures the weights as they are."""
+    loss = loss or keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.SGD(0.0), loss, **options)
+    return model
+
+
+def linear(d=6, n_classes=2, single=False, activation=None):
+    weights = nearest_centre(d, n_classes, single)
+    model = keras.Sequential([keras.Input((d,)), layers.Dense(len(weights[1]), activation)])
+    model.set_weights(weights)
+    return model
+
+
+def curved_weights(d=6, n_classes=2, single=False):
+    """A tanh layer that bends the linear rule, and still separates `blobs`."""
+    w, b = nearest_centre(d, n_classes, single)
+    return [np.eye(d) / 4, np.zeros(d), 4 * w, b]
+
+
+def curved(d=6, n_classes=2, single=False, activation=None, between=(), after=()):
+    weights = curved_weights(d, n_classes, single)
+    hidden, last = layers.Dense(d, "tanh", name="hidden"), layers.Dense(len(weights[3]), activation)
+    model = keras.Sequential([keras.Input((d,)), hidden, *between, last, *after])
+    hidden.set_weights(weights[:2])
+    last.set_weights(weights[2:])
+    return model
+
+
+def trainable(d=6, n_classes=2, extra=(), seed=0, rate=0.02, **options):
+    keras.utils.set_random_seed(seed)
+    stack = [layers.Dense(16, "relu", name="hidden"), *(make() for make in extra)]
+    model = keras.Sequential([keras.Input((d,)), *stack, layers.Dense(n_classes, "softmax")])
+    optimizer = keras.optimizers.Adam(rate)
+    model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], **options)
+    return model
+
+
+def measured_in_fit(model, *data, callback=None, **fit_options):
+    callback = callback or DBCCallback(**SMALL)
+    model.fit(*data, callbacks=[callback], verbose=0, **fit_options)
+    return callback.results[-1]
+
+
+def pca_score(points):
+    shares = PCA(svd_solver="full").fit(points).explained_variance_ratio_
+    shares = shares[shares > 0]
+    return -(shares * np.log(shares)).sum() / np.log(min(points.shape))
+
+
+def explicit_points(x, result, index):
+    x = x.reshape(len(x), -1).astype("float64")
+    a = x[result.anchors[index]]
+    return a + result.crossings[index, :, None] * (x[result.neighbors[index]] - a)
+
+
+def assert_twins(result, twin, atol=2e-3, same_rows=True):
+    assert twin.valid_fraction > 0.5
+    if same_rows:
+        np.testing.assert_array_equal(result.anchors, twin.anchors)
+        np.testing.assert_array_equal(result.neighbors, twin.neighbors)
+    np.testing.assert_allclose(result.crossings, twin.crossings, atol=atol)
+    np.testing.assert_allclose(result.scores, twin.scores, atol=atol)
+    assert result.risk == pytest.approx(twin.risk, abs=atol)
+
+
+def read_events(folder):
+    """{tag: {step: value}}, through TensorBoard's own loader."""
+    events = EventAccumulator(str(folder), size_guidance={"tensors": 0}).Reload()
+    found = {tag: events.Tensors(tag) for tag in events.Tags()["tensors"]}
+    for tag, entries in found.items():
+        steps = [entry.step for entry in entries]
+        assert tag.startswith("dbc/") or len(set(steps)) == len(steps), f"{tag} is duplicated"
+    return {t: {e.step: make_ndarray(e.tensor_proto) for e in v} for t, v in found.items()}
+
+
+class SetWeights(keras.callbacks.Callback):
+    """Ends each epoch on the next of `script`, so that a test dictates the curves."""
+
+    def __init__(self, script):
+        super().__init__()
+        self.script = script
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.model.set_weights(self.script[min(epoch, len(self.script) - 1)])
+
+
+class NoEpoch(keras.callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs=None):
+        raise AssertionError("the error came too late")

@@ -1,0 +1,235 @@
+import copy
+import csv
+import pickle
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
+from keras_dbc.measures.local import LocalMeter
+from tests.helpers import (
+    KEYS,
+    SMALL,
+    NoEpoch,
+    SetWeights,
+    assert_twins,
+    blobs,
+    curved,
+    frozen,
+    linear,
+    measured_in_fit,
+    trainable,
+)
+
+
+def test_the_curve_follows_the_weights(capsys):
+    x, y = blobs()
+    model, callback = trainable(), DBCCallback()
+    history = model.fit(x, y, epochs=3, batch_size=8, callbacks=[callback], verbose=2).history
+    assert all(type(value) is float for key in KEYS for value in history[key])
+    assert len(set(history["dbc"])) == 3
+    assert history["dbc"] == [result.mean for result in callback.results]
+    assert [result.epoch for result in callback.results] == [0, 1, 2]
+    assert_twins(callback.results[-1], local_dbc(model, x, y, n_pairs="auto"), atol=1e-5)
+    assert "dbc_risk: " in capsys.readouterr().out
+
+
+class AlwaysDropout(layers.Dropout):
+    def call(self, inputs, training=False):
+        return super().call(inputs, training=True)
+
+
+class AlwaysNoise(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.seeds = keras.random.SeedGenerator(1)
+
+    def call(self, x):
+        return keras.random.dropout(x, 0.1, seed=self.seeds)
+
+
+def weights_after(callbacks, extra):
+    model = trainable(extra=extra)
+    model.fit(*blobs(), epochs=3, batch_size=8, shuffle=False, callbacks=callbacks, verbose=0)
+    return [keras.ops.convert_to_numpy(v) for v in model.variables]
+
+
+def assert_identical(first, second):
+    for a, b in zip(first, second, strict=True):
+        np.testing.assert_array_equal(a, b)
+
+
+def test_training_is_bit_identical(tmp_path):
+    extra = [lambda: layers.Dropout(0.3), layers.BatchNormalization, lambda: AlwaysDropout(0.1)]
+    callback = DBCCallback(**SMALL, log_dir=tmp_path)
+    assert_identical(weights_after([callback], extra), weights_after([], extra))
+    assert np.isfinite(callback.results[-1].mean)
+
+
+def test_a_layer_that_is_always_random_warns_and_leaves_training_alone():
+    with pytest.warns(DBCWarning, match="changes from call to call"):
+        measured = weights_after([DBCCallback(**SMALL)], [AlwaysNoise])
+    assert_identical(measured, weights_after([], [AlwaysNoise]))
+
+
+def test_held_out_rows_are_never_read():
+    x, y = blobs(125)
+    x[93:] = np.nan
+    result = measured_in_fit(frozen(curved()), x, y, validation_split=0.25)
+    assert_twins(result, local_dbc(curved(), x[:93], y[:93], **SMALL))
+
+
+def test_explicit_data_is_used_instead():
+    other = blobs(seed=5)
+    result = measured_in_fit(frozen(curved()), *blobs(), callback=DBCCallback(*other, **SMALL))
+    assert_twins(result, local_dbc(curved(), *other, **SMALL))
+
+
+def test_outside_fit_it_asks_for_the_data():
+    callback = DBCCallback()
+    callback.set_model(linear())
+    with pytest.raises(ValueError, match=r"DBCCallback\(x, y\)"):
+        callback.on_train_begin()
+    callback, logs = DBCCallback(*blobs()), {}
+    callback.set_model(linear())
+    callback.on_train_begin()
+    callback.on_epoch_end(0, logs)
+    assert logs["dbc_valid"] > 0.9
+
+
+def test_every_keeps_history_and_csv_aligned(tmp_path):
+    callbacks = [keras.callbacks.CSVLogger(tmp_path / "log.csv"), DBCCallback(**SMALL, every=3)]
+    model = frozen(curved(), steps_per_execution=3)
+    history = model.fit(*blobs(), epochs=7, callbacks=callbacks, verbose=0).history
+    rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
+    for key in KEYS:
+        assert np.flatnonzero(np.isfinite(history[key])).tolist() == [0, 3, 6]
+        np.testing.assert_array_equal([float(row[key]) for row in rows], history[key])
+    assert isinstance(callbacks[0], keras.callbacks.CSVLogger)  # the user's list is not reordered
+
+
+def test_a_second_fit_starts_afresh_at_its_initial_epoch():
+    callback = DBCCallback(**SMALL, every=3)
+    measured_in_fit(frozen(curved()), *blobs(), callback=callback, epochs=2)
+    other = blobs(n_classes=3)
+    model = frozen(curved(n_classes=3))
+    result = measured_in_fit(model, *other, callback=callback, epochs=7, initial_epoch=4)
+    assert [r.epoch for r in callback.results] == [4, 6]
+    assert_twins(result, local_dbc(model, *other, **SMALL))
+
+
+def test_copies_before_during_and_after_use(tmp_path):
+    model = frozen(curved())
+    callbacks = [
+        DBCCallback(**SMALL, log_dir=tmp_path, layer=model.get_layer("hidden")),
+        DBCEarlyStopping(),
+        keras.callbacks.EarlyStopping("dbc"),
+    ]
+    copies = [copy.deepcopy(callbacks), pickle.loads(pickle.dumps(callbacks))]
+    during = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: copies.append(pickle.loads(pickle.dumps(callbacks[:2])))
+    )
+    expected = model.fit(*blobs(), callbacks=[*callbacks, during], verbose=0).history["dbc"]
+    copies += [copy.deepcopy(callbacks[:2]), pickle.loads(pickle.dumps(callbacks[:2]))]
+    assert copies[-1][0].results[0].mean == expected[0]
+    assert copies[-1][0].model is None
+    for twins in copies:
+        assert model.fit(*blobs(), callbacks=twins, verbose=0).history["dbc"] == expected
+
+
+def test_no_valid_set_logs_nan_and_says_why_once():
+    x, y = blobs()
+    with pytest.warns(DBCWarning, match="none of the 12 local sets is valid") as caught:
+        history = frozen(linear()).fit(
+            x, 1 - y, epochs=3, callbacks=[DBCCallback(**SMALL)], verbose=0
+        )
+    assert sum(w.category is DBCWarning for w in caught) == 1
+    assert np.isnan(history.history["dbc"]).all()
+    assert history.history["dbc_valid"] == [0, 0, 0]
+
+
+def test_diverged_weights_log_nan_and_the_stopper_recovers_the_model():
+    model = frozen(linear())
+    good = model.get_weights()
+    script = SetWeights([good, [np.nan * w for w in good]])
+    with pytest.warns(DBCWarning, match="diverged") as caught:
+        callbacks = [script, DBCCallback(**SMALL), DBCEarlyStopping()]
+        history = model.fit(*blobs(), epochs=3, callbacks=callbacks, verbose=0).history
+    assert sum(w.category is DBCWarning for w in caught) == 1
+    assert np.isnan([history[key][1:] for key in KEYS]).all()
+    assert_identical(model.get_weights(), good)
+
+
+def test_memory_that_stays_exhausted_costs_only_the_measurement(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(LocalMeter, "measure", exhausted)
+    recover = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: monkeypatch.undo())
+    with pytest.warns(DBCWarning, match="failed in epoch 1.*MemoryError"):
+        history = frozen(linear()).fit(
+            *blobs(), epochs=2, callbacks=[DBCCallback(**SMALL), recover], verbose=0
+        )
+    assert np.isfinite(history.history["dbc"]).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_pairs": 0},
+        {"n_pairs": "many"},
+        {"n_pairs": 2.5},
+        {"n_pairs": 10**6},
+        {"n_pairs": 10**5, "n_neighbors": 200},
+        {"n_neighbors": 0},
+        {"n_neighbors": 256},
+        {"every": 0},
+        {"every": True},
+        {"seed": -1},
+        {"log_dir": 3},
+        {"log_dir": "gs://bucket/logs"},
+        {"layer": 1.5},
+        {"threshold": 1},
+        {"from_logits": "yes"},
+        {"output": -1},
+        {"method": "newton"},
+        {"y": [0, 1]},
+    ],
+    ids=str,
+)
+def test_bad_options_are_refused_at_once(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        DBCCallback(**options)
+
+
+def _with(array, index, value):
+    array = array.astype("float32")
+    array[index] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda x, y: (x, 0 * y), "only one class"),
+        (lambda x, y: (x, y[:-1]), "120 rows and y has 119"),
+        (lambda x, y: (_with(x, (77, 2), np.nan), y), "Row 77 of x holds a NaN"),
+        (lambda x, y: (_with(x, (3, 0), np.inf), y), "Row 3 of x holds a NaN or infinite"),
+        (lambda x, y: (x, _with(y, 3, np.nan)), "y holds NaN"),
+        (lambda x, y: (x, x[:, 0]), "regression targets"),
+        (lambda x, y: (x, y + 1), "predicts 2 classes, but the labels go up to 2"),
+        (lambda x, y: (x, np.array(["a", "b"])[y]), "y holds text"),
+        (lambda x, y: (x, None), "no labels"),
+    ],
+)
+def test_bad_data_fails_before_the_first_epoch(spoil, message):
+    callbacks = [DBCCallback(*spoil(*blobs())), NoEpoch()]
+    with pytest.raises(ValueError, match=message):
+        frozen(linear()).fit(*blobs(), callbacks=callbacks, verbose=0)
+
+
+def test_two_callbacks_are_refused():
+    with pytest.raises(ValueError, match="more than one DBCCallback"):
+        frozen(linear()).fit(*blobs(), callbacks=[DBCCallback(), DBCCallback()], verbose=0)

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from keras_dbc import DBCWarning, compare, data, local_dbc
+from keras_dbc.classifier import Classifier, Reading
+from keras_dbc.engine import Engine
+from keras_dbc.measures.errors import perturbed_errors, same_class_triples
+from tests.helpers import SMALL, assert_twins, blobs, curved, linear, nearest_centre
+
+X, Y = blobs()
+NAME = "<b>curved</b>\n"
+
+
+def shifted(by):
+    model, (w, b) = linear(single=True), nearest_centre(single=True)
+    model.set_weights([w, b + by])
+    return model
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    return compare({"shifted": shifted(3), NAME: curved(), "flat": linear()}, X, Y, n_pairs=200)
+
+
+def test_models_share_their_sets_and_the_test_is_scipys(comparison):
+    assert_twins(comparison.results[NAME], local_dbc(curved(), X, Y, n_pairs=200), 1e-5)
+    a, b = comparison.results["shifted"].scores, comparison.results[NAME].scores
+    both = np.isfinite(a + b)
+    assert 20 < both.sum() < 200
+    expected = stats.wilcoxon(a[both], b[both], alternative="less").pvalue
+    assert comparison.p_value("shifted", NAME) == expected
+    assert comparison.p_value(NAME, "shifted") == pytest.approx(1 - expected)
+    assert comparison.p_value("flat", "flat") == 1
+    with pytest.raises(ValueError, match="No model is named 'other'"):
+        comparison.p_value("flat", "other")
+
+
+def test_records_hold_independent_figures(comparison):
+    row = pd.DataFrame(comparison.to_records()).set_index("model").loc["shifted"]
+    w, b = nearest_centre(single=True)
+    assert row.training_accuracy == pytest.approx(np.mean(((X @ w + b + 3)[:, 0] > 0) == Y))
+    i, u, v = same_class_triples(data.load(X, Y), 0).T
+    assert (Y[i] == Y[u]).all()
+    jittered = ((X[i] + 0.7 * (X[u] - X[v])) @ w + b + 3)[:, 0] > 0
+    model, dataset = shifted(3), data.load(X, Y)
+    engine = Engine(Classifier.for_data(model, dataset, Reading()), 1, "bisection")
+    jitter, mixup, gi = perturbed_errors(engine, dataset, 0)
+    assert 0 < jitter == pytest.approx(np.mean(jittered != Y[i]), abs=3e-4)
+    mixed = ((X[i] + X[u]) / 2 @ w + b + 3)[:, 0] > 0
+    assert mixup == pytest.approx(np.mean(mixed != Y[i]), abs=3e-4)
+    assert row.fragility == pytest.approx(stats.gmean([jitter] * 3 + [max(mixup, 1 / 8000), gi]))
+    scores = pd.Series(comparison.results["shifted"].scores).dropna()
+    assert (row.dbc_low, row.dbc_high) == pytest.approx(
+        stats.ttest_1samp(scores, 0).confidence_interval()
+    )
+    assert row.dbc_median_low < row.dbc_median < row.dbc_median_high
+    assert comparison.recommended != "shifted"
+
+
+def test_tables_keep_names_as_text(comparison):
+    lines = str(comparison).splitlines()
+    assert len({len(line) for line in lines[:4]}) == 1
+    assert lines[2].startswith("<b>curved</b>\\n")
+    assert "by the lowest fragility" in lines[5]
+    assert "not training seeds" in lines[6]
+    assert "<b>" not in comparison._repr_html_()
+    assert "&lt;b&gt;curved" in comparison._repr_html_()
+
+
+def test_warns_when_the_premise_fails():
+    with pytest.warns(DBCWarning, match="Training accuracies run from"):
+        assert "may mislead" in str(compare({"a": linear(), "b": shifted(8)}, X, Y, **SMALL))
+
+
+def test_errors_name_the_model():
+    with pytest.raises(ValueError, match="must be a dict"):
+        compare([linear()], X, Y)
+    with pytest.raises(ValueError, match=r"Cannot measure the model 'b'.*keras\.Model"):
+        compare({"a": linear(), "b": None}, X, Y)
+    with pytest.raises(ValueError, match=r"Cannot measure the model 'b'.*diverged"):
+        compare({"b": shifted(np.nan)}, X, Y)

@@ -1,0 +1,284 @@
+"""Each form of data gives its plain-array twin's result, or a clear error."""
+
+import itertools
+import tracemalloc
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from keras import layers
+
+from keras_dbc import DBCCallback, DBCWarning, boundary_points, data, global_dbc, local_dbc, probes
+from keras_dbc.data import pool
+from tests.helpers import (
+    BACKEND,
+    SMALL,
+    NoEpoch,
+    assert_twins,
+    blobs,
+    curved,
+    frozen,
+    linear,
+    measured_in_fit,
+    only_on,
+    trainable,
+)
+
+X, Y = blobs()
+BY_CLASS = np.argsort(Y, kind="stable")
+
+
+@pytest.fixture(scope="module")
+def twin():
+    return local_dbc(curved(), X, Y, **SMALL)
+
+
+@pytest.fixture(scope="module")
+def global_twin():
+    return global_dbc(curved(), X, Y, n_pairs=20).score
+
+
+class Batches(keras.utils.PyDataset):
+    def __init__(self, *arrays, endless=False, jitter=0):
+        super().__init__()
+        self.arrays, self.endless, self.jitter = arrays, endless, jitter
+        self.rng = np.random.default_rng(0)
+
+    @property
+    def num_batches(self):
+        return None if self.endless else 6
+
+    def __getitem__(self, index):
+        x, *rest = (array[20 * (index % 6) :][:20] for array in self.arrays)
+        noise = np.random.normal(size=x.shape) + self.rng.normal(size=x.shape)
+        return (x + self.jitter * noise).astype("float32"), *rest
+
+
+def tf_rows(*arrays):
+    import tensorflow as tf
+
+    return tf.data.Dataset.from_tensor_slices(arrays or (X, Y))
+
+
+def loader(**options):
+    import torch
+
+    rows = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(Y))
+    return torch.utils.data.DataLoader(rows, batch_size=16, shuffle=True, **options)
+
+
+def memory_mapped(folder):
+    np.save(folder / "x.npy", X)
+    return np.load(folder / "x.npy", mmap_mode="r"), Y
+
+
+FORMS = {
+    "memmap": memory_mapped,
+    "pandas": lambda _: (pd.DataFrame(X, np.arange(120)[::-1]), pd.Series(Y, np.arange(120) + 5)),
+    "tensors": lambda _: (keras.ops.convert_to_tensor(X), keras.ops.convert_to_tensor(Y)),
+    "float64": lambda _: (X.astype("float64"), Y),
+    "tf.data shuffled": lambda _: (tf_rows().shuffle(120).batch(16),),
+    "tf.data endless": lambda _: (tf_rows().repeat().shuffle(200).batch(16),),
+    "tf.data sorted": lambda _: (tf_rows(X[BY_CLASS], Y[BY_CLASS]).batch(7),),
+    "tf.data filtered": lambda _: (tf_rows().filter(lambda x, y: y >= 0).batch(16),),
+    "PyDataset": lambda _: (Batches(X, Y, np.linspace(1, 2, 120)),),
+    "PyDataset endless": lambda _: (Batches(X[BY_CLASS], Y[BY_CLASS], endless=True),),
+    "DataLoader": lambda _: (loader(),),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_containers(form, twin, global_twin, tmp_path):
+    if form == "DataLoader" and BACKEND != "torch":
+        pytest.importorskip("torch")
+    given = FORMS[form](tmp_path)
+    model, same_rows = frozen(curved()), len(given) == 2
+    steps = {"steps_per_epoch": 2} if "endless" in form else {}
+    assert_twins(local_dbc(model, *given, **SMALL), twin, 1e-5, same_rows)
+    assert_twins(measured_in_fit(model, *given, **steps), twin, 1e-5, same_rows)
+    explicit = DBCCallback(*given, **SMALL)
+    assert_twins(measured_in_fit(model, X[:8], Y[:8], callback=explicit), twin, 1e-5, same_rows)
+    assert global_dbc(model, *given, n_pairs=20).score == pytest.approx(global_twin)
+
+
+@pytest.mark.parametrize("labels", [Y, Y[:, None], np.eye(2)[Y]], ids=["N", "N1", "one-hot"])
+def test_unbatched_tf_data(labels, twin):
+    assert_twins(local_dbc(curved(), tf_rows(X, labels), **SMALL), twin)
+
+
+def test_a_folder_of_images(tmp_path):
+    pixels = np.clip(128 + 12 * blobs(40, d=192)[0], 0, 255).astype("uint8").reshape(-1, 8, 8, 3)
+    for index, image in enumerate(pixels):
+        (tmp_path / str(Y[index])).mkdir(exist_ok=True)
+        keras.utils.save_img(tmp_path / f"{Y[index]}/{index}.png", image, scale=False)
+    stack = [layers.Rescaling(1 / 12, -128 / 12), layers.Flatten(), curved(192)]
+    model = frozen(keras.Sequential([keras.Input((8, 8, 3)), *stack]))
+    expected = local_dbc(model, pixels.astype("float32"), Y[:40], **SMALL)
+    folder = keras.utils.image_dataset_from_directory(tmp_path, image_size=(8, 8), verbose=False)
+    assert_twins(measured_in_fit(model, folder), expected, same_rows=False)
+    assert_twins(measured_in_fit(model, pixels, Y[:40]), expected)
+    declared = keras.Sequential([keras.Input((8, 8, 3), dtype="uint8"), *stack])
+    result = local_dbc(declared, pixels, Y[:40], **SMALL)
+    np.testing.assert_allclose(result.crossings, expected.crossings, atol=1e-3)
+
+
+def test_a_generator_is_refused_without_losing_a_batch():
+    batches = ((X[i : i + 20], Y[i : i + 20]) for i in itertools.count())
+    with pytest.raises(ValueError, match=r"one-shot generator.*DBCCallback\(x, y\)"):
+        local_dbc(linear(), batches)
+    np.testing.assert_array_equal(next(batches)[0], X[:20])
+    with pytest.raises(ValueError, match="one-shot generator"):
+        frozen(linear()).fit(batches, steps_per_epoch=2, callbacks=[DBCCallback(), NoEpoch()])
+    explicit = DBCCallback(X, Y, **SMALL)
+    assert measured_in_fit(frozen(linear()), batches, callback=explicit, steps_per_epoch=2).mean > 0
+
+
+@pytest.mark.parametrize("form", ["PyDataset", "DataLoader", "DataLoader with a generator"])
+def test_reading_leaves_trainings_randomness_alone(form):
+    torch = pytest.importorskip("torch")
+
+    def weights(callbacks):
+        model = trainable()
+        torch.manual_seed(0)
+        generator = torch.Generator().manual_seed(1) if "generator" in form else None
+        stream = Batches(X, Y, jitter=0.1) if form == "PyDataset" else loader(generator=generator)
+        model.fit(stream, epochs=2, shuffle=False, callbacks=callbacks, verbose=0)
+        return model.get_weights()[0]
+
+    if BACKEND == "tensorflow" and form == "PyDataset":
+        pytest.skip("tf.data prefetches a PyDataset on a thread, so no two fits are alike")
+    np.testing.assert_array_equal(weights([DBCCallback(**SMALL)]), weights([]))
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_ROWS", 100), ("MAX_BYTES", 100 * 24)])
+def test_the_pool_is_capped_fair_to_classes_and_blind_to_order(limit, value, monkeypatch):
+    monkeypatch.setattr(pool, limit, value)
+    x, y = blobs(3000)[0], np.repeat([0, 1, 2], [2000, 990, 10])
+    ordered = data.load(tf_rows(x, y).batch(64))
+    assert [len(rows) for rows in ordered.members.values()] == [45, 45, 10]
+    rows = ordered.source_rows[ordered.order]
+    np.testing.assert_array_equal(ordered.take(ordered.order)[0], x[rows])
+    assert np.ptp(rows[:45]) > 1500
+    assert data.load(tf_rows(x, y).shuffle(3000).batch(50)).fingerprint == ordered.fingerprint
+
+
+def test_an_endless_stream_of_new_rows_is_cut_off(monkeypatch):
+    monkeypatch.setattr(pool, "MAX_ROWS", 100)
+    assert len(data.load(Batches(X, Y, endless=True, jitter=0.1)).order) == 100
+
+
+def test_large_arrays_are_not_copied_whole():
+    x, y = blobs(40_000, d=500)
+    tracemalloc.start()
+    probes.draw_sets(data.load(x, y), 8, 15, 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 4
+
+
+def test_weights(twin):
+    model, weights = frozen(curved()), np.linspace(0.5, 2, 120)
+    assert_twins(measured_in_fit(model, X, Y, class_weight={0: 1, 1: 5}), twin)
+    assert_twins(measured_in_fit(model, tf_rows(X, Y, weights).batch(16)), twin)
+    assert_twins(local_dbc(model, (X, Y, weights), **SMALL), twin)
+    padded = np.vstack([X, 50 * X[:30]]), np.r_[Y, 1 - Y[:30]]
+    assert_twins(measured_in_fit(model, *padded, sample_weight=np.r_[weights, [0] * 30]), twin)
+
+
+def test_float16():
+    half = X.astype("float16")
+    expected = local_dbc(curved(), half.astype("float32"), Y, **SMALL)
+    assert_twins(measured_in_fit(frozen(curved()), half, Y), expected, 1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_features_of_any_scale(scale, twin):
+    model = keras.Sequential([keras.Input((6,)), layers.Rescaling(1 / scale), curved()])
+    assert_twins(local_dbc(model, X * scale, Y, **SMALL), twin)
+
+
+@pytest.mark.parametrize("pack", [lambda a, b: [a, b], lambda a, b: {"a": a, "b": b}])
+def test_several_inputs(pack, twin):
+    a, b = keras.Input((2,), name="a"), keras.Input((4,), name="b")
+    model = frozen(keras.Model(pack(a, b), curved()(layers.Concatenate()([a, b]))))
+    x = pack(X[:, :2], X[:, 2:])
+    assert_twins(local_dbc(model, x, Y, **SMALL), twin)
+    assert_twins(measured_in_fit(model, x, Y), twin)
+    assert_twins(measured_in_fit(model, tf_rows(keras.tree.lists_to_tuples(x), Y).batch(9)), twin)
+    ends = [keras.tree.map_structure(lambda v, i=i: v[i:8:2], x) for i in (0, 1)]
+    points = np.hstack(keras.tree.flatten(boundary_points(model, *ends)))
+    np.testing.assert_allclose(points, boundary_points(curved(), X[:8:2], X[1:8:2]), atol=1e-4)
+
+
+LABELS = {
+    "column": Y[:, None],
+    "bool": Y == 1,
+    "float": Y.astype("float32"),
+    "list": Y.tolist(),
+    "signs": 2 * Y - 1,
+    "one-hot": np.eye(2)[Y],
+    "smoothed one-hot": 0.9 * np.eye(2)[Y] + 0.05,
+    "smoothed binary": 0.9 * Y + 0.05,
+    "frame": pd.get_dummies(Y),
+    "category": pd.Series(Y).astype("category"),
+}
+
+
+@pytest.mark.parametrize("form", LABELS)
+def test_labels(form):
+    np.testing.assert_array_equal(data.load(X, LABELS[form]).labels, Y)
+
+
+def test_one_hot_labels_in_fit(twin):
+    model = frozen(curved(activation="softmax"), "categorical_crossentropy")
+    assert_twins(measured_in_fit(model, X, LABELS["smoothed one-hot"]), twin)
+
+
+def test_a_thousand_small_classes():
+    x, y = blobs(5000, d=40, n_classes=1000)
+    with pytest.warns(DBCWarning, match="Using n_neighbors=4"):
+        result = local_dbc(linear(40, 1000), x, y, n_pairs=1000)
+    assert result.valid_fraction > 0.9
+    assert len(set(result.neighbor_classes)) == 1000
+
+
+def test_duplicate_rows_count_once(twin):
+    assert_twins(local_dbc(curved(), np.tile(X, (3, 1)), np.tile(Y, 3), **SMALL), twin)
+
+
+def test_heavy_imbalance():
+    x, y = blobs(8000)
+    keep = (y == 0) | (np.arange(8000) < 40)
+    result = local_dbc(linear(), x[keep], y[keep], **SMALL)
+    assert result.valid_fraction == 1
+    assert np.bincount(result.neighbor_classes).tolist() == [6, 6]
+    assert result.risk_applies
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (lambda: (scipy.sparse.csr_matrix(X), Y), "dense"),
+        (lambda: (X.astype(str), Y), "need numbers"),
+        (lambda: ([X, X[:5]], Y), "mismatched lengths"),
+        (lambda: (X, X[:, :2] > 0), "multi-label"),
+        (lambda: (X, np.zeros((120, 4, 4))), "per-pixel"),
+        (lambda: (X[:0], Y[:0]), "no usable rows"),
+        (lambda: (tf_rows().batch(8), Y), "Leave `y` out"),
+        (lambda: (tf_rows(X).batch(8),), "no labels"),
+        (lambda: (tf_rows().batch(8).take(0),), "is empty"),
+        (lambda: (tf_rows().batch(8).concatenate(tf_rows(X[:, :3], Y).batch(8)),), "Pad or resize"),
+    ],
+)
+def test_refusals(given, message):
+    with pytest.raises(ValueError, match=message):
+        local_dbc(linear(), *given())
+
+
+@only_on("torch")
+def test_persistent_workers_are_left_unstarted():
+    stream = loader(num_workers=1, persistent_workers=True)
+    assert len(data.load(stream).order) == 120
+    assert stream._iterator is None

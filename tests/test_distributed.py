@@ -1,0 +1,49 @@
+import json
+import re
+import socket
+import subprocess
+import sys
+
+import numpy as np
+
+from tests.helpers import only_on, read_events
+
+
+def run(*commands):
+    """Run the workers at the same time, and return what each one found."""
+    prefix = [sys.executable, "-m", "tests.distributed_worker"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    workers = [subprocess.Popen([*prefix, *map(str, c)], **options) for c in commands]
+    try:
+        outputs = [worker.communicate(timeout=240)[0] for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+    for output in outputs:
+        assert "RESULT" in output and "measurement failed" not in output, output[-4000:]
+    return [json.loads(re.search("RESULT (.*)", output)[1]) for output in outputs]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@only_on("tensorflow", "jax")
+def test_two_devices_match_one():
+    (found,) = run(["two_devices"])  # 13 sets of 5 segments do not divide by two
+    assert found["replicas"] == 2
+    assert np.isfinite(found["one"]).mean() > 0.5
+    np.testing.assert_allclose(found["two"], found["one"], atol=1e-4)
+
+
+@only_on("jax")
+def test_two_workers_agree_and_only_the_chief_writes(tmp_path):
+    port = free_port()
+    chief, other = run(*(["jax_worker", index, port, tmp_path] for index in (0, 1)))
+    np.testing.assert_equal(chief, other)
+    risks = chief["curves"]["dbc_risk"]
+    assert len(risks) == chief["kept"] + 3 < 40
+    assert [folder.name for folder in tmp_path.iterdir()] == ["0"]
+    written = read_events(tmp_path / "0/train")["epoch_dbc_risk"]
+    np.testing.assert_allclose(list(written.values()), risks, rtol=1e-6)

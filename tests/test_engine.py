@@ -1,0 +1,114 @@
+"""The engine's promises about cost, counted rather than timed."""
+
+import keras
+import numpy as np
+import pytest
+
+from keras_dbc import DBCCallback, DBCWarning, engine, local_dbc, tables
+from tests.helpers import BACKEND, SMALL, assert_twins, blobs, curved, frozen, only_on
+
+
+class Spy(keras.layers.Layer):
+    """Notes the batch size of each Python-level call, and can refuse large ones."""
+
+    def __init__(self, limit=None):
+        super().__init__()
+        self.limit = limit
+        self.note = [].append
+
+    def call(self, x):
+        self.note(x.shape[0])
+        if self.limit and (x.shape[0] or 0) > self.limit:
+            raise MemoryError("out of memory")
+        return x
+
+    def compute_output_shape(self, shape):
+        return shape
+
+    @property
+    def calls(self):
+        return self.note.__self__
+
+
+@only_on("tensorflow", "jax")
+@pytest.mark.parametrize("streamed", [False, True])
+def test_nothing_is_traced_after_the_first_epoch(streamed, monkeypatch):
+    if streamed:
+        monkeypatch.setattr(tables, "RESIDENT_BYTES", 0)
+        monkeypatch.setattr(tables, "STREAMED_BYTES", 1000)
+    spy, counts = Spy(), []
+    model = curved(between=[spy])
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.predict = model.predict_on_batch = None
+    count = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: counts.append(len(spy.calls)))
+    history = model.fit(*blobs(), epochs=4, callbacks=[DBCCallback(**SMALL), count], verbose=0)
+    assert np.isfinite(history.history["dbc"]).all()
+    assert len(set(counts)) == 1
+
+
+def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(monkeypatch):
+    monkeypatch.setattr(engine, "_CPU_CHUNK_BYTES", 1)
+    x, y = blobs()
+
+    def rows_evaluated(y, **options):
+        spy = Spy()
+        model = frozen(curved(between=[spy]), run_eagerly=True)
+        result = local_dbc(model, x, y, n_pairs=12, **options)
+        return sum(filter(None, spy.calls)), result
+
+    with pytest.warns(DBCWarning, match="none of the"):
+        fixed, _ = rows_evaluated(1 - y)
+    (fast, result), (plain, reference) = rows_evaluated(y), rows_evaluated(y, method="bisection")
+    n_segments = 12 * 17
+    assert 8 <= (plain - fixed) / n_segments < 8.5
+    assert 1 <= (fast - fixed) / n_segments < 4.5
+    assert_twins(result, reference)
+
+
+def test_blocks_and_short_queues_change_nothing(monkeypatch):
+    model, options = curved(n_classes=3), {"n_pairs": 31, "n_neighbors": 4}
+    twin = local_dbc(model, *blobs(n_classes=3), **options)
+    monkeypatch.setattr(tables, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(tables, "STREAMED_BYTES", 2000)
+    monkeypatch.setattr(engine, "_MAX_QUEUE", 13)
+    result = local_dbc(model, *blobs(n_classes=3), **options)
+    assert_twins(result, twin, atol=1e-4)
+    assert result.bend == pytest.approx(twin.bend, abs=1e-5)
+
+
+def test_chunks_shrink_when_memory_runs_out():
+    spy = Spy(limit=64)
+    result = local_dbc(curved(between=[spy]), *blobs(), **SMALL)
+    assert max(filter(None, spy.calls)) > 64
+    assert_twins(result, local_dbc(curved(), *blobs(), **SMALL))
+
+
+def test_probes_reach_the_device_once(monkeypatch):
+    placed, place = [], engine.Engine.place
+    monkeypatch.setattr(engine.Engine, "place", lambda *a: placed.append(1) or place(*a))
+    frozen(curved()).fit(*blobs(), epochs=3, callbacks=[DBCCallback(**SMALL)], verbose=0)
+    assert len(placed) == 2  # the sets' rows, and the stand-ins
+
+
+def precision_setting():
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        return not tf.config.experimental.tensor_float_32_execution_enabled()
+    if BACKEND == "jax":
+        import jax
+
+        return jax.config.jax_default_matmul_precision == "highest"
+    import torch
+
+    return torch.backends.cudnn.conv.fp32_precision == "ieee"
+
+
+def test_tf32_is_off_while_measuring_and_only_then():
+    spy, seen = Spy(), []
+    model = curved(between=[spy])
+    spy.note = lambda _: seen.append(precision_setting())
+    local_dbc(model, *blobs(), **SMALL)
+    assert seen
+    assert all(seen)
+    assert not precision_setting()

@@ -1,0 +1,113 @@
+import errno
+import json
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
+from keras_dbc.tensorboard.events import EventFile
+from tests.helpers import KEYS, SMALL, blobs, curved, frozen, read_events, trainable
+
+
+def curve(events, key):
+    return [float(value) for value in events[f"epoch_{key}"].values()]
+
+
+def test_events_hold_the_history(tmp_path):
+    callback = DBCCallback(**SMALL, log_dir=tmp_path, every=2)
+    options = {"epochs": 5, "batch_size": 8, "validation_split": 0.2, "verbose": 0}
+    history = trainable().fit(*blobs(), callbacks=[callback], **options).history
+    events = read_events(tmp_path / "train")
+    for key in KEYS:
+        assert list(events[f"epoch_{key}"]) == [0, 2, 4]
+        np.testing.assert_allclose(curve(events, key), history[key][::2], rtol=1e-6)
+    np.testing.assert_allclose(curve(events, "accuracy"), history["accuracy"])
+    validation = read_events(tmp_path / "validation")
+    np.testing.assert_allclose(curve(validation, "loss"), history["val_loss"])
+    flat = [result.flat_reference for result in callback.results]
+    np.testing.assert_allclose(curve(events, "dbc_flat"), flat, rtol=1e-6)
+    terms = np.add(curve(events, "dbc_risk_fit"), curve(events, "dbc_risk_penalty"))
+    np.testing.assert_allclose(terms, history["dbc_risk"][::2], atol=1e-6)
+    for result in callback.results:
+        buckets = events["dbc_scores"][result.epoch]
+        assert buckets[:, 2].sum() == np.isfinite(result.scores).sum()
+        assert buckets[0, 0] == pytest.approx(np.nanmin(result.scores))
+    assert json.loads(events["dbc/run"][0].item())["version"] == 1
+
+
+@pytest.mark.parametrize(("order", "names_the_folder"), [(1, False), (-1, False), (1, True)])
+def test_shares_the_run_of_keras_tensorboard(tmp_path, order, names_the_folder):
+    ours = DBCCallback(**SMALL, log_dir=tmp_path if names_the_folder else None)
+    callbacks = [ours, keras.callbacks.TensorBoard(tmp_path, write_graph=False)][::order]
+    history = frozen(curved()).fit(*blobs(), epochs=2, callbacks=callbacks, verbose=0).history
+    (file,) = tmp_path.rglob("*tfevents*")
+    events = read_events(file.parent)  # which refuses duplicates
+    np.testing.assert_allclose(curve(events, "dbc"), history["dbc"], rtol=1e-6)
+    assert list(events["dbc_scores"]) == list(events["epoch_loss"]) == [0, 1]
+
+
+def test_nothing_is_written_by_default(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frozen(curved()).fit(*blobs(), callbacks=[DBCCallback(**SMALL)], verbose=0)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_new_fit_gets_a_new_run_and_a_continued_one_does_not(tmp_path):
+    model, callbacks = frozen(curved()), [DBCCallback(**SMALL, log_dir=tmp_path)]
+    for start, stop in [(0, 1), (0, 2), (2, 3)]:
+        model.fit(*blobs(), initial_epoch=start, epochs=stop, callbacks=callbacks, verbose=0)
+    steps = {run.name: list(read_events(run)["epoch_dbc"]) for run in tmp_path.iterdir()}
+    assert steps == {"train": [0], "train_2": [0, 1, 2]}
+
+
+def test_an_unwritable_folder_costs_only_the_logs(tmp_path):
+    (tmp_path / "file").touch()
+    callbacks = [DBCCallback(**SMALL, log_dir=tmp_path / "file"), DBCEarlyStopping()]
+    with pytest.warns(DBCWarning, match="Cannot write") as caught:
+        history = frozen(curved()).fit(*blobs(), epochs=2, callbacks=callbacks, verbose=0)
+    assert sum(w.category is DBCWarning for w in caught) == 1
+    assert np.isfinite(history.history["dbc"]).all()
+
+
+def test_a_full_disk_keeps_the_earlier_events(tmp_path, monkeypatch):
+    def half_written(self, event):
+        with self.path.open("ab") as file:
+            file.write(b"\x40\0\0")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fill = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda e, _: e == 1 and monkeypatch.setattr(EventFile, "_append", half_written)
+    )
+    callbacks = [DBCCallback(**SMALL, log_dir=tmp_path), fill]
+    with pytest.warns(DBCWarning, match="No space left"):
+        history = frozen(curved()).fit(*blobs(), epochs=4, callbacks=callbacks, verbose=0)
+    assert np.isfinite(history.history["dbc"]).sum() == 4
+    assert list(read_events(tmp_path / "train")["epoch_dbc"]) == [0, 1]
+
+
+def test_ctrl_c_in_a_measurement_keeps_the_events_and_the_model(tmp_path, monkeypatch):
+    from keras_dbc.engine import Engine
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    arm = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda e, _: e == 1 and monkeypatch.setattr(Engine, "search", interrupt)
+    )
+    x, y = blobs()
+    model = frozen(curved(activation="softmax"), "sparse_categorical_crossentropy")
+    before, stopper = model.predict(x, verbose=0), DBCEarlyStopping()
+    callbacks = [DBCCallback(**SMALL, log_dir=tmp_path), stopper, arm]
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(x, y, epochs=5, callbacks=callbacks, verbose=0)
+    assert list(read_events(tmp_path / "train")["epoch_dbc"]) == [0, 1]
+    np.testing.assert_allclose(keras.ops.convert_to_numpy(model(x)), before, atol=1e-6)
+    assert stopper.best_weights is not None
+
+
+def test_importing_the_package_does_not_import_keras():
+    code = "import sys, keras_dbc; keras_dbc.dbc_score; assert 'keras' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,72 @@
+import keras
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+from keras_dbc import local_dbc, plots
+from tests.helpers import blobs, curved, linear, nearest_centre
+
+NAMES = ["_hidden", r"$\nonsense$", "c"]
+
+
+@pytest.fixture(autouse=True)
+def _figures_render_and_never_block(monkeypatch):
+    monkeypatch.setattr(plt, "show", lambda: pytest.fail("a plot blocked"))
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def result():
+    return local_dbc(curved(n_classes=3), *blobs(n_classes=3), n_pairs=30, n_neighbors=4)
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_training_curves():
+    _, ax = plt.subplots()
+    logs = {"loss": [3, 2, 1], "dbc": [0.5, np.nan, 0.7]}
+    assert plots.training_curves(logs, kept_epoch=1, ax=ax) is ax
+    assert ax.lines[0].get_xydata().tolist() == [[1, 0.5], [3, 0.7]]
+    assert legend(ax) == ["dbc", "kept: epoch 2"]
+    with pytest.raises(ValueError, match="has only"):
+        plots.training_curves(logs, ["risk"])
+
+
+def test_score_plots(result):
+    named, scores = dict.fromkeys(NAMES, result), result.scores[np.isfinite(result.scores)]
+    ax = plots.score_histogram(named)
+    assert (legend(ax), ax.patches[0].get_data().values.sum()) == (NAMES, len(scores))
+    np.testing.assert_array_equal(plots.sorted_scores(result).lines[0].get_ydata(), np.sort(scores))
+    lines = plots.scores_against_k({9: named, 4: named}).lines
+    assert lines[1].get_xydata().tolist() == [[4, result.median], [9, result.median]]
+
+
+def test_class_pair_matrix(result):
+    ax = plots.class_pair_matrix(result, class_names=NAMES)
+    np.testing.assert_array_equal(ax.images[0].get_array().filled(np.nan), result.by_class_pair)
+    assert [label.get_text() for label in ax.get_yticklabels()] == NAMES
+
+
+def test_boundary_2d():
+    ax = plots.boundary_2d(linear(2), *blobs(d=2), class_names=NAMES[:2])
+    points, (w, b) = ax.collections[-1].get_offsets(), nearest_centre(2, single=True)
+    assert len(points) > 50
+    np.testing.assert_allclose(np.asarray(points) @ w + b, 0, atol=1e-3)
+    with pytest.raises(ValueError, match="exactly two"):
+        plots.boundary_2d(linear(), *blobs())
+
+
+def test_boundary_gallery():
+    x, y = blobs(d=64)
+    model = keras.Sequential([keras.Input((8, 8)), keras.layers.Flatten(), linear(64)])
+    ax = plots.boundary_gallery(model, x.reshape(-1, 8, 8), y, n_pairs=1, class_names=NAMES[:2])
+    a, middle, b = (image.get_array() for image in ax.images)
+    t = float(ax.get_xticklabels()[0].get_text().rpartition(" ")[2])
+    np.testing.assert_allclose(middle, a + t * (b - a), atol=0.005)
+    with pytest.raises(ValueError, match="Pass images"):
+        plots.boundary_gallery(linear(), *blobs())

@@ -1,0 +1,70 @@
+import json
+import subprocess
+import sys
+
+import keras
+import pytest
+
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
+from tests.helpers import SMALL, SetWeights, blobs, frozen, linear, read_events, trainable
+from tests.test_stopping import FAIR, GOOD, assert_has
+
+pytestmark = pytest.mark.filterwarnings("ignore:Epoch .* DBC is NaN")
+
+
+def fit(folder, *more):
+    model, stopper = frozen(linear()), DBCEarlyStopping(patience=4)
+    callbacks = [
+        SetWeights([FAIR, GOOD, FAIR]),
+        DBCCallback(**SMALL, log_dir=f"{folder}/logs"),
+        stopper,
+        keras.callbacks.BackupAndRestore(f"{folder}/backup"),
+    ]
+    model.fit(*blobs(), epochs=9, callbacks=[*callbacks, *more], verbose=0)
+    return model, stopper
+
+
+def at_epoch_3(action):
+    return keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: epoch == 3 and action())
+
+
+def test_a_killed_run_resumes_with_its_sets_curves_and_best_epoch(tmp_path):
+    code = (
+        "import os, sys; from tests.test_resume import *; "
+        "fit(sys.argv[1], at_epoch_3(lambda: os.kill(os.getpid(), 9)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code, tmp_path]).returncode != 0
+    model, stopper = fit(tmp_path)
+    assert (stopper.best_epoch, stopper.stopped_epoch) == (1, 5)
+    assert_has(model, GOOD)
+    events = read_events(tmp_path / "logs/train")
+    assert list(events["epoch_dbc_risk"]) == list(range(6))
+    assert events["epoch_dbc_risk"][2] == events["epoch_dbc_risk"][3]
+    first, second = (json.loads(record.item()) for record in events["dbc/run"].values())
+    assert first["sets"] == second["sets"]
+
+
+def test_a_lost_best_epoch_is_reported(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        fit(tmp_path, at_epoch_3(lambda: 1 / 0))
+    (stored,) = (tmp_path / "backup").glob("dbc_best*")
+    stored.write_bytes(b"damaged")
+    with pytest.warns(DBCWarning, match="resumes at epoch 4, but no best epoch"):
+        assert fit(tmp_path)[1].best_epoch == 3
+
+
+def test_keras_tuner_ranks_trials_by_risk_each_in_its_own_run(tmp_path):
+    import keras_tuner
+
+    tuner = keras_tuner.GridSearch(
+        lambda hp: trainable(rate=hp.Choice("rate", [1e-6, 0.02])),
+        keras_tuner.Objective("dbc_risk", "min"),
+        directory=tmp_path / "tuner",
+    )
+    callbacks = [DBCCallback(**SMALL, log_dir=tmp_path / "logs"), DBCEarlyStopping()]
+    tuner.search(*blobs(), epochs=2, batch_size=8, callbacks=callbacks, verbose=0)
+    assert tuner.get_best_hyperparameters()[0]["rate"] == 0.02
+    assert len(tuner.oracle.trials) == 2
+    for name, trial in tuner.oracle.trials.items():
+        risks = read_events(tmp_path / f"logs/trial_{name}/train")["epoch_dbc_risk"]
+        assert min(risks.values()) == pytest.approx(trial.score)
