@@ -32,7 +32,7 @@ def photos(tmp_path):
         for label, name in enumerate(("cats", "dogs")):
             (folder := tmp_path / part / name).mkdir(parents=True)
             for index in range(32):
-                image = rng.integers(60, size=(24, 24, 3)) + [190 * label, 0, 190 * (1 - label)]
+                image = rng.integers(60, size=(24, 24, 3)) + 190 * np.eye(3)[label]
                 keras.utils.save_img(folder / f"{index}.png", image, scale=False)
     return tmp_path
 

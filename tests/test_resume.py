@@ -12,7 +12,7 @@ from tests.test_stopping import FAIR, GOOD, assert_has
 pytestmark = pytest.mark.filterwarnings("ignore:Epoch .* DBC is NaN")
 
 
-def fit(folder, *more):
+def fit(folder, *more, epochs=9):
     model, stopper = frozen(linear()), DBCEarlyStopping(patience=4)
     callbacks = [
         SetWeights([FAIR, GOOD, FAIR]),
@@ -20,7 +20,7 @@ def fit(folder, *more):
         stopper,
         keras.callbacks.BackupAndRestore(f"{folder}/backup"),
     ]
-    model.fit(*blobs(), epochs=9, callbacks=[*callbacks, *more], verbose=0)
+    model.fit(*blobs(), epochs=epochs, callbacks=[*callbacks, *more], verbose=0)
     return model, stopper
 
 
@@ -51,6 +51,12 @@ def test_a_lost_best_epoch_is_reported(tmp_path):
     stored.write_bytes(b"damaged")
     with pytest.warns(DBCWarning, match="resumes at epoch 4, but no best epoch"):
         assert fit(tmp_path)[1].best_epoch == 3
+
+
+def test_a_resume_with_no_epoch_left_still_restores_the_best(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        fit(tmp_path, at_epoch_3(lambda: 1 / 0))
+    assert_has(fit(tmp_path, epochs=3)[0], GOOD)
 
 
 def test_keras_tuner_ranks_trials_by_risk_each_in_its_own_run(tmp_path):

@@ -24,6 +24,7 @@ class _Stopping:
 
     source: DBCCallback | None
     backup_path: Path | None
+    backed_up: backup.Best | str | None = None  # or why it could not be read
     monitoring: Monitoring | None = None
     patience: int = PATIENCE_EPOCHS
     last_epoch: int | None = None
@@ -119,7 +120,14 @@ class DBCEarlyStopping(CopyableCallback):
             c.backup_dir for c in siblings if isinstance(c, keras.callbacks.BackupAndRestore)
         ]
         name = re.sub(r"\W", "_", f"dbc_best_{self.monitor}_{self.mode}") + ".npz"
-        self._fit = _Stopping(source, Path(folders[0], name) if folders else None)
+        self._fit = state = _Stopping(source, Path(folders[0], name) if folders else None)
+        if state.backup_path:
+            shapes = [tuple(w.shape) for w in self.model.weights]
+            try:
+                wanted = shapes if self.restore_best_weights else None
+                state.backed_up = backup.load(state.backup_path, wanted)
+            except Exception as error:  # which matters only if this fit turns out to resume
+                state.backed_up = checks.describe(error)
 
     def _first_epoch(self, state: _Stopping, epoch: int) -> None:
         """Set up what depends on the other callbacks, now that they have all begun."""
@@ -129,18 +137,15 @@ class DBCEarlyStopping(CopyableCallback):
             state.is_weak = not state.monitoring.meter.stand_ins.applies
         epochs = PATIENCE_EPOCHS * (2 if state.is_weak else 1)
         state.patience = max(2, -(-epochs // every)) if self.patience is None else self.patience
-        if epoch > 0 and state.backup_path:
-            shapes = [tuple(w.shape) for w in self.model.weights]
-            try:
-                best = backup.load(state.backup_path, shapes if self.restore_best_weights else None)
-            except Exception as error:
-                checks.warn(
-                    f"Training resumes at epoch {epoch + 1}, but no best epoch before it was "
-                    f"recovered ({checks.describe(error)}). Only later epochs can be kept."
-                )
-            else:
-                self.best_epoch, self.best, self.best_weights = best
-                self.wait = max(0, epoch - 1 - best.epoch) // every
+        if epoch > 0 and isinstance(state.backed_up, backup.Best):
+            self.best_epoch, self.best, self.best_weights = state.backed_up
+            self.wait = max(0, epoch - 1 - state.backed_up.epoch) // every
+        elif epoch > 0 and state.backed_up:
+            checks.warn(
+                f"Training resumes at epoch {epoch + 1}, but no best epoch before it was "
+                f"recovered ({state.backed_up}). Only later epochs can be kept."
+            )
+        state.backed_up = None
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if (state := self._fit) is None:
@@ -187,6 +192,9 @@ class DBCEarlyStopping(CopyableCallback):
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
         state, self._fit = self._fit, None
+        if state and isinstance(state.backed_up, backup.Best):  # resumed with no epoch left
+            self.best_epoch, self.best, self.best_weights = state.backed_up
+            state.last_epoch = self.params["epochs"] - 1
         if state is None or state.last_epoch is None:
             return
         if self.best_weights is not None:

@@ -31,7 +31,7 @@ def run_record(meter: Meter, class_names: list[str] | None, pictures: bool) -> d
 
 
 def epoch_record(boundary: Boundary) -> dict[str, Any]:
-    record = {
+    record: dict[str, Any] = {
         "scores": rounded(boundary.scores),
         "image_crossings": rounded(boundary.bend_crossings[:_IMAGE_PAIRS, 0], 4),
         "plane": None,

@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import numpy as np
 
+_READ_BY_ROW = ("pandas", "tensorflow", "jax", "jaxlib", "torch")
+
 
 def library_of(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
@@ -39,8 +41,10 @@ class Column:
                 f"{name} is a {kind}. Points between rows need dense inputs of one shape. "
                 "Convert it to a dense, padded array."
             )
-        self._values: Any = values if hasattr(values, "shape") else np.asarray(values)
-        self.shape = tuple(self._values.shape)
+        is_array = isinstance(values, list | tuple) or hasattr(values, "__array__")
+        is_known = isinstance(values, np.ndarray) or library_of(values) in _READ_BY_ROW
+        self._values: Any = np.asarray(values) if is_array and not is_known else values
+        self.shape = tuple(self._values.shape) if is_array else ()
         if not self.shape:
             raise ValueError(
                 f"{name} is of type {kind} and has no rows. Pass an array, a list or dict of "

@@ -3,7 +3,7 @@ import { extent, frame } from "./axes.js";
 import { card, fixed, html, measuredEpochs, note, percent, svg, valueAt } from "./dom.js";
 
 const CHARTS = [
-  ["dbc_risk", "Risk", "Estimates the error on new data. Keep the lowest.", fixed],
+  ["dbc_risk", "Risk", "Rises when the model overfits. Keep the lowest.", fixed],
   ["accuracy", "Training accuracy", "As fit reports it.", percent],
   ["dbc", "DBC", "Band: middle half of the sets. Dashes: flat reference.", fixed],
   ["dbc_bend", "Bend", "Zero where the boundary is flat.", (value) => fixed(value, 4)],
