@@ -41,15 +41,15 @@ class _Slots(NamedTuple):
 
 def mix(table: Sequence[Any], n_coordinates: int, rows: Any, weights: Any) -> list[Any]:
     """The points Σ weights[i, j] · table[rows[i, j]], for (B, 3) rows and weights."""
-    points = []
+    points, sources = [], ops.unstack(rows, 3, axis=1)
     for leaf in table[:n_coordinates]:
-        shape = (-1,) + (1,) * (len(leaf.shape) - 1)
-        w = ops.cast(weights, leaf.dtype)
-        a, b, c = (ops.take(leaf, rows[:, j], 0) * ops.reshape(w[:, j], shape) for j in range(3))
+        shape = (-1, 3) + (1,) * (len(leaf.shape) - 1)
+        columns = ops.unstack(ops.reshape(ops.cast(weights, leaf.dtype), shape), 3, axis=1)
+        a, b, c = (ops.take(leaf, r, 0) * w for r, w in zip(sources, columns, strict=True))
         points.append(a + b + c)
     if len(table) > n_coordinates:
-        end = ops.where(weights[:, 1] >= weights[:, 2], rows[:, 1], rows[:, 2])
-        nearest = ops.where(weights[:, 0] >= 0.5, rows[:, 0], end)
+        end = ops.where(weights[:, 1] >= weights[:, 2], sources[1], sources[2])
+        nearest = ops.where(weights[:, 0] >= 0.5, sources[0], end)
         points += [ops.take(leaf, nearest, 0) for leaf in table[n_coordinates:]]
     return points
 
@@ -63,24 +63,27 @@ def find_crossings(
     """
     size, n_classes = queue.logits_a.shape
     count, class_ids = queue.count[0], ops.arange(n_classes, dtype="int32")
-    own = ops.cast(queue.classes[:, None] == class_ids, "float32")
-    ends = [_margins(logits, own) for logits in (queue.logits_a, queue.logits_b)]
+    # Tracing a lookup is slow, so what is looked up together is stored together.
+    targets = ops.concatenate([queue.rows, queue.classes[:, None]], axis=1)
+    own = queue.classes[:, None] == class_ids
+    ends = ops.stack([_margins(logits, own) for logits in (queue.logits_a, queue.logits_b)], axis=1)
     zeros = ops.zeros((n_slots,), "float32")
 
     def lookup(values: Any, segment: Any) -> Any:
         return ops.take(values, segment % size, 0)
 
     def start(segment: Any) -> _Slots:
-        low, high = (lookup(margins, segment) for margins in ends)
+        low, high = ops.unstack(lookup(ends, segment), 2, axis=1)
         return _Slots(segment, zeros, zeros, zeros + 1, zeros - 1, low, high, low)
 
     def step(crossings: Any, n_started: Any, *state: Any) -> tuple[Any, ...]:
         slots = _Slots(*state)
         t = _next_point(slots) if method == "interpolation" else (slots.low + slots.high) / 2
         weights = ops.stack([1 - t, t / 2, t / 2], axis=1)
-        logits = logits_at(lookup(queue.rows, slots.segment), weights)
-        inside = ops.argmax(logits, axis=1) == lookup(queue.classes, slots.segment)
-        margins = _margins(logits, lookup(own, slots.segment))
+        rows, wanted = ops.split(lookup(targets, slots.segment), [3], axis=1)
+        logits = logits_at(rows, weights)
+        inside = ops.argmax(logits, axis=1) == wanted[:, 0]
+        margins = _margins(logits, wanted == class_ids)
         slots = _narrow(slots, t, margins, inside)
 
         width, failed = slots.high - slots.low, ~ops.isfinite(ops.sum(margins, axis=1))
@@ -104,7 +107,7 @@ def find_crossings(
 
 
 def _margins(logits: Any, own: Any) -> Any:
-    return ops.sum(logits * own, axis=1, keepdims=True) - logits
+    return ops.sum(logits * ops.cast(own, logits.dtype), axis=1, keepdims=True) - logits
 
 
 def _select(condition: Any, chosen: _Slots, other: _Slots) -> _Slots:

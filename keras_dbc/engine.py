@@ -96,12 +96,12 @@ class Engine:
         if not self.classifier.space.cuts:
             return list(inputs)
         n_rows = inputs[0].shape[0]
-        chunks = [self._encode([], _take(inputs, rows)) for rows in self._chunks(n_rows)]
+        chunks = [self._encode([], _cut(inputs, rows)) for rows in self._chunks(n_rows)]
         return [ops.concatenate(parts)[:n_rows] for parts in zip(*chunks, strict=True)]
 
     def logits(self, table: Tensors, n_rows: int) -> np.ndarray:
         """The logits at the table's first rows."""
-        return self._gather(n_rows, lambda rows: _take(table, rows))
+        return self._gather(n_rows, lambda rows: _cut(table, rows))
 
     def mixed_logits(self, table: Tensors, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The logits at weighted sums of three rows each."""
@@ -154,9 +154,18 @@ class Engine:
         return crossings
 
 
-def _take(table: Tensors, rows: np.ndarray) -> list[Any]:
+def _cut(table: Tensors, rows: np.ndarray) -> list[Any]:
+    """A chunk of consecutive rows. Only the last chunk, which repeats a row, needs a gather."""
+    if rows[-1] - rows[0] == len(rows) - 1:
+        return [_copy_rows(leaf, int(rows[0]), len(rows)) for leaf in table]
     indices = ops.convert_to_tensor(rows)
     return [ops.take(leaf, indices, 0) for leaf in table]
+
+
+def _copy_rows(leaf: Any, start: int, n_rows: int) -> Any:
+    """On torch a slice is a view, which a layer that works in place would write through."""
+    rest = tuple(leaf.shape[1:])
+    return ops.copy(ops.slice(leaf, (start, *[0] * len(rest)), (n_rows, *rest)))
 
 
 def predicted(logits: np.ndarray) -> np.ndarray:

@@ -144,7 +144,7 @@ def class_pair_matrix(
     ax.figure.colorbar(image, ax=ax, label="mean local DBC")
     ax.set(xlabel="into class", ylabel="from class")
     if len(names) <= 30:
-        slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 30 else {}
         ax.set_xticks(range(len(names)), names, parse_math=False, **slant)
         ax.set_yticks(range(len(names)), names, parse_math=False)
     if len(names) <= 12:

@@ -1,10 +1,15 @@
 """Eigenvalues of a point set, and their entropy: the score itself."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 _STEP_VALUES = 2**22
+_GRAM_STEP_VALUES = 2**17  # small enough to stay in the CPU's cache
+_MAX_THREADS = 8
 
 
 def entropy_score(eigenvalues: np.ndarray, n_points: int, n_features: int) -> np.ndarray:
@@ -41,16 +46,21 @@ def gram_scores(gram: np.ndarray, t: np.ndarray, n_features: int) -> np.ndarray:
     A set with a NaN in its t, of shape (P, m), scores NaN.
     """
     m = t.shape[1]
-    scores = np.full(len(t), np.nan)
-    sets = np.flatnonzero(np.isfinite(t).all(axis=1) & np.isfinite(gram).all(axis=(1, 2)))
-    for part in np.array_split(sets, 1 + len(sets) * m * m // _STEP_VALUES):
+
+    def score(part: np.ndarray) -> np.ndarray:
         scaled = gram[part] * t[part, :, None] * t[part, None, :]
         rounding = 16 * np.finfo(float).eps * np.trace(scaled, axis1=1, axis2=2)
         scaled -= scaled.mean(axis=1, keepdims=True)
         scaled -= scaled.mean(axis=2, keepdims=True)
         eigenvalues = np.linalg.eigvalsh(scaled)[:, -min(m, n_features) :]
         eigenvalues[eigenvalues <= rounding[:, None]] = 0
-        scores[part] = entropy_score(eigenvalues, m, n_features)
+        return entropy_score(eigenvalues, m, n_features)
+
+    scores = np.full(len(t), np.nan)
+    sets = np.flatnonzero(np.isfinite(t).all(axis=1) & np.isfinite(gram).all(axis=(1, 2)))
+    parts = np.array_split(sets, 1 + len(sets) * m * m // _GRAM_STEP_VALUES)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+        scores[sets] = np.concatenate(list(threads.map(score, parts)))
     return scores
 
 

@@ -92,14 +92,14 @@ def explicit_points(x, result, index):
     return a + result.crossings[index, :, None] * (x[result.neighbors[index]] - a)
 
 
-def assert_twins(result, twin, atol=2e-3, same_rows=True):
+def assert_twins(result, twin, atol=2e-3, same_rows=True, risk_atol=None):
     assert twin.valid_fraction > 0.5
     if same_rows:
         np.testing.assert_array_equal(result.anchors, twin.anchors)
         np.testing.assert_array_equal(result.neighbors, twin.neighbors)
     np.testing.assert_allclose(result.crossings, twin.crossings, atol=atol)
     np.testing.assert_allclose(result.scores, twin.scores, atol=atol)
-    assert result.risk == pytest.approx(twin.risk, abs=atol)
+    assert result.risk == pytest.approx(twin.risk, abs=risk_atol or atol)
 
 
 def read_events(folder):

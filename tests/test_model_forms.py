@@ -123,8 +123,10 @@ def test_an_ambiguous_output_needs_from_logits(twin):
     model(X)
     with pytest.raises(ValueError, match=r"Cannot tell.*from_logits=True or from_logits=False"):
         local_dbc(model, X, Y, **SMALL)
-    assert_twins(local_dbc(model, X, Y, **SMALL, from_logits=False), twin)
-    assert_twins(local_dbc(frozen(model, BINARY), X, Y, **SMALL), twin)
+    # Far from the boundary this sigmoid rounds to 1, which moves the risk but no crossing.
+    told = local_dbc(model, X, Y, **SMALL, from_logits=False)
+    assert_twins(told, twin, risk_atol=5e-3)
+    assert_twins(local_dbc(frozen(model, BINARY), X, Y, **SMALL), told)
     with pytest.raises(ValueError, match="its loss expects probabilities"):
         local_dbc(frozen(curved(single=True), BINARY), X, Y)
     with pytest.raises(ValueError, match="not probabilities"):

@@ -126,8 +126,11 @@ class LocalMeter:
         if key not in self._grams or not space.frozen:
             leaves = [to_numpy(leaf) for leaf in table[: space.n_coordinates]]
             gram = probes.gram_matrices(leaves, block.local[:, 0], block.local[:, 1:])
-            flat = spectrum.gram_scores(gram, np.ones(gram.shape[:2]), count_features(space, table))
-            self._grams[key] = gram, flat
+            # With equal t, centring removes the anchor, so sets that share b share the reference.
+            _, first, same = np.unique(block.local[:, 1], return_index=True, return_inverse=True)
+            ones = np.ones((len(first), gram.shape[1]))
+            flat = spectrum.gram_scores(gram[first], ones, count_features(space, table))
+            self._grams[key] = gram, flat[same]
         return self._grams[key]
 
 

@@ -54,6 +54,6 @@ export function comparisonCard(runs, run, { hidden, tests, onToggle, onSelect })
     "comparison",
     "Runs, each at its kept epoch",
     html("table", {}, html("tr", {}, heads.map((head) => html("th", {}, head))), runs.map(row)),
-    note("One-sided Wilcoxon test on the sets valid in both runs. It covers the choice of sets, not training seeds, and a lower DBC need not mean a better model."),
+    note("One-sided Wilcoxon test on the sets valid in both runs, called clear below 0.025. It covers the choice of sets, not training seeds, and a lower DBC need not mean a better model."),
   );
 }

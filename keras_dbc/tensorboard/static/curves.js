@@ -1,6 +1,6 @@
 // The four charts on one epoch axis. Epochs are stored from 0 and shown from 1.
 import { extent, frame } from "./axes.js";
-import { card, fixed, html, measuredEpochs, note, percent, svg, valueAt } from "./dom.js";
+import { card, fixed, html, measuredEpochs, note, percent, svg, swatch, valueAt } from "./dom.js";
 
 const CHARTS = [
   ["dbc_risk", "Risk", "Rises when the model overfits. Keep the lowest.", fixed],
@@ -75,5 +75,9 @@ export function curveCards(run, overlays, onPick) {
     });
     return card(curve, [title, readout], chart, note(hint));
   });
+  if (overlays.length) {
+    const entry = (r) => html("span", {}, swatch(r.color), r === run ? `${r.name} (thick)` : r.name);
+    cards.push(html("p", { class: "legend" }, [run, ...overlays].map(entry)));
+  }
   return { cards, showEpoch: (epoch) => updates.forEach((update) => update(epoch)) };
 }

@@ -31,7 +31,7 @@ export const measuredEpochs = (run) => run.curves.dbc_risk_fit.map(([epoch]) => 
 export const className = (record, index) => record.class_names?.[index] ?? `class ${index}`;
 
 const PALETTE = [
-  [59, 130, 220], [232, 126, 32], [38, 166, 120], [214, 77, 112], [148, 108, 214],
+  [59, 130, 220], [232, 126, 32], [160, 112, 224], [214, 77, 112], [38, 166, 120],
   [184, 158, 24], [32, 170, 196], [166, 116, 88], [214, 110, 196], [128, 140, 152],
 ];
 

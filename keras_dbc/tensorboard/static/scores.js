@@ -86,7 +86,7 @@ export function matrixCard(record, detail) {
     "matrix",
     "Class pairs",
     html("div", { class: "matrix" }, labels("rows"), canvas, html("div"), labels("columns")),
-    note(`DBC from the row's class into the column's: pale ${fixed(low)}, dark ${fixed(high)}, grey unmeasured. Highest:`),
-    html("ol", {}, ranked.slice(0, 3).map((pair) => html("li", {}, describe(pair)))),
+    note(`DBC from the row's class into the column's: pale ${fixed(low)}, dark ${fixed(high)}, grey unmeasured. Ragged crossings lower it.`),
+    html("ul", {}, html("li", {}, `Highest: ${describe(ranked[0])}`), html("li", {}, `Lowest: ${describe(ranked.at(-1))}`)),
   );
 }
