@@ -11,6 +11,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS))
     parser.add_argument("--photos", default="cats_dogs", help="folder with train/ and validation/")
+    parser.add_argument("--epochs", type=int, help="shortens the callback jobs")
     parser.add_argument("--cache", type=Path, default=Path(".cache/speed"))
     args = parser.parse_args()
     for name in args.jobs:  # each in a new process, so that it inherits no memory and no traces

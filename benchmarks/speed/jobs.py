@@ -33,12 +33,13 @@ def _time_hooks(callback: keras.callbacks.Callback) -> dict[str, list[float]]:
 def callback_cost(name: str, args: Namespace) -> None:
     """The default callback, with TensorBoard output, as a share of the rest of the same fit."""
     case, (x, y), model = cases.CASES[name], cases.load(name, args.photos), cases.build(name)
+    case = case._replace(epochs=args.epochs or case.epochs)
     with tempfile.TemporaryDirectory() as logs:
         callback = DBCCallback(log_dir=logs)
         times = _time_hooks(callback)
         options = {"epochs": case.epochs, "batch_size": case.batch_size, "verbose": 0}
         total, _ = timed(lambda: model.fit(x, y, callbacks=[callback], **options))
-    if not (path := cases.weights_path(name, args.cache)).exists():
+    if not args.epochs and not (path := cases.weights_path(name, args.cache)).exists():
         np.savez(path, *model.get_weights())
     ours = sum(map(sum, times.values()))
     epoch, first = (total - ours) / case.epochs, times["on_epoch_end"][0]
@@ -50,6 +51,11 @@ def callback_cost(name: str, args: Namespace) -> None:
     print(f"measurement {measurement:.3f} s, epoch {epoch:.2f} s: {measurement / epoch:.1%}")
     print(f"measurement / 10% validation pass: {measurement / validation:.2f}")
     print(f"added to {case.epochs} epochs, set-up included: {ours / (total - ours):.1%}")
+    if case.batch_size != 32:
+        model.fit(x[:64], y[:64], verbose=0)
+        default_epoch, _ = timed(lambda: model.fit(x, y, verbose=0))
+        share = ours / case.epochs / default_epoch
+        print(f"the same against one epoch at Keras's default batch size of 32: {share:.1%}")
 
 
 def _meter(model: keras.Model, x: np.ndarray, y: np.ndarray, case: cases.Case) -> Meter:
