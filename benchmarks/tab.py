@@ -23,11 +23,15 @@ def main() -> None:
                 tab.locator("select").select_option("run19/train", timeout=120_000)
                 time.sleep(10)  # lets TensorBoard finish loading the last run
                 frame = next(f for f in page.frames if "name=dbc" in f.url)
-                start = time.perf_counter()
-                frame.goto(frame.url)
-                tab.locator("#matrix canvas").wait_for()
-                tab.locator("#comparison tr").nth(20).wait_for()
-                print(f"{loader}: drawn in {time.perf_counter() - start:.2f} s")
+                times = []
+                for _ in range(5):
+                    start = time.perf_counter()
+                    frame.goto(frame.url)
+                    tab.locator("#matrix canvas").wait_for()
+                    tab.locator("#comparison tr").nth(20).wait_for()
+                    times.append(time.perf_counter() - start)
+                    time.sleep(2)
+                print(f"{loader}: drawn in", *(f"{t:.2f}" for t in sorted(times)), "s")
                 assert tab.locator("#slider input").get_attribute("max") == "199"
                 assert not problems, problems
 

@@ -99,7 +99,8 @@ def test_containers(form, twin, global_twin, tmp_path):
     assert_twins(local_dbc(model, *given, **SMALL), twin, 1e-5, same_rows)
     assert_twins(measured_in_fit(model, *given, **steps), twin, 1e-5, same_rows)
     explicit = DBCCallback(*given, **SMALL)
-    assert_twins(measured_in_fit(model, X[:8], Y[:8], callback=explicit), twin, 1e-5, same_rows)
+    other = frozen(curved())  # on TensorFlow, one model cannot be fitted on labels of two ranks
+    assert_twins(measured_in_fit(other, X[:8], Y[:8], callback=explicit), twin, 1e-5, same_rows)
     assert global_dbc(model, *given, n_pairs=20).score == pytest.approx(global_twin)
 
 

@@ -33,7 +33,9 @@ def load(name: str, photos: str) -> tuple[np.ndarray, np.ndarray]:
 def build(name: str) -> keras.Model:
     keras.utils.set_random_seed(0)
     if name == "cancer":
-        return paper_breast_cancer.build("bC1")
+        model = paper_breast_cancer.build("bC1")
+        model.compile("adam", model.loss)  # `steps_per_execution` breaks `predict_on_batch` on jax
+        return model
     if name == "photos":
         return paper_cats_dogs.build("cC1", 150)
     model = keras.Sequential([keras.Input((28, 28, 1))])

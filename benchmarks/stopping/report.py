@@ -38,7 +38,7 @@ def _lowest(curve: list[float], patience: int) -> tuple[int, int]:
 def _follow(record: str, key: str, patience: int, window: int = 1) -> Rule:
     def rule(run: Run) -> tuple[float, int]:
         curves = getattr(run, record)["curves"]
-        curve = curves[key]
+        curve = [-value for value in curves[key]] if key == "val_accuracy" else curves[key]
         smooth = [np.mean(curve[max(0, e + 1 - window) : e + 1]) for e in range(len(curve))]
         kept, last = _lowest(smooth, patience)
         return curves["test_accuracy"][kept], last + 1
@@ -58,10 +58,17 @@ def _lost(rule: Rule, runs: list[Run]) -> np.ndarray:
     return np.array([100 * (max(r.full["curves"]["test_accuracy"]) - rule(r)[0]) for r in runs])
 
 
+HOLD_OUTS = {
+    f"10% hold-out, {key}, patience {p}": _follow("holdout", key, p)
+    for key in ("val_loss", "val_accuracy")
+    for p in PATIENCES
+}
+
+
 def choose_rules(tuning: list[Run]) -> dict[str, Rule]:
     """Each baseline gets the settings that do best on the tuning part."""
     families = [
-        {f"10% hold-out, patience {p}": _follow("holdout", "val_loss", p) for p in PATIENCES},
+        HOLD_OUTS,
         {
             f"Label Wave, window {w}, patience {p}": _follow("full", "changed", p, w)
             for p in (1, 2, 3, *PATIENCES)
@@ -86,6 +93,8 @@ def print_report(parts: dict[str, list[Run]], each_run: bool) -> None:
             saved = np.mean([1 - rule(run)[1] / run.case.epochs for run in runs])
             figures = (lost.mean(), lost[clean].mean(), lost[~clean].mean(), lost.max())
             print(f"| {name} | " + " | ".join(f"{f:.2f}" for f in figures) + f" | {saved:.0%} |")
+        loss, name = min((_lost(rule, runs).mean(), name) for name, rule in HOLD_OUTS.items())
+        print(f"\nThe best hold-out in hindsight loses {loss:.2f} ({name}).")
         if each_run:
             print("\n| Run | Seed | Applies | " + " | ".join(rules) + " |")
             print("|---" * (3 + len(rules)) + "|")

@@ -89,16 +89,13 @@ def _run(reader: Reader, args: Any) -> dict[str, Any] | None:
 
 
 def _epoch(reader: Reader, args: Any) -> dict[str, Any] | None:
-    return reader.detail(args["run"], int(args["epoch"]))
+    return reader.details([args["run"]], [int(args["epoch"])])[0]
 
 
 def _compare(reader: Reader, args: Any) -> list[dict[str, Any] | None]:
     """Test each run after the first against the first, each at its given epoch."""
-    scores = [
-        np.array((reader.detail(run, int(epoch)) or {}).get("scores", []), float)
-        for run, epoch in zip(args.getlist("run"), args.getlist("epoch"), strict=True)
-    ]
-    base, *others = scores
+    details = reader.details(args.getlist("run"), [int(epoch) for epoch in args.getlist("epoch")])
+    base, *others = (np.array((detail or {}).get("scores", []), float) for detail in details)
     return [_paired(other, base) if other.shape == base.shape else None for other in others]
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from tensorboard.data import provider
@@ -33,14 +33,14 @@ class Reader:
     def records(self, tag: str, runs: Collection[str] | None = None) -> dict[str, dict[str, Any]]:
         """The latest record under `tag` in each run. One that cannot be read has a "problem"."""
         found = self._read(self._provider.read_tensors, format.PLUGIN_NAME, runs, [tag])
-        return {
-            run: _parse(max(reversed(tags[tag]), key=lambda datum: datum.wall_time))
-            for run, tags in found.items()
-            if tags.get(tag)
-        }
+        return {run: _latest(tags[tag]) for run, tags in found.items() if tags.get(tag)}
 
-    def detail(self, run: str, epoch: int) -> dict[str, Any] | None:
-        return self.records(f"{format.DETAIL_PREFIX}{epoch}", [run]).get(run)
+    def details(self, runs: Sequence[str], epochs: Sequence[int]) -> list[dict[str, Any] | None]:
+        """Each run's record of its epoch, in one read, since a read may scan every tag."""
+        tags = [f"{format.DETAIL_PREFIX}{epoch}" for epoch in epochs]
+        found = self._read(self._provider.read_tensors, format.PLUGIN_NAME, runs, tags)
+        series = (found.get(run, {}).get(tag) for run, tag in zip(runs, tags, strict=True))
+        return [_latest(data) if data else None for data in series]
 
     def curves(self, runs: Collection[str]) -> dict[str, dict[str, dict[int, float | None]]]:
         """{run: {curve: {epoch: value}}}, with None for NaN."""
@@ -58,7 +58,8 @@ class Reader:
         return result
 
 
-def _parse(datum: Any) -> dict[str, Any]:
+def _latest(data: Sequence[Any]) -> dict[str, Any]:
+    datum = max(reversed(data), key=lambda datum: datum.wall_time)
     try:
         record = json.loads(datum.numpy.item())
         if record["version"] > format.FORMAT_VERSION:
