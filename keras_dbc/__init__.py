@@ -7,15 +7,17 @@ TensorBoard imports this package for its plugin and must not have to import Kera
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from keras_dbc.utils.moved import register_old_modules
+
 if TYPE_CHECKING:
+    from keras_dbc.analysis.comparison import Comparison, compare
+    from keras_dbc.analysis.dbc import boundary_points, global_dbc, local_dbc
+    from keras_dbc.analysis.rules import DecisionRule, decision_rule
+    from keras_dbc.boundary.spectrum import dbc_score
     from keras_dbc.callbacks.dbc_callback import DBCCallback
     from keras_dbc.callbacks.early_stopping import DBCEarlyStopping
-    from keras_dbc.checks import DBCWarning
-    from keras_dbc.comparison import Comparison, compare
-    from keras_dbc.measures.functions import boundary_points, global_dbc, local_dbc
-    from keras_dbc.measures.results import GlobalDBC, LocalDBC
-    from keras_dbc.rules import DecisionRule, decision_rule
-    from keras_dbc.spectrum import dbc_score
+    from keras_dbc.measurement.results import GlobalDBC, LocalDBC
+    from keras_dbc.utils.checks import DBCWarning
 
 __version__ = "0.1.0"
 
@@ -36,19 +38,19 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Comparison": "comparison",
+    "Comparison": "analysis.comparison",
     "DBCCallback": "callbacks.dbc_callback",
     "DBCEarlyStopping": "callbacks.early_stopping",
-    "DBCWarning": "checks",
-    "DecisionRule": "rules",
-    "GlobalDBC": "measures.results",
-    "LocalDBC": "measures.results",
-    "boundary_points": "measures.functions",
-    "compare": "comparison",
-    "dbc_score": "spectrum",
-    "decision_rule": "rules",
-    "global_dbc": "measures.functions",
-    "local_dbc": "measures.functions",
+    "DBCWarning": "utils.checks",
+    "DecisionRule": "analysis.rules",
+    "GlobalDBC": "measurement.results",
+    "LocalDBC": "measurement.results",
+    "boundary_points": "analysis.dbc",
+    "compare": "analysis.comparison",
+    "dbc_score": "boundary.spectrum",
+    "decision_rule": "analysis.rules",
+    "global_dbc": "analysis.dbc",
+    "local_dbc": "analysis.dbc",
 }
 
 
@@ -62,3 +64,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+register_old_modules()

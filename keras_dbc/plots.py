@@ -12,11 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.ticker import MaxNLocator
 
-from keras_dbc import checks, data, probes
-from keras_dbc.classifier import Classifier, Reading
-from keras_dbc.engine import Engine, predicted
-from keras_dbc.measures.pairs import cross_pairs
-from keras_dbc.measures.results import LocalDBC
+from keras_dbc import data
+from keras_dbc.boundary import sets as probes
+from keras_dbc.boundary.pairs import cross_pairs
+from keras_dbc.classifier import Classifier, ModelOptions
+from keras_dbc.engine.engine import Engine, predicted
+from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.utils import checks
 
 __all__ = [
     "boundary_2d",
@@ -162,7 +164,7 @@ def class_pair_matrix(
 class _Crossings:
     """A model's boundary points on random pairs of rows."""
 
-    def __init__(self, model: Any, dataset: data.Dataset, n: int, seed: int, reading: Reading):
+    def __init__(self, model: Any, dataset: data.Dataset, n: int, seed: int, reading: ModelOptions):
         classifier = Classifier.for_data(model, dataset, reading)
         if classifier.space.tokens:
             raise ValueError("The model reads integer ids, so there is no input space to draw.")
@@ -192,7 +194,7 @@ def boundary_2d(
     ax: Axes | None = None,
 ) -> Axes:
     """The predicted regions of a model with two features, its data and its boundary points."""
-    reading = Reading(None, from_logits, threshold, output)
+    reading = ModelOptions(None, from_logits, threshold, output)
     dataset = reading.load(model, x, y)
     if len(dataset.columns) > 1 or dataset.n_features != 2:
         raise ValueError(f"x has {dataset.n_features} features. Pass one array with exactly two.")
@@ -243,7 +245,7 @@ def boundary_gallery(
     ax: Axes | None = None,
 ) -> Axes:
     """Boundary images, each between the two training images that it blends."""
-    reading = Reading(None, from_logits, threshold, output)
+    reading = ModelOptions(None, from_logits, threshold, output)
     dataset = reading.load(model, x, y)
     if (shape := dataset.image_shape) is None:
         raise ValueError(

@@ -8,7 +8,7 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
-from keras_dbc.measures.local import LocalMeter
+from keras_dbc.boundary.local import LocalMeter
 from tests.helpers import (
     KEYS,
     SMALL,

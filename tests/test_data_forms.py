@@ -10,7 +10,8 @@ import pytest
 import scipy.sparse
 from keras import layers
 
-from keras_dbc import DBCCallback, DBCWarning, boundary_points, data, global_dbc, local_dbc, probes
+from keras_dbc import DBCCallback, DBCWarning, boundary_points, data, global_dbc, local_dbc
+from keras_dbc.boundary import sets as probes
 from keras_dbc.data import pool
 from tests.helpers import (
     BACKEND,

@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 
-from keras_dbc import DBCCallback, DBCWarning, engine, local_dbc, tables
+from keras_dbc import DBCCallback, DBCWarning, local_dbc
+from keras_dbc.engine import engine, tables
 from tests.helpers import BACKEND, SMALL, assert_twins, blobs, curved, frozen, only_on
 
 

@@ -89,7 +89,7 @@ def test_a_full_disk_keeps_the_earlier_events(tmp_path, monkeypatch):
 
 
 def test_ctrl_c_in_a_measurement_keeps_the_events_and_the_model(tmp_path, monkeypatch):
-    from keras_dbc.engine import Engine
+    from keras_dbc.engine.engine import Engine
 
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from keras import layers, ops
 
-from keras_dbc import DBCCallback, DBCWarning, boundary_points, engine, global_dbc, local_dbc
+from keras_dbc import DBCCallback, DBCWarning, boundary_points, global_dbc, local_dbc
+from keras_dbc.engine import engine
 from tests.helpers import (
     SMALL,
     blobs,

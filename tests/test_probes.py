@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
-from keras_dbc import DBCWarning, data, probes
+from keras_dbc import DBCWarning, data
+from keras_dbc.boundary import sets as probes
 from tests.helpers import blobs
 
 

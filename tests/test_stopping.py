@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.datasets import load_digits
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, data, local_dbc
-from keras_dbc.measures.stand_ins import draw_stand_ins
+from keras_dbc.risk.stand_ins import draw_stand_ins
 from tests.helpers import SMALL, NoEpoch, SetWeights, blobs, frozen, linear, nearest_centre
 
 pytestmark = pytest.mark.filterwarnings("ignore:Epoch .* DBC is NaN")

@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 from scipy.stats import wilcoxon
 
 from keras_dbc import DBCCallback, DBCEarlyStopping
-from keras_dbc.tensorboard import format, summaries
+from keras_dbc.risk.rule import judge
+from keras_dbc.tensorboard import schema, summaries
 from keras_dbc.tensorboard.events import EventFile
-from keras_dbc.tensorboard.verdict import judge
 from tests.browser import CHROMIUM, browser, open_tab, tensorboard
 from tests.helpers import SetWeights, blobs, curved, frozen, nearest_centre, only_on
 
@@ -50,7 +50,7 @@ def logs(tmp_path_factory):
     (file,) = (root / "a/train").iterdir()
     (root / "cut/train").mkdir(parents=True)
     (root / "cut/train" / file.name).write_bytes(file.read_bytes()[: file.stat().st_size // 5])
-    newer = summaries.record(format.RUN_TAG, {"version": format.FORMAT_VERSION + 1})
+    newer = summaries.record(schema.RUN_TAG, {"version": schema.FORMAT_VERSION + 1})
     EventFile(root / "newer").write(summaries.serialize([newer]), 0)
     return root, runs
 

@@ -16,9 +16,9 @@ from scipy.stats import kendalltau
 from benchmarks.datasets import Split
 from benchmarks.ranking import zoo
 from keras_dbc import compare
-from keras_dbc.classifier import Classifier, Reading
-from keras_dbc.engine import Engine
-from keras_dbc.measures import errors
+from keras_dbc.analysis import fragility as errors
+from keras_dbc.classifier import Classifier, ModelOptions
+from keras_dbc.engine.engine import Engine
 
 WELL_FITTED = 0.97
 
@@ -26,8 +26,8 @@ WELL_FITTED = 0.97
 def measure(model: keras.Model, split: Split) -> dict[str, float]:
     comparison = compare({"model": model}, split.x, split.y, n_pairs=500, verbose=False)
     result = comparison.results["model"]
-    data = Reading().load(model, split.x, split.y)
-    engine = Engine(Classifier.for_data(model, data, Reading()), 4096, "interpolation")
+    data = ModelOptions().load(model, split.x, split.y)
+    engine = Engine(Classifier.for_data(model, data, ModelOptions()), 4096, "interpolation")
     jitter, mixup, gi = errors.perturbed_errors(engine, data, seed=0)
     predicted = model.predict(split.x_test, batch_size=500, verbose=0).argmax(1)
     return {

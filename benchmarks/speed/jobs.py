@@ -13,10 +13,11 @@ import numpy as np
 
 from benchmarks.speed import baselines, cases
 from benchmarks.speed.clock import PeakMemory, megabytes, steady, timed, validation_pass
-from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc, probes
-from keras_dbc.classifier import Classifier, Reading
-from keras_dbc.measures.meter import Meter
-from keras_dbc.measures.stand_ins import draw_stand_ins
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
+from keras_dbc.boundary import sets as probes
+from keras_dbc.classifier import Classifier, ModelOptions
+from keras_dbc.measurement.meter import Meter
+from keras_dbc.risk.stand_ins import draw_stand_ins
 
 
 def _time_hooks(callback: keras.callbacks.Callback) -> dict[str, list[float]]:
@@ -60,8 +61,8 @@ def callback_cost(name: str, args: Namespace) -> None:
 
 def _meter(model: keras.Model, x: np.ndarray, y: np.ndarray, case: cases.Case) -> Meter:
     """What `local_dbc` does before it measures."""
-    data = Reading().load(model, x, y)
-    classifier = Classifier.for_data(model, data, Reading())
+    data = ModelOptions().load(model, x, y)
+    classifier = Classifier.for_data(model, data, ModelOptions())
     sets = probes.draw_sets(data, case.n_pairs, case.n_neighbors, 0)
     return Meter(classifier, data, sets, draw_stand_ins(data, 0, False), "interpolation")
 

@@ -9,18 +9,20 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc import bisection, checks, keras_internals, probes
+from keras_dbc.boundary import sets as probes
 from keras_dbc.callbacks import siblings
 from keras_dbc.callbacks.base import CopyableCallback
 from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.records import run_record
 from keras_dbc.callbacks.reporter import Reporter
-from keras_dbc.classifier import Classifier, Reading
-from keras_dbc.classifier.classifier import build_if_needed
+from keras_dbc.classifier import Classifier, ModelOptions
+from keras_dbc.classifier.logits import build_if_needed
 from keras_dbc.data import Dataset
-from keras_dbc.measures.meter import Meter, why_no_score
-from keras_dbc.measures.results import LocalDBC
-from keras_dbc.measures.stand_ins import draw_stand_ins
+from keras_dbc.engine import bisection
+from keras_dbc.measurement.meter import Meter, why_no_score
+from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.risk.stand_ins import draw_stand_ins
+from keras_dbc.utils import checks, keras_internals
 
 
 @dataclass
@@ -107,7 +109,7 @@ class DBCCallback(CopyableCallback):
         self._data = x, y
         # A layer is kept by name, so that a copy of the callback does not copy its weights.
         name = layer.name if isinstance(layer, keras.Layer) else layer
-        self._reading = Reading(name, from_logits, threshold, output)
+        self._reading = ModelOptions(name, from_logits, threshold, output)
         self._method, self._class_names, self._pictures = method, class_names, pictures
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DBCCallback":

@@ -9,11 +9,11 @@ from typing import Any
 
 import keras
 
-from keras_dbc import checks, keras_internals
 from keras_dbc.callbacks import backup
 from keras_dbc.callbacks.base import CopyableCallback
 from keras_dbc.callbacks.dbc_callback import DBCCallback, Monitoring
 from keras_dbc.callbacks.keys import KEYS, mode_of
+from keras_dbc.utils import checks, keras_internals
 
 PATIENCE_EPOCHS = 15
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_dbc.measures.local import Boundary
-from keras_dbc.measures.meter import Meter
+from keras_dbc.boundary.local import Boundary
+from keras_dbc.measurement.meter import Meter
 from keras_dbc.tensorboard.summaries import rounded
 
 _IMAGE_PAIRS = 8

@@ -9,14 +9,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc import checks
+from keras_dbc.boundary.local import Boundary
 from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.records import epoch_record
-from keras_dbc.keras_internals import SharedWriter
-from keras_dbc.measures.local import Boundary
-from keras_dbc.measures.results import LocalDBC, quantile_of
-from keras_dbc.tensorboard import format, summaries
+from keras_dbc.measurement.results import LocalDBC, quantile_of
+from keras_dbc.tensorboard import schema, summaries
 from keras_dbc.tensorboard.events import EventFile, run_suffix
+from keras_dbc.utils import checks
+from keras_dbc.utils.keras_internals import SharedWriter
 
 
 class Reporter:
@@ -67,7 +67,7 @@ class Reporter:
         with self._guarded():
             if self._folder is not None:
                 self._suffix = run_suffix(self._folder, resumes=first_epoch > 0)
-            self._write([summaries.record(format.RUN_TAG, run)], first_epoch)
+            self._write([summaries.record(schema.RUN_TAG, run)], first_epoch)
         if first_epoch == 0:  # a shared run may hold an earlier fit's choice
             self.kept(0, {"epoch": None})
 
@@ -103,7 +103,7 @@ class Reporter:
         with self._guarded():
             values = [summaries.curve_point(name, value) for name, value in curves.items()]
             values.append(
-                summaries.record(f"{format.DETAIL_PREFIX}{epoch}", epoch_record(boundary))
+                summaries.record(f"{schema.DETAIL_PREFIX}{epoch}", epoch_record(boundary))
             )
             if (scores := result.scores[np.isfinite(result.scores)]).size:
                 values.append(summaries.histogram(scores))
@@ -111,4 +111,4 @@ class Reporter:
 
     def kept(self, step: int, choice: dict[str, Any]) -> None:
         with self._guarded():
-            self._write([summaries.record(format.KEPT_TAG, choice)], step)
+            self._write([summaries.record(schema.KEPT_TAG, choice)], step)

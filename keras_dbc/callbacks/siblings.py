@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
-from keras_dbc import keras_internals
 from keras_dbc.callbacks.keys import KEYS, mode_of
+from keras_dbc.utils import keras_internals
 
 _LOGGERS = (
     keras.callbacks.CSVLogger,

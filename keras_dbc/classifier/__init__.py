@@ -1,5 +1,5 @@
 """A Keras model as logits at any point of a space."""
 
-from keras_dbc.classifier.classifier import Classifier, Reading
+from keras_dbc.classifier.logits import Classifier, ModelOptions
 
-__all__ = ["Classifier", "Reading"]
+__all__ = ["Classifier", "ModelOptions"]

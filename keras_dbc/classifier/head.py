@@ -11,7 +11,7 @@ from keras import ops
 from scipy import special
 
 from keras_dbc.classifier import patches
-from keras_dbc.classifier.trial import Trial, output_names
+from keras_dbc.classifier.trace import Trace, output_names
 from keras_dbc.data.columns import to_numpy
 from keras_dbc.data.labels import choose_output
 
@@ -52,8 +52,8 @@ class Head:
         return z - ops.convert_to_tensor([0.0, self.offset]) if self.offset else z
 
 
-def read_head(trial: Trial, from_logits: bool | None, threshold: float | None) -> Head:
-    outputs = trial.outputs
+def read_head(trace: Trace, from_logits: bool | None, threshold: float | None) -> Head:
+    outputs = trace.outputs
     if outputs.ndim == 0 or sum(size > 1 for size in outputs.shape[1:]) > 1:
         raise ValueError(
             f"The model's output has shape {(None, *outputs.shape[1:])}: a prediction per pixel "
@@ -65,14 +65,14 @@ def read_head(trial: Trial, from_logits: bool | None, threshold: float | None) -
             f"threshold={threshold} applies to binary models, and this one has {width} classes. "
             "Leave `threshold` out."
         )
-    last = _last_layer(trial)
-    squashing = last if not from_logits and _can_bypass(trial, last) else None
+    last = _last_layer(trace)
+    squashing = last if not from_logits and _can_bypass(trace, last) else None
     if squashing is not None:
         takes_log = False
     elif from_logits is not None:
         takes_log = not from_logits
     else:
-        takes_log = _infer_probabilities(trial, last)
+        takes_log = _infer_probabilities(trace, last)
     if takes_log and ((outputs < -1e-3) | (outputs > 1.001)).any():
         raise ValueError(
             f"from_logits=False, but the model's outputs range from {outputs.min():.3g} to "
@@ -81,17 +81,17 @@ def read_head(trial: Trial, from_logits: bool | None, threshold: float | None) -
     return Head(max(2, width), squashing, takes_log, float(special.logit(threshold or 0.5)))
 
 
-def _last_layer(trial: Trial) -> Any:
+def _last_layer(trace: Trace) -> Any:
     """The last layer with an activation whose output is the model's, or None."""
-    for layer, _, result in reversed(trial.calls):
+    for layer, _, result in reversed(trace.calls):
         activated = hasattr(layer, "activation") or isinstance(layer, keras.layers.Softmax)
         is_cast = isinstance(layer, keras.layers.Activation) and _activation(layer) == "linear"
         if (
             activated
             and not is_cast
             and ops.is_tensor(result)
-            and math.prod(result.shape) == trial.outputs.size
-            and np.array_equal(to_numpy(result).ravel(), trial.outputs.ravel(), equal_nan=True)
+            and math.prod(result.shape) == trace.outputs.size
+            and np.array_equal(to_numpy(result).ravel(), trace.outputs.ravel(), equal_nan=True)
         ):
             return layer
     return None
@@ -103,18 +103,18 @@ def _activation(layer: Any) -> str:
     return getattr(getattr(layer, "activation", None), "__name__", "")
 
 
-def _can_bypass(trial: Trial, layer: Any) -> bool:
+def _can_bypass(trace: Trace, layer: Any) -> bool:
     if _activation(layer) not in ("sigmoid", "softmax"):
         return False
-    if _activation(layer) == "softmax" and trial.outputs[0].size == 1:
+    if _activation(layer) == "softmax" and trace.outputs[0].size == 1:
         raise ValueError(
             "The model ends in a softmax over one unit, which is always 1, so it has no "
             'boundary. Use activation="sigmoid", or two units.'
         )
     with patches.without_activation(layer):
-        z = trial.caller.eager(trial.leaves).reshape(len(trial.outputs), -1)
+        z = trace.caller.eager(trace.leaves).reshape(len(trace.outputs), -1)
     squashed = special.expit(z) if _activation(layer) == "sigmoid" else special.softmax(z, axis=1)
-    return np.allclose(squashed.ravel(), trial.outputs.ravel(), atol=0.01, equal_nan=True)
+    return np.allclose(squashed.ravel(), trace.outputs.ravel(), atol=0.01, equal_nan=True)
 
 
 def loss_of(model: Any, output: int | str | None) -> tuple[str, bool | None]:
@@ -141,10 +141,10 @@ def refuse_regression(loss: str) -> None:
         )
 
 
-def _infer_probabilities(trial: Trial, last: Any) -> bool:
-    loss, takes_logits = loss_of(trial.caller.model, trial.caller.output)
+def _infer_probabilities(trace: Trace, last: Any) -> bool:
+    loss, takes_logits = loss_of(trace.caller.model, trace.caller.output)
     refuse_regression(loss)
-    outputs = trial.outputs.reshape(len(trial.outputs), -1)
+    outputs = trace.outputs.reshape(len(trace.outputs), -1)
     bounded = bool(((outputs >= 0) & (outputs <= 1)).all())
     if outputs.shape[1] > 1:  # the winning class is the same either way
         return bounded and np.allclose(outputs.sum(axis=1), 1, atol=0.01)

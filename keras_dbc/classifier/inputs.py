@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from keras_dbc import keras_internals
-from keras_dbc.classifier.trial import Caller
+from keras_dbc.classifier.trace import Caller
+from keras_dbc.utils import keras_internals
 
 
 def input_dtypes(caller: Caller, leaves: Sequence[np.ndarray]) -> tuple[list[str], list[bool]]:

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import layers
 
-from keras_dbc import keras_internals
+from keras_dbc.utils import keras_internals
 
 _NOISE = (layers.Dropout, layers.GaussianNoise, layers.GaussianDropout, layers.AlphaDropout)
 

@@ -9,10 +9,10 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from keras_dbc import keras_internals
 from keras_dbc.classifier import patches
-from keras_dbc.classifier.trial import Caller, Trial
+from keras_dbc.classifier.trace import Caller, Trace
 from keras_dbc.data.columns import to_numpy
+from keras_dbc.utils import keras_internals
 
 _SCALING = (layers.Rescaling, layers.Normalization)
 
@@ -64,12 +64,12 @@ class Space:
             return caller(inputs)
 
 
-def find_space(trial: Trial, layer: Any, discrete: Sequence[bool]) -> Space:
+def find_space(trace: Trace, layer: Any, discrete: Sequence[bool]) -> Space:
     """Cut at `layer`, or else where discrete inputs become numbers, or else nowhere."""
-    entries = _entries(trial) if any(discrete) else []
+    entries = _entries(trace) if any(discrete) else []
     tokens = any(discrete) and not (entries and all(isinstance(e, _SCALING) for e in entries))
     if layer is not None:
-        return _cut_at(trial, _resolve(trial, layer), tokens)
+        return _cut_at(trace, _resolve(trace, layer), tokens)
     free = [i for i, is_discrete in enumerate(discrete) if not is_discrete]
     if not any(discrete):
         return Space(free)
@@ -77,43 +77,43 @@ def find_space(trial: Trial, layer: Any, discrete: Sequence[bool]) -> Space:
         raise ValueError(
             "The model reads its inputs as integer ids, which cannot be interpolated, and no "
             "Embedding layer was found. Pass `layer=` with the name of a layer that turns them "
-            f"into numbers, one of {_names(trial)}."
+            f"into numbers, one of {_names(trace)}."
         )
-    return Space(free, entries, _templates(trial, entries), None, _frozen(trial, entries), tokens)
+    return Space(free, entries, _templates(trace, entries), None, _frozen(trace, entries), tokens)
 
 
 def _is_integer(tensor: Any) -> bool:
     return ops.is_tensor(tensor) and not keras.backend.is_float_dtype(tensor.dtype)
 
 
-def _entries(trial: Trial) -> list[Any]:
+def _entries(trace: Trace) -> list[Any]:
     """The innermost layers that turn each row's integers into floats."""
     found: list[Any] = []
-    for layer, inputs, outputs in trial.calls:
+    for layer, inputs, outputs in trace.calls:
         reads_ids = isinstance(layer, layers.Embedding) or (
             inputs and _is_integer(inputs[0]) and not keras_internals.all_layers(layer)
         )
         if not reads_ids or not ops.is_tensor(outputs) or _is_integer(outputs):
             continue
         # A position embedding is the same for all rows, and has no row axis or a short one.
-        if outputs.shape[0] == len(trial.outputs) and layer not in found:
+        if outputs.shape[0] == len(trace.outputs) and layer not in found:
             found.append(layer)
     return found
 
 
-def _templates(trial: Trial, cuts: Sequence[Any]) -> list[Any]:
-    outputs = [outputs for layer, _, outputs in trial.calls if layer in cuts]
+def _templates(trace: Trace, cuts: Sequence[Any]) -> list[Any]:
+    outputs = [outputs for layer, _, outputs in trace.calls if layer in cuts]
     return keras.tree.map_structure(lambda _: 0, outputs)
 
 
-def _frozen(trial: Trial, cuts: Sequence[Any]) -> bool:
-    called = [layer for layer, _, _ in trial.calls]
+def _frozen(trace: Trace, cuts: Sequence[Any]) -> bool:
+    called = [layer for layer, _, _ in trace.calls]
     before = called[: 1 + max(i for i, layer in enumerate(called) if layer in cuts)]
     # A weight that belongs to no finished layer may be used by its owner before the cut.
     owned = {
         id(w) for layer in called if not keras_internals.all_layers(layer) for w in layer.weights
     }
-    loose = any(id(w) not in owned for w in trial.caller.model.trainable_weights)
+    loose = any(id(w) not in owned for w in trace.caller.model.trainable_weights)
     moving = (
         layer.trainable_weights or (layer.trainable and hasattr(layer, "moving_mean"))
         for layer in before
@@ -121,13 +121,13 @@ def _frozen(trial: Trial, cuts: Sequence[Any]) -> bool:
     return not loose and not any(moving)
 
 
-def _names(trial: Trial) -> list[str]:
-    return list(dict.fromkeys(layer.name for layer, _, _ in trial.calls))[:30]
+def _names(trace: Trace) -> list[str]:
+    return list(dict.fromkeys(layer.name for layer, _, _ in trace.calls))[:30]
 
 
-def _resolve(trial: Trial, layer: Any) -> Any:
-    top_level = trial.caller.model.layers
-    called = [called for called, _, _ in trial.calls]
+def _resolve(trace: Trace, layer: Any) -> Any:
+    top_level = trace.caller.model.layers
+    called = [called for called, _, _ in trace.calls]
     if isinstance(layer, int) and -len(top_level) <= layer < len(top_level):
         layer = top_level[layer]
     for candidate in (*top_level, *called):
@@ -135,34 +135,34 @@ def _resolve(trial: Trial, layer: Any) -> Any:
             return candidate
     raise ValueError(
         f"layer={getattr(layer, 'name', layer)!r} is not a layer that the model calls. "
-        f"Pass one of {_names(trial)}, its index, or the layer itself."
+        f"Pass one of {_names(trace)}, its index, or the layer itself."
     )
 
 
-def _cut_at(trial: Trial, layer: Any, tokens: bool) -> Space:
-    hidden = keras.tree.flatten([outputs for called, _, outputs in trial.calls if called is layer])
-    if any(_is_integer(h) or h.shape[0] != len(trial.outputs) for h in hidden):
+def _cut_at(trace: Trace, layer: Any, tokens: bool) -> Space:
+    hidden = keras.tree.flatten([outputs for called, _, outputs in trace.calls if called is layer])
+    if any(_is_integer(h) or h.shape[0] != len(trace.outputs) for h in hidden):
         raise ValueError(
             f"layer={layer.name!r} does not give floats for each row, so no segment can be "
             "drawn there. Pass a later layer."
         )
-    masking = tokens or any(isinstance(called, layers.Masking) for called, _, _ in trial.calls)
+    masking = tokens or any(isinstance(called, layers.Masking) for called, _, _ in trace.calls)
     masked = masking and any(len(h.shape) > 2 for h in hidden)
-    templates, frozen = _templates(trial, [layer]), _frozen(trial, [layer])
+    templates, frozen = _templates(trace, [layer]), _frozen(trace, [layer])
     # Feed other rows' inputs. If the output stays the same, all of it flows through the layer.
-    others = [np.roll(leaf, 1, axis=0) for leaf in trial.leaves]
+    others = [np.roll(leaf, 1, axis=0) for leaf in trace.leaves]
     if masked:
-        others = [np.where(a * b == 0, a, b) for a, b in zip(trial.leaves, others, strict=True)]
-    one_row = [leaf[:1] for leaf in trial.leaves]
+        others = [np.where(a * b == 0, a, b) for a, b in zip(trace.leaves, others, strict=True)]
+    one_row = [leaf[:1] for leaf in trace.leaves]
     for filler in (None,) if masked else (one_row, None):
         space = Space([], [layer], templates, filler, frozen, tokens)
         point = [*hidden, *map(ops.convert_to_tensor, others)]
         try:
             with keras.StatelessScope():
-                outputs = to_numpy(space.outputs(trial.caller, point))
+                outputs = to_numpy(space.outputs(trace.caller, point))
         except Exception:  # one row of filler does not fit this model's shapes
             continue
-        if trial.agrees(outputs):
+        if trace.agrees(outputs):
             return space
     raise ValueError(
         f"The model's output does not depend on layer={layer.name!r} alone: a skip connection or "

@@ -1,4 +1,4 @@
-"""Reading a stream without moving the random generators that training will use."""
+"""ModelOptions a stream without moving the random generators that training will use."""
 
 import contextlib
 import random

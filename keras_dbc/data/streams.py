@@ -8,12 +8,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc import checks
 from keras_dbc.data import randomness
 from keras_dbc.data.columns import Column, split_inputs
 from keras_dbc.data.dataset import Dataset, scan
 from keras_dbc.data.labels import LabelReader
 from keras_dbc.data.pool import Pool
+from keras_dbc.utils import checks
 
 MAX_ROWS_READ = 2_000_000  # of a stream that does not tell its length
 _ENDLESS_POOLS = 4  # pools' worth of rows to read from an endless stream that never repeats

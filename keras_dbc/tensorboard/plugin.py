@@ -12,17 +12,17 @@ from tensorboard.backend import http_util
 from tensorboard.plugins import base_plugin
 from werkzeug import wrappers
 
-from keras_dbc.significance import paired_p_value
-from keras_dbc.tensorboard import format
+from keras_dbc.risk.rule import judge
+from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.runs import Reader
-from keras_dbc.tensorboard.verdict import judge
+from keras_dbc.utils.statistics import paired_p_value
 
 _TYPES = {"js": "text/javascript", "css": "text/css"}
 _SUMMARY_FIELDS = ("data", "sets", "layers", "warning", "problem")
 
 
 class DBCPlugin(base_plugin.TBPlugin):
-    plugin_name = format.PLUGIN_NAME
+    plugin_name = schema.PLUGIN_NAME
 
     def __init__(self, context: base_plugin.TBContext) -> None:
         self._provider = context.data_provider
@@ -57,8 +57,8 @@ def _static(content: bytes, kind: str, request: wrappers.Request) -> Any:
 
 def _runs(reader: Reader, _: Any) -> list[dict[str, Any]]:
     """Every run's curves and verdict."""
-    records = reader.records(format.RUN_TAG)
-    curves, choices = reader.curves(list(records)), reader.records(format.KEPT_TAG)
+    records = reader.records(schema.RUN_TAG)
+    curves, choices = reader.curves(list(records)), reader.records(schema.KEPT_TAG)
     summaries = []
     for name, record in sorted(records.items()):
         own, choice = curves[name], choices.get(name, {})
@@ -84,8 +84,8 @@ def _runs(reader: Reader, _: Any) -> list[dict[str, Any]]:
 
 
 def _run(reader: Reader, args: Any) -> dict[str, Any] | None:
-    record = reader.records(format.RUN_TAG, [args["run"]]).get(args["run"])
-    return record and {**record, "along": format.PLANE_ALONG, "across": format.PLANE_ACROSS}
+    record = reader.records(schema.RUN_TAG, [args["run"]]).get(args["run"])
+    return record and {**record, "along": schema.PLANE_ALONG, "across": schema.PLANE_ACROSS}
 
 
 def _epoch(reader: Reader, args: Any) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorboard.data import provider
 
-from keras_dbc.tensorboard import format
+from keras_dbc.tensorboard import schema
 
 _MOST_POINTS = 10_000
 _DBC_CURVES = ("", "_q25", "_q75", "_flat", "_valid", "_bend", "_risk", "_risk_fit")
@@ -32,24 +32,24 @@ class Reader:
 
     def records(self, tag: str, runs: Collection[str] | None = None) -> dict[str, dict[str, Any]]:
         """The latest record under `tag` in each run. One that cannot be read has a "problem"."""
-        found = self._read(self._provider.read_tensors, format.PLUGIN_NAME, runs, [tag])
+        found = self._read(self._provider.read_tensors, schema.PLUGIN_NAME, runs, [tag])
         return {run: _latest(tags[tag]) for run, tags in found.items() if tags.get(tag)}
 
     def details(self, runs: Sequence[str], epochs: Sequence[int]) -> list[dict[str, Any] | None]:
         """Each run's record of its epoch, in one read, since a read may scan every tag."""
-        tags = [f"{format.DETAIL_PREFIX}{epoch}" for epoch in epochs]
-        found = self._read(self._provider.read_tensors, format.PLUGIN_NAME, runs, tags)
+        tags = [f"{schema.DETAIL_PREFIX}{epoch}" for epoch in epochs]
+        found = self._read(self._provider.read_tensors, schema.PLUGIN_NAME, runs, tags)
         series = (found.get(run, {}).get(tag) for run, tag in zip(runs, tags, strict=True))
         return [_latest(data) if data else None for data in series]
 
     def curves(self, runs: Collection[str]) -> dict[str, dict[str, dict[int, float | None]]]:
         """{run: {curve: {epoch: value}}}, with None for NaN."""
-        tags = [format.CURVE_PREFIX + name for name in _CURVES]
+        tags = [schema.CURVE_PREFIX + name for name in _CURVES]
         found = self._read(self._provider.read_scalars, "scalars", runs, tags) if runs else {}
         result = {}
         for run in runs:
             curves = {
-                tag.removeprefix(format.CURVE_PREFIX): _series(points)
+                tag.removeprefix(schema.CURVE_PREFIX): _series(points)
                 for tag, points in found.get(run, {}).items()
             }
             accuracy = next((curves[n] for n in _CURVES if "acc" in n and n in curves), {})
@@ -62,7 +62,7 @@ def _latest(data: Sequence[Any]) -> dict[str, Any]:
     datum = max(reversed(data), key=lambda datum: datum.wall_time)
     try:
         record = json.loads(datum.numpy.item())
-        if record["version"] > format.FORMAT_VERSION:
+        if record["version"] > schema.FORMAT_VERSION:
             return {"problem": "A newer keras_dbc wrote this run. Upgrade to read it."}
     except (ValueError, TypeError, KeyError):
         return {"problem": "This run's DBC record is damaged."}

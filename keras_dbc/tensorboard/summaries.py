@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from tensorboard.compat.proto import summary_pb2, types_pb2
 
-from keras_dbc.tensorboard import format
+from keras_dbc.tensorboard import schema
 
 
 def curve_point(name: str, value: float) -> Any:
-    return summary_pb2.Summary.Value(tag=format.CURVE_PREFIX + name, simple_value=value)
+    return summary_pb2.Summary.Value(tag=schema.CURVE_PREFIX + name, simple_value=value)
 
 
 def histogram(values: np.ndarray) -> Any:
     low, high = values.min(), values.max()
     counts, edges = np.histogram(values, 30, (low, max(high, low + 1e-6)))
-    value = summary_pb2.Summary.Value(tag=format.HISTOGRAM_TAG)
+    value = summary_pb2.Summary.Value(tag=schema.HISTOGRAM_TAG)
     histo = value.histo
     histo.min, histo.max, histo.num = edges[0], edges[-1], len(values)
     histo.sum, histo.sum_squares = values.sum(), values @ values
@@ -28,9 +28,9 @@ def histogram(values: np.ndarray) -> Any:
 def record(tag: str, content: dict[str, Any]) -> Any:
     """A JSON object for the DBC tab."""
     value = summary_pb2.Summary.Value(tag=tag)
-    value.metadata.plugin_data.plugin_name = format.PLUGIN_NAME
+    value.metadata.plugin_data.plugin_name = schema.PLUGIN_NAME
     value.metadata.data_class = summary_pb2.DATA_CLASS_TENSOR
-    content = {"version": format.FORMAT_VERSION, **content}
+    content = {"version": schema.FORMAT_VERSION, **content}
     value.tensor.dtype = types_pb2.DT_STRING
     value.tensor.string_val.append(
         json.dumps(content, separators=(",", ":"), allow_nan=False).encode()

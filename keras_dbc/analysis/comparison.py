@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from keras_dbc import bisection, checks, probes
-from keras_dbc.classifier import Classifier, Reading
-from keras_dbc.classifier.classifier import check_model
-from keras_dbc.measures import errors
-from keras_dbc.measures.meter import Meter, why_no_score
-from keras_dbc.measures.results import LocalDBC
-from keras_dbc.measures.stand_ins import draw_stand_ins
-from keras_dbc.progress import Progress
-from keras_dbc.significance import paired_p_value
+from keras_dbc.analysis import fragility as errors
+from keras_dbc.boundary import sets as probes
+from keras_dbc.classifier import Classifier, ModelOptions
+from keras_dbc.classifier.logits import check_model
+from keras_dbc.engine import bisection
+from keras_dbc.measurement.meter import Meter, why_no_score
+from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.risk.stand_ins import draw_stand_ins
+from keras_dbc.utils import checks
+from keras_dbc.utils.progress import Progress
+from keras_dbc.utils.statistics import paired_p_value
 
 _WELL_FITTED = 0.95
 _CLOSE_ACCURACY = 0.03
@@ -177,7 +179,7 @@ def compare(
         )
     checks.set_options(n_pairs, n_neighbors, seed)
     checks.one_of("method", method, bisection.METHODS)
-    reading, progress = Reading(None, from_logits, threshold, output), Progress(verbose)
+    reading, progress = ModelOptions(None, from_logits, threshold, output), Progress(verbose)
     classifiers, data = {}, None
     for name, model in models.items():
         try:

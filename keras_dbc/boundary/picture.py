@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_dbc.engine import Engine
-from keras_dbc.tensorboard.format import PLANE_ACROSS, PLANE_ALONG
+from keras_dbc.engine.engine import Engine
+from keras_dbc.tensorboard.schema import PLANE_ACROSS, PLANE_ALONG
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ its stand-in. Errors are soft, which makes their curves far smoother than counts
 import numpy as np
 from scipy import special
 
+from keras_dbc.boundary.local import DivergedError
 from keras_dbc.data import Dataset
-from keras_dbc.engine import Engine
-from keras_dbc.measures.local import DivergedError
-from keras_dbc.measures.stand_ins import StandIns
-from keras_dbc.tables import Tables
+from keras_dbc.engine.engine import Engine
+from keras_dbc.engine.tables import Tables
+from keras_dbc.risk.stand_ins import StandIns
 
 _GAP_WEIGHT = 0.87
 _JUMP_WEIGHT = 0.29

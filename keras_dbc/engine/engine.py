@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 from keras import ops
 
-from keras_dbc import bisection
 from keras_dbc.backends.base import Tensors, is_out_of_memory
 from keras_dbc.classifier import Classifier
 from keras_dbc.data.columns import to_numpy
+from keras_dbc.engine import bisection
 
 _T = TypeVar("_T")
 _CPU_CHUNK_BYTES = 2**24  # of activations: about what a CPU's cache holds

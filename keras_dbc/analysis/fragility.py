@@ -3,8 +3,8 @@
 import numpy as np
 
 from keras_dbc.data import Dataset
-from keras_dbc.engine import Engine, predicted
-from keras_dbc.tables import Tables
+from keras_dbc.engine.engine import Engine, predicted
+from keras_dbc.engine.tables import Tables
 
 N_TRIPLES = 4000
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_dbc.data import Dataset
-from keras_dbc.neighbors import nearest
+from keras_dbc.neighbors.exact import nearest
 
 N_STAND_INS = 1024
 N_FIT_ROWS = 512

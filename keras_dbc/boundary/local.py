@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from keras_dbc import probes, spectrum
+from keras_dbc.boundary import picture as plane
+from keras_dbc.boundary import sets as probes
+from keras_dbc.boundary import spectrum
 from keras_dbc.classifier.space import count_features
 from keras_dbc.data import Dataset
 from keras_dbc.data.columns import to_numpy
-from keras_dbc.engine import Engine, Segments, predicted
-from keras_dbc.measures import plane
-from keras_dbc.measures.results import mean_of
-from keras_dbc.progress import scaled
-from keras_dbc.tables import Block, Tables
+from keras_dbc.engine.engine import Engine, Segments, predicted
+from keras_dbc.engine.tables import Block, Tables
+from keras_dbc.measurement.results import mean_of
+from keras_dbc.utils.progress import scaled
 
 
 class DivergedError(ArithmeticError):

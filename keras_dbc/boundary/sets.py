@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_dbc import checks
 from keras_dbc.data import Dataset
-from keras_dbc.neighbors import nearest
+from keras_dbc.neighbors.exact import nearest
+from keras_dbc.utils import checks
 
 _MAX_BEND_PAIRS = 256
 

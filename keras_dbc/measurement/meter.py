@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from keras_dbc.boundary.local import Boundary, LocalMeter, most_segments
+from keras_dbc.boundary.sets import LocalSets
 from keras_dbc.classifier import Classifier
 from keras_dbc.classifier.space import Space
 from keras_dbc.data import Dataset
-from keras_dbc.engine import Engine
-from keras_dbc.measures.local import Boundary, LocalMeter, most_segments
-from keras_dbc.measures.results import LocalDBC, mean_of
-from keras_dbc.measures.risk import RiskMeter
-from keras_dbc.measures.stand_ins import StandIns
-from keras_dbc.probes import LocalSets
+from keras_dbc.engine.engine import Engine
+from keras_dbc.measurement.results import LocalDBC, mean_of
+from keras_dbc.risk.score import RiskMeter
+from keras_dbc.risk.stand_ins import StandIns
 
 
 class Meter:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from keras_dbc.boundary.local import DivergedError
 from keras_dbc.data.columns import to_numpy
-from keras_dbc.engine import Engine, Segments, predicted
-from keras_dbc.measures.local import DivergedError
-from keras_dbc.progress import scaled
-from keras_dbc.tables import Tables
+from keras_dbc.engine.engine import Engine, Segments, predicted
+from keras_dbc.engine.tables import Tables
+from keras_dbc.utils.progress import scaled
 
 
 def cross_pairs(

@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc import keras_internals
 from keras_dbc.classifier import patches
 from keras_dbc.data.columns import to_numpy
 from keras_dbc.data.labels import choose_output
+from keras_dbc.utils import keras_internals
 
 
 def output_names(model: Any) -> tuple[str, ...]:
@@ -34,7 +34,7 @@ class Caller:
             return to_numpy(outputs).astype(np.float64)
 
 
-class Trial:
+class Trace:
     """One recorded call.
 
     Attributes:
@@ -49,7 +49,7 @@ class Trial:
             self.outputs = caller.eager(leaves)
 
     def agrees(self, outputs: np.ndarray, rows: Any = slice(None)) -> bool:
-        """Whether `outputs` are the trial's own for these rows, up to rounding."""
+        """Whether `outputs` are the trace's own for these rows, up to rounding."""
         tolerance = 1e-3 * np.ptp(self.outputs, axis=0).max() + 1e-5 * np.abs(self.outputs).max()
         return outputs.shape == self.outputs.shape and np.allclose(
             outputs, self.outputs[rows], rtol=0, atol=np.nan_to_num(tolerance), equal_nan=True

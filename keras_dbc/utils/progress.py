@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import keras
 
-from keras_dbc import checks
+from keras_dbc.utils import checks
 
 _QUIET_SECONDS = 2.0
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_dbc.classifier import Classifier
-from keras_dbc.engine import Engine
+from keras_dbc.engine.engine import Engine
 
 RESIDENT_BYTES = 640 * 2**20
 STREAMED_BYTES = 192 * 2**20

@@ -10,19 +10,20 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc import backends, checks, data, keras_internals
+from keras_dbc import backends, data
 from keras_dbc.classifier import patches
 from keras_dbc.classifier.head import read_head
 from keras_dbc.classifier.inputs import input_dtypes
 from keras_dbc.classifier.space import find_space
-from keras_dbc.classifier.trial import Caller, Trial, output_names
+from keras_dbc.classifier.trace import Caller, Trace, output_names
 from keras_dbc.data import randomness
+from keras_dbc.utils import checks, keras_internals
 
-_TRIAL_ROWS = 7
+TRACED_ROWS = 7
 
 
 @dataclass(frozen=True)
-class Reading:
+class ModelOptions:
     """The user's options for how to read a model. `local_dbc` describes them."""
 
     layer: Any = None
@@ -73,7 +74,7 @@ class Classifier:
     """
 
     def __init__(
-        self, model: Any, structure: Any, rows: Sequence[np.ndarray], reading: Reading
+        self, model: Any, structure: Any, rows: Sequence[np.ndarray], reading: ModelOptions
     ) -> None:
         check_model(model)
         for layer in keras_internals.all_layers(model):
@@ -84,31 +85,31 @@ class Classifier:
                 )
         self.model, self.runtime = model, backends.runtime_for(model)
         self._caller = Caller(model, structure, reading.output)
-        rows = [leaf[np.arange(_TRIAL_ROWS) % len(leaf)] for leaf in rows]
+        rows = [leaf[np.arange(TRACED_ROWS) % len(leaf)] for leaf in rows]
         self._full_precision = True
         try:
-            trial, discrete = self._try(rows)
+            trace, discrete = self._try(rows)
         except Exception:  # the model may cast to half precision itself
             self._full_precision = False
-            trial, discrete = self._try(rows)
+            trace, discrete = self._try(rows)
         with self.measuring():
-            self.head = read_head(trial, reading.from_logits, reading.threshold)
-            self.space = find_space(trial, reading.layer, discrete)
-            repeatable = trial.is_repeatable()
+            self.head = read_head(trace, reading.from_logits, reading.threshold)
+            self.space = find_space(trace, reading.layer, discrete)
+            repeatable = trace.is_repeatable()
         if not repeatable:
             checks.warn(
                 "The model's prediction for a row changes from call to call or with the rest of "
                 "the batch, so its boundary is blurred and the scores are noisy. Let its random "
                 "and batch normalisation layers follow the `training` argument."
             )
-        self.values_per_row = trial.values_per_row
-        held = keras.tree.flatten([rows, [o for c, _, o in trial.calls if c in self.space.cuts]])
+        self.values_per_row = trace.values_per_row
+        held = keras.tree.flatten([rows, [o for c, _, o in trace.calls if c in self.space.cuts]])
         self.values_per_point = sum(math.prod(leaf.shape[1:]) for leaf in held)
 
     @classmethod
-    def for_data(cls, model: Any, dataset: data.Dataset, reading: Reading) -> "Classifier":
+    def for_data(cls, model: Any, dataset: data.Dataset, reading: ModelOptions) -> "Classifier":
         """Build a classifier, and check that the labels fit its output."""
-        spread = np.linspace(0, len(dataset.order) - 1, _TRIAL_ROWS).astype(int)
+        spread = np.linspace(0, len(dataset.order) - 1, TRACED_ROWS).astype(int)
         self = cls(model, dataset.structure, dataset.take(dataset.order[spread]), reading)
         n_classes, largest = self.head.n_classes, max(dataset.members)
         if largest >= n_classes or dataset.label_width not in (1, n_classes):
@@ -119,10 +120,10 @@ class Classifier:
             )
         return self
 
-    def _try(self, rows: Sequence[np.ndarray]) -> tuple[Trial, list[bool]]:
+    def _try(self, rows: Sequence[np.ndarray]) -> tuple[Trace, list[bool]]:
         with self.measuring():
             self._dtypes, discrete = input_dtypes(self._caller, rows)
-            return Trial(self._caller, self.prepare(rows)), discrete
+            return Trace(self._caller, self.prepare(rows)), discrete
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:

@@ -5,17 +5,20 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc import bisection, checks, probes, spectrum
-from keras_dbc.classifier import Classifier, Reading
-from keras_dbc.classifier.classifier import check_model
+from keras_dbc.boundary import sets as probes
+from keras_dbc.boundary import spectrum
+from keras_dbc.boundary.pairs import along, cross_pairs
+from keras_dbc.classifier import Classifier, ModelOptions
+from keras_dbc.classifier.logits import check_model
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.dataset import flatten
-from keras_dbc.engine import Engine
-from keras_dbc.measures.meter import Meter, why_no_score
-from keras_dbc.measures.pairs import along, cross_pairs
-from keras_dbc.measures.results import GlobalDBC, LocalDBC
-from keras_dbc.measures.stand_ins import draw_stand_ins
-from keras_dbc.progress import Progress
+from keras_dbc.engine import bisection
+from keras_dbc.engine.engine import Engine
+from keras_dbc.measurement.meter import Meter, why_no_score
+from keras_dbc.measurement.results import GlobalDBC, LocalDBC
+from keras_dbc.risk.stand_ins import draw_stand_ins
+from keras_dbc.utils import checks
+from keras_dbc.utils.progress import Progress
 
 _MAX_GLOBAL_VALUES = 2**28
 _MAX_GLOBAL_RANK = 8192
@@ -64,7 +67,7 @@ def local_dbc(
     ```
     """
     checks.set_options(n_pairs, n_neighbors, seed)
-    reading = Reading(layer, from_logits, threshold, output)
+    reading = ModelOptions(layer, from_logits, threshold, output)
     progress = _start(model, method, verbose)
     data = reading.load(model, x, y)
     classifier = Classifier.for_data(model, data, reading)
@@ -97,7 +100,7 @@ def global_dbc(
     """
     checks.integer("n_pairs", n_pairs, 2, checks.MAX_PAIRS)
     checks.integer("seed", seed, 0)
-    reading = Reading(layer, from_logits, threshold, output)
+    reading = ModelOptions(layer, from_logits, threshold, output)
     progress = _start(model, method, verbose)
     data = reading.load(model, x, y)
     classifier = Classifier.for_data(model, data, reading)
@@ -145,7 +148,7 @@ def boundary_points(
         Float64 points shaped like `a`. A row is NaN, with a warning, where both ends get the
         same prediction.
     """
-    reading = Reading(None, from_logits, threshold, output)
+    reading = ModelOptions(None, from_logits, threshold, output)
     progress = _start(model, method, verbose)
     (structure, starts), (other, ends) = split_inputs(a, "a"), split_inputs(b, "b")
     shapes = [[column.shape for column in side] for side in (starts, ends)]

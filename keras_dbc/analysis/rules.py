@@ -8,11 +8,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc import checks, keras_internals
-from keras_dbc.classifier import Classifier, Reading
-from keras_dbc.classifier.classifier import check_model
+from keras_dbc.classifier import Classifier, ModelOptions
+from keras_dbc.classifier.logits import check_model
 from keras_dbc.data.columns import Column
-from keras_dbc.engine import Engine, predicted
+from keras_dbc.engine.engine import Engine, predicted
+from keras_dbc.utils import checks, keras_internals
 
 # Long steps lose least to rounding. Short ones are for outputs that saturate.
 _STEPS = 2.0 ** np.arange(20, -21, -2)
@@ -86,7 +86,7 @@ def decision_rule(
     ```
     """
     check_model(model)
-    reading = Reading(None, from_logits, threshold, output)
+    reading = ModelOptions(None, from_logits, threshold, output)
     if any(isinstance(c, keras.layers.Embedding) for c in keras_internals.all_layers(model)):
         raise _not_linear("it looks its inputs up in an Embedding")
     rows = None if x is None else Column(x).take(slice(None))

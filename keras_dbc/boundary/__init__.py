@@ -1,0 +1,1 @@
+"""The decision boundary: local sets, their spectrum, DBC, bend and a picture."""

@@ -1,0 +1,1 @@
+"""Prepare once, measure often, and return frozen results."""

@@ -1,1 +1,0 @@
-"""Local and global DBC, bend and risk, and their frozen results."""

@@ -1,0 +1,1 @@
+"""The stopping signal. TensorBoard reads `rule`, so importing this loads no Keras."""
