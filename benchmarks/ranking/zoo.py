@@ -6,7 +6,8 @@ import keras
 import numpy as np
 from keras import layers
 
-from benchmarks import datasets
+from benchmarks.datasets import images
+from benchmarks.datasets.split import Split
 
 TRAINING_ROWS = {"digits": 500, "fashion": 2000, "mnist": 1000}
 ARCHITECTURES = ("mlp", "cnn")
@@ -14,12 +15,12 @@ MODELS_PER_ARCHITECTURE = 18
 MAX_EPOCHS = 120
 
 
-def load(data: str) -> datasets.Split:
-    return getattr(datasets, data)(0, TRAINING_ROWS[data])
+def load(data: str) -> Split:
+    return getattr(images, data)(0, TRAINING_ROWS[data])
 
 
 class _StopWhenFitted(keras.callbacks.Callback):
-    def __init__(self, split: datasets.Split) -> None:
+    def __init__(self, split: Split) -> None:
         super().__init__()
         self.split = split
 
@@ -29,7 +30,7 @@ class _StopWhenFitted(keras.callbacks.Callback):
             self.model.stop_training = np.mean(predicted == self.split.y) >= 0.99
 
 
-def _train(architecture: str, index: int, split: datasets.Split) -> keras.Model:
+def _train(architecture: str, index: int, split: Split) -> keras.Model:
     rng = np.random.default_rng([ARCHITECTURES.index(architecture), index])
     keras.utils.set_random_seed(index)
     gain = float(rng.choice([0.5, 1, 2, 6, 20]))

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from benchmarks import datasets
+from benchmarks.datasets import images, tables
 from examples import paper_breast_cancer, paper_cats_dogs
 
 
@@ -24,9 +24,11 @@ CASES = {
     "photos": Case(200, 15, 10, 32),
 }
 
+LOADERS = {"cancer": tables.cancer, "fashion": images.fashion}
+
 
 def load(name: str, photos: str) -> tuple[np.ndarray, np.ndarray]:
-    split = datasets.photos(photos, 0) if name == "photos" else getattr(datasets, name)(0)
+    split = images.photos(photos, 0) if name == "photos" else LOADERS[name](0)
     return split.x, split.y
 
 

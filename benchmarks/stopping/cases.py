@@ -1,108 +1,146 @@
-"""The training runs of the stopping benchmark, split by data set into parts."""
+"""The runs of the stopping benchmark, by kind of data. No data set is in both parts."""
 
 from typing import NamedTuple
 
-import keras
-from keras import layers
-
-from benchmarks import datasets
+SMALL, TABLES, TEXT = "Tables of up to 1,000 rows", "Larger and mixed tables", "Text"
+SIGNALS, GREY, PHOTOS = "Series and audio", "Small grey images", "Photos"
+FROZEN = "Frozen ResNet-18"
+KINDS = (TEXT, SMALL, TABLES, SIGNALS, GREY, PHOTOS, FROZEN)
 
 
 class Case(NamedTuple):
+    """`noise` is a share of random wrong labels, or "real" for the data set's own mistakes."""
+
+    kind: str
     data: str
-    model: str  # "mlp" or "cnn", with "+dropout", "+augment" or "+cosine"
-    noise: float
+    model: str  # a name in models.py, with "+dropout", "+augment" or "+cosine"
+    noise: float | str
     epochs: int
     batch_size: int = 32
+    rows: int | None = None  # of training data, if not the data set's usual number
 
     @property
     def name(self) -> str:
-        return f"{self.data}-{self.model}-{round(100 * self.noise)}"
+        noise = self.noise if isinstance(self.noise, str) else round(100 * self.noise)
+        return f"{self.data}{self.rows or ''}-{self.model}-{noise}"
 
 
-PARTS = {
-    "tuning": [
-        Case("wine", "mlp", 0, 150, 16),
-        Case("wine", "mlp+cosine", 0, 150, 16),
-        Case("wine", "mlp", 0.2, 150, 16),
-        Case("wine", "mlp+dropout", 0.3, 150, 16),
-        Case("cancer", "mlp", 0, 150),
-        Case("cancer", "mlp+cosine", 0, 150),
-        Case("cancer", "mlp", 0.2, 150),
-        Case("cancer", "mlp+dropout", 0.3, 150),
-        Case("teacher", "mlp", 0, 100),
-        Case("teacher", "mlp+dropout", 0.2, 100),
-        Case("teacher", "mlp+cosine", 0.4, 100),
-        Case("digits", "mlp", 0, 100),
-        Case("digits", "cnn", 0, 80),
-        Case("digits", "mlp", 0.2, 100),
-        Case("digits", "mlp+dropout", 0.4, 100),
-        Case("digits", "cnn+cosine", 0.3, 80),
-        Case("mnist", "mlp", 0, 60, 64),
-        Case("mnist", "cnn", 0, 40, 64),
-        Case("mnist", "mlp", 0.2, 60, 64),
-        Case("mnist", "mlp+dropout", 0.4, 60, 64),
-        Case("mnist", "cnn", 0.3, 40, 64),
-        Case("clusters", "mlp", 0, 100),
-        Case("clusters", "mlp", 0.2, 100),
-        Case("clusters", "mlp+dropout", 0.4, 100),
-        Case("photos", "cnn", 0, 40),
-        Case("photos", "cnn+augment", 0, 40),
-        Case("photos", "cnn", 0.25, 40),
-        Case("photos", "cnn+dropout", 0.25, 40),
-    ],
-    "confirmation": [
-        Case("satellite", "mlp", 0, 100),
-        Case("satellite", "mlp", 0.2, 100),
-        Case("satellite", "mlp+cosine", 0.4, 100),
-        Case("letters", "mlp+cosine", 0, 100),
-        Case("letters", "mlp+dropout", 0.2, 100),
-        Case("letters", "mlp", 0.4, 100),
-        Case("dna", "mlp+dropout", 0, 100),
-        Case("dna", "mlp", 0.3, 100),
-        Case("fashion", "mlp", 0, 60, 64),
-        Case("fashion", "cnn", 0, 40, 64),
-        Case("fashion", "mlp", 0.2, 60, 64),
-        Case("fashion", "mlp+dropout", 0.4, 60, 64),
-        Case("fashion", "cnn", 0.3, 40, 64),
-        Case("fashion", "cnn+augment", 0.2, 40, 64),
-    ],
-    # Built so that the signal does not apply: shows what the user is left with.
-    "outside": [Case("haystack", "mlp", 0, 40), Case("haystack", "mlp", 0.2, 40)],
-}
+# The cases that release 0.1 was confirmed on. They are reported as a group too.
+ORIGINAL = [
+    Case(TABLES, "satellite", "mlp", 0, 100),
+    Case(TABLES, "satellite", "mlp", 0.2, 100),
+    Case(TABLES, "satellite", "mlp+cosine", 0.4, 100),
+    Case(TABLES, "letters", "mlp+cosine", 0, 100),
+    Case(TABLES, "letters", "mlp+dropout", 0.2, 100),
+    Case(TABLES, "letters", "mlp", 0.4, 100),
+    Case(TABLES, "dna", "mlp+dropout", 0, 100),
+    Case(TABLES, "dna", "mlp", 0.3, 100),
+    Case(GREY, "fashion", "mlp", 0, 60, 64),
+    Case(GREY, "fashion", "cnn", 0, 40, 64),
+    Case(GREY, "fashion", "mlp", 0.2, 60, 64),
+    Case(GREY, "fashion", "mlp+dropout", 0.4, 60, 64),
+    Case(GREY, "fashion", "cnn", 0.3, 40, 64),
+    Case(GREY, "fashion", "cnn+augment", 0.2, 40, 64),
+]
 
+TUNING = [
+    Case(TEXT, "trec", "bag", 0, 40),
+    Case(TEXT, "trec", "bag", 0.2, 40),
+    Case(TEXT, "trec", "textcnn", 0, 20),
+    Case(TEXT, "trec", "textcnn", 0.2, 20),
+    Case(TEXT, "trec", "lstm", 0, 20),
+    Case(TEXT, "trec", "lstm", 0.3, 20),
+    Case(TEXT, "trec", "tfidf", 0, 20),
+    Case(TEXT, "trec", "tfidf", 0.2, 20),
+    Case(TEXT, "hausa", "bag", "real", 40),
+    Case(TEXT, "hausa", "textcnn", "real", 20),
+    Case(TEXT, "hausa", "tfidf", "real", 20),
+    Case(TEXT, "hausa", "lstm", 0, 20),
+    Case(TEXT, "hausa", "bag", 0.3, 40),
+    Case(SMALL, "wine", "mlp", 0, 150, 16),
+    Case(SMALL, "wine", "mlp+cosine", 0, 150, 16),
+    Case(SMALL, "wine", "mlp", 0.2, 150, 16),
+    Case(SMALL, "wine", "mlp+dropout", 0.3, 150, 16),
+    Case(SMALL, "cancer", "mlp", 0, 150),
+    Case(SMALL, "cancer", "mlp+cosine", 0, 150),
+    Case(SMALL, "cancer", "mlp", 0.2, 150),
+    Case(SMALL, "cancer", "mlp+dropout", 0.3, 150),
+    Case(SMALL, "glass", "mlp", 0, 150, 16),
+    Case(SMALL, "glass", "mlp", 0.2, 150, 16),
+    Case(SMALL, "phoneme", "mlp", 0, 150, rows=400),
+    Case(SMALL, "phoneme", "mlp", 0.2, 150, rows=400),
+    Case(SMALL, "teacher", "mlp", 0, 100, rows=300),
+    Case(SMALL, "teacher", "mlp", 0.1, 100, rows=600),
+    Case(SMALL, "clusters", "mlp", 0, 100, rows=200),
+    Case(SMALL, "clusters", "mlp", 0.2, 100, rows=500),
+    Case(TABLES, "teacher", "mlp", 0, 100),
+    Case(TABLES, "teacher", "mlp+dropout", 0.2, 100),
+    Case(TABLES, "teacher", "mlp+cosine", 0.4, 100),
+    Case(TABLES, "clusters", "mlp", 0, 100),
+    Case(TABLES, "clusters", "mlp", 0.2, 100),
+    Case(TABLES, "clusters", "mlp+dropout", 0.4, 100),
+    Case(TABLES, "phoneme", "mlp", 0, 80, 64),
+    Case(TABLES, "customers", "mixed", 0, 40),
+    Case(TABLES, "customers", "mixed", 0.2, 40),
+    Case(TABLES, "haystack", "mlp", 0, 40),
+    Case(TABLES, "haystack", "mlp", 0.2, 40),
+    Case(SIGNALS, "SwedishLeaf", "cnn", 0, 80),
+    Case(SIGNALS, "SwedishLeaf", "mlp", 0, 120),
+    Case(SIGNALS, "SwedishLeaf", "cnn", 0.2, 80),
+    Case(SIGNALS, "CricketY", "cnn", 0, 60),
+    Case(SIGNALS, "CricketY", "mlp", 0.2, 80),
+    Case(GREY, "digits", "mlp", 0, 100),
+    Case(GREY, "digits", "cnn", 0, 80),
+    Case(GREY, "digits", "mlp", 0.2, 100),
+    Case(GREY, "digits", "mlp+dropout", 0.4, 100),
+    Case(GREY, "digits", "cnn+cosine", 0.3, 80),
+    Case(GREY, "mnist", "mlp", 0, 60, 64),
+    Case(GREY, "mnist", "cnn", 0, 40, 64),
+    Case(GREY, "mnist", "mlp", 0.2, 60, 64),
+    Case(GREY, "mnist", "mlp+dropout", 0.4, 60, 64),
+    Case(GREY, "mnist", "cnn", 0.3, 40, 64),
+    Case(PHOTOS, "cats_dogs", "cnn", 0, 40),
+    Case(PHOTOS, "cats_dogs", "cnn+augment", 0, 40),
+    Case(PHOTOS, "cats_dogs", "cnn", 0.25, 40),
+    Case(PHOTOS, "cats_dogs", "cnn+dropout", 0.25, 40),
+    Case(FROZEN, "cats_dogs", "head", 0, 40, rows=600),
+    Case(FROZEN, "cats_dogs", "head", 0.2, 40),
+    Case(FROZEN, "cats_dogs", "linear", 0.3, 60, rows=600),
+]
 
-def load(case: Case, seed: int, photos: str) -> datasets.Split:
-    if case.data == "photos":
-        split = datasets.photos(photos, seed, size=32)
-    elif case.data == "fashion":
-        split = datasets.fashion(seed, 4000, 4000)
-    else:
-        split = getattr(datasets, case.data)(seed)
-    return datasets.corrupt(split, case.noise, seed)
+CONFIRMATION = [
+    Case(TEXT, "sst2", "bag", 0, 40),
+    Case(TEXT, "sst2", "textcnn", 0, 20),
+    Case(TEXT, "sst2", "lstm", 0.2, 20),
+    Case(TEXT, "sst2", "tfidf", 0, 20),
+    Case(TEXT, "noisy_ag_news", "bag", "real", 40),
+    Case(TEXT, "noisy_ag_news", "textcnn", "real", 20),
+    Case(TEXT, "noisy_ag_news", "tfidf", "real", 20),
+    Case(TEXT, "banking77", "textcnn", 0.2, 30),
+    Case(TEXT, "banking77", "lstm", 0, 30),
+    Case(SMALL, "ionosphere", "mlp", 0, 150, 16),
+    Case(SMALL, "ionosphere", "mlp", 0.2, 150, 16),
+    Case(SMALL, "letters", "mlp", 0, 100, rows=1000),
+    Case(SMALL, "letters", "mlp", 0.2, 100, rows=600),
+    Case(SMALL, "satellite", "mlp", 0, 100, rows=200),
+    Case(SMALL, "satellite", "mlp+dropout", 0.3, 100, rows=400),
+    Case(SMALL, "dna", "mlp", 0, 100, rows=300),
+    Case(SMALL, "dna", "mlp", 0.2, 100, rows=600),
+    Case(TABLES, "adult", "mixed", 0, 40),
+    Case(TABLES, "adult", "mixed", 0.2, 40),
+    Case(TABLES, "mammography", "mlp", 0, 40, 64),
+    Case(SIGNALS, "FaceAll", "cnn", 0, 60),
+    Case(SIGNALS, "FaceAll", "cnn", 0.2, 60),
+    Case(SIGNALS, "Crop", "mlp", 0, 80, 64),
+    Case(SIGNALS, "Crop", "cnn", 0.3, 60, 64),
+    Case(SIGNALS, "spoken_digits", "cnn", 0, 30),
+    Case(SIGNALS, "spoken_digits", "cnn", 0.2, 30),
+    Case(PHOTOS, "cifar10n", "cnn", 0, 30, 64, rows=3000),
+    Case(PHOTOS, "cifar10n", "cnn", "real", 30, 64, rows=3000),
+    Case(FROZEN, "cifar10n", "head", 0, 40, rows=1000),
+    Case(FROZEN, "cifar10n", "head", "real", 40, rows=3000),
+    Case(FROZEN, "cifar10n", "linear", "real", 60, rows=1000),
+    *ORIGINAL,
+]
 
-
-def build(case: Case, split: datasets.Split, seed: int) -> keras.Model:
-    keras.utils.set_random_seed(seed)
-    dropout = [0.3] if "dropout" in case.model else []
-    stack = [keras.Input(split.x.shape[1:])]
-    if "augment" in case.model:
-        stack += [layers.RandomFlip("horizontal"), layers.RandomTranslation(0.06, 0.06, "nearest")]
-    if "cnn" in case.model:
-        for filters in (16, 32):
-            stack += [layers.Conv2D(filters, 3, padding="same", activation="relu")]
-            stack += [layers.MaxPooling2D()]
-    stack += [layers.Flatten()]
-    for units in (128,) if "cnn" in case.model else (256, 128):
-        stack += [layers.Dense(units, activation="relu"), *map(layers.Dropout, dropout)]
-    model = keras.Sequential([*stack, layers.Dense(split.n_classes)])
-    rate = 1e-3
-    if "cosine" in case.model:
-        steps = case.epochs * -(-len(split.x) // case.batch_size)
-        rate = keras.optimizers.schedules.CosineDecay(3e-3, steps)
-    model.compile(
-        keras.optimizers.Adam(rate),
-        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        metrics=["accuracy"],
-    )
-    return model
+PARTS = {"tuning": TUNING, "confirmation": CONFIRMATION}

@@ -1,0 +1,65 @@
+"""The data of each case."""
+
+import functools
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from benchmarks.datasets import images, signals, tables, text
+from benchmarks.datasets.split import Split, corrupt, sampled
+from benchmarks.resnet import resnet18
+from benchmarks.stopping import cases
+
+_BACKBONE_SIZE = 96
+
+
+def load(case: cases.Case, seed: int, folder: Path, cache: Path) -> Split:
+    split = _with_own_labels(case, seed, folder, cache)
+    if case.noise == "real":
+        return split
+    return corrupt(
+        split if split.y_true is None else split._replace(y=split.y_true), case.noise, seed
+    )
+
+
+def _with_own_labels(case: cases.Case, seed: int, folder: Path, cache: Path) -> Split:
+    size = {"n_train": case.rows} if case.rows else {}
+    if case.kind == cases.TEXT:
+        encode = text.as_tfidf if case.model == "tfidf" else text.as_tokens
+        return encode(text.texts(case.data, folder, seed, **size))
+    if case.kind == cases.SIGNALS:
+        return signals.signal(next(folder.glob(f"*/{case.data}.npz")), seed, **size)
+    if case.kind == cases.PHOTOS:
+        return sampled(_photos(case.data, folder, 32), seed, **size)
+    if case.kind == cases.FROZEN:
+        return sampled(_frozen_features(case.data, folder, cache), seed, **size)
+    if case.data == "fashion":
+        return images.fashion(seed, 4000, 4000)
+    if case.data == "adult":
+        return tables.adult(folder, seed, **size)
+    if case.data in ("phoneme", "mammography"):
+        return tables.numeric_table(case.data, folder, seed, **size)
+    return getattr(images if case.kind == cases.GREY else tables, case.data)(seed, **size)
+
+
+@functools.lru_cache(maxsize=1)
+def _photos(name: str, folder: Path, size: int) -> Split:
+    if name == "cats_dogs":
+        return images.photos(folder / name, 0, size)
+    x, y, x_test, y_test, y_true = images.cifar10n(folder, "worst_annotator")
+    return Split(x[:4000], y[:4000], x_test[:2000], y_test[:2000], y_true[:4000])
+
+
+def _frozen_features(name: str, folder: Path, cache: Path) -> Split:
+    """A head trains the same on stored features as on a frozen backbone, and far sooner."""
+    file = cache / f"{name}-features.npz"
+    if not file.exists():
+        split = _photos(name, folder, _BACKBONE_SIZE)
+        resize = keras.layers.Resizing(_BACKBONE_SIZE, _BACKBONE_SIZE)
+        backbone = keras.Sequential([resize, resnet18(_BACKBONE_SIZE)])
+        x, x_test = (backbone.predict(part, verbose=0) for part in (split.x, split.x_test))
+        fields = split._replace(x=x, x_test=x_test)._asdict()
+        np.savez(file, **{key: value for key, value in fields.items() if value is not None})
+    with np.load(file) as stored:
+        return Split(**stored)
