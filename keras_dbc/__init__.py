@@ -12,14 +12,16 @@ from keras_dbc.utils.moved import register_old_modules
 if TYPE_CHECKING:
     from keras_dbc.analysis.comparison import Comparison, compare
     from keras_dbc.analysis.dbc import boundary_points, global_dbc, local_dbc
+    from keras_dbc.analysis.report import Report
     from keras_dbc.analysis.rules import DecisionRule, decision_rule
+    from keras_dbc.analysis.suspects import SuspectLabels, suspect_labels
     from keras_dbc.boundary.spectrum import dbc_score
     from keras_dbc.callbacks.dbc_callback import DBCCallback
     from keras_dbc.callbacks.early_stopping import DBCEarlyStopping
     from keras_dbc.measurement.results import GlobalDBC, LocalDBC
-    from keras_dbc.utils.checks import DBCWarning
+    from keras_dbc.utils.errors import DBCWarning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Comparison",
@@ -29,28 +31,34 @@ __all__ = [
     "DecisionRule",
     "GlobalDBC",
     "LocalDBC",
+    "Report",
+    "SuspectLabels",
     "boundary_points",
     "compare",
     "dbc_score",
     "decision_rule",
     "global_dbc",
     "local_dbc",
+    "suspect_labels",
 ]
 
 _MODULES = {
     "Comparison": "analysis.comparison",
     "DBCCallback": "callbacks.dbc_callback",
     "DBCEarlyStopping": "callbacks.early_stopping",
-    "DBCWarning": "utils.checks",
+    "DBCWarning": "utils.errors",
     "DecisionRule": "analysis.rules",
     "GlobalDBC": "measurement.results",
     "LocalDBC": "measurement.results",
+    "Report": "analysis.report",
+    "SuspectLabels": "analysis.suspects",
     "boundary_points": "analysis.dbc",
     "compare": "analysis.comparison",
     "dbc_score": "boundary.spectrum",
     "decision_rule": "analysis.rules",
     "global_dbc": "analysis.dbc",
     "local_dbc": "analysis.dbc",
+    "suspect_labels": "analysis.suspects",
 }
 
 

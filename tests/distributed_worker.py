@@ -22,14 +22,15 @@ def two_devices():
         scope = keras.distribution.DataParallel().scope
 
     from keras_dbc import DBCCallback, local_dbc
+    from keras_dbc.backends import runtime_for
     from tests.helpers import blobs, trainable
 
     x, y = blobs(128, n_classes=3)
     options, extra = {"n_pairs": 13, "n_neighbors": 4}, [keras.layers.BatchNormalization]
     with scope():
-        model, callback, engines = trainable(n_classes=3, extra=extra), DBCCallback(**options), []
+        model, callback, replicas = trainable(n_classes=3, extra=extra), DBCCallback(**options), []
         note = keras.callbacks.LambdaCallback(
-            on_epoch_end=lambda *_: engines.append(callback._fit.meter.engine)
+            on_epoch_end=lambda *_: replicas.append(runtime_for(model).replicas)
         )
         model.fit(x, y, epochs=3, batch_size=16, callbacks=[callback, note], verbose=0)
         split = [callback.results[-1], local_dbc(model, x, y, **options, layer="hidden")]
@@ -40,7 +41,7 @@ def two_devices():
         name: [[*r.crossings.ravel(), *r.scores, r.bend, r.risk] for r in results]
         for name, results in (("two", split), ("one", whole))
     }
-    return {**found, "replicas": engines[0].classifier.runtime.replicas}
+    return {**found, "replicas": replicas[0]}
 
 
 def jax_worker(index, port, folder):

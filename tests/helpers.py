@@ -12,6 +12,7 @@ from keras_dbc import DBCCallback
 
 BACKEND = keras.backend.backend()
 KEYS = ["dbc", "dbc_median", "dbc_valid", "dbc_bend", "dbc_risk"]
+NO_SCORE = "ignore:In every measured epoch, DBC is NaN"  # for a model that has barely trained
 SMALL = {"n_pairs": 12, "n_neighbors": 4}
 
 

@@ -8,7 +8,8 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
-from keras_dbc.boundary.local import LocalMeter
+from keras_dbc.boundary.local import BoundaryMeter
+from keras_dbc.risk.score import RiskMeter
 from tests.helpers import (
     KEYS,
     SMALL,
@@ -166,13 +167,30 @@ def test_memory_that_stays_exhausted_costs_only_the_measurement(monkeypatch):
     def exhausted(*_):
         raise MemoryError
 
-    monkeypatch.setattr(LocalMeter, "measure", exhausted)
+    monkeypatch.setattr(BoundaryMeter, "measure", exhausted)
     recover = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: monkeypatch.undo())
     with pytest.warns(DBCWarning, match="failed in epoch 1.*MemoryError"):
         history = frozen(linear()).fit(
             *blobs(), epochs=2, callbacks=[DBCCallback(**SMALL), recover], verbose=0
         )
     assert np.isfinite(history.history["dbc"]).tolist() == [False, True]
+    assert np.isnan(history.history["dbc_valid"][0])
+    assert np.isfinite(history.history["dbc_risk"]).all()
+
+
+def test_a_failed_risk_leaves_the_boundary_and_the_later_weights(monkeypatch):
+    fail = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: monkeypatch.setattr(RiskMeter, "measure", lambda _: 1 / 0)
+    )
+    callback, stopper = DBCCallback(**SMALL), DBCEarlyStopping(verbose=0)
+    with pytest.warns(DBCWarning, match="failed in epoch 2, in the risk") as caught:
+        history = trainable().fit(
+            *blobs(), epochs=3, callbacks=[callback, stopper, fail], verbose=0
+        )
+    assert sum(w.category is DBCWarning for w in caught) == 1
+    assert np.isfinite(history.history["dbc"]).all()
+    assert np.isnan(history.history["dbc_risk"][1:]).all()
+    assert (callback.report().status, stopper.best_epoch) == ("failed", 2)
 
 
 @pytest.mark.parametrize(
@@ -196,11 +214,12 @@ def test_memory_that_stays_exhausted_costs_only_the_measurement(monkeypatch):
         {"output": -1},
         {"method": "newton"},
         {"y": [0, 1]},
+        {"augment": "flip"},
     ],
     ids=str,
 )
 def test_bad_options_are_refused_at_once(options):
-    with pytest.raises(ValueError, match=next(iter(options))):
+    with pytest.raises(ValueError, match=f"`{next(iter(options))}`|{next(iter(options))}=\\d"):
         DBCCallback(**options)
 
 

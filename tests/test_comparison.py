@@ -5,7 +5,9 @@ from scipy import stats
 
 from keras_dbc import DBCWarning, compare, data, local_dbc
 from keras_dbc.analysis.fragility import perturbed_errors, same_class_triples
-from keras_dbc.classifier import Classifier, ModelOptions
+from keras_dbc.classifier.caller import Caller
+from keras_dbc.classifier.logits import Classifier
+from keras_dbc.classifier.options import ModelOptions
 from keras_dbc.engine.engine import Engine
 from tests.helpers import SMALL, assert_twins, blobs, curved, linear, nearest_centre
 
@@ -45,7 +47,9 @@ def test_records_hold_independent_figures(comparison):
     assert (Y[i] == Y[u]).all()
     jittered = ((X[i] + 0.7 * (X[u] - X[v])) @ w + b + 3)[:, 0] > 0
     model, dataset = shifted(3), data.load(X, Y)
-    engine = Engine(Classifier.for_data(model, dataset, ModelOptions()), 1, "bisection")
+    engine = Engine(
+        Classifier.for_data(Caller(model, 0, None), dataset, ModelOptions()), 1, "bisection"
+    )
     jitter, mixup, gi = perturbed_errors(engine, dataset, 0)
     assert 0 < jitter == pytest.approx(np.mean(jittered != Y[i]), abs=3e-4)
     mixed = ((X[i] + X[u]) / 2 @ w + b + 3)[:, 0] > 0

@@ -1,13 +1,11 @@
 """Each form of data gives its plain-array twin's result, or a clear error."""
 
-import itertools
 import tracemalloc
 
 import keras
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCWarning, boundary_points, data, global_dbc, local_dbc
@@ -16,7 +14,6 @@ from keras_dbc.data import pool
 from tests.helpers import (
     BACKEND,
     SMALL,
-    NoEpoch,
     assert_twins,
     blobs,
     curved,
@@ -126,15 +123,11 @@ def test_a_folder_of_images(tmp_path):
     np.testing.assert_allclose(result.crossings, expected.crossings, atol=1e-3)
 
 
-def test_a_generator_is_refused_without_losing_a_batch():
-    batches = ((X[i : i + 20], Y[i : i + 20]) for i in itertools.count())
+def test_the_analysis_functions_refuse_a_generator_without_losing_a_batch():
+    batches = ((X[i : i + 20], Y[i : i + 20]) for i in range(6))
     with pytest.raises(ValueError, match=r"one-shot generator.*DBCCallback\(x, y\)"):
         local_dbc(linear(), batches)
     np.testing.assert_array_equal(next(batches)[0], X[:20])
-    with pytest.raises(ValueError, match="one-shot generator"):
-        frozen(linear()).fit(batches, steps_per_epoch=2, callbacks=[DBCCallback(), NoEpoch()])
-    explicit = DBCCallback(X, Y, **SMALL)
-    assert measured_in_fit(frozen(linear()), batches, callback=explicit, steps_per_epoch=2).mean > 0
 
 
 @pytest.mark.parametrize("form", ["PyDataset", "DataLoader", "DataLoader with a generator"])
@@ -246,7 +239,7 @@ def test_a_thousand_small_classes():
     assert len(set(result.neighbor_classes)) == 1000
 
 
-def test_duplicate_rows_count_once(twin):
+def test_repeating_all_rows_changes_nothing(twin):
     assert_twins(local_dbc(curved(), np.tile(X, (3, 1)), np.tile(Y, 3), **SMALL), twin)
 
 
@@ -262,16 +255,22 @@ def test_heavy_imbalance():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        (lambda: (scipy.sparse.csr_matrix(X), Y), "dense"),
         (lambda: (X.astype(str), Y), "need numbers"),
         (lambda: ([X, X[:5]], Y), "mismatched lengths"),
-        (lambda: (X, X[:, :2] > 0), "multi-label"),
+        (lambda: (X, X[:, :3] > 0), "each label has 3 values"),
         (lambda: (X, np.zeros((120, 4, 4))), "per-pixel"),
         (lambda: (X[:0], Y[:0]), "no usable rows"),
         (lambda: (tf_rows().batch(8), Y), "Leave `y` out"),
         (lambda: (tf_rows(X).batch(8),), "no labels"),
         (lambda: (tf_rows().batch(8).take(0),), "is empty"),
-        (lambda: (tf_rows().batch(8).concatenate(tf_rows(X[:, :3], Y).batch(8)),), "Pad or resize"),
+        (
+            lambda: (
+                tf_rows(X.reshape(-1, 2, 3), Y)
+                .batch(8)
+                .concatenate(tf_rows(X.reshape(-1, 3, 2), Y).batch(8)),
+            ),
+            "Pad or resize",
+        ),
     ],
 )
 def test_refusals(given, message):

@@ -49,6 +49,7 @@ def test_nothing_is_traced_after_the_first_epoch(streamed, monkeypatch):
 
 def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(monkeypatch):
     monkeypatch.setattr(engine, "_CPU_CHUNK_BYTES", 1)
+    monkeypatch.setattr(engine, "_CHEAP_CALL_VALUES", 1)
     x, y = blobs()
 
     def rows_evaluated(y, **options):

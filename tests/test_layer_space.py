@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from keras import layers, ops
 
-from keras_dbc import DBCCallback, DBCWarning, boundary_points, global_dbc, local_dbc
+from keras_dbc import DBCCallback, boundary_points, global_dbc, local_dbc
 from keras_dbc.engine import engine
 from tests.helpers import (
     SMALL,
@@ -51,7 +51,7 @@ def test_features_follow_training_unless_they_are_frozen(is_frozen, monkeypatch)
     model.compile(keras.optimizers.Adam(0.03), "sparse_categorical_crossentropy")
     callback = DBCCallback(**SMALL, layer="hidden")
     result = measured_in_fit(model, X, Y, callback=callback, epochs=3, batch_size=4)
-    assert len(encoded) == (2 if is_frozen else 6)
+    assert len(encoded) == (2 if is_frozen else 4)  # and once for the stand-ins
     w1, b1, w2, b2 = model.get_weights()
     hidden = np.maximum(X @ w1 + b1, 0)
     assert_flat_in(hidden, result, (hidden @ w2 + b2) @ [-1, 1])
@@ -79,8 +79,7 @@ def text_model(dtype="int32", **options):
 
 @pytest.mark.parametrize("dtype", ["int32", "float32"])
 def test_tokens_are_measured_at_the_embedding(dtype):
-    with pytest.warns(DBCWarning, match="integer ids"):
-        result = measured_in_fit(text_model(dtype), TOKENS.astype(dtype), Y)
+    result = measured_in_fit(text_model(dtype), TOKENS.astype(dtype), Y)
     assert_flat_in(TABLE[TOKENS], result, TABLE[TOKENS][..., 0].mean(axis=1) - 1)
     with pytest.raises(ValueError, match="no input lies between two ids"):
         boundary_points(text_model(dtype), TOKENS[:2], TOKENS[1:3])
@@ -108,11 +107,11 @@ def test_ids_beside_numbers():
     assert_flat_in(hidden, local_dbc(model, [TOKENS, X], Y, **SMALL), margins)
 
 
-def test_ids_without_an_embedding_ask_for_a_layer():
+def test_ids_without_an_embedding_are_measured_where_they_become_numbers():
     inputs = keras.Input((5,), dtype="int32")
     counts = ops.sum(ops.one_hot(inputs, 21), axis=1)
     model = keras.Model(inputs, layers.Dense(1)(layers.Identity(name="counts")(counts)))
     model.set_weights([TABLE[:, :1], np.array([-5.0])])
-    with pytest.raises(ValueError, match=r"integer ids.*`layer=`.*'counts'"):
-        local_dbc(model, TOKENS, Y)
+    bags = np.eye(21)[TOKENS].sum(axis=1)
+    assert_flat_in(bags, local_dbc(model, TOKENS, Y, **SMALL), bags @ TABLE[:, 0] - 5)
     assert local_dbc(model, TOKENS, Y, **SMALL, layer="counts").valid_fraction == 1

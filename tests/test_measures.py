@@ -4,10 +4,12 @@ import keras
 import numpy as np
 import pytest
 from scipy.optimize import brentq
+from scipy.stats import hmean
 from sklearn.datasets import make_circles
 from sklearn.decomposition import PCA
 
-from keras_dbc import DBCWarning, boundary_points, global_dbc, local_dbc
+from keras_dbc import DBCWarning, boundary_points, data, global_dbc, local_dbc
+from keras_dbc.boundary.sets import draw_sets
 from tests.helpers import (
     SMALL,
     blobs,
@@ -98,10 +100,24 @@ def test_the_safeguard_holds_where_interpolation_fails(shape):
     assert (np.abs(points[:, 0] / (b - a)[:, 0]) <= 1 / 256 + 1e-6).all()
 
 
-def test_bend_on_concentric_circles():
+def test_bend_matches_the_closed_form_on_a_circle():
     x, y = make_circles(200, factor=0.4, noise=0.05, random_state=0)
     model = function_model(lambda x: 0.49 - keras.ops.sum(x * x, axis=1, keepdims=True))
-    assert local_dbc(model, x, y, n_pairs=100, from_logits=True).bend > 0.002
+    sets = draw_sets(data.load(x, y), 100, 15, 0)
+    index, first, second = sets.bend_pairs.T
+    a, b, c = x[sets.anchors], x[sets.neighbors[index, first]], x[sets.neighbors[index, second]]
+
+    def crossing(end):
+        """The root in (0, 1) of |a + t(end − a)|² = 0.49, or NaN if the ends are on one side."""
+        d, outside = end - a, (a * a).sum(1) - 0.49
+        along, length = (a * d).sum(1), (d * d).sum(1)
+        t = (-along - np.sign(outside) * np.sqrt(along**2 - length * outside)) / length
+        return np.where(outside * ((end * end).sum(1) - 0.49) < 0, t, np.nan)
+
+    expected = np.nanmean(np.abs(crossing((b + c) / 2) - hmean([crossing(b), crossing(c)])))
+    assert expected > 0.002
+    bend = local_dbc(model, x, y, n_pairs=100, from_logits=True).bend
+    assert bend == pytest.approx(expected, rel=0.02)
 
 
 def test_validity_follows_the_predictions():

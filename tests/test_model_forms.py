@@ -8,6 +8,7 @@ from scipy.special import logit
 
 from keras_dbc import DBCCallback, local_dbc
 from tests.helpers import (
+    NO_SCORE,
     SMALL,
     NoEpoch,
     assert_twins,
@@ -103,7 +104,7 @@ def test_a_loaded_model(twin, tmp_path):
     assert keras.saving.load_model(tmp_path / "again.keras").layers[-1].activation(0.0) == 0.5
 
 
-@pytest.mark.filterwarnings("ignore:Epoch .* DBC is NaN")
+@pytest.mark.filterwarnings(NO_SCORE)
 def test_an_unbuilt_model_trains_the_same():
     def weights(callbacks):
         keras.utils.set_random_seed(0)
@@ -214,11 +215,11 @@ def stateful():
         (lambda: frozen(linear(single=True), "mse"), Y, "regression model"),
         (lambda: frozen(linear(single=True), keras.losses.Huber()), Y * 7, "regression model"),
         (lambda: frozen(linear(single=True), "mse"), X[:, 0], "regression targets"),
-        (lambda: frozen(linear(activation="sigmoid"), BINARY), X[:, :2] > 0, "multi-label"),
+        (lambda: frozen(linear(activation="softmax"), BINARY), X[:, :2] > 0, "multi-label"),
         (
             lambda: frozen(sequential((6,), layers.Reshape((6, 1)), layers.Dense(2))),
             np.tile(Y, (6, 1)).T,
-            "per-step",
+            "per step",
         ),
         (lambda: frozen(linear(single=True, activation="softmax"), BINARY), Y, "over one unit"),
         (lambda: frozen(stateful()), Y, "stateful RNN"),

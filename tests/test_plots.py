@@ -33,6 +33,11 @@ def test_training_curves():
     assert plots.training_curves(logs, kept_epoch=1, ax=ax) is ax
     assert ax.lines[0].get_xydata().tolist() == [[1, 0.5], [3, 0.7]]
     assert legend(ax) == ["dbc", "kept: epoch 2"]
+    panels = plots.training_curves(
+        {**logs, "accuracy": [0, 1, 1], "dbc_risk": [1, 0, 1]}
+    ).figure.axes
+    labels = ["accuracy", "risk (lower is better)", "boundary complexity"]
+    assert [panel.get_ylabel() for panel in panels] == labels
     with pytest.raises(ValueError, match="has only"):
         plots.training_curves(logs, ["risk"])
 

@@ -6,10 +6,10 @@ import keras
 import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
-from tests.helpers import SMALL, SetWeights, blobs, frozen, linear, read_events, trainable
+from tests.helpers import NO_SCORE, SMALL, SetWeights, blobs, frozen, linear, read_events, trainable
 from tests.test_stopping import FAIR, GOOD, assert_has
 
-pytestmark = pytest.mark.filterwarnings("ignore:Epoch .* DBC is NaN")
+pytestmark = pytest.mark.filterwarnings(NO_SCORE)
 
 
 def fit(folder, *more, epochs=9):
@@ -50,7 +50,7 @@ def test_a_lost_best_epoch_is_reported(tmp_path):
     (stored,) = (tmp_path / "backup").glob("dbc_best*")
     stored.write_bytes(b"damaged")
     with pytest.warns(DBCWarning, match="resumes at epoch 4, but no best epoch"):
-        assert fit(tmp_path)[1].best_epoch == 3
+        assert fit(tmp_path)[1].stopped_epoch == 7
 
 
 def test_a_resume_with_no_epoch_left_still_restores_the_best(tmp_path):

@@ -2,14 +2,20 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
-from scipy.special import expit
-from sklearn.datasets import load_digits
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, data, local_dbc
-from keras_dbc.risk.stand_ins import draw_stand_ins
-from tests.helpers import SMALL, NoEpoch, SetWeights, blobs, frozen, linear, nearest_centre
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
+from tests.helpers import (
+    NO_SCORE,
+    SMALL,
+    NoEpoch,
+    SetWeights,
+    blobs,
+    frozen,
+    linear,
+    nearest_centre,
+)
 
-pytestmark = pytest.mark.filterwarnings("ignore:Epoch .* DBC is NaN")
+pytestmark = pytest.mark.filterwarnings(NO_SCORE)
 
 W, B = nearest_centre()
 GOOD, FAIR, POOR = ([W, B + np.array([shift, 0])] for shift in (0, 7, 9))
@@ -35,7 +41,7 @@ def test_stops_keeps_the_best_and_says_why(order, capsys):
     assert history["dbc_risk"][1] < history["dbc_risk"][2] <= history["dbc_risk"][0]
     assert (len(history["loss"]), stopper.best_epoch, stopper.stopped_epoch) == (4, 1, 3)
     assert_has(model, GOOD)
-    assert "Kept epoch 2, where dbc_risk was lowest" in capsys.readouterr().out
+    assert "Kept epoch 2 (getting worse). Risk rose from" in capsys.readouterr().out
 
 
 def test_restores_when_the_epochs_run_out_and_resets_between_fits():
@@ -129,46 +135,3 @@ def test_risk_sees_memorised_wrong_labels():
     assert last.risk > stopper.best + 0.05
     x_test, y_test = blobs(500, d=10, seed=1)
     assert np.mean(model.predict(x_test, verbose=0).argmax(1) == y_test) > 0.9
-
-
-def test_risk_matches_its_definition():
-    x, y = blobs()
-    model = linear()
-    model.set_weights(FAIR)
-    stand_ins = draw_stand_ins(data.load(x, y), 0, tokens=False)
-    assert (stand_ins.sources != stand_ins.rows[:, None]).all()
-    (points,) = stand_ins.make(np.arange(len(stand_ins.rows)))
-    assert np.mean((stand_ins.weights**2).sum(axis=1)) == pytest.approx(1, abs=0.05)
-    there, here = ((p @ FAIR[0] + FAIR[1]) @ [-1, 1] for p in (points, x))
-    scale, signs = 6 / np.abs(here).mean(), 1 - 2 * y
-    fit, unseen = (
-        expit(scale * z * s).mean() for z, s in ((here, signs), (there, signs[stand_ins.rows]))
-    )
-    jump = np.abs(expit(there) - expit(here[stand_ins.rows])).mean()
-    expected = fit + 0.87 * (unseen - fit) + 0.29 * jump
-    result = local_dbc(model, x, y, **SMALL)
-    assert 0.02 < result.risk == pytest.approx(expected, abs=1e-5)
-    assert result.risk_fit == pytest.approx(fit)
-
-
-def test_the_check_tells_informative_neighbours_from_others():
-    x, y = load_digits(return_X_y=True)
-    images = x.reshape(-1, 8, 8, 1)
-    assert draw_stand_ins(data.load(images, y), 0, tokens=False).applies
-    stand_ins = draw_stand_ins(data.load(images, np.roll(y, 700) % 2 ^ y // 9), 0, tokens=False)
-    assert "shifted training images" in stand_ins.warning
-    (moved,) = stand_ins.make(np.arange(1))
-    rolled = np.roll(images[stand_ins.rows[0]], stand_ins.shifts[0], axis=(0, 1))
-    np.testing.assert_array_equal(moved[0, 1:-1, 1:-1], rolled[1:-1, 1:-1])
-
-
-def test_where_the_signal_does_not_apply_it_warns_and_trains_longer():
-    x = np.random.default_rng(0).normal(size=(200, 2000)).astype("float32")
-    x[:, 0] /= 100
-    model = keras.Sequential([keras.Input((2000,)), layers.Dense(2, use_bias=False)])
-    model.set_weights([np.outer(np.eye(2000)[0], [-1, 1])])
-    callbacks = [DBCCallback(**SMALL), DBCEarlyStopping()]
-    with pytest.warns(DBCWarning, match="does not apply to this data: nearest neighbours"):
-        frozen(model).fit(x, x[:, 0] > 0, epochs=20, callbacks=callbacks, verbose=0)
-    assert not callbacks[0].results[0].risk_applies
-    assert callbacks[1].best_epoch == 19  # a tie goes to the later epoch

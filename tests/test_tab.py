@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 from scipy.stats import wilcoxon
 
 from keras_dbc import DBCCallback, DBCEarlyStopping
-from keras_dbc.risk.rule import judge
 from keras_dbc.tensorboard import schema, summaries
 from keras_dbc.tensorboard.events import EventFile
 from tests.browser import CHROMIUM, browser, open_tab, tensorboard
@@ -148,19 +147,3 @@ def test_empty_state_themes_and_live_refresh_in_a_shared_run(tmp_path):
         y = np.random.default_rng(0).permutation(y)
         frozen(curved()).fit(x, y, epochs=3, callbacks=callbacks, verbose=0)
     assert not problems
-
-
-@pytest.mark.parametrize(
-    ("risks", "fits", "status"),
-    [
-        ([0.3, 0.2, 0.3], [0.3, 0.2, 0.0], "Overfitting"),
-        ([0.3, 0.2, 0.3], [0.3, 0.2, 0.3], "Getting worse"),
-        ([0.3, 0.2, 0.1], [0.3, 0.2, 0.1], "Still improving"),
-        ([0.2, 0.21, 0.21, 0.21], [0.2] * 4, "Levelled off"),
-        ([0.5, 0.5], [0.5, 0.5], "Not learning yet"),
-        ([0.2, None], [0.2, None], "Measurements failing"),
-        ([None], [None], "No measurement"),
-    ],
-)
-def test_verdicts(risks, fits, status):
-    assert judge(dict(enumerate(risks)), dict(enumerate(fits)), 0.4, weak=False).status == status

@@ -13,12 +13,13 @@ import keras
 import numpy as np
 from scipy.stats import kendalltau
 
-from benchmarks.datasets import Split
+from benchmarks.datasets.split import Split
 from benchmarks.ranking import zoo
 from keras_dbc import compare
-from keras_dbc.analysis import fragility as errors
-from keras_dbc.classifier import Classifier, ModelOptions
+from keras_dbc.analysis.fragility import perturbed_errors
+from keras_dbc.classifier.options import ModelOptions
 from keras_dbc.engine.engine import Engine
+from keras_dbc.measurement.views import Views
 
 WELL_FITTED = 0.97
 
@@ -26,9 +27,9 @@ WELL_FITTED = 0.97
 def measure(model: keras.Model, split: Split) -> dict[str, float]:
     comparison = compare({"model": model}, split.x, split.y, n_pairs=500, verbose=False)
     result = comparison.results["model"]
-    data = ModelOptions().load(model, split.x, split.y)
-    engine = Engine(Classifier.for_data(model, data, ModelOptions()), 4096, "interpolation")
-    jitter, mixup, gi = errors.perturbed_errors(engine, data, seed=0)
+    options = ModelOptions()
+    classifier, data = Views(model, options.load(model, split.x, split.y), options, 0).boundary
+    jitter, mixup, gi = perturbed_errors(Engine(classifier, 4096, "interpolation"), data, seed=0)
     predicted = model.predict(split.x_test, batch_size=500, verbose=0).argmax(1)
     return {
         "training accuracy": comparison.training_accuracy["model"],

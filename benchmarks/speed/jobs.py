@@ -14,10 +14,8 @@ import numpy as np
 from benchmarks.speed import baselines, cases
 from benchmarks.speed.clock import PeakMemory, megabytes, steady, timed, validation_pass
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
-from keras_dbc.boundary import sets as probes
-from keras_dbc.classifier import Classifier, ModelOptions
-from keras_dbc.measurement.meter import Meter
-from keras_dbc.risk.stand_ins import draw_stand_ins
+from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.prepare import prepare
 
 
 def _time_hooks(callback: keras.callbacks.Callback) -> dict[str, list[float]]:
@@ -59,21 +57,14 @@ def callback_cost(name: str, args: Namespace) -> None:
         print(f"the same against one epoch at Keras's default batch size of 32: {share:.1%}")
 
 
-def _meter(model: keras.Model, x: np.ndarray, y: np.ndarray, case: cases.Case) -> Meter:
-    """What `local_dbc` does before it measures."""
-    data = ModelOptions().load(model, x, y)
-    classifier = Classifier.for_data(model, data, ModelOptions())
-    sets = probes.draw_sets(data, case.n_pairs, case.n_neighbors, 0)
-    return Meter(classifier, data, sets, draw_stand_ins(data, 0, False), "interpolation")
-
-
 def analysis_cost(name: str, args: Namespace) -> None:
     """`local_dbc` against the baselines."""
     case, (x, y) = cases.CASES[name], cases.load(name, args.photos)
     model = cases.trained(name, x, y, args.cache)
     memory = PeakMemory()
-    set_up, meter = timed(lambda: _meter(model, x, y, case))
-    first, (result, _) = timed(meter.measure)
+    options = Options(n_pairs=case.n_pairs, n_neighbors=case.n_neighbors)
+    set_up, meter = timed(lambda: prepare(model, options.model.load(model, x, y), options))
+    first, (result, *_) = timed(meter.measure)
     rise = memory.rise()
     again = steady(meter.measure) if first < 3 else timed(meter.measure)[0]
     del meter
@@ -160,6 +151,6 @@ JOBS = {
 
 
 def run(name: str, args: Namespace) -> None:
-    warnings.filterwarnings("ignore", "Epoch .* DBC is NaN|The risk signal", DBCWarning)
+    warnings.filterwarnings("ignore", "In every measured epoch|The risk signal", DBCWarning)
     print(f"\n{name} on {keras.backend.backend()}")
     JOBS[name](args)

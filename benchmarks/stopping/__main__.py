@@ -1,50 +1,53 @@
-"""Record any runs that are missing from the cache, then compare the stopping rules."""
+"""Make any steps that are missing from the cache, then compare the stopping rules.
+
+A run is trained once. To try other stand-ins, delete its logits.npz. To try another formula or
+rule, just run this again.
+"""
 
 import argparse
-import json
 import re
 from pathlib import Path
 
 import keras
 
-from benchmarks.stopping.cases import PARTS, load
-from benchmarks.stopping.full_run import record_full
-from benchmarks.stopping.holdout import record_holdout
+from benchmarks.stopping import inputs
+from benchmarks.stopping.cases import PARTS
+from benchmarks.stopping.recording import record_logits
 from benchmarks.stopping.report import Run, print_report
+from benchmarks.stopping.training import train_on_all, train_with_hold_out
+
+STEPS = {
+    "all.json": train_on_all,
+    "logits.npz": record_logits,
+    "hold_out.json": train_with_hold_out,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photos", default="cats_dogs", help="folder with train/ and validation/")
+    parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
+    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    parser.add_argument("--train", default="", help="record only runs that match this pattern")
+    parser.add_argument("--only", default="", help="make only runs that match this pattern")
     parser.add_argument("--each-run", action="store_true", help="list every run too")
     parser.add_argument("--cache", type=Path, default=Path(".cache/stopping"))
     args = parser.parse_args()
-    args.cache.mkdir(parents=True, exist_ok=True)
 
-    parts: dict[str, list[Run]] = {part: [] for part in PARTS}
-    for seed in args.seeds:
-        for part, cases in PARTS.items():
-            for case in cases:
-                records = []
-                for kind, record in (("full", record_full), ("holdout", record_holdout)):
-                    path = args.cache / f"{case.name}-{seed}-{kind}.json"
-                    if not path.exists() and re.search(args.train, path.stem):
-                        result = record(case, load(case, seed, args.photos), seed)
-                        partial = path.with_suffix(".partial")
-                        partial.write_text(
-                            json.dumps({**result, "backend": keras.backend.backend()})
-                        )
-                        partial.replace(path)
-                        keras.backend.clear_session()
-                        print("recorded", path.stem, flush=True)
-                    if path.exists():
-                        records.append(json.loads(path.read_text()))
-                if len(records) == 2:
-                    parts[part].append(Run(case, seed, *records))
-    if parts["tuning"]:
-        print_report(parts, args.each_run)
+    for part in args.parts:
+        runs = []
+        for case, seed in ((case, seed) for case in PARTS[part] for seed in args.seeds):
+            folder = args.cache / f"{case.name}-{seed}"
+            folder.mkdir(parents=True, exist_ok=True)
+            for file, step in STEPS.items():
+                is_needed = part == "confirmation" or step is not train_with_hold_out
+                if is_needed and not (folder / file).exists() and re.search(args.only, folder.name):
+                    step(case, inputs.load(case, seed, args.data, args.cache), seed, folder)
+                    keras.backend.clear_session()
+                    print("made", folder / file, flush=True)
+            if (folder / "logits.npz").exists():
+                runs.append(Run(case, folder))
+        if runs:
+            print_report(part, runs, args.each_run)
 
 
 if __name__ == "__main__":

@@ -1,103 +1,127 @@
-"""Applies each rule to the recorded curves, and prints the comparison as Markdown."""
+"""Applies each rule to the recorded runs, and prints the comparison as Markdown."""
 
+import functools
+import json
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.stopping.cases import Case
-from benchmarks.stopping.holdout import LONGEST_PATIENCE
+from benchmarks.stopping.cases import KINDS, ORIGINAL, Case
+from benchmarks.stopping.recording import risks
+from benchmarks.stopping.training import LONGEST_PATIENCE
+from keras_dbc.risk.rule import Point, judge
 
-PATIENCES = (5, 10, LONGEST_PATIENCE)
-OURS = "DBCEarlyStopping"
+OURS = "Ours"
+SMALL_TEST_SET = 300
 
 
-class Run(NamedTuple):
+class Replay(NamedTuple):
+    kept: int
+    epochs_run: int
+    final_status: str  # had training gone on to its end
+
+
+@dataclass
+class Run:
     case: Case
-    seed: int
-    full: dict
-    holdout: dict
+    folder: Path
+
+    @functools.cached_property
+    def curves(self) -> dict:
+        return json.loads((self.folder / "all.json").read_text())
+
+    @functools.cached_property
+    def hold_out(self) -> dict:
+        return json.loads((self.folder / "hold_out.json").read_text())
+
+    @functools.cached_property
+    def replay(self) -> Replay:
+        """What `DBCEarlyStopping()` does, which is to ask the rule after every epoch."""
+        curve, by_epoch = risks(self.folder)
+        decision = None
+        for epoch, risk in enumerate(by_epoch):
+            curve.points[epoch] = Point(risk.value, risk.fit, risk.disputed)
+            verdict = judge(curve)
+            if decision is None and (verdict.should_stop or epoch + 1 == len(by_epoch)):
+                decision = epoch if verdict.best_epoch is None else verdict.best_epoch, epoch + 1
+        return Replay(*decision, verdict.status)
+
+    def hold_out_epoch(self, patience: int) -> int:
+        """Keras's early stopping on `val_accuracy`."""
+        accuracy, kept = self.hold_out["val_accuracy"], 0
+        for epoch, value in enumerate(accuracy):
+            if epoch - kept > patience:
+                break
+            kept = epoch if value > accuracy[kept] else kept
+        return kept
 
 
-Rule = Callable[[Run], tuple[float, int]]  # the kept model's test accuracy, and the epochs run
+Rule = Callable[[Run], float]  # the test accuracy of the model that it ends with
 
-
-def _lowest(curve: list[float], patience: int) -> tuple[int, int]:
-    """Keras's early stopping, passing over NaN: the kept epoch, and the last one run."""
-    kept, wait = None, 0
-    for epoch, value in enumerate(curve):
-        if np.isnan(value):
-            continue
-        if kept is None or value < curve[kept]:
-            kept, wait = epoch, 0
-        elif (wait := wait + 1) >= patience:
-            break
-    return (epoch if kept is None else kept), epoch
-
-
-def _follow(record: str, key: str, patience: int, window: int = 1) -> Rule:
-    def rule(run: Run) -> tuple[float, int]:
-        curves = getattr(run, record)["curves"]
-        curve = [-value for value in curves[key]] if key == "val_accuracy" else curves[key]
-        smooth = [np.mean(curve[max(0, e + 1 - window) : e + 1]) for e in range(len(curve))]
-        kept, last = _lowest(smooth, patience)
-        return curves["test_accuracy"][kept], last + 1
-
-    return rule
-
-
-def _ours(run: Run) -> tuple[float, int]:
-    return run.full["curves"]["test_accuracy"][run.full["kept"]], run.full["stopped"] + 1
-
-
-def _last(run: Run) -> tuple[float, int]:
-    return run.full["curves"]["test_accuracy"][-1], run.case.epochs
-
-
-def _lost(rule: Rule, runs: list[Run]) -> np.ndarray:
-    return np.array([100 * (max(r.full["curves"]["test_accuracy"]) - rule(r)[0]) for r in runs])
-
-
-HOLD_OUTS = {
-    f"10% hold-out, {key}, patience {p}": _follow("holdout", key, p)
-    for key in ("val_loss", "val_accuracy")
-    for p in PATIENCES
+RULES: dict[str, Rule] = {
+    OURS: lambda run: run.curves["test_accuracy"][run.replay.kept],
+    "Last epoch": lambda run: run.curves["test_accuracy"][-1],
+}
+HOLD_OUTS: dict[str, Rule] = {
+    "Hold-out": lambda run: run.hold_out["test_accuracy"][run.hold_out_epoch(10)],
+    # Refitting for that many epochs gives the run on all rows, cut off there.
+    "Refit": lambda run: run.curves["test_accuracy"][run.hold_out_epoch(10)],
+    "Patient hold-out": lambda run: run.hold_out["test_accuracy"][
+        run.hold_out_epoch(LONGEST_PATIENCE)
+    ],
+    "Patient refit": lambda run: run.curves["test_accuracy"][run.hold_out_epoch(LONGEST_PATIENCE)],
 }
 
 
-def choose_rules(tuning: list[Run]) -> dict[str, Rule]:
-    """Each baseline gets the settings that do best on the tuning part."""
-    families = [
-        HOLD_OUTS,
-        {
-            f"Label Wave, window {w}, patience {p}": _follow("full", "changed", p, w)
-            for p in (1, 2, 3, *PATIENCES)
-            for w in (1, 3, 5)
-        },
-        {f"Lowest DBC, patience {p}": _follow("full", "dbc", p) for p in PATIENCES},
-    ]
-    best = (min(f.items(), key=lambda item: _lost(item[1], tuning).mean()) for f in families)
-    return {OURS: _ours, **dict(best), "Last epoch": _last}
+def lost(rule: Rule, runs: list[Run]) -> np.ndarray:
+    return np.array([100 * (max(run.curves["test_accuracy"]) - rule(run)) for run in runs])
 
 
-def print_report(parts: dict[str, list[Run]], each_run: bool) -> None:
-    rules = choose_rules(parts["tuning"])
-    for part, runs in parts.items():
-        if not runs:
-            continue
-        clean = np.array([run.case.noise == 0 for run in runs])
-        print(f"\n### {part.capitalize()}: {len(runs)} runs\n")
-        print("| Rule | Mean loss | Clean | Noisy | Worst | Epochs saved |\n" + "|---" * 6 + "|")
-        for name, rule in rules.items():
-            lost = _lost(rule, runs)
-            saved = np.mean([1 - rule(run)[1] / run.case.epochs for run in runs])
-            figures = (lost.mean(), lost[clean].mean(), lost[~clean].mean(), lost.max())
-            print(f"| {name} | " + " | ".join(f"{f:.2f}" for f in figures) + f" | {saved:.0%} |")
-        loss, name = min((_lost(rule, runs).mean(), name) for name, rule in HOLD_OUTS.items())
-        print(f"\nThe best hold-out in hindsight loses {loss:.2f} ({name}).")
-        if each_run:
-            print("\n| Run | Seed | Applies | " + " | ".join(rules) + " |")
-            print("|---" * (3 + len(rules)) + "|")
-            for run in runs:
-                row = " | ".join(f"{_lost(rule, [run])[0]:.1f}" for rule in rules.values())
-                print(f"| {run.case.name} | {run.seed} | {run.full['applies']} | {row} |")
+def _print_table(heads: list[str], rows: list[list[str]]) -> None:
+    for row in (heads, ["---"] * len(heads), *rows):
+        print(f"| {' | '.join(row)} |")
+    print()
+
+
+def print_report(part: str, runs: list[Run], each_run: bool) -> None:
+    has_hold_outs = all((run.folder / "hold_out.json").exists() for run in runs)
+    rules = RULES | HOLD_OUTS if has_hold_outs else RULES
+    groups = {kind: [run for run in runs if run.case.kind == kind] for kind in KINDS} | {
+        "Clean labels": [run for run in runs if run.case.noise == 0],
+        "Random wrong labels": [run for run in runs if run.case.noise not in (0, "real")],
+        "Real mistakes": [run for run in runs if run.case.noise == "real"],
+        "The cases of release 0.1": [run for run in runs if run.case in ORIGINAL],
+        "All": runs,
+    }
+    print(f"### {part.capitalize()}: points lost, mean (worst)\n")
+    rows = []
+    for name, group in groups.items():
+        if group:
+            losses = [lost(rule, group) for rule in rules.values()]
+            saved = np.mean([1 - run.replay.epochs_run / run.case.epochs for run in group])
+            cells = [f"{loss.mean():.2f} ({loss.max():.1f})" for loss in losses]
+            rows.append([name, str(len(group)), *cells, f"{saved:.0%}"])
+    _print_table(["Data", "Runs", *rules, "Epochs saved"], rows)
+    large = [run for run in runs if run.curves["test_rows"] >= SMALL_TEST_SET]
+    print(
+        f"Our worst with {SMALL_TEST_SET} test rows or more: {lost(RULES[OURS], large).max():.1f}"
+    )
+    drop = lost(RULES["Last epoch"], runs)
+    flagged = np.array([run.replay.final_status == "overfitting" for run in runs])
+    for label, chosen in (("5 or more points below", drop >= 5), ("within 1 point of", drop <= 1)):
+        print(
+            f'"overfitting" in {flagged[chosen].sum()} of {chosen.sum()} runs that end {label} their best'
+        )
+    if each_run:
+        rows = [
+            [
+                run.folder.name,
+                run.replay.final_status,
+                *(f"{lost(r, [run])[0]:.1f}" for r in rules.values()),
+            ]
+            for run in runs
+        ]
+        _print_table(["Run", "Status at the end", *rules], rows)

@@ -1,23 +1,23 @@
 """Trained models side by side, on the same sets."""
 
-import html
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from keras_dbc.analysis import fragility as errors
-from keras_dbc.boundary import sets as probes
-from keras_dbc.classifier import Classifier, ModelOptions
-from keras_dbc.classifier.logits import check_model
-from keras_dbc.engine import bisection
-from keras_dbc.measurement.meter import Meter, why_no_score
+from keras_dbc.analysis import fragility
+from keras_dbc.analysis.margins import label_margins
+from keras_dbc.classifier.options import check_model, preprocessing_of
+from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.prepare import prepare, why_no_score
 from keras_dbc.measurement.results import LocalDBC
-from keras_dbc.risk.stand_ins import draw_stand_ins
-from keras_dbc.utils import checks
-from keras_dbc.utils.progress import Progress
+from keras_dbc.utils import tables
+from keras_dbc.utils.errors import warn
+from keras_dbc.utils.formats import FrozenResult
+from keras_dbc.utils.progress import Progress, scaled
 from keras_dbc.utils.statistics import paired_p_value
 
 _WELL_FITTED = 0.95
@@ -25,12 +25,12 @@ _CLOSE_ACCURACY = 0.03
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(FrozenResult):
     """What `compare` found. It prints as a table, in a terminal and in a notebook.
 
     Attributes:
         results: Each model's `LocalDBC`, by name.
-        training_accuracy: Each model's accuracy on the data's distinct rows.
+        training_accuracy: Each model's accuracy on the data.
         fragility: A mean of each model's error rates on training rows that were moved toward
             other rows. Lower is better. docs/comparing.md says how well it ranks models.
         recommended_by: The name of the measure behind `recommended`.
@@ -55,7 +55,9 @@ class Comparison:
         for name in (a, b):
             if name not in self.results:
                 raise ValueError(f"No model is named {name!r}. Pass one of {list(self.results)}.")
-        return paired_p_value(self.results[a].scores, self.results[b].scores)
+        first, second = self.results[a], self.results[b]
+        same = np.array_equal(first.neighbors, second.neighbors)  # their preprocessing may differ
+        return paired_p_value(first.scores, second.scores) if same else float("nan")
 
     def to_records(self) -> list[dict[str, Any]]:
         """One dict of plain values per model, for `pandas.DataFrame`. Intervals are 95%."""
@@ -86,42 +88,25 @@ class Comparison:
             "Fragility": "{fragility:.3f}",
         }
         return [["Model", *columns]] + [
-            [_printable(r["model"]), *(cell.format(**r) for cell in columns.values())]
+            [tables.printable(r["model"]), *(cell.format(**r) for cell in columns.values())]
             for r in self.to_records()
         ]
 
     def _notes(self) -> list[str]:
         notes = [
-            f"Recommended: {_printable(self.recommended)}, by the lowest fragility. "
+            f"Recommended: {tables.printable(self.recommended)}, by the lowest fragility. "
             "A lower DBC need not mean a better model.",
             "Intervals and p-values cover the choice of sets, not training seeds.",
         ]
         if not all(result.risk_applies for result in self.results.values()):
-            notes.append("Risk is a weak signal on this data.")
+            notes.append("Risk cannot see overfitting on this data.")
         return [*notes, *filter(None, [_broken_premise(self.training_accuracy)])]
 
     def __repr__(self) -> str:
-        rows = self._rows()
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = [
-            "  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows
-        ]
-        return "\n".join([*lines, "", *self._notes()])
+        return "\n".join([tables.as_text(self._rows()), "", *self._notes()])
 
     def _repr_html_(self) -> str:
-        rows = (
-            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-            for index, row in enumerate(self._rows())
-            for tag in ["td" if index else "th"]
-        )
-        table = "".join(f"<tr>{row}</tr>" for row in rows)
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
-        # These classes keep a notebook from typesetting a name that holds dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table>{notes}</div>'
-
-
-def _printable(name: Any) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))
+        return tables.as_html(self._rows(), after=self._notes())
 
 
 def _intervals(scores: np.ndarray) -> dict[str, float]:
@@ -168,44 +153,46 @@ def compare(
 
     Example:
 
-    ```python
-    comparison = compare({"small": small, "large": large}, x_train, y_train)
-    print(comparison, comparison.p_value("small", "large"))
-    ```
+    >>> comparison = compare({"first": model, "second": other_model}, x, y, n_pairs=50)
+    >>> comparison.recommended in ("first", "second")
+    True
     """
+    options, progress = Options.of(locals()), Progress(verbose)
     if not isinstance(models, Mapping) or not models:
         raise ValueError(
             f'`models` must be a dict such as {{"small": a, "large": b}}. Received: {models!r:.80}'
         )
-    checks.set_options(n_pairs, n_neighbors, seed)
-    checks.one_of("method", method, bisection.METHODS)
-    reading, progress = ModelOptions(None, from_logits, threshold, output), Progress(verbose)
-    classifiers, data = {}, None
     for name, model in models.items():
-        try:
+        with _naming(name):
             check_model(model)
-            data = data or reading.load(model, x, y)
-            classifiers[name] = Classifier.for_data(model, data, reading)
-        except ValueError as error:
-            raise ValueError(f"Cannot measure the model {name!r}. {error}") from error
-    assert data is not None
-    sets = probes.draw_sets(data, n_pairs, n_neighbors, seed)
-    stand_ins = draw_stand_ins(data, seed, any(c.space.tokens for c in classifiers.values()))
-    results, accuracy, fragility = {}, {}, {}
-    for name, classifier in classifiers.items():
-        meter = Meter(classifier, data, sets, stand_ins, method)
-        try:
-            results[name], _ = meter.measure(advance=lambda s: progress.advance(s / len(models)))
-        except ArithmeticError as error:
-            raise ValueError(f"Cannot measure the model {name!r}: {error}.") from error
-        engine = meter.engine
-        del meter  # frees its tables before the next ones are placed
-        accuracy[name] = 1 - errors.training_error(engine, data)
-        fragility[name] = errors.fragility(*errors.perturbed_errors(engine, data, seed))
+    results, accuracy, fragilities = {}, {}, {}
+    data = sets = None
+    for name, model in models.items():
+        with _naming(name):
+            if data is None or preprocessing_of(model):
+                data = options.model.load(model, x, y)
+            measurement = prepare(model, data, options, sets=sets)
+            outcome = measurement.measure(advance=scaled(progress.advance, 1 / len(models)))
+            if error := outcome.boundary_error or outcome.risk_error:
+                raise error
+            views, engine, sets = measurement.views, measurement.engine, measurement.sets
+            accuracy[name] = label_margins(views, measurement.risk.engine).accuracy
+        del measurement  # frees its tables before the next ones are placed
+        results[name] = outcome.result
+        errors = fragility.perturbed_errors(engine, views.boundary.data, seed)
+        fragilities[name] = fragility.fragility(*errors)
     progress.finish()
     for name, result in results.items():
         if np.isnan(result.mean):
-            checks.warn(f"{name!r}: {why_no_score(result)}")
+            warn(f"{name!r}: {why_no_score(result)}")
     if premise := _broken_premise(accuracy):
-        checks.warn(premise)
-    return Comparison(results, accuracy, fragility)
+        warn(premise)
+    return Comparison(results, accuracy, fragilities)
+
+
+@contextlib.contextmanager
+def _naming(name: Any) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, ArithmeticError) as error:
+        raise ValueError(f"Cannot measure the model {name!r}: {error}") from error

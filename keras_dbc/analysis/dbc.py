@@ -5,19 +5,22 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc.boundary import sets as probes
 from keras_dbc.boundary import spectrum
 from keras_dbc.boundary.pairs import along, cross_pairs
-from keras_dbc.classifier import Classifier, ModelOptions
-from keras_dbc.classifier.logits import check_model
+from keras_dbc.boundary.sets import draw_pairs
+from keras_dbc.classifier.caller import Caller
+from keras_dbc.classifier.logits import Classifier
+from keras_dbc.classifier.options import check_model
+from keras_dbc.classifier.trace import TRACED_ROWS
 from keras_dbc.data.columns import split_inputs
-from keras_dbc.data.dataset import flatten
-from keras_dbc.engine import bisection
+from keras_dbc.data.hashing import flatten
 from keras_dbc.engine.engine import Engine
-from keras_dbc.measurement.meter import Meter, why_no_score
+from keras_dbc.measurement.options import MAX_PAIRS, Options
+from keras_dbc.measurement.prepare import prepare, why_no_score
 from keras_dbc.measurement.results import GlobalDBC, LocalDBC
-from keras_dbc.risk.stand_ins import draw_stand_ins
+from keras_dbc.measurement.views import Views
 from keras_dbc.utils import checks
+from keras_dbc.utils.errors import describe, warn
 from keras_dbc.utils.progress import Progress
 
 _MAX_GLOBAL_VALUES = 2**28
@@ -48,10 +51,11 @@ def local_dbc(
     Args:
         model: A trained Keras classifier.
         x: Its training inputs, or a data set that yields `(inputs, labels)`.
-        y: The labels, as class numbers or one-hot. Omit it for a data set.
+        y: The labels, as class numbers, one-hot or tags. Omit it for a data set.
         n_pairs: The number of sets, or "auto" for as many as `DBCCallback` uses.
         n_neighbors: k. Each set has k+1 segments.
         layer: A layer, its name or its index. Segments are then straight in its output's space.
+            "auto" picks the end of a frozen backbone, if the model has one.
         seed: Draws the sets. The same seed and data give the same sets for any model.
         from_logits: Whether the output is logits or probabilities, where that cannot be told.
         threshold: For a binary model, the probability above which it predicts class 1.
@@ -61,22 +65,21 @@ def local_dbc(
 
     Example:
 
-    ```python
-    result = local_dbc(model, x_train, y_train)
-    print(result.mean, result.valid_fraction)
-    ```
+    >>> result = local_dbc(model, x, y, n_pairs=50)
+    >>> result.scores.shape, 0 < result.mean < 1
+    ((50,), True)
     """
-    checks.set_options(n_pairs, n_neighbors, seed)
-    reading = ModelOptions(layer, from_logits, threshold, output)
-    progress = _start(model, method, verbose)
-    data = reading.load(model, x, y)
-    classifier = Classifier.for_data(model, data, reading)
-    sets = probes.draw_sets(data, n_pairs, n_neighbors, seed)
-    stand_ins = draw_stand_ins(data, seed, classifier.space.tokens)
-    result, _ = Meter(classifier, data, sets, stand_ins, method).measure(advance=progress.advance)
+    options, progress = Options.of(locals()), Progress(verbose)
+    check_model(model)
+    measurement = prepare(model, options.model.load(model, x, y), options)
+    result, _, _, boundary_error, risk_error = measurement.measure(advance=progress.advance)
     progress.finish()
+    if boundary_error:
+        raise boundary_error
+    if risk_error:
+        warn(f"Risk is NaN, because its measurement failed ({describe(risk_error)}).")
     if np.isnan(result.mean):
-        checks.warn(why_no_score(result))
+        warn(why_no_score(result))
     return result
 
 
@@ -98,32 +101,34 @@ def global_dbc(
 
     Pairs that do not straddle the boundary are left out. The arguments are `local_dbc`'s.
     """
-    checks.integer("n_pairs", n_pairs, 2, checks.MAX_PAIRS)
-    checks.integer("seed", seed, 0)
-    reading = ModelOptions(layer, from_logits, threshold, output)
-    progress = _start(model, method, verbose)
-    data = reading.load(model, x, y)
-    classifier = Classifier.for_data(model, data, reading)
-    size = classifier.values_per_point
-    most = min(_MAX_GLOBAL_VALUES // size, _MAX_GLOBAL_RANK if size > _MAX_GLOBAL_RANK else n_pairs)
-    if n_pairs > most:
-        raise ValueError(
-            f"Global DBC holds all its points, and {n_pairs=} points of {size:,} values are past "
-            f"its limits. Pass n_pairs={most} or fewer, or use local_dbc."
-        )
-    pairs = np.column_stack(probes.draw_pairs(data, n_pairs, seed))
+    checks.integer("n_pairs", n_pairs, 2, MAX_PAIRS)
+    options, progress = Options.of({**locals(), "n_neighbors": 1}), Progress(verbose)
+    check_model(model)
+    classifier, data = Views(model, options.model.load(model, x, y), options.model, seed).boundary
+    check_points_fit(n_pairs, classifier.values_per_point)
+    pairs, classes = draw_pairs(data, n_pairs, seed)
     engine = Engine(classifier, n_pairs, method)
-    t, leaves = cross_pairs(engine, pairs, data.take, data.labels[pairs[:, 1]], progress.advance)
+    t, leaves = cross_pairs(engine, pairs.T, data.take, classes[1], progress.advance)
     progress.finish()
     points = flatten([leaf[np.isfinite(t)] for leaf in leaves])
     eigenvalues = spectrum.point_eigenvalues(points) if len(points) > 1 else np.empty(0)
     score = float(spectrum.entropy_score(eigenvalues, *points.shape))
     if np.isnan(score):
-        checks.warn(
+        warn(
             f"Global DBC is NaN: {len(points)} of {n_pairs} pairs straddle the boundary, and the "
             "score needs two distinct points with two features. Check that the model has learned."
         )
-    return GlobalDBC(score, eigenvalues, data.source_rows[pairs], t)
+    return GlobalDBC(score, eigenvalues, data.source_rows[pairs.T], t)
+
+
+def check_points_fit(n_pairs: int, size: int) -> None:
+    """Refuse to hold more boundary points, of `size` values each, than the limits allow."""
+    most = min(_MAX_GLOBAL_VALUES // size, _MAX_GLOBAL_RANK if size > _MAX_GLOBAL_RANK else n_pairs)
+    if n_pairs > most:
+        raise ValueError(
+            f"All the boundary points are held at once, and {n_pairs=} points of {size:,} values "
+            f"are past the limits. Pass n_pairs={most} or fewer, or use local_dbc."
+        )
 
 
 def boundary_points(
@@ -148,8 +153,8 @@ def boundary_points(
         Float64 points shaped like `a`. A row is NaN, with a warning, where both ends get the
         same prediction.
     """
-    reading = ModelOptions(None, from_logits, threshold, output)
-    progress = _start(model, method, verbose)
+    options, progress = Options.of(locals()), Progress(verbose)
+    check_model(model)
     (structure, starts), (other, ends) = split_inputs(a, "a"), split_inputs(b, "b")
     shapes = [[column.shape for column in side] for side in (starts, ends)]
     n = len(starts[0])
@@ -158,14 +163,21 @@ def boundary_points(
             f"`a` has shapes {shapes[0]} and `b` has {shapes[1]}. Each row of `a` is joined to the "
             "same row of `b`, so pass non-empty batches with the same inputs and shapes."
         )
+    if any(column.is_text for column in (*starts, *ends)):
+        raise ValueError(
+            "`a` or `b` holds text, and no input lies between two texts. Use local_dbc."
+        )
     leaves = [
         np.concatenate([start.take(slice(None)), end.take(slice(None))])
         for start, end in zip(starts, ends, strict=True)
     ]
     if not all(np.isfinite(leaf).all() for leaf in leaves):
         raise ValueError("`a` or `b` holds NaN or infinite values. Pass finite points.")
-    sample = np.linspace(0, 2 * n - 1, 7).astype(int)
-    classifier = Classifier(model, structure, [leaf[sample] for leaf in leaves], reading)
+    sample = np.linspace(0, 2 * n - 1, TRACED_ROWS).astype(int)
+    classifier = Classifier(
+        Caller(model, structure, output), [x[sample] for x in leaves], options.model
+    )
+    classifier = classifier.in_space_of(None)
     if classifier.space.tokens:
         raise ValueError(
             "The model reads integer ids, and no input lies between two ids. Use local_dbc, or "
@@ -180,14 +192,8 @@ def boundary_points(
     )
     progress.finish()
     if np.isnan(t).any():
-        checks.warn(
+        warn(
             f"{np.isnan(t).sum()} of {n} segments have the same prediction at both ends, so their "
             "boundary points are NaN. Pass pairs that the model puts in different classes."
         )
     return keras.tree.pack_sequence_as(structure, [along(x[:n], x[n:], t) for x in leaves])
-
-
-def _start(model: Any, method: str, verbose: bool | str) -> Progress:
-    checks.one_of("method", method, bisection.METHODS)
-    check_model(model)
-    return Progress(verbose)

@@ -1,4 +1,4 @@
-"""Error rates at training rows, and at weighted sums of them."""
+"""Error rates at training rows that were moved toward other rows."""
 
 import numpy as np
 
@@ -9,20 +9,13 @@ from keras_dbc.engine.tables import Tables
 N_TRIPLES = 4000
 
 
-def training_error(engine: Engine, data: Dataset) -> float:
-    def logits() -> list[np.ndarray]:
-        tables = Tables(engine, data.order[:, None], data.take)
-        return [engine.logits(table, len(b.rows))[b.local[:, 0]] for b, table in tables]
-
-    return float(np.mean(predicted(np.concatenate(engine.run(logits))) != data.labels[data.order]))
-
-
 def same_class_triples(data: Dataset, seed: int) -> np.ndarray:
     """(N_TRIPLES, 3) a random row, and two more of its class."""
     rng = np.random.default_rng([seed, 4])
-    triples = np.repeat(rng.choice(data.order, (N_TRIPLES, 1)), 3, axis=1)
+    triples = np.repeat(rng.choice(data.with_repeats, (N_TRIPLES, 1)), 3, axis=1)
     labels = data.labels[triples[:, 0]]
-    for label, members in data.members.items():
+    present, starts = np.unique(data.labels[data.with_repeats], return_index=True)
+    for label, members in zip(present, np.split(data.with_repeats, starts[1:]), strict=True):
         triples[labels == label, 1:] = rng.choice(members, ((labels == label).sum(), 2))
     return triples
 
@@ -32,14 +25,13 @@ def error_at_sums(
 ) -> float:
     """How often the weighted sum of three rows is not given the first one's label."""
 
-    def logits() -> list[np.ndarray]:
+    def predictions() -> list[np.ndarray]:
         return [
-            engine.mixed_logits(table, block.local, np.tile(weights, (len(block.local), 1)))
-            for block, table in Tables(engine, triples, data.take)
+            predicted(engine.mixed_logits(table, b.local, np.tile(weights, (len(b.local), 1))))
+            for b, table in Tables(engine, triples, data.take, data.is_sparse)
         ]
 
-    labels = predicted(np.concatenate(engine.run(logits)))
-    return float(np.mean(labels != data.labels[triples[:, 0]]))
+    return float(np.mean(np.concatenate(engine.run(predictions)) != data.targets(triples[:, 0])))
 
 
 def perturbed_errors(engine: Engine, data: Dataset, seed: int) -> tuple[float, float, float]:
@@ -50,7 +42,7 @@ def perturbed_errors(engine: Engine, data: Dataset, seed: int) -> tuple[float, f
     of the way to a row of any class.
     """
     same_class = same_class_triples(data, seed)
-    any_class = np.random.default_rng([seed, 5]).choice(data.order, same_class.shape)
+    any_class = np.random.default_rng([seed, 5]).choice(data.with_repeats, same_class.shape)
     return (
         error_at_sums(engine, data, same_class, (1, 0.7, -0.7)),
         error_at_sums(engine, data, same_class, (0.5, 0.5, 0)),

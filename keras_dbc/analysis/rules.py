@@ -1,26 +1,32 @@
 """The hyperplane of a linear model, and the one-feature rule that it suggests."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_dbc.classifier import Classifier, ModelOptions
-from keras_dbc.classifier.logits import check_model
+from keras_dbc.analysis.hyperplane import fit_plane, not_linear
+from keras_dbc.classifier.caller import Caller
+from keras_dbc.classifier.logits import Classifier
+from keras_dbc.classifier.options import check_model
+from keras_dbc.classifier.trace import TRACED_ROWS
 from keras_dbc.data.columns import Column
 from keras_dbc.engine.engine import Engine, predicted
+from keras_dbc.measurement.options import Options
 from keras_dbc.utils import checks, keras_internals
+from keras_dbc.utils.formats import FrozenResult
 
-# Long steps lose least to rounding. Short ones are for outputs that saturate.
-_STEPS = 2.0 ** np.arange(20, -21, -2)
 _CHUNK_VALUES = 2**22
+_CHECKED_ROWS = 2048
+_SATURATED_LOG = -7  # below this, a probability's rounding errors swamp its logarithm
+_LOGIT_ROUNDING, _LOG_ROUNDING = 1e-5, 1e-3  # as a share of a logit, and outright in a logarithm
 
 
 @dataclass(frozen=True, eq=False)
-class DecisionRule:
+class DecisionRule(FrozenResult):
     """`x · weights + bias` is positive where `classes[0]` beats `classes[1]`.
 
     Attributes:
@@ -74,25 +80,32 @@ def decision_rule(
     Args:
         model: A Keras classifier with one input, whose logits are linear in it.
         classes: Two class numbers. A binary model defaults to `(1, 0)`.
-        x: Rows on which to check the one-feature rule against the model.
+        x: Rows of data. The plane is then read and checked where they lie, rather than around
+            zero, and the one-feature rule is checked on them.
         feature_names: One per feature. By default, the columns of `x` if it is a DataFrame.
         class_names: One per class, in label order.
         from_logits, threshold, output: As for `local_dbc`.
 
     Example:
 
-    ```python
-    print(decision_rule(model, x=x_train, class_names=["malignant", "benign"]))
-    ```
+    >>> rule = decision_rule(linear_model, x=x, class_names=["no", "yes"])
+    >>> bool(((x @ rule.weights + rule.bias > 0) == y).all())
+    True
     """
+    options = Options.of(locals())
     check_model(model)
-    reading = ModelOptions(None, from_logits, threshold, output)
     if any(isinstance(c, keras.layers.Embedding) for c in keras_internals.all_layers(model)):
-        raise _not_linear("it looks its inputs up in an Embedding")
-    rows = None if x is None else Column(x).take(slice(None))
-    shape = _input_shape(model, rows)
-    rng = np.random.default_rng(0)
-    classifier = Classifier(model, 0, [rng.normal(size=(7, *shape))], reading)
+        raise not_linear("it looks its inputs up in an Embedding")
+    column = None if x is None else Column(x)
+    shape, rng = _input_shape(model, column), np.random.default_rng(0)
+    sample = None
+    if column is not None:
+        sample = _finite_rows(
+            column,
+            rng.permutation(len(column))[: min(_CHECKED_ROWS, 1 + _CHUNK_VALUES // column.width)],
+        )
+    traced = rng.normal(size=(TRACED_ROWS, *shape))
+    classifier = Classifier(Caller(model, 0, output), [traced], options.model)
     first, second = _pair(classes, classifier.head.n_classes)
     if feature_names is None:
         feature_names = getattr(x, "columns", None)
@@ -101,28 +114,30 @@ def decision_rule(
     engine = Engine(classifier, 1, "bisection")
 
     def logits(points: np.ndarray) -> np.ndarray:
-        inputs = [points.reshape(-1, *shape)]
-        return engine.run(lambda: engine.logits(engine.place(inputs), len(points))).astype(float)
+        return engine.logits_of([points.reshape(-1, *shape)])[:, 0].astype(float)
 
     def margin(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The margin, NaN where it has saturated, and the size of its rounding errors."""
         pair = logits(points)[:, [first, second]]
         if classifier.head.takes_log:
-            pair[pair.min(axis=1) < -7] = np.nan
-        noise = 1e-5 * np.abs(pair).max(axis=1) + 1e-3 * classifier.head.takes_log
+            pair[pair.min(axis=1) < _SATURATED_LOG] = np.nan
+        noise = (
+            _LOGIT_ROUNDING * np.abs(pair).max(axis=1) + _LOG_ROUNDING * classifier.head.takes_log
+        )
         return pair[:, 0] - pair[:, 1], noise
 
-    weights, bias = _fit_plane(margin, math.prod(shape), rng)
+    weights, bias = fit_plane(margin, math.prod(shape), sample, rng)
     feature = int(np.abs(weights).argmax())
     cut, sign = -bias / weights[feature], np.sign(weights[feature])
     agreement = None
-    if rows is not None:
-        labels = predicted(logits(rows))
-        either = (labels == first) | (labels == second)
-        by_rule = sign * (rows.reshape(len(rows), -1)[:, feature] - cut) > 0
-        agreement = (
-            float(np.mean((by_rule == (labels == first))[either])) if either.any() else np.nan
-        )
+    if column is not None:
+        n_either = n_agreeing = 0
+        step = max(1, _CHUNK_VALUES // (column.width + classifier.head.n_classes))
+        for start in range(0, len(column), step):
+            rows = _finite_rows(column, slice(start, start + step))
+            labels, by_rule = predicted(logits(rows)), sign * (rows[:, feature] - cut) > 0
+            n_either += np.isin(labels, (first, second)).sum()
+            n_agreeing += (labels == np.where(by_rule, first, second)).sum()
+        agreement = float(n_agreeing / n_either) if n_either else np.nan
     return DecisionRule(
         weights=weights.reshape(shape),
         bias=bias,
@@ -138,14 +153,14 @@ def decision_rule(
     )
 
 
-def _not_linear(reason: str) -> ValueError:
-    return ValueError(
-        f"The model is not linear: {reason}. So no single hyperplane is its boundary. Pass a model "
-        "with no activation before its final sigmoid or softmax, or use boundary_points."
-    )
+def _finite_rows(column: Column, rows: np.ndarray | slice) -> np.ndarray:
+    values = column.take(rows).reshape(-1, column.width)
+    if column.is_text or not np.isfinite(values).all():
+        raise ValueError("`x` holds text, NaN or infinite values. Pass finite rows of numbers.")
+    return values.astype(float)
 
 
-def _input_shape(model: Any, rows: np.ndarray | None) -> tuple[int, ...]:
+def _input_shape(model: Any, rows: Column | None) -> tuple[int, ...]:
     known = getattr(model, "input_shape", None)
     known = known or (model.get_build_config() or {}).get("input_shape")
     if known and not all(isinstance(size, int | None) for size in known):
@@ -158,7 +173,7 @@ def _input_shape(model: Any, rows: np.ndarray | None) -> tuple[int, ...]:
         if shape is None:
             raise ValueError("The model does not tell its input shape. Pass some rows as `x`.")
         return shape
-    if not len(rows) or not np.isfinite(rows).all() or shape not in (None, rows.shape[1:]):
+    if not len(rows) or shape not in (None, rows.shape[1:]):
         raise ValueError(
             f"`x` must hold finite rows of shape {shape}. Received shape {rows.shape}."
         )
@@ -175,30 +190,3 @@ def _pair(classes: Sequence[int] | None, n_classes: int) -> tuple[int, int]:
         )
     first, second = (checks.integer("classes", c, 0, n_classes - 1) for c in classes)
     return first, second
-
-
-def _fit_plane(
-    margin: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], d: int, rng: np.random.Generator
-) -> tuple[np.ndarray, float]:
-    """Read the plane off the axes, then check it at random points of many scales."""
-    bias, weights = float(margin(np.zeros((1, d)))[0][0]), np.full(d, np.nan)
-    for step in _STEPS:
-        unknown = np.flatnonzero(np.isnan(weights))
-        for start in range(0, len(unknown), size := max(1, _CHUNK_VALUES // d)):
-            features = unknown[start : start + size]
-            axes = step * (features[:, None] == np.arange(d))
-            weights[features] = (margin(axes)[0] - margin(-axes)[0]) / (2 * step)
-    if not np.isfinite([bias, *weights]).all():
-        raise ValueError(
-            "The model's output is saturated or NaN near zero, so its hyperplane cannot be read. "
-            "End the model in logits, or in a sigmoid or softmax layer."
-        )
-    points = rng.normal(size=(16, len(_STEPS), d)) * _STEPS[:, None]
-    points = points.reshape(-1, d)
-    values, noise = margin(points)
-    tolerance = 1e-4 * (np.abs(points) @ np.abs(weights) + abs(bias)) + noise
-    if (np.abs(values - points @ weights - bias) > tolerance).any():
-        raise _not_linear("its logits depart from the plane through their values on the axes")
-    if not weights.any():
-        raise ValueError("The two classes have equal weights, so no boundary lies between them.")
-    return weights, bias

@@ -31,7 +31,7 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def measuring(self) -> contextlib.AbstractContextManager[Any]:
-        """Inference in full float32 precision, with the backend's own randomness set aside."""
+        """Inference in full float32 precision, with the device's own randomness set aside."""
 
     def place(self, array: np.ndarray) -> Any:
         return keras.ops.convert_to_tensor(array)
@@ -62,5 +62,11 @@ class Runtime(abc.ABC):
 
 def is_out_of_memory(error: BaseException) -> bool:
     text = f"{type(error).__name__} {error}".lower().replace("_", "").replace(" ", "")
-    signs = ("resourceexhausted", "outofmemory", "can'tallocatememory")
+    signs = (
+        "resourceexhausted",
+        "outofmemory",
+        "can'tallocatememory",
+        "allocfailed",
+        "dsttensorisnotinitialized",
+    )
     return isinstance(error, MemoryError) or any(sign in text for sign in signs)

@@ -5,9 +5,25 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
+
+
+def _full_precision_settings() -> list[tuple[Any, str, Any]]:
+    """(owner, attribute, value) for each switch that turns TF32 off."""
+    cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
+    if hasattr(cudnn, "conv"):  # from torch 2.9
+        return [(flags, "fp32_precision", "ieee") for flags in (cuda.matmul, cudnn.conv, cudnn.rnn)]
+    return [(flags, "allow_tf32", False) for flags in (cuda.matmul, cudnn)]
+
+
+def _parallel_wrapper(model: Any) -> DistributedDataParallel | None:
+    """The wrapper through which several processes train `model`, made by Keras or by the user."""
+    candidates = [*vars(model).values(), *model.modules()]
+    return next((c for c in candidates if isinstance(c, DistributedDataParallel)), None)
 
 
 class BackendRuntime(Runtime):
@@ -17,6 +33,8 @@ class BackendRuntime(Runtime):
         super().__init__(model)
         self._device = keras.ops.convert_to_tensor(0.0).device
         self.on_accelerator = self._device.type != "cpu"
+        self._group = getattr(_parallel_wrapper(model), "process_group", None)
+        self.is_chief = self._group is None or self._group.rank() == 0
 
     def variants(self, kernel: Kernel) -> list[Kernel]:
         def stateless(shared: Tensors, split: Tensors) -> Tensors:
@@ -27,12 +45,20 @@ class BackendRuntime(Runtime):
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:
-        cuda = [self._device] if self._device.type == "cuda" else []
-        with torch.no_grad(), torch.random.fork_rng(cuda), contextlib.ExitStack() as restore:
-            for flags in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):
-                restore.callback(setattr, flags, "fp32_precision", flags.fp32_precision)
-                flags.fp32_precision = "ieee"
-            for module in self.model.modules():
-                restore.callback(setattr, module, "training", module.training)
-            self.model.eval()
+        with torch.no_grad(), contextlib.ExitStack() as restore:
+            if self._device.type == "cuda":
+                state = torch.cuda.get_rng_state(self._device)
+                restore.callback(torch.cuda.set_rng_state, state, self._device)
+            modes = [(module, "training", False) for module in self.model.modules()]
+            for owner, name, value in (*_full_precision_settings(), *modes):
+                restore.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
             yield
+
+    def from_chief(self, values: np.ndarray) -> np.ndarray:
+        if self._group is None:
+            return values
+        shared = torch.tensor(values, device=self._device)
+        chief = torch.distributed.get_global_rank(self._group, 0)
+        torch.distributed.broadcast(shared, chief, self._group)
+        return shared.cpu().numpy()

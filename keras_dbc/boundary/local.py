@@ -1,26 +1,22 @@
 """Crossings, scores and bend of the local sets, for a model's current weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from keras_dbc.boundary import picture as plane
-from keras_dbc.boundary import sets as probes
 from keras_dbc.boundary import spectrum
+from keras_dbc.boundary.picture import Picture, draw_picture
+from keras_dbc.boundary.sets import LocalSets
 from keras_dbc.classifier.space import count_features
 from keras_dbc.data import Dataset
-from keras_dbc.data.columns import to_numpy
-from keras_dbc.engine.engine import Engine, Segments, predicted
+from keras_dbc.data.convert import to_numpy
+from keras_dbc.engine.engine import Engine, Segments, deciding, is_inside
 from keras_dbc.engine.tables import Block, Tables
-from keras_dbc.measurement.results import mean_of
-from keras_dbc.utils.progress import scaled
-
-
-class DivergedError(ArithmeticError):
-    def __init__(self) -> None:
-        super().__init__("the model's outputs are NaN or infinite: its weights may have diverged")
+from keras_dbc.utils.errors import DivergedError
+from keras_dbc.utils.progress import Advance, scaled, unwatched
+from keras_dbc.utils.statistics import mean_of
 
 
 @dataclass
@@ -31,10 +27,11 @@ class Boundary:
     flat_scores: np.ndarray  # (P,)
     crossings: np.ndarray  # (P, k+1)
     bend_crossings: np.ndarray  # (Q, 3) t toward a bend pair's two rows, then their midpoint
-    picture: plane.Picture | None = None
+    picture: Picture | None = None
+    pictured_set: int = 0
 
     @classmethod
-    def unknown(cls, sets: probes.LocalSets) -> "Boundary":
+    def unknown(cls, sets: LocalSets) -> "Boundary":
         n_sets = len(sets.anchors)
         shapes = (n_sets, n_sets, sets.neighbors.shape, (len(sets.bend_pairs), 3))
         scores, flat, crossings, bend = (np.full(shape, np.nan) for shape in shapes)
@@ -44,27 +41,33 @@ class Boundary:
     def bend(self) -> float:
         """A hyperplane crosses the middle segment at the harmonic mean of the outer two."""
         first, second, middle = self.bend_crossings.T
-        return mean_of(np.abs(middle - 2 * first * second / (first + second + 1e-300)))
+        return mean_of(
+            np.abs(middle - 2 * first * second / np.maximum(first + second, np.finfo(float).tiny))
+        )
 
 
-def most_segments(sets: probes.LocalSets) -> int:
+def most_segments(sets: LocalSets) -> int:
     return sets.neighbors.size + len(sets.bend_pairs)
 
 
-class LocalMeter:
-    """Measures fixed sets again and again. `pictures` adds a `plane.Picture` to each result."""
+class BoundaryMeter:
+    """Measures fixed sets again and again. `pictures` adds a `Picture` to each result."""
 
     def __init__(
-        self, engine: Engine, data: Dataset, sets: probes.LocalSets, pictures: bool = False
+        self, engine: Engine, data: Dataset, sets: LocalSets, pictures: bool = False
     ) -> None:
         self._engine, self._sets = engine, sets
-        self._classes = data.labels[sets.neighbors[:, 0]]
+        self._classes = sets.classes[1]
         groups = np.column_stack([sets.anchors, sets.neighbors])
-        self._tables = Tables(engine, groups, data.take)
-        self._grams: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        self._painter = plane.Painter(engine, len(data.order)) if pictures else None
+        self._tables = Tables(engine, groups, data.take, data.is_sparse)
+        self._grams: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+        self._pictures, self._n_rows = pictures, len(data.order)
+        self._pictured_set: int | None = None
 
-    def measure(self, advance: Callable[[float], None] = lambda share: None) -> Boundary:
+    def measure(self, advance: Advance = unwatched) -> Boundary:
+        return self._engine.run(lambda: self._measure(advance))
+
+    def _measure(self, advance: Advance) -> Boundary:
         result = Boundary.unknown(self._sets)
         for block, table in self._tables:
             weight = len(block.local) / len(result.scores)
@@ -74,21 +77,28 @@ class LocalMeter:
             scores = spectrum.gram_scores(gram, result.crossings[block.groups], n_features)
             result.scores[block.groups] = scores
             result.flat_scores[block.groups] = np.where(np.isnan(scores), np.nan, flat_scores)
-            if self._painter and block.groups.start == 0:
-                pairs = self._sets.bend_pairs[: len(block.local)]
-                triples = _triples(block, pairs)
-                result.picture = self._painter.paint(table, triples, result.bend_crossings)
+            if self._pictures and block.groups.start == 0:
+                self._add_picture(block, table, result)
         return result
 
+    def _add_picture(self, block: Block, table: Sequence[Any], result: Boundary) -> None:
+        triples = _triples(block, self._sets.bend_pairs[block.groups])
+        if self._pictured_set is None:  # prefer a plane that the first model's boundary cuts
+            is_cut = np.isfinite(result.bend_crossings[: len(triples)]).all(axis=1)
+            self._pictured_set = int(is_cut.argmax())
+        result.pictured_set = index = self._pictured_set % len(triples)
+        result.picture = draw_picture(
+            self._engine, self._n_rows, table, triples[index], self._classes[index]
+        )
+
     def _search(
-        self, block: Block, table: Sequence[Any], result: Boundary, advance: Callable[[float], None]
+        self, block: Block, table: Sequence[Any], result: Boundary, advance: Advance
     ) -> None:
         a, b, classes = block.local[:, 0], block.local[:, 1:], self._classes[block.groups]
         logits = self._engine.logits(table, len(block.rows))
         if not np.isfinite(logits).all():
             raise DivergedError
-        labels = predicted(logits)
-        straddles = (labels[b] == classes[:, None]) & (labels[a] != classes)[:, None]
+        straddles = is_inside(logits, b, classes[:, None]) & ~is_inside(logits, a, classes)[:, None]
         valid = straddles.all(axis=1)
 
         # Bend takes its pairs from invalid sets too, so that wrong labels do not silence it.
@@ -100,16 +110,19 @@ class LocalMeter:
         triples = _triples(block, pairs)[bends]
         halves = np.tile([0, 0.5, 0.5], (len(triples), 1))
         middle_logits = self._engine.mixed_logits(table, triples, halves)
-        inside = predicted(middle_logits) == classes[: len(pairs)][bends]
-        middles = np.flatnonzero(bends)[inside]
+        middles = np.flatnonzero(bends)
+        inside = np.flatnonzero(is_inside(middle_logits, np.arange(len(middles)), classes[middles]))
+        middles = middles[inside]
 
         sets, ends = np.nonzero(wanted)[0], b[wanted]
         rows = np.concatenate([np.column_stack([a[sets], ends, ends]), triples[inside]])
+        goals = classes[np.concatenate([sets, middles])]
+        at_ends = (
+            deciding(logits, ends, classes[sets]),
+            deciding(middle_logits, inside, classes[middles]),
+        )
         segments = Segments(
-            rows,
-            classes[np.concatenate([sets, middles])],
-            logits[rows[:, 0]],
-            np.concatenate([logits[ends], middle_logits[inside]]),
+            rows, goals, deciding(logits, rows[:, 0], goals), np.concatenate(at_ends)
         )
         found = self._engine.search(table, segments, advance)
         if np.isnan(found).any():
@@ -123,10 +136,10 @@ class LocalMeter:
 
     def _gram(self, block: Block, table: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
         """G and the flat reference, computed once unless training moves the space."""
-        space, key = self._engine.classifier.space, block.groups.start
+        space, key = self._engine.classifier.space, (block.groups.start, block.groups.stop)
         if key not in self._grams or not space.frozen:
             leaves = [to_numpy(leaf) for leaf in table[: space.n_coordinates]]
-            gram = probes.gram_matrices(leaves, block.local[:, 0], block.local[:, 1:])
+            gram = spectrum.gram_matrices(leaves, block.local[:, 0], block.local[:, 1:])
             # With equal t, centring removes the anchor, so sets that share b share the reference.
             _, first, same = np.unique(block.local[:, 1], return_index=True, return_inverse=True)
             ones = np.ones((len(first), gram.shape[1]))

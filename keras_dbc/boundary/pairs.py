@@ -1,22 +1,22 @@
 """One crossing for each pair of rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from keras_dbc.boundary.local import DivergedError
-from keras_dbc.data.columns import to_numpy
-from keras_dbc.engine.engine import Engine, Segments, predicted
-from keras_dbc.engine.tables import Tables
-from keras_dbc.utils.progress import scaled
+from keras_dbc.data.convert import to_numpy
+from keras_dbc.engine.engine import Engine, Segments, deciding, is_inside, predicted
+from keras_dbc.engine.tables import Read, Tables
+from keras_dbc.utils.errors import DivergedError
+from keras_dbc.utils.progress import Advance, scaled, unwatched
 
 
 def cross_pairs(
     engine: Engine,
     pairs: np.ndarray,
-    read: Callable[[np.ndarray], list[np.ndarray]],
+    read: Read,
     classes: np.ndarray | None,
-    advance: Callable[[float], None],
+    advance: Advance = unwatched,
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Search from each pair's first row into the class of its second.
 
@@ -35,15 +35,15 @@ def cross_pairs(
         for block, table in Tables(engine, pairs, read):
             a, b = block.local.T
             logits = engine.logits(table, len(block.rows))
-            labels = predicted(logits)
-            if (labels < 0).any():
+            if not np.isfinite(logits).all():
                 raise DivergedError
-            goal = labels[b] if classes is None else classes[block.groups]
-            ok = (labels[b] == goal) & (labels[a] != goal)
+            goal = predicted(logits)[b, 0] if classes is None else classes[block.groups]
+            ok = is_inside(logits, b, goal) & ~is_inside(logits, a, goal)
+            at_ends = (deciding(logits, end[ok], goal[ok]) for end in (a, b))
             rows, t = np.column_stack([a, b, b])[ok], np.full(len(a), np.nan)
             t[ok] = engine.search(
                 table,
-                Segments(rows, goal[ok], logits[a[ok]], logits[b[ok]]),
+                Segments(rows, goal[ok], *at_ends),
                 scaled(advance, len(a) / len(pairs)),
             )
             leaves = map(to_numpy, table[: engine.classifier.space.n_coordinates])

@@ -6,42 +6,55 @@ from typing import Any
 
 import numpy as np
 
+from keras_dbc.boundary.plane import grid_weights
+from keras_dbc.data import Dataset
 from keras_dbc.engine.engine import Engine
-from keras_dbc.tensorboard.schema import PLANE_ACROSS, PLANE_ALONG
+
+# Points a side: many for a cheap model, and otherwise as many as an epoch's length can hide.
+_FINE, _COARSE, _COARSEST = 24, 11, 8
+_CHEAP_MODEL_VALUES, _LONG_EPOCH_ROWS = 4096, 8192
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A square grid. Its rows run along from the anchor to the midpoint of a bend pair."""
+    """A square grid on the plane through an anchor and two rows of another class.
 
-    pair: int
-    classes: np.ndarray
+    Its rows run along from the anchor to the midpoint of the other two.
+    """
+
+    classes: np.ndarray  # predicted at each point
     margins: np.ndarray  # of the predicted class over the runner-up
+    at_rows: np.ndarray  # (3,) the classes predicted at the three rows
 
 
-class Painter:
-    """Paints the same plane in every epoch."""
+def draw_picture(
+    engine: Engine, n_rows: int, table: Sequence[Any], triple: np.ndarray, label: int
+) -> Picture | None:
+    """For three rows of `table`, in the decision that the class `label` takes part in."""
+    size = _COARSE if n_rows > _LONG_EPOCH_ROWS else _COARSEST
+    size = _FINE if engine.classifier.values_per_row < _CHEAP_MODEL_VALUES else size
+    weights = np.vstack([np.eye(3), grid_weights(size)])
+    logits = engine.mixed_logits(table, np.tile(triple, (len(weights), 1)), weights)
+    if not np.isfinite(logits).all():  # the grid reaches outside the data's range
+        return None
+    decision = label // logits.shape[2]
+    classes = decision * logits.shape[2] + logits[:, decision].argmax(axis=1)
+    runner_up, best = np.sort(logits[3:, decision], axis=1)[:, -2:].T
+    return Picture(
+        classes[3:].reshape(size, size), (best - runner_up).reshape(size, size), classes[:3]
+    )
 
-    def __init__(self, engine: Engine, n_rows: int) -> None:
-        self._engine = engine
-        self._size = 24 if engine.classifier.values_per_row < 4096 else 11 if n_rows > 8192 else 8
-        along, across = np.meshgrid(
-            np.linspace(*PLANE_ALONG, self._size), np.linspace(*PLANE_ACROSS, self._size)
-        )
-        weights = [1 - along, (along - across) / 2, (along + across) / 2]
-        self._weights = np.stack(weights, axis=-1).reshape(-1, 3)
-        self._pair: int | None = None
 
-    def paint(
-        self, table: Sequence[Any], triples: np.ndarray, bend_crossings: np.ndarray
-    ) -> Picture | None:
-        if self._pair is None:  # prefer a plane that the first model's boundary cuts
-            self._pair = int(np.isfinite(bend_crossings[: len(triples)]).all(axis=1).argmax())
-        pair = self._pair % len(triples)
-        rows = np.tile(triples[pair], (len(self._weights), 1))
-        logits = self._engine.mixed_logits(table, rows, self._weights)
-        if not np.isfinite(logits).all():  # the grid reaches outside the data's range
-            return None
-        logits = logits.reshape(self._size, self._size, -1)
-        runner_up, best = np.moveaxis(np.sort(logits, axis=-1)[..., -2:], -1, 0)
-        return Picture(pair, logits.argmax(axis=-1), best - runner_up)
+def pair_picture(engine: Engine, data: Dataset, first: int, second: int) -> Picture | None:
+    """The boundary between two classes, always on the same plane. None if one has no rows."""
+    if not {first, second} <= data.members.keys():
+        return None
+    # Rows are in order of content, so those near the middle are typical of their class.
+    own, other = data.members[first], data.members[second]
+    rows = np.array([own[len(own) // 2], other[len(other) * 2 // 5], other[len(other) * 3 // 5]])
+
+    def draw() -> Picture | None:
+        table = engine.encode(engine.place(data.take(rows)))
+        return draw_picture(engine, len(data.order), table, np.arange(3), second)
+
+    return engine.run(draw)

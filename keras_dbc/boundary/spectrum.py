@@ -10,6 +10,7 @@ from scipy import special
 _STEP_VALUES = 2**22
 _GRAM_STEP_VALUES = 2**17  # small enough to stay in the CPU's cache
 _MAX_THREADS = 8
+_ROUNDING = 16 * np.finfo(float).eps  # an eigenvalue below this share of the trace is zero
 
 
 def entropy_score(eigenvalues: np.ndarray, n_points: int, n_features: int) -> np.ndarray:
@@ -39,6 +40,19 @@ def point_eigenvalues(points: np.ndarray) -> np.ndarray:
     return np.linalg.eigvalsh(product / (m - 1)).clip(min=0)[::-1]
 
 
+def gram_matrices(leaves: list[np.ndarray], a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """G = DDᵀ in float64 for each set, with D the rows b − a. `a` is (P,) and `b` is (P, m)."""
+    gram = np.zeros((*b.shape, b.shape[1]))
+    for leaf in leaves:
+        flat = leaf.reshape(len(leaf), -1)
+        step = max(1, _GRAM_STEP_VALUES // (b.shape[1] * flat.shape[1]))
+        for start in range(0, len(a), step):
+            sets = slice(start, start + step)
+            d = np.subtract(flat[b[sets]], flat[a[sets], None], dtype=np.float64)
+            gram[sets] += d @ d.transpose(0, 2, 1)
+    return gram
+
+
 def gram_scores(gram: np.ndarray, t: np.ndarray, n_features: int) -> np.ndarray:
     """Score P sets of points a + t(b − a), from G = (b − a)(b − a)ᵀ of shape (P, m, m).
 
@@ -49,7 +63,7 @@ def gram_scores(gram: np.ndarray, t: np.ndarray, n_features: int) -> np.ndarray:
 
     def score(part: np.ndarray) -> np.ndarray:
         scaled = gram[part] * t[part, :, None] * t[part, None, :]
-        rounding = 16 * np.finfo(float).eps * np.trace(scaled, axis1=1, axis2=2)
+        rounding = _ROUNDING * np.trace(scaled, axis1=1, axis2=2)
         scaled -= scaled.mean(axis=1, keepdims=True)
         scaled -= scaled.mean(axis=2, keepdims=True)
         eigenvalues = np.linalg.eigvalsh(scaled)[:, -min(m, n_features) :]
@@ -60,7 +74,8 @@ def gram_scores(gram: np.ndarray, t: np.ndarray, n_features: int) -> np.ndarray:
     sets = np.flatnonzero(np.isfinite(t).all(axis=1) & np.isfinite(gram).all(axis=(1, 2)))
     parts = np.array_split(sets, 1 + len(sets) * m * m // _GRAM_STEP_VALUES)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
-        scores[sets] = np.concatenate(list(threads.map(score, parts)))
+        each = threads.map if len(parts) > 1 else map
+        scores[sets] = np.concatenate(list(each(score, parts)))
     return scores
 
 

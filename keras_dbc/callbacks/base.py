@@ -4,12 +4,24 @@ from typing import Any
 
 import keras
 
+from keras_dbc.utils.formats import check_format
+
+_FORMAT_VERSION = 2
+_VERSION_KEY = "_STATE_VERSION"
+
 
 class CopyableCallback(keras.callbacks.Callback):
     """A copy keeps the options and results, and leaves behind the model and the running fit."""
 
-    _STATE_VERSION = 1
     _fit: Any = None  # all that belongs to one call of `fit`
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_model": None, "_fit": None, "_STATE_VERSION": self._STATE_VERSION}
+        return {**vars(self), "_model": None, "_fit": None, _VERSION_KEY: _FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        version = state.pop(_VERSION_KEY)
+        check_format(type(self).__name__, version, _FORMAT_VERSION)
+        self.__dict__.update(self._from_format_1(state) if version == 1 else state)
+
+    def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError

@@ -1,4 +1,9 @@
-"""The keys that `DBCCallback` adds to the logs."""
+"""The keys that `DBCCallback` adds to the logs, and which way any key is better."""
+
+import re
+from typing import Any
+
+from keras_dbc.utils import keras_internals
 
 # Each key, and the attribute of `LocalDBC` that it logs.
 KEYS = {
@@ -8,7 +13,31 @@ KEYS = {
     "dbc_bend": "bend",
     "dbc_risk": "risk",
 }
+RISK = "dbc_risk"
+
+_WORDS = {
+    "min": "loss logloss error errors err entropy crossentropy hinge distance divergence "
+    "perplexity mae mse rmse mape msle",
+    "max": "acc accuracy auc auroc auprc prauc rocauc precision recall f1 f1score fbeta iou",
+}
+_MODES = {word: mode for mode, words in _WORDS.items() for word in words.split()}
 
 
-def mode_of(key: str) -> str:
-    return "max" if key == "dbc_valid" else "min"
+def mode_by_name(key: str) -> str | None:
+    """ "min" or "max", by the last whole word of `key` that tells."""
+    if key in KEYS:
+        return "max" if key == "dbc_valid" else "min"
+    words = re.findall(
+        "f1(?:score)?|[a-z]+", re.sub("(?<=[a-z])(?=[A-Z][a-z]|[A-Z]{3})", " ", key).lower()
+    )
+    return next((_MODES[word] for word in reversed(words) if word in _MODES), None)
+
+
+def mode_of(key: str, model: Any) -> str:
+    """What the metric itself says, or else what its name does."""
+    direction = None if key in KEYS else keras_internals.direction_of(model, key)
+    if mode := {"up": "max", "down": "min", None: mode_by_name(key)}[direction]:
+        return mode
+    raise ValueError(
+        f'Cannot tell whether {key!r} should fall or rise. Pass mode="min" or mode="max".'
+    )

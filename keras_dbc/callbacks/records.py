@@ -1,61 +1,125 @@
-"""A measurement as the JSON records that the DBC tab reads."""
+"""A measurement as the records that the DBC tab reads."""
 
 import base64
-from typing import Any
 
 import numpy as np
 
-from keras_dbc.boundary.local import Boundary
-from keras_dbc.measurement.meter import Meter
+from keras_dbc.boundary.picture import Picture, pair_picture
+from keras_dbc.data import Dataset
+from keras_dbc.measurement.prepare import Measurement, Outcome
+from keras_dbc.risk.rule import FORMULA, Curve
+from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.summaries import rounded
 
 _IMAGE_PAIRS = 8
-_THUMBNAIL = 48
+_CONFUSIONS, _SUSPECTS = 3, 8
+_THUMBNAIL, _SMALL_THUMBNAIL = 48, 32  # pixels a side, at most
+_TEXT_LENGTH = 200
 
 
-def run_record(meter: Meter, class_names: list[str] | None, pictures: bool) -> dict[str, Any]:
-    """What stays the same for the whole fit."""
+def run_record(
+    measurement: Measurement, curve: Curve, class_names: list[str] | None, pictures: bool
+) -> schema.RunRecord:
+    views, sets, stand_ins = measurement.views, measurement.sets, measurement.risk.stand_ins
+    indices, columns, _ = sets.bend_pairs[:_IMAGE_PAIRS].T
+    ends = np.column_stack([sets.anchors[indices], sets.neighbors[indices, columns]]).ravel()
     return {
-        "data": meter.data.fingerprint,
-        "sets": meter.sets.fingerprint,
-        "layers": [layer.name for layer in meter.space.cuts],
-        "n_neighbors": meter.sets.neighbors.shape[1] - 1,
-        "n_classes": meter.engine.classifier.head.n_classes,
+        "data": views.data.fingerprint,
+        "sets": sets.fingerprint,
+        "layers": [layer.name for layer in views.space_layers],
+        "n_neighbors": sets.neighbors.shape[1] - 1,
+        "n_classes": measurement.engine.classifier.head.n_classes,
         "class_names": class_names,
-        "anchor_classes": meter.set_classes[0].tolist(),
-        "neighbor_classes": meter.set_classes[1].tolist(),
-        "warning": meter.stand_ins.warning,
-        "learned_error": meter.stand_ins.learned_error,
-        "images": _thumbnails(meter) if pictures else None,
+        "anchor_classes": sets.classes[0].tolist(),
+        "neighbor_classes": sets.classes[1].tolist(),
+        "warning": stand_ins.warning,
+        "learned_error": curve.learned_error,
+        "images": _images(views.data, ends, _THUMBNAIL)
+        if pictures and views.is_at_inputs
+        else None,
+        "sketch": views.data.sketch,
+        "stand_ins": list(stand_ins.names),
+        "risk_formula": FORMULA,
+        "risk_id": measurement.risk_id,
+        "clear_rise": curve.clear_rise,
     }
 
 
-def epoch_record(boundary: Boundary) -> dict[str, Any]:
-    record: dict[str, Any] = {
+def epoch_record(measurement: Measurement, outcome: Outcome, pictures: bool) -> schema.EpochRecord:
+    boundary, plane = outcome.boundary, _plane(outcome.boundary.picture)
+    if plane:
+        plane["set"] = boundary.pictured_set
+        plane["crossings"] = rounded(boundary.bend_crossings[boundary.pictured_set], 4)
+    return {
         "scores": rounded(boundary.scores),
         "image_crossings": rounded(boundary.bend_crossings[:_IMAGE_PAIRS, 0], 4),
-        "plane": None,
+        "plane": plane,
+        "confusions": _confusions(measurement, outcome, plane is not None),
+        "suspects": _suspects(measurement, outcome, pictures),
     }
-    if picture := boundary.picture:
-        record["plane"] = {
-            "set": picture.pair,
-            "crossings": rounded(boundary.bend_crossings[picture.pair], 4),
-            "classes": picture.classes.tolist(),
-            "margins": np.rint(999 * picture.margins / (picture.margins.max() or 1))
-            .astype(int)
-            .tolist(),
-        }
-    return record
 
 
-def _thumbnails(meter: Meter) -> dict[str, Any] | None:
-    """Both ends of a few segments. The page blends them at each epoch's crossing."""
-    shape = meter.data.image_shape
-    if shape is None or meter.space.cuts:
+def _plane(picture: Picture | None) -> schema.Plane | None:
+    if picture is None:
         return None
-    sets, columns, _ = meter.sets.bend_pairs[:_IMAGE_PAIRS].T
-    rows = np.column_stack([meter.sets.anchors[sets], meter.sets.neighbors[sets, columns]])
-    stride = -(-max(shape[:2]) // _THUMBNAIL)
-    images = meter.data.flat(rows.ravel()).reshape(-1, *shape)[:, ::stride, ::stride, :3]
+    margins = np.rint(schema.MARGIN_SCALE * picture.margins / (picture.margins.max() or 1))
+    return {
+        "classes": picture.classes.tolist(),
+        "margins": margins.astype(int).tolist(),
+        "at_rows": picture.at_rows.tolist(),
+    }
+
+
+def _confusions(
+    measurement: Measurement, outcome: Outcome, pictures: bool
+) -> list[schema.Confusion]:
+    """With two classes there is nothing to rank."""
+    if (found := outcome.risk.confusions) is None or len(found.pairs) < 2:
+        return []
+    engine, data = measurement.engine, measurement.views.boundary.data
+    return [
+        {
+            "pair": pair,
+            "rate": round(rate, 5),
+            "plane": _plane(pair_picture(engine, data, *pair)) if pictures else None,
+        }
+        for pair, rate in zip(
+            found.pairs[:_CONFUSIONS].tolist(), found.rates.tolist(), strict=False
+        )
+    ]
+
+
+def _suspects(measurement: Measurement, outcome: Outcome, pictures: bool) -> list[schema.Suspect]:
+    """The measured rows whose labels the model disagrees with most."""
+    if (margins := outcome.risk.margins) is None:
+        return []
+    data, n_choices = measurement.views.data, measurement.engine.classifier.head.n_choices
+    worst = np.argsort(margins.values, kind="stable")[:_SUSPECTS]
+    worst = worst[margins.values[worst] < 0]
+    rows = measurement.views.input_rows[measurement.risk.rows[worst]]
+    return [
+        {
+            "row": int(data.source_rows[row]),
+            "given": int(n_choices * margins.decisions[i] + margins.given[i]),
+            "suggested": int(n_choices * margins.decisions[i] + margins.rivals[i]),
+            "score": round(-float(margins.values[i]), 3),
+            "text": _text(data, row) if pictures else None,
+            "image": _images(data, np.array([row]), _SMALL_THUMBNAIL) if pictures else None,
+        }
+        for i, row in zip(worst, rows, strict=True)
+    ]
+
+
+def _text(data: Dataset, row: int) -> str | None:
+    cells = [cell for c in data.columns if c.is_text for cell in c.take(np.array([row])).flat]
+    texts = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in cells)
+    return ", ".join(texts)[:_TEXT_LENGTH] or None
+
+
+def _images(data: Dataset, rows: np.ndarray, most_pixels: int) -> schema.Images | None:
+    if (shape := data.image_shape) is None:
+        return None
+    stride = -(-max(shape[:2]) // most_pixels)
+    images = np.nan_to_num(data.flat(rows).reshape(-1, *shape)[:, ::stride, ::stride, :3])
     pixels = np.rint(255 * (images - images.min()) / (np.ptp(images) or 1)).astype(np.uint8)
-    return {"shape": pixels.shape[1:], "pixels": base64.b64encode(pixels.tobytes()).decode()}
+    return {"shape": list(pixels.shape[1:]), "pixels": base64.b64encode(pixels.tobytes()).decode()}

@@ -1,5 +1,1 @@
-"""A Keras model as logits at any point of a space."""
-
-from keras_dbc.classifier.logits import Classifier, ModelOptions
-
-__all__ = ["Classifier", "ModelOptions"]
+"""A Keras model as its fixed part, and as logits at any point of a space."""

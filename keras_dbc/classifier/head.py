@@ -11,74 +11,92 @@ from keras import ops
 from scipy import special
 
 from keras_dbc.classifier import patches
-from keras_dbc.classifier.trace import Trace, output_names
-from keras_dbc.data.columns import to_numpy
-from keras_dbc.data.labels import choose_output
+from keras_dbc.classifier.losses import Loss, read_loss
+from keras_dbc.classifier.options import ModelOptions
+from keras_dbc.classifier.trace import Trace, values_of
 
-_REGRESSION = ("mse", "mae", "mape", "msle", "huber", "logcosh", "poisson")
-_REGRESSION_PREFIXES = ("meansquared", "meanabsolute")
+_SMALLEST_PROBABILITY = 1e-30
+_PROBABILITY_TOLERANCE = 0.01  # enough for half precision
 
 
 @dataclass(frozen=True)
 class Head:
     """How to read the output.
 
+    A model makes one decision among its classes, or, with tags, one for each tag between two:
+    class 2t is "without tag t", and class 2t + 1 "with it".
+
     Attributes:
-        n_classes: Two for a single output.
-        squashing_layer: The final sigmoid or softmax, if it can be bypassed. Its input does not
-            saturate, as its output does.
+        n_decisions: The number of tags, or 1.
+        n_choices: The number of classes in each decision.
+        final_activation: The layer with the final sigmoid or softmax, if that can be bypassed.
+            Its input does not saturate, as its output does.
         takes_log: Whether the output is probabilities even so.
         offset: The logit of a binary threshold.
     """
 
-    n_classes: int
-    squashing_layer: Any
+    n_decisions: int
+    n_choices: int
+    final_activation: Any
     takes_log: bool
     offset: float
 
+    @property
+    def n_classes(self) -> int:
+        return self.n_decisions * self.n_choices
+
     def bypassed(self) -> contextlib.AbstractContextManager[None]:
-        if self.squashing_layer is None:
+        if self.final_activation is None:
             return contextlib.nullcontext()
-        return patches.without_activation(self.squashing_layer)
+        return patches.without_activation(self.final_activation)
 
     def logits(self, outputs: Any) -> Any:
-        """(B, n_classes) logits, from the outputs of a call made under `bypassed`."""
-        width = math.prod(outputs.shape[1:])
-        z = ops.cast(ops.reshape(outputs, (-1, width)), "float32")
+        """(B, decisions, choices) logits, from the outputs of a call made under `bypassed`."""
+        width = math.prod(outputs.shape[1:]) // self.n_decisions
+        z = ops.cast(ops.reshape(outputs, (-1, self.n_decisions, width)), "float32")
         if width == 1:
-            z = ops.concatenate([1 - z if self.takes_log else ops.zeros_like(z), z], axis=1)
+            z = ops.concatenate([1 - z if self.takes_log else ops.zeros_like(z), z], axis=2)
         if self.takes_log:
-            z = ops.log(ops.clip(z, 1e-30, 1.0))
-        return z - ops.convert_to_tensor([0.0, self.offset]) if self.offset else z
+            z = ops.log(ops.clip(z, _SMALLEST_PROBABILITY, 1.0))
+        return ops.concatenate([z[..., :1], z[..., 1:] - self.offset], axis=2) if self.offset else z
 
 
-def read_head(trace: Trace, from_logits: bool | None, threshold: float | None) -> Head:
-    outputs = trace.outputs
+def read_head(trace: Trace, options: ModelOptions, has_tags: bool) -> Head:
+    outputs, from_logits = trace.outputs, options.from_logits
     if outputs.ndim == 0 or sum(size > 1 for size in outputs.shape[1:]) > 1:
         raise ValueError(
             f"The model's output has shape {(None, *outputs.shape[1:])}: a prediction per pixel "
-            "or per step. DBC needs one class per row: pass a model whose output is (N, classes)."
+            "or per step. DBC needs one prediction per row: pass a model whose output is "
+            "(N, classes)."
         )
-    width = outputs[0].size
-    if threshold is not None and width > 2:
+    width, last = outputs[0].size, _last_layer(trace)
+    loss = read_loss(trace.caller.model, options.output)
+    if has_tags and (_activation(last) == "softmax" or "categorical" in loss.name):
         raise ValueError(
-            f"threshold={threshold} applies to binary models, and this one has {width} classes. "
-            "Leave `threshold` out."
+            "A row of y does not sum to 1, as multi-label tags need not, but the model picks one "
+            "class per row. Pass one-hot labels, or give each tag a sigmoid and use binary "
+            "cross-entropy."
         )
-    last = _last_layer(trace)
-    squashing = last if not from_logits and _can_bypass(trace, last) else None
-    if squashing is not None:
+    n_decisions, n_choices = (width, 2) if has_tags else (1, max(2, width))
+    if options.threshold is not None and n_choices > 2:
+        raise ValueError(
+            f"threshold={options.threshold} applies to binary models, and this one has {width} "
+            "classes. Leave `threshold` out."
+        )
+    bypassed = last if not from_logits and _can_bypass(trace, last) else None
+    if bypassed is not None:
         takes_log = False
     elif from_logits is not None:
         takes_log = not from_logits
     else:
-        takes_log = _infer_probabilities(trace, last)
-    if takes_log and ((outputs < -1e-3) | (outputs > 1.001)).any():
+        takes_log = _gives_probabilities(outputs.reshape(-1, width // n_decisions), loss, last)
+    if takes_log and (np.abs(outputs - 0.5) > 0.501).any():
         raise ValueError(
             f"from_logits=False, but the model's outputs range from {outputs.min():.3g} to "
             f"{outputs.max():.3g}, so they are not probabilities. Pass from_logits=True."
         )
-    return Head(max(2, width), squashing, takes_log, float(special.logit(threshold or 0.5)))
+    offset = float(special.logit(options.threshold or 0.5))
+    return Head(n_decisions, n_choices, bypassed, takes_log, offset)
 
 
 def _last_layer(trace: Trace) -> Any:
@@ -86,12 +104,9 @@ def _last_layer(trace: Trace) -> Any:
     for layer, _, result in reversed(trace.calls):
         activated = hasattr(layer, "activation") or isinstance(layer, keras.layers.Softmax)
         is_cast = isinstance(layer, keras.layers.Activation) and _activation(layer) == "linear"
-        if (
-            activated
-            and not is_cast
-            and ops.is_tensor(result)
-            and math.prod(result.shape) == trace.outputs.size
-            and np.array_equal(to_numpy(result).ravel(), trace.outputs.ravel(), equal_nan=True)
+        values = values_of(result) if activated and not is_cast else None
+        if values is not None and np.array_equal(
+            values.ravel(), trace.outputs.ravel(), equal_nan=True
         ):
             return layer
     return None
@@ -113,49 +128,31 @@ def _can_bypass(trace: Trace, layer: Any) -> bool:
         )
     with patches.without_activation(layer):
         z = trace.caller.eager(trace.leaves).reshape(len(trace.outputs), -1)
-    squashed = special.expit(z) if _activation(layer) == "sigmoid" else special.softmax(z, axis=1)
-    return np.allclose(squashed.ravel(), trace.outputs.ravel(), atol=0.01, equal_nan=True)
+    activated = special.expit(z) if _activation(layer) == "sigmoid" else special.softmax(z, axis=1)
+    return np.allclose(
+        activated.ravel(), trace.outputs.ravel(), atol=_PROBABILITY_TOLERANCE, equal_nan=True
+    )
 
 
-def loss_of(model: Any, output: int | str | None) -> tuple[str, bool | None]:
-    """The loss's name in plain letters, and whether it takes logits, where that is known."""
-    try:
-        loss = choose_output(getattr(model, "loss", None), output, output_names(model), "loss")
-    except ValueError:  # the chosen output has no loss
-        return "", None
-    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
-    name = name.lower().replace("_", "")
-    if "hinge" in name:
-        return name, True
-    if name == "bce" or (name.startswith("binary") and name.endswith("crossentropy")):
-        return name, bool(getattr(loss, "from_logits", False))
-    return name, getattr(loss, "from_logits", None)
-
-
-def refuse_regression(loss: str) -> None:
-    if loss in _REGRESSION or loss.startswith(_REGRESSION_PREFIXES):
+def _gives_probabilities(outputs: np.ndarray, loss: Loss, last: Any) -> bool:
+    """`outputs` has a row for each decision."""
+    if loss.is_regression:
         raise ValueError(
-            f"The model has no final sigmoid or softmax and its loss is {loss}, so it looks like "
-            "a regression model, which has no decision boundary. If it is a classifier, pass "
+            f"The model has no final sigmoid or softmax and its loss is {loss.name}, so it looks "
+            "like a regression model, which has no decision boundary. If it is a classifier, pass "
             "from_logits=True or from_logits=False."
         )
-
-
-def _infer_probabilities(trace: Trace, last: Any) -> bool:
-    loss, takes_logits = loss_of(trace.caller.model, trace.caller.output)
-    refuse_regression(loss)
-    outputs = trace.outputs.reshape(len(trace.outputs), -1)
     bounded = bool(((outputs >= 0) & (outputs <= 1)).all())
     if outputs.shape[1] > 1:  # the winning class is the same either way
-        return bounded and np.allclose(outputs.sum(axis=1), 1, atol=0.01)
+        return bounded and np.allclose(outputs.sum(axis=1), 1, atol=_PROBABILITY_TOLERANCE)
     signed = _activation(last) in ("linear", "tanh") or not bounded
-    if takes_logits or (takes_logits is None and signed):
+    if loss.takes_logits or (loss.takes_logits is None and signed):
         return False
-    if takes_logits is False and not signed:
+    if loss.takes_logits is False and not signed:
         return True
     raise ValueError(
         "Cannot tell whether the model's single output is a logit, with the boundary at 0, or a "
         "probability, with the boundary at 0.5: it does not end in a sigmoid layer, and "
-        + ("its loss expects probabilities. " if takes_logits is False else "no loss says. ")
+        + ("its loss expects probabilities. " if loss.takes_logits is False else "no loss says. ")
         + "Pass from_logits=True or from_logits=False."
     )

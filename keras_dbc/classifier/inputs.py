@@ -1,39 +1,70 @@
-"""Which of a model's inputs are discrete, and the dtype in which each is fed."""
+"""Which of a model's inputs are ids, and the dtype in which each is fed."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
-from keras_dbc.classifier.trace import Caller
+from keras_dbc.classifier import patches
+from keras_dbc.classifier.caller import Caller
+from keras_dbc.classifier.trace import values_of
 from keras_dbc.utils import keras_internals
 
+_FRACTION = 0.25  # casting to an integer removes it, whether by rounding or by cutting off
 
-def input_dtypes(caller: Caller, leaves: Sequence[np.ndarray]) -> tuple[list[str], list[bool]]:
-    """Feed floats wherever the model feels a fraction, as it does for uint8 pixels."""
-    model = caller.model
-    real = "float64" if any(w.dtype == "float64" for w in model.weights) else "float32"
-    own = [{"b": "bool", "f": real}.get(leaf.dtype.kind, "int32") for leaf in leaves]
-    embeds = any(isinstance(x, keras.layers.Embedding) for x in keras_internals.all_layers(model))
-    dtypes, discrete = list(own), [False] * len(leaves)
+
+class InputType(NamedTuple):
+    dtype: str
+    is_discrete: bool  # ids or a mask: nothing lies between two values
+
+
+def does_arithmetic(layer: object) -> bool:
+    """Whether this layer multiplies its inputs by weights, and so takes them for numbers."""
+    return hasattr(layer, "kernel_initializer") or isinstance(layer, keras.layers.RNN)
+
+
+def input_types(caller: Caller, leaves: Sequence[np.ndarray]) -> list[InputType]:
+    """Whole numbers are ids if a fraction added to them is lost before any arithmetic."""
+    real, layers = caller.float_dtype, keras_internals.all_layers(caller.model)
+    types = [InputType(real, False)] * len(leaves)
+    whole = [i for i, x in enumerate(leaves) if x.dtype.kind != "f" or (x == np.rint(x)).all()]
+    own = [_own_dtype(leaf, real) for leaf in leaves]
     fed = [leaf.astype(dtype) for leaf, dtype in zip(leaves, own, strict=True)]
-    before = None
-    for index, leaf in enumerate(leaves):
-        values = leaf.astype(real)
-        if (values != np.rint(values)).any():
-            continue
+
+    def effects(inputs: Sequence[np.ndarray]) -> list[np.ndarray | None]:
+        watched = [x for x in layers if does_arithmetic(x)]
+        with patches.recorded(watched) as calls:
+            outputs = caller.eager(inputs)
+        return [outputs, *(values_of(call.args[0]) for call in calls if call.args)]
+
+    try:
+        before = effects(fed) if whole else []
+    except Exception:  # the model takes floats only
+        return types
+    embeds = any(isinstance(layer, keras.layers.Embedding) for layer in layers)
+    for index in whole:
+        values = leaves[index].astype(np.float64)
+        # Zero may mean padding, and a large float has no room for a fraction.
+        shifted = np.where(values == 0, 0, values + _FRACTION).astype(real)
+        has_fraction = bool((shifted != np.rint(shifted)).any())
         try:
-            before = caller.eager(fed) if before is None else before
-        except Exception:  # the model takes floats only
-            return [real] * len(leaves), discrete
-        shifted = np.where(values == 0, values, values + 0.25)  # zero may mean padding
-        try:
-            after = caller.eager([*fed[:index], shifted, *fed[index + 1 :]])
+            after = effects([*fed[:index], shifted, *fed[index + 1 :]])
+            is_lost = all(map(_same, before, after)) and (
+                has_fraction or (embeds and not values.any())
+            )
         except Exception:
-            discrete[index] = True
-        else:
-            # A model that is still constant ignores any change, ids or not.
-            informative = np.ptp(before, axis=0).max() > 0 and (shifted != values).any()
-            discrete[index] = np.array_equal(before, after) and bool(informative or embeds)
-        dtypes[index] = own[index] if discrete[index] else real
-    return dtypes, discrete
+            is_lost = True
+        if is_lost:
+            types[index] = InputType(own[index], True)
+    return types
+
+
+def _same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    return first is None or second is None or np.array_equal(first, second, equal_nan=True)
+
+
+def _own_dtype(leaf: np.ndarray, real: str) -> str:
+    if leaf.dtype.kind in "iu":
+        return "int64" if leaf.dtype.itemsize > 4 else "int32"
+    return "bool" if leaf.dtype.kind == "b" else real

@@ -10,11 +10,18 @@ import numpy as np
 from keras import layers, ops
 
 from keras_dbc.classifier import patches
-from keras_dbc.classifier.trace import Caller, Trace
-from keras_dbc.data.columns import to_numpy
+from keras_dbc.classifier.caller import Caller
+from keras_dbc.classifier.inputs import does_arithmetic
+from keras_dbc.classifier.options import CopiedLayer
+from keras_dbc.classifier.trace import Trace, agree, padded
+from keras_dbc.data.convert import to_numpy
 from keras_dbc.utils import keras_internals
 
 _SCALING = (layers.Rescaling, layers.Normalization)
+
+
+class NoSpaceError(ValueError):
+    """The inputs are whole numbers, and no layer is known to turn them into coordinates."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class Space:
         free: The inputs that are coordinates themselves.
         filler: One row of inputs, fed to the layers whose work the cuts replace. None if those
             layers also make a padding mask: then each point carries its nearer end's inputs.
-        frozen: Whether training cannot move a row's coordinates.
+        frozen_weights: The weights that set a row's coordinates, or None if training moves them.
         tokens: Whether the inputs hold ids, between which nothing lies.
     """
 
@@ -35,8 +42,12 @@ class Space:
     cuts: Sequence[Any] = ()
     templates: list[Any] = field(default_factory=list)
     filler: Sequence[np.ndarray] | None = None
-    frozen: bool = True
+    frozen_weights: Sequence[Any] | None = ()
     tokens: bool = False
+
+    @property
+    def frozen(self) -> bool:
+        return self.frozen_weights is not None
 
     @property
     def n_coordinates(self) -> int:
@@ -45,7 +56,7 @@ class Space:
     def encode(self, caller: Caller, inputs: Sequence[Any]) -> list[Any]:
         with patches.recorded(self.cuts) as calls:
             caller(inputs)
-        hidden = keras.tree.flatten([outputs for _, _, outputs in calls])
+        hidden = keras.tree.flatten([padded(call.outputs, inputs) for call in calls])
         wide = [ops.cast(h, "float32") if "16" in str(h.dtype) else h for h in hidden]
         return [*wide, *(inputs[i] for i in self.free), *(inputs if self.filler is None else ())]
 
@@ -65,21 +76,20 @@ class Space:
 
 
 def find_space(trace: Trace, layer: Any, discrete: Sequence[bool]) -> Space:
-    """Cut at `layer`, or else where discrete inputs become numbers, or else nowhere."""
+    """Cut at `layer`, or else where discrete inputs become numbers."""
     entries = _entries(trace) if any(discrete) else []
     tokens = any(discrete) and not (entries and all(isinstance(e, _SCALING) for e in entries))
     if layer is not None:
         return _cut_at(trace, _resolve(trace, layer), tokens)
-    free = [i for i, is_discrete in enumerate(discrete) if not is_discrete]
-    if not any(discrete):
-        return Space(free)
-    if not entries:
-        raise ValueError(
+    if not entries or any(map(does_arithmetic, entries)):
+        raise NoSpaceError(
             "The model reads its inputs as integer ids, which cannot be interpolated, and no "
             "Embedding layer was found. Pass `layer=` with the name of a layer that turns them "
             f"into numbers, one of {_names(trace)}."
         )
-    return Space(free, entries, _templates(trace, entries), None, _frozen(trace, entries), tokens)
+    free = [i for i, is_discrete in enumerate(discrete) if not is_discrete]
+    weights = _frozen_weights(trace, entries)
+    return Space(free, entries, _templates(trace, entries), None, weights, tokens)
 
 
 def _is_integer(tensor: Any) -> bool:
@@ -106,7 +116,7 @@ def _templates(trace: Trace, cuts: Sequence[Any]) -> list[Any]:
     return keras.tree.map_structure(lambda _: 0, outputs)
 
 
-def _frozen(trace: Trace, cuts: Sequence[Any]) -> bool:
+def _frozen_weights(trace: Trace, cuts: Sequence[Any]) -> list[Any] | None:
     called = [layer for layer, _, _ in trace.calls]
     before = called[: 1 + max(i for i, layer in enumerate(called) if layer in cuts)]
     # A weight that belongs to no finished layer may be used by its owner before the cut.
@@ -118,7 +128,7 @@ def _frozen(trace: Trace, cuts: Sequence[Any]) -> bool:
         layer.trainable_weights or (layer.trainable and hasattr(layer, "moving_mean"))
         for layer in before
     )
-    return not loose and not any(moving)
+    return None if loose or any(moving) else [w for layer in before for w in layer.weights]
 
 
 def _names(trace: Trace) -> list[str]:
@@ -130,6 +140,8 @@ def _resolve(trace: Trace, layer: Any) -> Any:
     called = [called for called, _, _ in trace.calls]
     if isinstance(layer, int) and -len(top_level) <= layer < len(top_level):
         layer = top_level[layer]
+    if isinstance(layer, CopiedLayer):
+        layer = layer.original if layer.original in called else _only_namesake(layer.name, called)
     for candidate in (*top_level, *called):
         if (candidate is layer or candidate.name == layer) and candidate in called:
             return candidate
@@ -137,6 +149,15 @@ def _resolve(trace: Trace, layer: Any) -> Any:
         f"layer={getattr(layer, 'name', layer)!r} is not a layer that the model calls. "
         f"Pass one of {_names(trace)}, its index, or the layer itself."
     )
+
+
+def _only_namesake(name: str, called: Sequence[Any]) -> str:
+    if len({id(layer) for layer in called if layer.name == name}) > 1:
+        raise ValueError(
+            f"This copy of the callback knows its layer by name, and several are named {name!r}. "
+            "Give the layer a name of its own, or pass the layer to a new DBCCallback."
+        )
+    return name
 
 
 def _cut_at(trace: Trace, layer: Any, tokens: bool) -> Space:
@@ -148,7 +169,7 @@ def _cut_at(trace: Trace, layer: Any, tokens: bool) -> Space:
         )
     masking = tokens or any(isinstance(called, layers.Masking) for called, _, _ in trace.calls)
     masked = masking and any(len(h.shape) > 2 for h in hidden)
-    templates, frozen = _templates(trace, [layer]), _frozen(trace, [layer])
+    templates, frozen = _templates(trace, [layer]), _frozen_weights(trace, [layer])
     # Feed other rows' inputs. If the output stays the same, all of it flows through the layer.
     others = [np.roll(leaf, 1, axis=0) for leaf in trace.leaves]
     if masked:
@@ -162,7 +183,7 @@ def _cut_at(trace: Trace, layer: Any, tokens: bool) -> Space:
                 outputs = to_numpy(space.outputs(trace.caller, point))
         except Exception:  # one row of filler does not fit this model's shapes
             continue
-        if trace.agrees(outputs):
+        if agree(trace.outputs, outputs):
             return space
     raise ValueError(
         f"The model's output does not depend on layer={layer.name!r} alone: a skip connection or "

@@ -1,90 +1,154 @@
 """One input array of any library, read a few rows at a time as NumPy."""
 
+import math
 from typing import Any
 
 import keras
 import numpy as np
+from scipy import sparse
 
-_READ_BY_ROW = ("pandas", "tensorflow", "jax", "jaxlib", "torch")
+from keras_dbc.data.convert import is_ragged, library_of, to_numpy, to_sparse
 
-
-def library_of(value: Any) -> str:
-    return type(value).__module__.partition(".")[0]
-
-
-def to_numpy(value: Any) -> np.ndarray:
-    """Convert an array of any library, whichever backend Keras runs on."""
-    if hasattr(value, "detach"):  # torch
-        value = value.detach().cpu()
-        value = value.float() if "bfloat16" in str(value.dtype) else value
-    array = np.asarray(value)
-    if array.dtype == object and library_of(value) == "pandas":  # columns of mixed types
-        try:
-            return value.to_numpy(dtype=np.float64, na_value=np.nan)
-        except (TypeError, ValueError):
-            return array
-    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+_READ_BY_ROW = ("pandas", "tensorflow", "torch")
 
 
 class Column:
-    """Rows of one input. `name` is what error messages call it."""
+    """Rows of one input: numbers, or text as an array of objects.
 
-    def __init__(self, values: Any, name: str = "x") -> None:
-        kind = type(values).__name__
+    Attributes:
+        name: What error messages call it.
+        matrix: The rows, flattened, if they came as a sparse array.
+        is_ragged: Whether the rows came in a ragged tensor, and are padded with zeros here.
+    """
+
+    def __init__(self, values: Any, name: str = "x", *, ragged: bool = False) -> None:
+        self.name, self.is_ragged = name, ragged or is_ragged(values)
+        self.matrix: sparse.csr_array | None = to_sparse(values)
+        self._values = values if self.matrix is not None else _indexable(values, name)
+        self.shape = tuple(self._values.shape)
         if (
-            "Sparse" in kind
-            or "Ragged" in kind
-            or library_of(values) == "scipy"
-            or getattr(values, "is_sparse", False) is True
+            library_of(values) == "pandas"
+            and hasattr(values, "to_frame")
+            and hasattr(values, "iloc")
         ):
-            raise ValueError(
-                f"{name} is a {kind}. Points between rows need dense inputs of one shape. "
-                "Convert it to a dense, padded array."
-            )
-        is_array = isinstance(values, list | tuple) or hasattr(values, "__array__")
-        is_known = isinstance(values, np.ndarray) or library_of(values) in _READ_BY_ROW
-        self._values: Any = np.asarray(values) if is_array and not is_known else values
-        self.shape = tuple(self._values.shape) if is_array else ()
-        if not self.shape:
-            raise ValueError(
-                f"{name} is of type {kind} and has no rows. Pass an array, a list or dict of "
-                "arrays, a tf.data.Dataset, a keras.utils.PyDataset or a torch DataLoader."
-            )
+            self.shape += (1,)  # `fit` reads a Series as a table of one column
         self.dtype = self.take(slice(0, 1)).dtype
-        if self.dtype.kind not in "biuf":
+        if self.dtype.kind not in "biufO":
             raise ValueError(
-                f"{name} has dtype {self.dtype}, and points between rows need numbers. Encode it "
-                "before the model: for text, apply TextVectorization to the data, not in the model."
+                f"{name} has dtype {self.dtype}, which is neither real numbers nor text. "
+                'Convert it, for example with astype("float32").'
             )
 
     def __len__(self) -> int:
         return self.shape[0]
 
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.kind == "O"
+
+    @property
+    def width(self) -> int:
+        """The number of values in a row."""
+        return math.prod(self.shape[1:])
+
     def take(self, rows: np.ndarray | slice) -> np.ndarray:
         library = library_of(self._values)
-        if library == "pandas":
-            return to_numpy(self._values.iloc[rows])
-        if library == "tensorflow" and not isinstance(rows, slice):
+        if self.matrix is not None:
+            taken = self.matrix[rows].toarray()
+        elif library == "pandas":
+            taken = self._values.iloc[rows]
+            if np.asarray(taken).dtype.kind == "O":  # nullable columns, or flags beside numbers
+                taken = taken.to_numpy(np.float64, na_value=np.nan)
+        elif library == "tensorflow" and not isinstance(rows, slice):
             import tensorflow as tf
 
-            return to_numpy(tf.gather(self._values, rows))
-        if library in ("jax", "jaxlib"):  # indexing would compile for every shape
-            return to_numpy(np.asarray(self._values)[rows])
-        return to_numpy(self._values[rows])
+            taken = tf.gather(self._values, rows)
+        else:
+            taken = self._values[rows]
+        return to_numpy(taken).reshape(len(taken), *self.shape[1:])
+
+
+def _indexable(values: Any, name: str) -> Any:
+    """`values` itself if its rows can be read as they are, and otherwise a NumPy array."""
+    if not (isinstance(values, list | tuple) or is_ragged(values) or np.ndim(values)):
+        raise ValueError(
+            f"{name} is of type {type(values).__name__} and has no rows. Pass what `fit` takes, "
+            "such as an array, a list or dict of arrays, or a data set of batches."
+        )
+    if library_of(values) == "pandas":
+        dtypes = values.dtypes if values.ndim == 2 else [values.dtype]
+        if hasattr(values, "iloc") and all(dtype.kind in "biuf" for dtype in dtypes):
+            return values
+        array = np.asarray(values) if values.ndim == 1 else values.to_numpy(object)
+    elif library_of(values) in _READ_BY_ROW and not is_ragged(values):
+        return values
+    else:
+        try:
+            array = to_numpy(values)
+        except ValueError as error:
+            raise ValueError(
+                f"The rows of {name} differ in length. Pad them with keras.utils.pad_sequences."
+            ) from error
+    return _numbers_or_text(array, values, name) if array.dtype.kind in "OUST" else array
+
+
+def _numbers_or_text(array: np.ndarray, source: Any, name: str) -> np.ndarray:
+    array = array.astype(object, copy=False)
+    is_text = np.vectorize(lambda cell: isinstance(cell, str | bytes), otypes=[bool])(array)
+    if is_text.all():
+        return array
+    if library_of(source) == "pandas":
+        array = np.where(np.asarray(source.isna()), np.nan, array)
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        if not is_text.any():
+            raise ValueError(
+                f"{name} holds objects such as {array.flat[0]!r:.60}. Pass numbers or text, and "
+                "pad rows that differ in length with keras.utils.pad_sequences."
+            ) from error
+    columns = is_text.reshape(len(array), -1)
+    index = int(columns.any(axis=0).argmax())
+    cells, texts = array.reshape(len(array), -1)[:, index], columns[:, index]
+    where = f"Column {source.columns[index]!r} of {name}" if hasattr(source, "columns") else name
+    if texts.all():
+        raise ValueError(
+            f"{where} holds text, such as {cells[0]!r:.40}, beside columns of numbers. Encode it, "
+            "or pass dict(table) to a model with one input for each column."
+        )
+    text, other = int(texts.argmax()), int(texts.argmin())
+    raise ValueError(
+        f"{where} mixes text ({cells[text]!r:.40} in row {text}) with other values "
+        f"({cells[other]!r:.40} in row {other}). Fill its gaps with a value of the column's own "
+        "type, or use pandas.to_numeric(errors='coerce') and impute."
+    )
 
 
 def is_nested(value: Any) -> bool:
     """Whether this is a list or dict of arrays, rather than one array written as lists."""
-    if isinstance(value, list | tuple):
-        return len(value) > 0 and (hasattr(value[0], "shape") or isinstance(value[0], dict))
+    if isinstance(value, list | tuple) and value:
+        first = value[0]
+        return (
+            isinstance(first, dict)
+            or len(getattr(first, "shape", ())) > 0
+            or (isinstance(first, tuple) and is_nested(first))
+        )
     return isinstance(value, dict)
 
 
 def split_inputs(x: Any, name: str = "x") -> tuple[Any, list[Column]]:
-    """The nesting of `x`, and a column for each array in it."""
+    """The nesting of `x`, with a zero for each array, and a column for each in Keras's order."""
     if not is_nested(x):
         return 0, [Column(x, name)]
-    columns = [Column(leaf, name) for leaf in keras.tree.flatten(x)]
+    if isinstance(x, dict):  # whose values may be written as lists
+        x = {
+            k: np.asarray(v) if isinstance(v, list) and not is_nested(v) else v
+            for k, v in x.items()
+        }
+    columns = [
+        Column(leaf, name + "".join(f"[{key!r}]" for key in path))
+        for path, leaf in keras.tree.flatten_with_path(x)
+    ]
     if len({len(column) for column in columns}) > 1:
         raise ValueError(
             f"The arrays in {name} have mismatched lengths: {[len(column) for column in columns]}. "

@@ -2,76 +2,161 @@
 
 import functools
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import keras
 import numpy as np
+from scipy import sparse
 
 from keras_dbc.data.columns import Column
+from keras_dbc.data.hashing import flatten, scan
 
-_SCAN_VALUES = 2**17  # per step of a scan: small enough to stay in the CPU's cache
+_SMALLEST_IMAGE = 8  # pixels a side
+_SKETCH_ROWS = 32
 
 
-@dataclass(frozen=True)
+class RowFacts(NamedTuple):
+    """What is known of N rows besides their inputs."""
+
+    labels: np.ndarray  # (N,) as `LabelReader` gives them
+    counts: np.ndarray  # (N,) how often each occurs in training: 0 if it is left out
+    source_rows: np.ndarray  # (N,) each one's number in what the user passed
+    tags: np.ndarray | None = None  # (N, tags) for multi-label data
+    label_width: int = 1  # the length of a one-hot label
+
+
+@dataclass(frozen=True, eq=False)
 class Dataset:
     """Inputs and labels. The inputs are read on demand and never copied whole.
+
+    With tags, each tag t is a pair of classes: 2t for the rows without it, and 2t + 1 with it.
 
     Attributes:
         structure: The nesting of the inputs: a list or dict of zeros, or a bare zero.
         columns: One per input array.
-        labels: (N,) class of each row.
-        order: The usable rows, by class and then by content. Repeats of a row are left out, so
+        order: The usable rows, by label and then by content. Repeats of a row are left out, so
             any shuffle or repetition of the same data gives the same sequence.
-        source_rows: (N,) each row's number in what the user passed.
-        label_width: The length of a one-hot label, or 1.
+        counts: (N,) for each row of `order`, how often it occurs, repeats included.
+        twins: (N,) the row of `order` that equals each row, or −1 for one that is left out.
+        incomplete_rows: The usable rows that hold a NaN or an infinite value.
         fingerprint: Equal for equal data.
+        sketch: The smallest hashes of its rows. Data sets that share rows share most of these.
+        labels, source_rows, tags, label_width: As in `RowFacts`.
     """
 
     structure: Any
     columns: Sequence[Column]
-    labels: np.ndarray
     order: np.ndarray
-    source_rows: np.ndarray
-    label_width: int
+    twins: np.ndarray
+    incomplete_rows: np.ndarray
     fingerprint: str
+    sketch: list[str]
+    labels: np.ndarray
+    counts: np.ndarray
+    source_rows: np.ndarray
+    tags: np.ndarray | None
+    label_width: int
 
     @classmethod
-    def build(
-        cls,
-        structure: Any,
-        columns: Sequence[Column],
-        labels: np.ndarray,
-        usable: np.ndarray,
-        source_rows: np.ndarray,
-        label_width: int,
-    ) -> "Dataset":
-        hashes, positions = scan(columns, labels, usable)
-        rows = np.flatnonzero(usable)
-        distinct, first = np.unique(hashes[rows], return_index=True)
-        rows = rows[first]
-        order = rows[np.lexsort((positions[rows], labels[rows]))]
-        classes = np.unique(labels[order])
-        if len(classes) < 2:
-            found = f"only one class ({classes[0]})" if len(classes) else "no usable rows"
+    def build(cls, structure: Any, columns: Sequence[Column], facts: RowFacts) -> "Dataset":
+        hashes, positions = scan(columns, facts.labels)
+        usable = np.flatnonzero(facts.counts)
+        distinct, first, twin = np.unique(hashes[usable], return_index=True, return_inverse=True)
+        rows, counts = usable[first], np.zeros(len(hashes), np.int64)
+        counts[rows] = np.bincount(twin, facts.counts[usable])
+        twins = np.full(len(hashes), -1)
+        twins[usable] = rows[twin]
+        order = rows[np.lexsort((positions[rows], facts.labels[rows]))]
+        incomplete = usable[~np.isfinite(positions[usable])]
+        fingerprint = hashlib.sha256(distinct.tobytes()).hexdigest()[:16]
+        sketch = [f"{hash_:016x}"[:12] for hash_ in distinct[:_SKETCH_ROWS].tolist()]
+        return cls(
+            structure,
+            columns,
+            order,
+            twins,
+            incomplete,
+            fingerprint,
+            sketch,
+            *facts._replace(counts=counts),
+        )
+
+    def with_inputs(self, rows: np.ndarray, leaves: list[np.ndarray]) -> "Dataset":
+        """Some of the rows, with `leaves` in place of their inputs."""
+        tags = None if self.tags is None else self.tags[rows]
+        per_row = self.labels[rows], self.counts[rows], self.source_rows[rows]
+        facts = RowFacts(*per_row, tags, self.label_width)
+        return Dataset.build([0] * len(leaves), [Column(leaf) for leaf in leaves], facts)
+
+    def require_two_classes(self) -> None:
+        if len(self.members) < 2:
+            found = "only one class" if len(self.order) else "no usable rows"
             raise ValueError(
                 f"The data has {found}. A decision boundary lies between classes. "
                 "Pass data with at least two classes."
             )
-        fingerprint = hashlib.sha256(distinct.tobytes()).hexdigest()[:16]
-        return cls(structure, columns, labels, order, source_rows, label_width, fingerprint)
+
+    def require_numbers(self) -> None:
+        """Refuse rows to which no segment can be drawn."""
+        for column in self.columns:
+            if column.is_text:
+                raise ValueError(
+                    f"{column.name} holds text, and points between rows need numbers. Encode it "
+                    "with a layer such as TextVectorization or StringLookup, or before the model."
+                )
+        if len(self.incomplete_rows):
+            raise ValueError(
+                f"Row {self.source_rows[self.incomplete_rows].min()} of x holds a NaN or infinite "
+                "value, so no segment can be drawn to it. Impute or drop such values."
+            )
+
+    @property
+    def holds_only_numbers(self) -> bool:
+        return not (len(self.incomplete_rows) or any(column.is_text for column in self.columns))
+
+    @functools.cached_property
+    def by_label(self) -> dict[int, np.ndarray]:
+        """The rows of `order` that have each label."""
+        labels, starts = np.unique(self.labels[self.order], return_index=True)
+        return dict(zip(labels.tolist(), np.split(self.order, starts[1:]), strict=False))
 
     @functools.cached_property
     def members(self) -> dict[int, np.ndarray]:
-        """The usable rows of each class."""
-        classes, starts = np.unique(self.labels[self.order], return_index=True)
-        return dict(zip(classes.tolist(), np.split(self.order, starts[1:]), strict=True))
+        """The rows of `order` in each class. A tag that all rows have, or none, has no classes."""
+        if self.tags is None:
+            return self.by_label
+        return {
+            2 * tag + side: self.order[present == side]
+            for tag, present in enumerate(self.tags[self.order].T)
+            if 0 < present.sum() < len(present)
+            for side in (0, 1)
+        }
+
+    def targets(self, rows: np.ndarray) -> np.ndarray:
+        """The right answers for these rows: (n, 1) classes, or (n, tags) zeros and ones."""
+        return self.labels[rows, None] if self.tags is None else self.tags[rows].astype(np.int64)
+
+    @functools.cached_property
+    def with_repeats(self) -> np.ndarray:
+        """`order`, with each row in proportion to how often it occurs."""
+        counts = self.counts[self.order]
+        return np.repeat(self.order, counts // np.gcd.reduce(counts))
+
+    def shuffled_by_turns(self, rng: np.random.Generator) -> np.ndarray:
+        """`order` shuffled, with the classes taking turns for as long as each lasts."""
+        if self.tags is not None:
+            return rng.permutation(self.order)
+        turns = np.concatenate([rng.permutation(len(rows)) for rows in self.members.values()])
+        return self.order[np.argsort(turns + rng.random(len(turns)), kind="stable")]
 
     @property
     def n_features(self) -> int:
-        return sum(math.prod(column.shape[1:]) for column in self.columns)
+        return sum(column.width for column in self.columns)
+
+    @property
+    def is_sparse(self) -> bool:
+        return any(column.matrix is not None for column in self.columns)
 
     @property
     def image_shape(self) -> tuple[int, int, int] | None:
@@ -81,7 +166,7 @@ class Dataset:
             return None
         if len(shape) == 2 and shape[0] == shape[1]:
             shape = (*shape, 1)
-        if len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) >= 8:
+        if len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) >= _SMALLEST_IMAGE:
             return shape[0], shape[1], shape[2]
         return None
 
@@ -91,46 +176,7 @@ class Dataset:
     def flat(self, rows: np.ndarray) -> np.ndarray:
         return flatten(self.take(rows))
 
-    def pack(self, leaves: Sequence[Any]) -> Any:
-        return keras.tree.pack_sequence_as(self.structure, list(leaves))
-
-
-def flatten(leaves: Sequence[np.ndarray]) -> np.ndarray:
-    """All inputs of each row side by side, as a new float64 matrix."""
-    flat = [leaf.reshape(len(leaf), math.prod(leaf.shape[1:])) for leaf in leaves]
-    return np.concatenate(flat, axis=1, dtype=np.float64)
-
-
-@functools.lru_cache(maxsize=2)
-def _coefficients(n_features: int) -> tuple[np.ndarray, np.ndarray]:
-    bits = np.random.PCG64(0).random_raw(3 * n_features)
-    return bits[n_features:] | np.uint64(1), bits[:n_features] / 2.0**64 - 0.5
-
-
-def scan(
-    columns: Sequence[Column], labels: np.ndarray, usable: np.ndarray, first_row: int = 0
-) -> tuple[np.ndarray, np.ndarray]:
-    """Check that usable rows are finite, and return each row's hash and position.
-
-    The position is a fixed projection of the row. Sorting by it, unlike by the hash, gives the
-    same order when the features are rescaled or stored in another precision.
-    """
-    n_features = sum(math.prod(column.shape[1:]) for column in columns)
-    multipliers, direction = _coefficients(n_features)
-    hashes, positions = np.empty(len(labels), np.uint64), np.empty(len(labels))
-    step = max(1, _SCAN_VALUES // max(1, n_features))
-    for start in range(0, len(labels), step):
-        rows = slice(start, start + step)
-        flat = np.ascontiguousarray(flatten([column.take(rows) for column in columns]))
-        hashes[rows] = np.einsum("ij,j->i", flat.view(np.uint32), multipliers)
-        positions[rows] = np.einsum("ij,j->i", flat, direction)
-    bad = np.flatnonzero(usable & ~np.isfinite(positions))
-    if len(bad):
-        raise ValueError(
-            f"Row {first_row + bad[0]} of x holds a NaN or infinite value, so no segment can be "
-            "drawn to it. Impute or drop such values."
-        )
-    hashes += labels.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # spread the bits evenly
-        hashes = (hashes ^ (hashes >> np.uint64(31))) * np.uint64(multiplier)
-    return hashes, positions
+    def vectors(self, rows: np.ndarray) -> np.ndarray | sparse.csr_array:
+        """`flat`, but sparse if the one input is."""
+        matrix = self.columns[0].matrix if len(self.columns) == 1 else None
+        return self.flat(rows) if matrix is None else matrix[rows].astype(np.float64)

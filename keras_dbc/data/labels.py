@@ -1,13 +1,18 @@
-"""Labels in any of Keras's forms, as class numbers."""
+"""Labels in any of Keras's forms, as class numbers or as tags."""
 
+import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from keras_dbc.data.columns import Column, is_nested, to_numpy
+from keras_dbc.data.columns import Column, is_nested
+from keras_dbc.data.convert import to_numpy
 
 _STEP_VALUES = 2**20
+_SUM_TOLERANCE = 0.02  # how far from 1 a one-hot label's sum may be, as in half precision
+_LARGEST_CLASS = 2**31
 
 
 def choose_output(values: Any, output: int | str | None, names: Sequence[str], what: str) -> Any:
@@ -31,25 +36,44 @@ def choose_output(values: Any, output: int | str | None, names: Sequence[str], w
     return values[output]  # type: ignore[index]
 
 
-class LabelReader:
-    """Reads labels batch by batch. `finish` makes the checks that need all of them."""
+@dataclass(frozen=True)
+class LabelFormat:
+    """What the model says about its labels.
 
-    def __init__(self, output: int | str | None, output_names: Sequence[str]) -> None:
-        self._choice = output, output_names
-        self._values: set[float] = set()
+    Attributes:
+        output: Which of several targets to use.
+        output_names: The names of the model's outputs, in order, where it has them.
+        ignore_class: The label that the loss passes over.
+        takes_fractions: False if the loss makes many values between 0 and 1 a regression.
+    """
+
+    output: int | str | None = None
+    output_names: Sequence[str] = ()
+    ignore_class: int | None = None
+    takes_fractions: bool = True
+
+
+class LabelReader:
+    """Reads labels batch by batch.
+
+    A row's label is its class. For a row with no tag or several, it is a large number that
+    stands for that combination.
+    """
+
+    def __init__(self, label_format: LabelFormat) -> None:
+        self._format = label_format
+        self._extremes: np.ndarray = np.empty(0)  # enough of the values to tell their kind
+        self._combinations: dict[int, np.ndarray] = {}
         self.width = 1
 
     def read(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's class, and whether it is trained on: its weight is not zero."""
-        y = self._choose(y, "y")
-        if not hasattr(y, "shape") or str(getattr(y, "dtype", "")) == "category":
-            y = np.asarray(y)
-        if y.shape and y.shape[0] and to_numpy(y[:1]).dtype.kind not in "biuf":
+        """Return each row's label, and whether the row is trained on."""
+        column = Column(self._choose(y, "y"), "y")
+        if column.is_text and len(column):
             raise ValueError(
-                f"y holds text or objects, such as {to_numpy(y[:1])[0]!r}. Pass class numbers, "
+                f"y holds text, such as {column.take(slice(0, 1)).flat[0]!r}. Pass class numbers, "
                 "for example np.unique(y, return_inverse=True)[1]."
             )
-        column = Column(y, "y")
         usable = np.ones(n_rows, bool)
         if sample_weight is not None:
             weights = to_numpy(self._choose(sample_weight, "sample_weight"))
@@ -63,45 +87,69 @@ class LabelReader:
         if sum(size > 1 for size in column.shape[1:]) > 1:
             raise ValueError(
                 f"y has shape {column.shape}, which means per-pixel or per-step labels. "
-                "DBC needs one class per row: pass y of shape (N,) or (N, classes)."
+                "DBC needs one prediction per row: pass y of shape (N,) or (N, classes)."
             )
-        self.width = int(np.prod(column.shape[1:]))
+        self.width = column.width
         labels, step = np.zeros(n_rows, np.int64), max(1, _STEP_VALUES // self.width)
         for start in range(0, n_rows, step):
             rows = slice(start, start + step)
-            values = column.take(rows).reshape(-1, self.width)[usable[rows]]
-            labels[rows][usable[rows]] = self._classes(values.astype(np.float64))
+            values = column.take(rows).reshape(-1, self.width).astype(np.float64)
+            if self.width == 1 and self._format.ignore_class is not None:
+                usable[rows] &= values[:, 0] != self._format.ignore_class
+            labels[rows][usable[rows]] = self._labels(values[usable[rows]])
         return labels, usable
 
-    def _choose(self, values: Any, what: str) -> Any:
-        nested = is_nested(values) and not (isinstance(values, list) and np.ndim(values[0]) == 0)
-        return choose_output(values, *self._choice, what) if nested else values
+    def tags(self, labels: np.ndarray) -> np.ndarray | None:
+        """(N, tags) which tags each label stands for, or None if every row has one class."""
+        if not self._combinations:
+            return None
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        single = np.arange(self.width)
+        table = [self._combinations.get(label, single == label) for label in distinct.tolist()]
+        return np.array(table)[inverse]
 
-    def _classes(self, y: np.ndarray) -> np.ndarray:
+    def _choose(self, values: Any, what: str) -> Any:
+        if not is_nested(values):
+            return values
+        return choose_output(values, self._format.output, self._format.output_names, what)
+
+    def _labels(self, y: np.ndarray) -> np.ndarray:
         if not np.isfinite(y).all():
             raise ValueError("y holds NaN or infinite values. Drop the rows that have no label.")
-        if self.width > 1:
-            bad = (np.abs(y.sum(axis=1) - 1) > 0.02) | (y.min(axis=1) < 0)
-            if bad.any():
-                raise ValueError(
-                    f"A row of y is {np.array2string(y[bad][0], threshold=10)}, which does not sum "
-                    "to 1: these are multi-label, per-step or regression targets. DBC needs one "
-                    "class per row: pass class numbers or one-hot labels."
-                )
-            return y.argmax(axis=1)
-        self._values.update(np.unique(y).tolist())
-        if len(self._values) > 2:
-            self.finish()
-        return np.rint(np.clip(y[:, 0], 0, 2**31))
-
-    def finish(self) -> None:
-        values = np.array(sorted(self._values))
-        whole = (values >= 0).all() and (values == np.rint(values)).all()
-        signs = self._values <= {-1.0, 1.0}
-        smoothed = len(values) == 2 and 0 <= values[0] < 0.5 < values[1] <= 1
-        if not (whole or signs or smoothed):
+        if self.width == 1:
+            self._check_classes(y[:, 0])
+            return np.rint(np.clip(y[:, 0], 0, _LARGEST_CLASS))
+        if (outside := ((y < 0) | (y > 1 + _SUM_TOLERANCE)).any(axis=1)).any():
             raise ValueError(
-                f"y holds values such as {values[:4].round(4).tolist()}, which look like "
-                "regression targets. DBC measures classifiers: pass class numbers from 0, "
-                "or one-hot labels."
+                f"A row of y is {np.array2string(y[outside][0], threshold=10)}, with values outside "
+                "0 to 1: these are per-step or regression targets. Pass class numbers of shape "
+                "(N,), one-hot labels, or a 0 or 1 for each tag."
             )
+        labels = y.argmax(axis=1)
+        for row in np.flatnonzero(np.abs(y.sum(axis=1) - 1) > _SUM_TOLERANCE):
+            present = y[row] > 0.5
+            digest = hashlib.blake2b(present.tobytes(), digest_size=7).digest()
+            labels[row] = label = _LARGEST_CLASS + int.from_bytes(digest)
+            self._combinations[label] = present
+        return labels
+
+    def _check_classes(self, y: np.ndarray) -> None:
+        """Accept class numbers, ±1, and probabilities of class 1."""
+        values = np.union1d(self._extremes, y)
+        fractions = values[values != np.rint(values)]
+        self._extremes = np.r_[values[:3], values[-1:], fractions[:3]]
+        if not len(values) or (values[0] >= 0 and not len(fractions)) or set(values) <= {-1, 1}:
+            return
+        if values[0] >= 0 and values[-1] <= 1 and (self._format.takes_fractions or len(values) < 3):
+            return
+        if not len(fractions):
+            raise ValueError(
+                f"y holds the negative label {values[0]:g}. Pass class numbers from 0. If it marks "
+                f"rows without a label, drop them or give the loss ignore_class={values[0]:g}."
+            )
+        example = fractions[np.abs(fractions - np.rint(fractions)).argmax()]
+        raise ValueError(
+            f"y holds values from {values[0]:.4g} to {values[-1]:.4g}, such as {example:.8g}, which "
+            "look like regression targets. DBC measures classifiers: pass class numbers from 0, "
+            "one-hot labels, or probabilities with a cross-entropy loss."
+        )

@@ -1,57 +1,66 @@
-"""tf.data.Dataset, PyDataset and DataLoader, sampled into a `Dataset` in one pass."""
+"""Any container of batches that `fit` takes, read once."""
 
-import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
 
 import keras
-import numpy as np
 
 from keras_dbc.data import randomness
-from keras_dbc.data.columns import Column, split_inputs
-from keras_dbc.data.dataset import Dataset, scan
-from keras_dbc.data.labels import LabelReader
-from keras_dbc.data.pool import Pool
-from keras_dbc.utils import checks
+from keras_dbc.data.convert import library_of
+from keras_dbc.utils import keras_internals
 
-MAX_ROWS_READ = 2_000_000  # of a stream that does not tell its length
-_ENDLESS_POOLS = 4  # pools' worth of rows to read from an endless stream that never repeats
-_MIN_REPEATS = 2048
-
-
-def _inherits(x: Any, library: str, name: str) -> bool:
-    return any(c.__name__ == name and c.__module__.startswith(library) for c in type(x).__mro__)
+Length = Literal["finite", "endless", "unknown"]
+_BATCH_SIZE = 256  # for a tf.data.Dataset of single rows
+_TF_CARDINALITIES: dict[int, Length] = {-1: "endless", -2: "unknown"}
 
 
 def is_stream(x: Any) -> bool:
-    return (
-        isinstance(x, keras.utils.PyDataset)
-        or _inherits(x, "tensorflow", "DatasetV2")
-        or _inherits(x, "torch", "DataLoader")
-        or isinstance(x, Iterator)
+    is_array = hasattr(x, "__array__") or hasattr(x, "nnz") or keras.ops.is_tensor(x)
+    is_array = is_array or (hasattr(x, "dtype") and hasattr(x, "shape"))
+    return isinstance(x, keras.utils.PyDataset) or not (
+        is_array or isinstance(x, list | tuple | dict)
     )
 
 
-def _open(stream: Any) -> tuple[Iterable[Any], str]:
-    """The batches, and whether their number is "finite", "endless" or "unknown"."""
-    if isinstance(stream, keras.utils.PyDataset):
+def open_stream(stream: Any) -> tuple[Iterator[Any], Length]:
+    """The batches, and whether they end. Reading them leaves training's random numbers alone."""
+    with randomness.preserved(stream):
+        batches, length = _batches(stream)
+
+    def read() -> Iterator[Any]:
+        with randomness.preserved(stream):
+            for batch in batches:
+                yield from _replicas(batch)
+
+    return read(), length
+
+
+def _batches(stream: Any) -> tuple[Iterable[Any], Length]:
+    if isinstance(stream, Iterator):
+        raise ValueError(
+            f"x is a one-shot {type(stream).__name__}: reading it would take its batches away from "
+            "training. Pass a sample of the training data as arrays, as in DBCCallback(x, y), or "
+            "use a keras.utils.PyDataset or tf.data.Dataset."
+        )
+    if isinstance(stream, keras.utils.PyDataset):  # by index, to leave its workers unstarted
         if stream.num_batches is None:
-            return (stream[i] for i in itertools.count()), "endless"
-        return (stream[i] for i in range(stream.num_batches)), "finite"
-    if _inherits(stream, "tensorflow", "DatasetV2"):
-        length = {-1: "endless", -2: "unknown"}.get(int(stream.cardinality()), "finite")
-        return (stream if _is_batched(stream) else stream.batch(256)), length
-    if _inherits(stream, "torch", "DataLoader"):
-        if stream.persistent_workers:  # leave training's workers, and their seeds, unstarted
-            stream = copy.copy(stream)
-            vars(stream).update(persistent_workers=False, _iterator=None)
-        return stream, "finite" if hasattr(stream.dataset, "__len__") else "unknown"
-    raise ValueError(
-        f"x is a one-shot {type(stream).__name__}: reading it would take its batches away from "
-        "training. Pass a sample of the training data as arrays, as in DBCCallback(x, y), or "
-        "use a keras.utils.PyDataset or tf.data.Dataset."
-    )
+            return map(stream.__getitem__, itertools.count()), "endless"
+        return map(stream.__getitem__, range(stream.num_batches)), "finite"
+    if callable(getattr(stream, "cardinality", None)):  # tf.data
+        length = _TF_CARDINALITIES.get(int(stream.cardinality()), "finite")
+        return (stream if _is_batched(stream) else stream.batch(_BATCH_SIZE)), length
+    if getattr(stream, "persistent_workers", False):
+        stream = keras_internals.without_persistent_workers(stream)
+    try:
+        adapter = keras_internals.data_adapter(stream)
+    except ValueError as error:
+        raise ValueError(
+            f"x is of type {type(stream).__name__}, which `fit` does not take. Pass arrays, as in "
+            "DBCCallback(x, y), or a data set of (inputs, labels) batches."
+        ) from error
+    batches = stream if isinstance(stream, Iterable) else adapter.get_numpy_iterator()
+    return batches, "finite" if adapter.num_batches else "unknown"
 
 
 def _is_batched(dataset: Any) -> bool:
@@ -67,58 +76,12 @@ def _is_batched(dataset: Any) -> bool:
     return len(firsts) == 1 and any(shape.rank > 1 for shape in shapes)
 
 
-def from_stream(
-    stream: Any, output: int | str | None, output_names: Sequence[str], steps: int | None
-) -> Dataset:
-    batches, length = _open(stream)
-    if length == "unknown" and steps:
-        length = "endless"
-    reader, pool, structure = LabelReader(output, output_names), None, None
-    shapes: list[tuple[int, ...]] = []
-    n_read = n_read_at_last_new = 0
-    with randomness.preserved(stream):
-        for step, batch in enumerate(batches, 1):
-            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-                raise ValueError(
-                    f"The {type(stream).__name__} yields a {type(batch).__name__} with no labels. "
-                    "Have it yield (inputs, labels) or (inputs, labels, sample_weight)."
-                )
-            x, y, weights = (*batch, None)[:3]
-            structure, columns = split_inputs(x)
-            leaves = [column.take(slice(None)) for column in columns]
-            if not len(leaves[0]):
-                continue
-            shapes = _same_shapes(shapes, leaves)
-            labels, usable = reader.read(y, weights, len(leaves[0]))
-            hashes, _ = scan([Column(leaf) for leaf in leaves], labels, usable, n_read)
-            pool = pool or Pool(leaves)
-            for row in np.flatnonzero(usable).tolist():
-                if pool.add(leaves, row, int(labels[row]), int(hashes[row]), n_read + row):
-                    n_read_at_last_new = n_read + row
-            n_read += len(labels)
-            if length == "endless" and step >= (steps or 0):
-                repeating = n_read - n_read_at_last_new > max(n_read_at_last_new, _MIN_REPEATS)
-                if repeating or n_read >= _ENDLESS_POOLS * pool.capacity:
-                    break
-            if length == "unknown" and n_read >= MAX_ROWS_READ:
-                checks.warn(
-                    f"The data set had not ended after {n_read:,} rows, so only those were "
-                    "sampled. To choose the rows, pass a finite data set."
-                )
-                break
-    if pool is None:
-        raise ValueError(f"The {type(stream).__name__} is empty. Pass data with two classes.")
-    reader.finish()
-    leaves, labels, filled, source_rows = pool.contents()
-    columns = [Column(leaf) for leaf in leaves]
-    return Dataset.build(structure, columns, labels, filled, source_rows, reader.width)
-
-
-def _same_shapes(known: list[tuple[int, ...]], leaves: list[np.ndarray]) -> list[tuple[int, ...]]:
-    shapes = [leaf.shape[1:] for leaf in leaves]
-    if known and shapes != known:
-        raise ValueError(
-            f"Rows have shape {known} in one batch and {shapes} in another, so no segment joins "
-            "them. Pad or resize every batch to one shape."
-        )
-    return shapes
+def _replicas(batch: Any) -> list[Any]:
+    """Each replica's share of a distributed batch. Any other batch is its own only share."""
+    first = batch
+    while isinstance(first, tuple | list | dict) and len(first):
+        first = next(iter(first.values() if isinstance(first, dict) else first))
+    if library_of(first) != "tensorflow" or type(first).__name__ != "PerReplica":
+        return [batch]
+    shares = range(len(first.values))
+    return [keras.tree.map_structure(lambda leaf, i=i: leaf.values[i], batch) for i in shares]

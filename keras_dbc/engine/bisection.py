@@ -14,6 +14,7 @@ HALVINGS = 8
 TOLERANCE = 2.0**-HALVINGS
 METHODS = ("interpolation", "bisection")
 _SPARE_STEPS = 5  # how many more steps than bisection the interpolating search may take
+_ROUNDING = 1.0001  # a bracket of exactly the tolerance may be a little wider in float32
 
 
 class Queue(NamedTuple):
@@ -22,7 +23,7 @@ class Queue(NamedTuple):
     count: Any  # (1,)
     rows: Any  # (S, 3): from the first row to the midpoint of the other two
     classes: Any  # (S,)
-    logits_a: Any  # (S, K)
+    logits_a: Any  # (S, K) in the decision that holds the class
     logits_b: Any  # (S, K)
 
 
@@ -59,13 +60,13 @@ def find_crossings(
 ) -> Any:
     """(S,) each segment's t, within `TOLERANCE` of a crossing. NaN where the model gave NaN.
 
-    `logits_at(rows, weights)` gives the logits at the points that `mix` makes.
+    `logits_at(rows, weights)` gives (B, decisions, K) logits at the points that `mix` makes.
     """
     size, n_classes = queue.logits_a.shape
     count, class_ids = queue.count[0], ops.arange(n_classes, dtype="int32")
     # Tracing a lookup is slow, so what is looked up together is stored together.
     targets = ops.concatenate([queue.rows, queue.classes[:, None]], axis=1)
-    own = queue.classes[:, None] == class_ids
+    own = queue.classes[:, None] % n_classes == class_ids
     ends = ops.stack([_margins(logits, own) for logits in (queue.logits_a, queue.logits_b)], axis=1)
     zeros = ops.zeros((n_slots,), "float32")
 
@@ -80,18 +81,20 @@ def find_crossings(
         slots = _Slots(*state)
         t = _next_point(slots) if method == "interpolation" else (slots.low + slots.high) / 2
         weights = ops.stack([1 - t, t / 2, t / 2], axis=1)
-        rows, wanted = ops.split(lookup(targets, slots.segment), [3], axis=1)
-        logits = logits_at(rows, weights)
+        target = lookup(targets, slots.segment)
+        rows, wanted = target[:, :3], target[:, 3:]
+        logits = _deciding(logits_at(rows, weights), wanted // n_classes)
+        wanted = wanted % n_classes
         inside = ops.argmax(logits, axis=1) == wanted[:, 0]
         margins = _margins(logits, wanted == class_ids)
         slots = _narrow(slots, t, margins, inside)
 
         width, failed = slots.high - slots.low, ~ops.isfinite(ops.sum(margins, axis=1))
-        done = (width <= TOLERANCE * 1.0001) | failed
+        done = (width <= TOLERANCE * _ROUNDING) | failed
         estimate = slots.low + width * ops.max(_secant(slots), axis=1)
-        target = ops.where(done & (slots.segment < count), slots.segment, size)
+        place = ops.where(done & (slots.segment < count), slots.segment, size)
         result = ops.where(failed, zeros + float("nan"), estimate)
-        crossings = ops.scatter_update(crossings, target[:, None], result)
+        crossings = ops.scatter_update(crossings, place[:, None], result)
 
         freed = ops.cumsum(ops.cast(done, "int32"))
         slots = _select(done, start(n_started + freed - 1), slots)
@@ -104,6 +107,13 @@ def find_crossings(
     first = start(ops.arange(n_slots, dtype="int32"))
     state = (crossings, ops.convert_to_tensor(n_slots, "int32"), *first)
     return ops.while_loop(unfinished, step, state)[0][:size]
+
+
+def _deciding(logits: Any, decisions: Any) -> Any:
+    """Each row's logits in its own decision."""
+    if logits.shape[1] > 1:
+        logits = ops.take_along_axis(logits, decisions[:, :, None], axis=1)
+    return ops.squeeze(logits, 1)
 
 
 def _margins(logits: Any, own: Any) -> Any:

@@ -8,15 +8,20 @@ import numpy as np
 from keras import ops
 
 from keras_dbc.backends.base import Tensors, is_out_of_memory
-from keras_dbc.classifier import Classifier
-from keras_dbc.data.columns import to_numpy
+from keras_dbc.classifier.logits import Classifier
+from keras_dbc.data.convert import to_numpy
 from keras_dbc.engine import bisection
+from keras_dbc.utils.progress import Advance, unwatched
 
 _T = TypeVar("_T")
 _CPU_CHUNK_BYTES = 2**24  # of activations: about what a CPU's cache holds
 _ACCELERATOR_CHUNK_BYTES = 2**30
 _QUEUE_LOGITS = 2**22
 _MAX_QUEUE = 2**17
+_MIN_SLOTS, _USUAL_SLOTS, _MAX_SLOTS = 4, 256, 8192
+_SEGMENTS_PER_SLOT = 8  # with fewer, many slots would idle while the last segments finish
+_CHEAP_CALL_VALUES, _MAX_CHEAP_ROWS = 2**19, 1024  # activations that cost less than a call does
+_MAX_TURNS = 128  # segments per slot in one call, which cannot be interrupted or report progress
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Segments:
 
     rows: np.ndarray  # (n, 3)
     classes: np.ndarray  # (n,) predicted at the end and not at the start
-    logits_a: np.ndarray  # (n, K)
+    logits_a: np.ndarray  # (n, K) as `deciding` gives them
     logits_b: np.ndarray  # (n, K)
 
 
@@ -40,13 +45,14 @@ class Engine:
 
     def __init__(self, classifier: Classifier, n_segments: int, method: str) -> None:
         self.classifier, self.method = classifier, method
-        self._runtime = runtime = classifier.runtime
+        self._runtime = runtime = classifier.caller.runtime
         budget = _ACCELERATOR_CHUNK_BYTES if runtime.on_accelerator else _CPU_CHUNK_BYTES
         # Each step reads all the weights, so wide layers need enough rows to pay for that.
-        budget = max(budget * runtime.call_cost, 4 * classifier.model.count_params())
+        budget = max(budget * runtime.call_cost, 4 * classifier.caller.model.count_params())
         share = -(-n_segments // runtime.replicas)
-        slots = min(budget // (4 * classifier.values_per_row), max(256, share // 8), 8192)
-        self._slots = 1 << (max(4, slots).bit_length() - 1)
+        wanted = np.clip(share // _SEGMENTS_PER_SLOT, _USUAL_SLOTS, _MAX_SLOTS)
+        slots = max(_MIN_SLOTS, min(budget // (4 * classifier.values_per_row), int(wanted)))
+        self._slots = _power_of_two(slots)
         self._queue_size = max(
             1, min(share, _MAX_QUEUE, _QUEUE_LOGITS // classifier.head.n_classes)
         )
@@ -56,7 +62,8 @@ class Engine:
     @property
     def chunk(self) -> int:
         """Rows per forward pass, over all replicas."""
-        return self._slots * self._runtime.replicas
+        cheap = _CHEAP_CALL_VALUES * self.memory_share / self.classifier.values_per_row
+        return max(self._slots, _power_of_two(min(cheap, _MAX_CHEAP_ROWS))) * self._runtime.replicas
 
     def _compile(self) -> None:
         # No closure holds `self`, so that an engine's tables are freed as soon as it is dropped.
@@ -73,11 +80,11 @@ class Engine:
         self._forward = self._runtime.compile(lambda _, point: [classifier.logits(point)])
         self._encode = self._runtime.compile(lambda _, inputs: classifier.encode(inputs))
 
-    def run(self, work: Callable[[], _T], on_shrink: Callable[[], None] = lambda: None) -> _T:
+    def run(self, work: Callable[[], _T]) -> _T:
         """Do `work` with the model set up for measuring. Out of memory, shrink and try again."""
         while True:
             try:
-                with self.classifier.measuring():
+                with self.classifier.caller.measuring():
                     return work()
             except Exception as error:
                 if not is_out_of_memory(error) or self._slots == 1:
@@ -85,7 +92,6 @@ class Engine:
             self._slots = max(1, self._slots // 2)
             self.memory_share /= 2
             self._compile()
-            on_shrink()
 
     def place(self, inputs: Sequence[np.ndarray]) -> list[Any]:
         """Move rows of the model's inputs to the device."""
@@ -100,8 +106,12 @@ class Engine:
         return [ops.concatenate(parts)[:n_rows] for parts in zip(*chunks, strict=True)]
 
     def logits(self, table: Tensors, n_rows: int) -> np.ndarray:
-        """The logits at the table's first rows."""
+        """(n, decisions, choices) logits at the table's first rows."""
         return self._gather(n_rows, lambda rows: _cut(table, rows))
+
+    def logits_of(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """The logits at rows of inputs that are needed only once."""
+        return self.run(lambda: self.logits(self.encode(self.place(inputs)), len(inputs[0])))
 
     def mixed_logits(self, table: Tensors, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The logits at weighted sums of three rows each."""
@@ -118,7 +128,8 @@ class Engine:
             yield np.arange(start, start + self.chunk, dtype="int32").clip(max=n_rows - 1)
 
     def _gather(self, n_rows: int, points: Callable[[np.ndarray], Tensors]) -> np.ndarray:
-        parts = [np.empty((0, self.classifier.head.n_classes), "float32")]
+        head = self.classifier.head
+        parts = [np.empty((0, head.n_decisions, head.n_choices), "float32")]
         pending: list[Any] = []
         for chunk in self._chunks(n_rows):
             pending.append(self._forward([], points(chunk))[0])
@@ -130,12 +141,11 @@ class Engine:
         self,
         table: Tensors,
         segments: Segments,
-        advance: Callable[[float], None] = lambda share: None,
+        advance: Advance = unwatched,
     ) -> np.ndarray:
-        """Each segment's crossing. `advance` is told of each finished share of the work."""
+        """Each segment's crossing."""
         n, replicas = len(segments.rows), self._runtime.replicas
-        # A call cannot be interrupted or report progress, so it gets a few hundred steps at most.
-        size = min(self._queue_size, 128 * self._slots)
+        size = min(self._queue_size, _MAX_TURNS * self._slots)
         crossings = np.empty(n)
         for start in range(0, n, replicas * size):
             # Deal the segments out in turn, so that the replicas finish together.
@@ -154,6 +164,10 @@ class Engine:
         return crossings
 
 
+def _power_of_two(most: float) -> int:
+    return 1 << (max(1, int(most)).bit_length() - 1)
+
+
 def _cut(table: Tensors, rows: np.ndarray) -> list[Any]:
     """A chunk of consecutive rows. Only the last chunk, which repeats a row, needs a gather."""
     if rows[-1] - rows[0] == len(rows) - 1:
@@ -169,5 +183,15 @@ def _copy_rows(leaf: Any, start: int, n_rows: int) -> Any:
 
 
 def predicted(logits: np.ndarray) -> np.ndarray:
-    """The class of each row of logits, or −1 where they are not finite."""
+    """The winning choice along the last axis, or −1 where the logits are not finite."""
     return np.where(np.isfinite(logits).all(axis=-1), logits.argmax(axis=-1), -1)
+
+
+def deciding(logits: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The logits of each of `rows` in the decision that its entry of `classes` takes part in."""
+    return logits[rows, classes // logits.shape[2]]
+
+
+def is_inside(logits: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Whether each of `rows` is predicted as its entry of `classes`."""
+    return predicted(logits)[rows, classes // logits.shape[2]] == classes % logits.shape[2]

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from keras_dbc.classifier import Classifier
 from keras_dbc.engine.engine import Engine
 
 RESIDENT_BYTES = 640 * 2**20
 STREAMED_BYTES = 192 * 2**20
+_SPARSE_SHARE = 1 / 8  # of those sizes, for rows that take far more room here than in the data
+
+Read = Callable[[np.ndarray], list[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,6 @@ class Block:
     local: np.ndarray  # the groups, as places in `rows`
 
 
-def bytes_per_row(classifier: Classifier) -> int:
-    return 4 * classifier.values_per_point + 4 * classifier.head.n_classes
-
-
 class Tables:
     """The points of (n, g) groups of rows, block by block.
 
@@ -34,39 +32,52 @@ class Tables:
         engine: Places and encodes them.
         groups: Row numbers. The rows of one group are always in one table.
         read: Gives the model's inputs for some rows.
+        is_sparse: Whether it makes them from a sparse matrix.
     """
 
     def __init__(
-        self, engine: Engine, groups: np.ndarray, read: Callable[[np.ndarray], list[np.ndarray]]
+        self, engine: Engine, groups: np.ndarray, read: Read, is_sparse: bool = False
     ) -> None:
-        self._engine, self._read = engine, read
-        row_bytes = bytes_per_row(engine.classifier) / engine.memory_share
-        fits = len(np.unique(groups)) * row_bytes <= RESIDENT_BYTES
-        step = len(groups) if fits else max(1, int(STREAMED_BYTES / row_bytes / groups.shape[1]))
+        self._engine, self._groups, self._read = engine, groups, read
+        self._own_share = _SPARSE_SHARE if is_sparse else 1.0
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        classifier, groups = self._engine.classifier, self._groups
+        self._memory_share = self._engine.memory_share
+        row_bytes = 4 * (classifier.values_per_point + classifier.head.n_classes)
+        cost = row_bytes / (self._memory_share * self._own_share)
+        fits = len(np.unique(groups)) * cost <= RESIDENT_BYTES
+        step = len(groups) if fits else max(1, int(STREAMED_BYTES / cost / groups.shape[1]))
         self.blocks = []
         for start in range(0, len(groups), step):
-            part = slice(start, start + step)
+            part = slice(start, min(start + step, len(groups)))
             rows, local = np.unique(groups[part], return_inverse=True)
             self.blocks.append(Block(part, rows, local.reshape(-1, groups.shape[1])))
         self._size = max(len(block.rows) for block in self.blocks)
         self._resident: Sequence[Any] | None = None
 
-    def _load(self, block: Block) -> list[Any]:
+    def _inputs(self, block: Block) -> list[np.ndarray]:
         """Every table has the same length, so that none causes a new trace."""
-        return self._engine.place(self._read(np.resize(block.rows, self._size)))
+        return self._read(np.resize(block.rows, self._size))
 
     def __iter__(self) -> Iterator[tuple[Block, Sequence[Any]]]:
+        if self._memory_share != self._engine.memory_share:  # memory has run out since
+            self._lay_out()
         engine, first = self._engine, self.blocks[0]
         if len(self.blocks) == 1:
             frozen = engine.classifier.space.frozen
             if self._resident is None:
-                inputs = self._load(first)
+                inputs = engine.place(self._inputs(first))
                 self._resident = engine.encode(inputs) if frozen else inputs
             yield first, self._resident if frozen else engine.encode(self._resident)
             return
-        with ThreadPoolExecutor(1) as loader:  # the next block loads while this one is searched
-            inputs = self._load(first)
-            for block, following in zip(self.blocks, [*self.blocks[1:], None], strict=True):
-                loading = loader.submit(self._load, following) if following else None
-                yield block, engine.encode(inputs)
-                inputs = loading.result() if loading else []
+        # The next block is read while this one is searched. It is placed from this thread,
+        # because a new one does not inherit the current device.
+        with ThreadPoolExecutor(1) as reader:
+            reading = reader.submit(self._inputs, first)
+            for index, block in enumerate(self.blocks, 1):
+                table = engine.encode(engine.place(reading.result()))
+                if index < len(self.blocks):
+                    reading = reader.submit(self._inputs, self.blocks[index])
+                yield block, table

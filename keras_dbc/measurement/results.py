@@ -1,38 +1,15 @@
 """What a measurement returns."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
-
-def mean_of(values: np.ndarray) -> float:
-    """The mean of the values that are not NaN, or NaN if there are none."""
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if known.size else float("nan")
-
-
-def quantile_of(values: np.ndarray, q: float) -> float:
-    known = values[~np.isnan(values)]
-    return float(np.quantile(known, q)) if known.size else float("nan")
-
-
-class _Frozen:
-    """Makes a dataclass's arrays read-only, and gives its pickles a version."""
-
-    format_version = 1
-
-    def __post_init__(self) -> None:
-        for value in vars(self).values():
-            if isinstance(value, np.ndarray):
-                value.setflags(write=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "format_version": self.format_version}
+from keras_dbc.utils.formats import FrozenResult
+from keras_dbc.utils.statistics import mean_of, quantile_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class LocalDBC(_Frozen):
+class LocalDBC(FrozenResult):
     """The local DBC of one model on P sets of k+1 segments.
 
     Attributes:
@@ -45,13 +22,18 @@ class LocalDBC(_Frozen):
         n_classes: The number of classes that the model predicts.
         flat_reference: The valid sets' mean score with all t equal: what the data alone sets.
         bend: How far crossings are from where a flat boundary would put them, in units of t.
-        risk: The stopping signal, `risk_fit + risk_penalty`. Lower is better.
-        risk_fit: The soft error rate on a sample of training rows.
-        risk_penalty: How much worse the model does on stand-ins for unseen rows.
-        risk_applies: False where nearest neighbours say too little about labels, and the risk
-            falls back to a weaker signal.
+        risk: The stopping signal: the soft error rate on stand-ins for unseen rows.
+        risk_fit: The error rate on a sample of training rows, with classes counted alike.
+        risk_applies: False where no stand-in can show overfitting. Risk is then the soft
+            error rate on training rows.
         epoch: The epoch, from 0, if a `DBCCallback` made the measurement.
+        stand_ins: The names of the ways in which the stand-ins were made.
+        risk_formula: The version of risk's definition. Risks of two versions do not compare.
+
+    With multi-label data, class 2t is "without tag t", and class 2t + 1 "with it".
     """
+
+    format_version = 2
 
     scores: np.ndarray
     anchors: np.ndarray
@@ -66,6 +48,8 @@ class LocalDBC(_Frozen):
     risk_fit: float
     risk_applies: bool
     epoch: int | None = None
+    stand_ins: tuple[str, ...] = ()
+    risk_formula: int = 1
 
     @property
     def mean(self) -> float:
@@ -82,6 +66,7 @@ class LocalDBC(_Frozen):
 
     @property
     def risk_penalty(self) -> float:
+        """How much worse the model does on the stand-ins than on training rows."""
         return self.risk - self.risk_fit
 
     @property
@@ -91,7 +76,10 @@ class LocalDBC(_Frozen):
 
     @property
     def by_class_pair(self) -> np.ndarray:
-        """(n_classes, n_classes) the mean score from the row's class into the column's."""
+        """(n_classes, n_classes) the mean score from the row's class into the column's.
+
+        It does not tell which classes are confused: `DBCCallback.report().confusions` does.
+        """
         pairs = self.anchor_classes * self.n_classes + self.neighbor_classes
         return self._means(pairs, self.n_classes**2).reshape(self.n_classes, self.n_classes)
 
@@ -109,7 +97,7 @@ class LocalDBC(_Frozen):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class GlobalDBC(_Frozen):
+class GlobalDBC(FrozenResult):
     """The score of one crossing from each of many pairs.
 
     Attributes:

@@ -1,46 +1,67 @@
 """Exact nearest neighbours in bounded memory."""
 
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
-from keras_dbc.data import Dataset
+import numpy as np
+from scipy import sparse
+
+Features = Callable[[np.ndarray], Any]
+"""Gives a new float64 matrix, dense or sparse, with a row of features for each row number."""
 
 _QUERY_VALUES = 2**25
 _CANDIDATE_VALUES = 2**22
 _MAX_STEP = 1024
+_ORIGIN_ROWS = 15
 
 
-def nearest(data: Dataset, queries: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
-    """The k candidate rows closest to each query row, nearest first, leaving the query out.
+def nearest(features: Features, queries: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
+    """The k candidates closest to each query, nearest first. Every query is a candidate too.
 
-    This runs on the host in float64, so no device's reduced precision can move a neighbour.
+    A query is not its own neighbour. This runs on the host in float64, so no device's reduced
+    precision can move a neighbour.
     """
-    distinct, inverse = np.unique(queries, return_inverse=True)
-    found = np.empty((len(distinct), k), np.int64)
-    origin = data.flat(candidates[:1])  # a large common offset would swamp the distances
-    query_step = int(np.clip(_QUERY_VALUES // data.n_features, 1, _MAX_STEP))
-    step = int(np.clip(_CANDIDATE_VALUES // data.n_features, 1, _MAX_STEP))
-    # Visit the queries in the data's own order, so that rounding is the same for any container.
-    rank = np.empty(len(data.labels), np.int64)
-    rank[data.order] = np.arange(len(data.order))
-    visit = np.argsort(rank[distinct])
-    for first in range(0, len(distinct), query_step):
-        where = visit[first : first + query_step]
-        points = data.flat(distinct[where])
-        points -= origin
-        points *= -2
-        best: np.ndarray = np.empty((len(where), 0))
-        best_rows: np.ndarray = best.astype(np.int64)
-        for start in range(0, len(candidates), step):
-            rows = candidates[start : start + step]
-            others = data.flat(rows)
-            others -= origin
-            distances = points @ others.T  # less each query's own norm, which changes no order
-            distances += np.einsum("ij,ij->i", others, others)
-            distances[distinct[where, None] == rows] = np.inf
-            best = np.hstack([best, distances])
-            best_rows = np.hstack([best_rows, np.broadcast_to(rows, distances.shape)])
-            if best.shape[1] > k:
-                keep = np.argpartition(best, k - 1, axis=1)[:, :k]
-                best, best_rows = (np.take_along_axis(a, keep, 1) for a in (best, best_rows))
-        found[where] = np.take_along_axis(best_rows, np.argsort(best, 1, kind="stable"), 1)
-    return found[inverse]
+    sample = features(candidates[np.linspace(0, len(candidates) - 1, _ORIGIN_ROWS).astype(int)])
+    is_sparse = sparse.issparse(sample)
+    width = 1 + sample.nnz // _ORIGIN_ROWS if is_sparse else sample.shape[1]
+    # A large common offset would swamp the distances. A median ignores extreme rows.
+    origin = 0.0 if is_sparse else np.median(sample, axis=0)
+
+    def centred(rows: np.ndarray) -> Any:
+        vectors = features(rows)
+        return vectors if is_sparse else np.subtract(vectors, origin, out=vectors)
+
+    # Visit the queries in the candidates' order, so that rounding is the same for any container.
+    distinct = candidates[np.isin(candidates, queries)]
+    by_number = np.argsort(distinct)
+    step = int(np.clip(_QUERY_VALUES // width, 1, _MAX_STEP))
+    block = int(np.clip(_CANDIDATE_VALUES // width, 1, _MAX_STEP))
+    parts = [
+        _nearest_to(centred, distinct[start : start + step], candidates, k, block)
+        for start in range(0, len(distinct), step)
+    ]
+    return np.concatenate(parts)[by_number[np.searchsorted(distinct, queries, sorter=by_number)]]
+
+
+def _nearest_to(
+    features: Features, queries: np.ndarray, candidates: np.ndarray, k: int, step: int
+) -> np.ndarray:
+    points = features(queries)
+    points *= -2
+    best: np.ndarray = np.empty((len(queries), 0))
+    best_rows: np.ndarray = best.astype(np.int64)
+    for start in range(0, len(candidates), step):
+        rows = candidates[start : start + step]
+        others = features(rows)
+        # Squared distances, less each query's own norm, which changes no order.
+        if sparse.issparse(others):
+            distances = (points @ others.T).toarray() + (others * others).sum(axis=1)
+        else:
+            distances = points @ others.T + np.einsum("ij,ij->i", others, others)
+        distances[queries[:, None] == rows] = np.inf
+        best = np.hstack([best, distances])
+        best_rows = np.hstack([best_rows, np.broadcast_to(rows, distances.shape)])
+        if best.shape[1] > k:
+            keep = np.argpartition(best, k - 1, axis=1)[:, :k]
+            best, best_rows = (np.take_along_axis(a, keep, 1) for a in (best, best_rows))
+    return np.take_along_axis(best_rows, np.argsort(best, 1, kind="stable"), 1)

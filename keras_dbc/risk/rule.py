@@ -1,47 +1,142 @@
-"""What a run's curves show, in one sentence. Epochs count from 1, as Keras prints them."""
+"""The one rule that turns a risk curve into the epoch to keep, and a verdict.
 
+It goes back to the epoch of lowest risk only on evidence, and otherwise keeps the last. Stand-ins
+miss some of what a model learns, so a flat curve is no reason to go back. The constants were
+chosen on the tuning part of the stopping benchmark. Sentences count epochs from 1, as Keras does.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median
 from typing import NamedTuple
 
-_CLEAR_RISE = 0.03  # on the stopping benchmark, smaller rises in risk cost no test accuracy
+FORMULA = 2  # the version of risk's definition
+
+CLEAR_RISE = 0.025  # with stand-ins made from neighbours, which favour a smooth model
+CLEAR_RISE_OF_VARIANTS = 0.008  # with stand-ins made from the row itself
+_LEAST_RISE = 0.005  # below this, nothing counts as evidence
+_DISPUTED_WEIGHT = 0.3  # what fitting disputed labels adds to a rise, per share of the rows
+_RECENT = 3  # measurements whose median is "now"
+_RISE_PATIENCE, _FLAT_PATIENCE = 10, 25  # epochs
+_FLAT_FIT = 0.01  # a training error that falls by less in that time has levelled off too
+
+
+class Point(NamedTuple):
+    """One measurement. `risk.score.Risk` defines the values."""
+
+    risk: float = math.nan
+    fit: float = math.nan
+    disputed: float = 0.0
+    has_diverged: bool = False  # why the values are NaN, if they are
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Point":
+        risk, fit, disputed, has_diverged = map(float, values)
+        return cls(risk, fit, disputed, bool(has_diverged))
+
+
+@dataclass(frozen=True)
+class Curve:
+    """
+    Attributes:
+        learned_error: The `fit` at which a model is clearly better than a constant guess.
+        clear_rise: How far risk must rise to count as evidence.
+        can_tell: Whether the stand-ins can show overfitting.
+        points: By epoch, from 0.
+    """
+
+    learned_error: float = 0.0
+    clear_rise: float = CLEAR_RISE
+    can_tell: bool = True
+    points: dict[int, Point] = field(default_factory=dict)
+
+    def has_learned(self, epoch: int) -> bool:
+        return self.points.get(epoch, Point()).fit <= self.learned_error
+
+    def since(self, first_epoch: int) -> "Curve":
+        return replace(self, points={e: p for e, p in self.points.items() if e >= first_epoch})
 
 
 class Verdict(NamedTuple):
     status: str
     sentence: str
-    lowest_epoch: int | None  # of the risk, from 0
+    best_epoch: int | None = None  # to end with if training ended now; None for "as it is"
+    fallback_epoch: int | None = None  # of the lowest risk, to which it may yet go back
+    should_stop: bool = False
 
 
-def judge(
-    risks: dict[int, float | None], fits: dict[int, float | None], learned_error: float, weak: bool
-) -> Verdict:
-    measured = {epoch: risk for epoch, risk in risks.items() if risk is not None}
-    if not measured:
-        return Verdict("No measurement", "No epoch has a risk value yet.", None)
-    learned = [e for e in measured if (fit := fits.get(e)) is not None and fit <= learned_error]
+def judge(curve: Curve) -> Verdict:
+    epochs = sorted(curve.points)
+    known = [epoch for epoch in epochs if math.isfinite(curve.points[epoch].risk)]
+    if not epochs:
+        return Verdict("cannot tell", "No epoch has been measured.")
+    verdict = _judge_known(curve, known) if known else Verdict("failed", "")
+    if known[-1:] == epochs[-1:]:
+        return verdict
+    since = min(epoch for epoch in epochs if not known or epoch > known[-1])
+    if curve.points[epochs[-1]].has_diverged:
+        sentence = f"Risk has been NaN since epoch {since + 1}, so the weights may have diverged."
+        return verdict._replace(status="failed", sentence=sentence, should_stop=False)
+    # The model may be sound, so an earlier epoch is kept only if it was already the better one.
+    best = verdict.best_epoch if verdict.status in ("overfitting", "getting worse") else epochs[-1]
+    sentence = f"The measurement of risk has failed since epoch {since + 1}."
+    return Verdict("failed", sentence, best, verdict.fallback_epoch)
+
+
+def _judge_known(curve: Curve, epochs: list[int]) -> Verdict:
+    points, last = curve.points, epochs[-1]
+    if not curve.can_tell:
+        sentence = (
+            "No stand-in can show overfitting on this data, so the last epoch is the one to keep."
+        )
+        return Verdict("cannot tell", sentence, last, last)
+    learned = [epoch for epoch in epochs if curve.has_learned(epoch)]
     if not learned:
-        return Verdict("Not learning yet", "The model is no better than a constant guess.", None)
-    best, last = min(learned, key=measured.__getitem__), max(measured)
-    low, now = measured[best], measured[last]
-    if last == max(fits) and now - low > _CLEAR_RISE and (fits[last] or 0) <= (fits[best] or 0):
-        status = "Probably overfitting" if weak else "Overfitting"
-        sentence = (
-            f"Risk rose from {low:.3f} at epoch {best + 1} to {now:.3f} at epoch {last + 1} "
-            "while the training error did not, so the later epochs fit noise."
+        return Verdict("not learning", "The model is no better than a constant guess.")
+    lowest = min(reversed(learned), key=lambda epoch: points[epoch].risk)
+    low, later = points[lowest], [epoch for epoch in epochs if epoch > lowest]
+
+    def recent(count: int) -> Point:
+        """The model's state after the first `count` of the later epochs."""
+        window = [points[epoch] for epoch in later[max(0, count - _RECENT) : count]] or [low]
+        return Point.of([median(values) for values in zip(*window, strict=True)])
+
+    now, at_lowest = recent(len(later)), f"{low.risk:.3f} at epoch {lowest + 1}"
+    if _is_evidence(curve, low, now):
+        start = max(0, sum(epoch <= last - _RISE_PATIENCE for epoch in later) - 1)
+        has_lasted = (
+            last - lowest >= _RISE_PATIENCE
+            and len(later) > 1
+            and all(
+                _is_evidence(curve, low, recent(count + 1)) for count in range(start, len(later))
+            )
         )
-    elif last < max(fits):
-        status = "Measurements failing"
-        sentence = f"Risk has been NaN since epoch {last + 1}, so the weights may have diverged."
-    elif now - low > _CLEAR_RISE:
-        status = "Getting worse"
-        sentence = f"Risk and the training error have both risen since epoch {best + 1}."
-    elif sum(epoch > best for epoch in measured) < 3:
-        status = "Still improving"
-        sentence = f"Risk reached its lowest, {low:.3f}, at epoch {best + 1} of {last + 1}."
-    else:
-        status = "Levelled off"
-        sentence = (
-            f"Risk is still within {_CLEAR_RISE} of its lowest, {low:.3f} at epoch {best + 1}."
+        rise = f"Risk rose from {at_lowest} to {points[last].risk:.3f} at epoch {last + 1}"
+        if now.fit - low.fit >= (now.risk - low.risk) / 2:
+            return Verdict(
+                "getting worse",
+                f"{rise}, and the training error rose with it.",
+                lowest,
+                lowest,
+                has_lasted,
+            )
+        sentence = f"{rise} and the training error did not follow, so the later epochs fit noise."
+        return Verdict("overfitting", sentence, lowest, lowest, has_lasted)
+    first_at_lowest = next(epoch for epoch in learned if points[epoch].risk == low.risk)
+    if sum(epoch > first_at_lowest for epoch in epochs) < _RECENT:
+        return Verdict(
+            "improving", f"Risk reached its lowest, {at_lowest} of {last + 1}.", last, lowest
         )
-    if weak and status in ("Still improving", "Levelled off"):
-        sentence = f"{sentence[:-1]}, but on this data it can miss overfitting."
-    return Verdict(status, sentence, best)
+    before = [epoch for epoch in epochs if first_at_lowest <= epoch <= last - _FLAT_PATIENCE]
+    is_done = bool(before) and points[before[-1]].fit - now.fit < _FLAT_FIT
+    sentence = (
+        f"Risk has not clearly risen from its lowest, {at_lowest}, so going back would not help."
+    )
+    return Verdict("levelled off", sentence, last, lowest, is_done)
+
+
+def _is_evidence(curve: Curve, low: Point, now: Point) -> bool:
+    """A small rise counts for more if the model has since fitted labels that it firmly disputed."""
+    rise, conceded = now.risk - low.risk, max(0.0, low.disputed - now.disputed)
+    return rise > _LEAST_RISE and rise + _DISPUTED_WEIGHT * conceded >= curve.clear_rise

@@ -1,62 +1,182 @@
-"""Risk: the training error, plus a penalty for a boundary that cuts rows off from their kind.
+"""Risk: the model's error on the stand-ins.
 
-    risk = fit + 0.87 · (error on stand-ins − fit) + 0.29 · jump
-
-The jump is the mean total variation distance between the model's probabilities at a row and at
-its stand-in. Errors are soft, which makes their curves far smoother than counts would be.
+Errors are soft, 1 − p(label), which makes their curves far smoother than counts would be. The
+logits are first scaled to a fixed confidence, so that growing confidence alone changes nothing.
 """
 
-import numpy as np
-from scipy import special
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from keras_dbc.boundary.local import DivergedError
-from keras_dbc.data import Dataset
+import numpy as np
+from scipy import sparse, special
+
 from keras_dbc.engine.engine import Engine
 from keras_dbc.engine.tables import Tables
-from keras_dbc.risk.stand_ins import StandIns
+from keras_dbc.risk.stand_ins.base import StandIns
+from keras_dbc.utils.errors import DivergedError
 
-_GAP_WEIGHT = 0.87
-_JUMP_WEIGHT = 0.29
-_SPREAD = 3.0  # the logits' mean standard deviation across classes, on training rows
+_LOG_ODDS = 3.0  # of the predicted class against all others together, on a typical training row
+_N_FIT_ROWS = 1024
+_LEAST_GAIN = 0.05  # over a constant guess, as a share of its error
+_MAX_CONFUSIONS = 5000  # all the pairs of 100 classes
+
+
+class Sample(NamedTuple):
+    """A model's logits at n rows or stand-ins, and what they should say."""
+
+    logits: np.ndarray  # (n, decisions, choices)
+    targets: np.ndarray  # (n, decisions)
+    counts: np.ndarray  # (n,) how often each row occurs in the data
+
+    @property
+    def weights(self) -> np.ndarray:
+        """(n, decisions), summing to 1. Present tags weigh as much as absent ones, however few."""
+        weights = np.broadcast_to(self.counts[:, None], self.targets.shape).astype(float)
+        if self.targets.shape[1] > 1:
+            weights /= np.bincount(self.targets.ravel(), weights.ravel())[self.targets]
+        return weights / weights.sum()
+
+    @property
+    def even_weights(self) -> np.ndarray:
+        """`weights`, with the same total for each class."""
+        weights, targets = self.weights, self.targets
+        weights /= np.bincount(targets.ravel(), weights.ravel())[targets]
+        return weights / weights.sum()
+
+
+class Margins(NamedTuple):
+    """For each row, the decision in which its label does worst."""
+
+    values: np.ndarray  # the label's logit less its strongest rival's
+    decisions: np.ndarray
+    given: np.ndarray
+    rivals: np.ndarray
+
+
+class Confusions(NamedTuple):
+    """Most confused first."""
+
+    pairs: np.ndarray  # (n, 2) classes
+    rates: np.ndarray  # (n,) the part of the risk that comes from taking either for the other
+
+
+@dataclass(frozen=True)
+class Risk:
+    """
+    Attributes:
+        value: The error on the stand-ins.
+        fit: The share of training rows that the model gets wrong, with classes counted alike.
+        disputed: The share whose label trails by more than a typical prediction leads.
+        confusions: Where the first comes from.
+        margins: Those of the training rows.
+    """
+
+    value: float = float("nan")
+    fit: float = float("nan")
+    disputed: float = 0.0
+    confusions: Confusions | None = None
+    margins: Margins | None = None
+
+
+def score(rows: Sample, stand_ins: Sample) -> Risk:
+    # A blend may leave the model's domain, as by going negative before a logarithm.
+    known = np.isfinite(stand_ins.logits).all(axis=(1, 2))
+    if not np.isfinite(rows.logits).all() or not known.any():
+        raise DivergedError
+    stand_ins = Sample(*(part[known] for part in stand_ins))
+    errors, margins = _errors(stand_ins, _scale(rows.logits)), margins_of(rows.logits, rows.targets)
+    fit = rows.even_weights[rows.logits.argmax(axis=2) != rows.targets].sum()
+    runner_up, best = np.moveaxis(np.partition(rows.logits, -2, axis=2)[..., -2:], 2, 0)
+    disputed = np.average(margins.values < -np.median(best - runner_up), weights=rows.counts)
+    confusions = _confusions(errors, stand_ins.targets)
+    return Risk(float(errors.sum()), float(fit), float(disputed), confusions, margins)
+
+
+def _scale(logits: np.ndarray) -> float:
+    """By a median, because one row with an extreme value has extreme logits too."""
+    n_rivals, best = logits.shape[2] - 1, logits.max(axis=2).astype(float)
+    lead = np.median(best - (logits.sum(axis=2, dtype=float) - best) / n_rivals)
+    return float((_LOG_ODDS + np.log(n_rivals)) / lead) if lead > 0 else 0.0
+
+
+def _errors(sample: Sample, scale: float) -> np.ndarray:
+    """The weighted probability of each wrong choice."""
+    wrong = special.softmax(scale * sample.logits.astype(float), axis=2)
+    np.put_along_axis(wrong, sample.targets[..., None], 0, axis=2)
+    return wrong * sample.weights[..., None]
+
+
+def _confusions(errors: np.ndarray, targets: np.ndarray) -> Confusions:
+    _, n_decisions, n_choices = errors.shape
+    if n_decisions > 1:
+        pairs, rates = np.arange(2 * n_decisions).reshape(-1, 2), errors.sum(axis=(0, 2))
+    else:
+        n = len(targets)
+        by_label = sparse.csr_array((np.ones(n), (targets[:, 0], np.arange(n))), (n_choices, n))
+        matrix = by_label @ errors[:, 0]
+        pairs = np.column_stack(np.triu_indices(n_choices, 1))
+        rates = (matrix + matrix.T)[tuple(pairs.T)]
+    worst = np.argsort(-rates, kind="stable")[:_MAX_CONFUSIONS]
+    return Confusions(pairs[worst], rates[worst])
+
+
+def margins_of(logits: np.ndarray, targets: np.ndarray) -> Margins:
+    others = logits.copy()
+    np.put_along_axis(others, targets[..., None], -np.inf, axis=2)
+    values = np.take_along_axis(logits, targets[..., None], axis=2)[..., 0] - others.max(axis=2)
+    worst = np.arange(len(values)), values.argmin(axis=1)
+    return Margins(values[worst], worst[1], targets[worst], others.argmax(axis=2)[worst])
+
+
+def learned_error(rows: Sample) -> float:
+    """The fit at which a model is clearly better than a constant guess."""
+    chance = 1 - 1 / len(np.unique(rows.targets))
+    standard_error = np.sqrt(chance * (1 - chance) * np.square(rows.even_weights).sum())
+    return float(max(chance - max(2 * standard_error, _LEAST_GAIN * chance), chance / 2))
 
 
 class RiskMeter:
-    def __init__(self, engine: Engine, data: Dataset, stand_ins: StandIns) -> None:
-        self._engine, self._n = engine, len(stand_ins.rows)
-        self._labels = data.labels[np.concatenate([stand_ins.rows, stand_ins.fit_rows])]
-        self._applies = stand_ins.applies
-        self._paired, fit_places = np.nonzero(stand_ins.rows[:, None] == stand_ins.fit_rows)
-        self._own_rows = self._n + fit_places
+    """Measures fixed stand-ins again and again.
+
+    Attributes:
+        rows: The training rows on which the fit is measured.
+    """
+
+    def __init__(self, engine: Engine, stand_ins: StandIns) -> None:
+        self.engine, self.stand_ins = engine, stand_ins
+        data, n = stand_ins.features, len(stand_ins.rows)
+        self.rows = stand_ins.rows[: min(_N_FIT_ROWS, len(np.unique(stand_ins.rows)))]
 
         def read(points: np.ndarray) -> list[np.ndarray]:
             """Points 0 to n − 1 are the stand-ins, and the rest are training rows."""
-            made = points < self._n
-            parts = stand_ins.make(points[made]), data.take(stand_ins.rows[points[~made] - self._n])
+            made = points < n
+            parts = stand_ins.make(points[made]), data.take(self.rows[points[~made] - n])
             leaves = []
             for first, second in zip(*parts, strict=True):
-                leaves.append(np.empty((len(points), *first.shape[1:]), first.dtype))
+                leaves.append(
+                    np.empty((len(points), *first.shape[1:]), np.result_type(first, second))
+                )
                 leaves[-1][made], leaves[-1][~made] = first, second
             return leaves
 
-        self._tables = Tables(engine, np.arange(len(self._labels))[:, None], read)
+        self._tables = Tables(engine, np.arange(n + len(self.rows))[:, None], read, data.is_sparse)
 
-    def measure(self) -> tuple[float, float]:
-        """The risk, and its first term."""
-        parts = [self._engine.logits(table, len(block.rows)) for block, table in self._tables]
-        logits, n = np.concatenate(parts).astype(float), self._n
-        known = np.isfinite(logits).all(axis=1)
-        if not known[n:].all() or not known[self._paired].any():
-            raise DivergedError
-        # A blend may leave the model's domain, as by going negative before a logarithm.
-        logits[~known] = 0
-        # At a fixed spread, growing confidence alone does not change the errors.
-        spread = logits[n:].std(axis=1).mean()
-        soft = special.softmax(logits * (_SPREAD / spread if spread else 0), axis=1)
-        errors = 1 - soft[np.arange(len(soft)), self._labels]
-        fit, unseen = errors[n:].mean(), errors[:n][known[:n]].mean()
-        if not self._applies:
-            return float(unseen), float(fit)
-        probabilities = special.softmax(logits, axis=1)
-        jumps = np.abs(probabilities[self._paired] - probabilities[self._own_rows]).sum(axis=1) / 2
-        jump = jumps[known[self._paired]].mean()
-        return float(fit + _GAP_WEIGHT * (unseen - fit) + _JUMP_WEIGHT * jump), float(fit)
+    def measure(self) -> Risk:
+        return score(*self.samples())
+
+    def samples(self) -> tuple[Sample, Sample]:
+        """The training rows and the stand-ins, with the logits of the current weights."""
+
+        def run() -> list[np.ndarray]:
+            return [self.engine.logits(table, len(block.rows)) for block, table in self._tables]
+
+        logits, n = np.concatenate(self.engine.run(run)), len(self.stand_ins.rows)
+        return self._sample(logits[n:], self.rows), self._sample(logits[:n], self.stand_ins.rows)
+
+    def _sample(self, logits: np.ndarray, rows: np.ndarray) -> Sample:
+        data = self.stand_ins.features
+        return Sample(logits, data.targets(rows), data.counts[rows])
+
+    @property
+    def learned_error(self) -> float:
+        return learned_error(self._sample(np.empty(0), self.rows))

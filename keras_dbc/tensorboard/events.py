@@ -1,12 +1,15 @@
 """Event files. Every write reaches the file at once, so an interrupt loses nothing."""
 
-import itertools
+import json
 import os
 import time
 from pathlib import Path
 
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto import event_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
+
+from keras_dbc.tensorboard import schema
 
 
 class EventFile:
@@ -29,16 +32,40 @@ class EventFile:
             RecordWriter(file).write(event.SerializeToString())
 
 
-def run_suffix(log_dir: Path, resumes: bool) -> str:
-    """ "" for the run "train", "_2" for "train_2", and so on.
+def _suffixes(log_dir: Path) -> list[str]:
+    """ "" for the run "train", "_2" for "train_2", and so on, up to the first that is not there."""
+    found = [""]
+    while any((log_dir / f"{schema.TRAINING_RUN}{found[-1]}").glob("*tfevents*")):
+        found.append(f"_{len(found) + 1}")
+    return found
 
-    A new fit gets a new run, because TensorBoard would otherwise drop or overdraw the older
-    curves. A fit that resumes carries on in the latest one.
+
+def new_run_suffix(log_dir: Path) -> str:
+    """A new fit gets a new run, because TensorBoard would drop or overdraw the older curves."""
+    return _suffixes(log_dir)[-1]
+
+
+def resumed_run_suffix(log_dir: Path, data: str, epoch: int, data_may_differ: bool) -> str | None:
+    """The run that a fit from `epoch` on, with this fingerprint of its data, carries on.
+
+    That is the latest on the same data, and by preference one that ended just before `epoch`.
     """
-    latest = ""
-    for number in itertools.count(1):
-        suffix = f"_{number}" if number > 1 else ""
-        if not any((log_dir / f"train{suffix}").glob("*tfevents*")):
-            break
-        latest = suffix
-    return latest if resumes else suffix
+    best, best_match = None, (False, data_may_differ)
+    for suffix in _suffixes(log_dir)[:-1] if epoch else ():
+        its_data, last_epoch = _data_and_last_epoch(log_dir / f"{schema.TRAINING_RUN}{suffix}")
+        match = its_data == data, last_epoch == epoch - 1
+        if match >= best_match and (match[0] or data_may_differ):
+            best, best_match = suffix, match
+    return best
+
+
+def _data_and_last_epoch(folder: Path) -> tuple[str | None, int | None]:
+    data = last_epoch = None
+    for file in sorted(folder.glob("*tfevents*")):
+        for event in map(event_pb2.Event.FromString, RawEventFileLoader(str(file)).Load()):
+            for value in event.summary.value:
+                if value.tag == schema.RUN_TAG:
+                    data = json.loads(value.tensor.string_val[0]).get("data")
+                elif value.tag.startswith(schema.CURVE_PREFIX):
+                    last_epoch = event.step
+    return data, last_epoch

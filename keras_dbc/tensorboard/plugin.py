@@ -12,13 +12,19 @@ from tensorboard.backend import http_util
 from tensorboard.plugins import base_plugin
 from werkzeug import wrappers
 
-from keras_dbc.risk.rule import judge
+from keras_dbc.boundary import plane
+from keras_dbc.risk.rule import CLEAR_RISE, Curve, Point, judge
 from keras_dbc.tensorboard import schema
-from keras_dbc.tensorboard.runs import Reader
+from keras_dbc.tensorboard.runs import Reader, Series
 from keras_dbc.utils.statistics import paired_p_value
 
 _TYPES = {"js": "text/javascript", "css": "text/css"}
-_SUMMARY_FIELDS = ("data", "sets", "layers", "warning", "problem")
+_SUMMARY_FIELDS = ("data", "sets", "layers", "warning", "problem", "sketch", "stand_ins")
+_LABELS = {
+    "not learning": "Not learning yet",
+    "improving": "Still improving",
+    "failed": "Measurements failing",
+}
 
 
 class DBCPlugin(base_plugin.TBPlugin):
@@ -57,35 +63,47 @@ def _static(content: bytes, kind: str, request: wrappers.Request) -> Any:
 
 def _runs(reader: Reader, _: Any) -> list[dict[str, Any]]:
     """Every run's curves and verdict."""
-    records = reader.records(schema.RUN_TAG)
+    records = reader.run_records()
     curves, choices = reader.curves(list(records)), reader.records(schema.KEPT_TAG)
     summaries = []
-    for name, record in sorted(records.items()):
-        own, choice = curves[name], choices.get(name, {})
-        verdict = judge(
-            own["dbc_risk"],
-            own["dbc_risk_fit"],
-            record.get("learned_error", 0),
-            weak=bool(record.get("warning")),
-        )
+    for name, (record, since) in sorted(records.items()):
+        curve, choice = _risk_curve(record, curves[name]).since(since), choices.get(name, {})
+        verdict = judge(curve)
+        label = _LABELS.get(verdict.status, verdict.status.capitalize())
         by_stopper = choice.get("epoch") is not None
         summaries.append(
             {
                 "name": name,
                 **{key: record.get(key) for key in _SUMMARY_FIELDS},
-                "curves": {key: list(points.items()) for key, points in own.items()},
-                "status": verdict.status,
+                "risk_formula": record.get("risk_formula", 1),
+                "risk_id": record.get("risk_id"),
+                "clear_rise": curve.clear_rise,
+                "curves": {key: list(points.items()) for key, points in curves[name].items()},
+                "status": label if curve.points else "No measurement",
                 "sentence": verdict.sentence,
-                "kept": choice["epoch"] if by_stopper else verdict.lowest_epoch,
+                "kept": choice["epoch"] if by_stopper else verdict.best_epoch,
                 "kept_by": choice["monitor"] if by_stopper else None,
             }
         )
     return summaries
 
 
+def _risk_curve(record: dict[str, Any], curves: dict[str, Series]) -> Curve:
+    """The logs do not say why a value is NaN, so the weights are taken to have diverged."""
+    points = {}
+    for epoch, fit in curves["dbc_risk_fit"].items():
+        risk, disputed = curves["dbc_risk"].get(epoch), curves["dbc_risk_disputed"].get(epoch)
+        if risk is not None and fit is not None:
+            points[epoch] = Point(risk, fit, disputed or 0.0)
+        elif fit is None:  # and otherwise the risk has yet to be loaded
+            points[epoch] = Point(has_diverged=True)
+    clear_rise = record.get("clear_rise", CLEAR_RISE)
+    return Curve(record.get("learned_error", 0), clear_rise, not record.get("warning"), points)
+
+
 def _run(reader: Reader, args: Any) -> dict[str, Any] | None:
     record = reader.records(schema.RUN_TAG, [args["run"]]).get(args["run"])
-    return record and {**record, "along": schema.PLANE_ALONG, "across": schema.PLANE_ACROSS}
+    return record and {**record, "along": plane.ALONG, "across": plane.ACROSS}
 
 
 def _epoch(reader: Reader, args: Any) -> dict[str, Any] | None:

@@ -1,7 +1,9 @@
 """Reads runs through TensorBoard's data provider, whichever loader is behind it."""
 
+import itertools
 import json
 import math
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -10,9 +12,29 @@ from tensorboard.data import provider
 from keras_dbc.tensorboard import schema
 
 _MOST_POINTS = 10_000
-_DBC_CURVES = ("", "_q25", "_q75", "_flat", "_valid", "_bend", "_risk", "_risk_fit")
-_ACCURACIES = ("accuracy", "acc", "sparse_categorical_accuracy", "categorical_accuracy")
-_CURVES = (*(f"dbc{suffix}" for suffix in _DBC_CURVES), *_ACCURACIES, "binary_accuracy")
+_DBC_SUFFIXES = (
+    "",
+    "_q25",
+    "_q75",
+    "_flat",
+    "_valid",
+    "_bend",
+    "_risk",
+    "_risk_fit",
+    "_risk_disputed",
+)
+_DBC_CURVES = tuple(f"dbc{suffix}" for suffix in _DBC_SUFFIXES)
+_ACCURACIES = (
+    "accuracy",
+    "acc",
+    "sparse_categorical_accuracy",
+    "categorical_accuracy",
+    "binary_accuracy",
+)
+_TRAINING_RUN = re.compile(rf"(^|.*[/\\]){schema.TRAINING_RUN}(_\d+)?")
+
+Series = dict[int, float | None]
+"""{epoch: value}, with None for NaN."""
 
 
 class Reader:
@@ -42,20 +64,46 @@ class Reader:
         series = (found.get(run, {}).get(tag) for run, tag in zip(runs, tags, strict=True))
         return [_latest(data) if data else None for data in series]
 
-    def curves(self, runs: Collection[str]) -> dict[str, dict[str, dict[int, float | None]]]:
-        """{run: {curve: {epoch: value}}}, with None for NaN."""
-        tags = [schema.CURVE_PREFIX + name for name in _CURVES]
-        found = self._read(self._provider.read_scalars, "scalars", runs, tags) if runs else {}
-        result = {}
-        for run in runs:
-            curves = {
-                tag.removeprefix(schema.CURVE_PREFIX): _series(points)
-                for tag, points in found.get(run, {}).items()
+    def curves(self, runs: Collection[str]) -> dict[str, dict[str, Series]]:
+        """{run: {curve: series}}, with those of each run's validation twin."""
+        twins = {run: _validation_twin(run) for run in runs}
+        tags = [schema.CURVE_PREFIX + name for name in (*_DBC_CURVES, *_ACCURACIES, "loss")]
+        wanted = [*twins, *filter(None, twins.values())]
+        found = self._read(self._provider.read_scalars, "scalars", wanted, tags) if runs else {}
+
+        def series(run: str | None, *names: str) -> Series:
+            """The first of `names` that the run has."""
+            stored = (found.get(run, {}).get(schema.CURVE_PREFIX + name) for name in names)
+            return _series(next(filter(None, stored), []))
+
+        return {
+            run: {
+                **{name: series(run, name) for name in (*_DBC_CURVES, "loss")},
+                "accuracy": series(run, *_ACCURACIES),
+                "val_accuracy": series(twin, *_ACCURACIES),
+                "val_loss": series(twin, "loss"),
             }
-            accuracy = next((curves[n] for n in _CURVES if "acc" in n and n in curves), {})
-            names = (f"dbc{suffix}" for suffix in _DBC_CURVES)
-            result[run] = {"accuracy": accuracy, **{name: curves.get(name, {}) for name in names}}
-        return result
+            for run, twin in twins.items()
+        }
+
+    def run_records(self) -> dict[str, tuple[dict[str, Any], int]]:
+        """Each run's latest record, and the first epoch whose risk compares with the latest."""
+        found = self._read(self._provider.read_tensors, schema.PLUGIN_NAME, None, [schema.RUN_TAG])
+        histories = {
+            run: tags[schema.RUN_TAG] for run, tags in found.items() if tags.get(schema.RUN_TAG)
+        }
+        return {run: (_latest(data), _comparable_since(data)) for run, data in histories.items()}
+
+
+def _validation_twin(run: str) -> str | None:
+    found = _TRAINING_RUN.fullmatch(run)
+    return f"{found[1]}{schema.VALIDATION_RUN}{found[2] or ''}" if found else None
+
+
+def _comparable_since(data: Sequence[Any]) -> int:
+    newest_first = sorted(data, key=lambda datum: datum.wall_time)[::-1]
+    _, alike = next(itertools.groupby(newest_first, lambda datum: _latest([datum]).get("risk_id")))
+    return min(datum.step for datum in alike)
 
 
 def _latest(data: Sequence[Any]) -> dict[str, Any]:
@@ -63,13 +111,15 @@ def _latest(data: Sequence[Any]) -> dict[str, Any]:
     try:
         record = json.loads(datum.numpy.item())
         if record["version"] > schema.FORMAT_VERSION:
-            return {"problem": "A newer keras_dbc wrote this run. Upgrade to read it."}
+            return {
+                "problem": f"A newer keras_dbc wrote this run, in format {record['version']}. Upgrade to read it."
+            }
     except (ValueError, TypeError, KeyError):
         return {"problem": "This run's DBC record is damaged."}
     return record
 
 
-def _series(points: list[Any]) -> dict[int, float | None]:
+def _series(points: list[Any]) -> Series:
     """Where a fit went back to an earlier epoch, what it wrote later replaces the rest."""
     kept: list[Any] = []
     for point in points:

@@ -1,17 +1,88 @@
-"""The stored format, which docs/tensorboard.md describes. Raise the version when it changes."""
+"""The stored format, which docs/tensorboard.md describes. Raise the version when it changes.
 
-FORMAT_VERSION = 1
+Format 1 lacks the fields that are `NotRequired` here.
+"""
+
+from typing import NotRequired, TypedDict
+
+FORMAT_VERSION = 2
 PLUGIN_NAME = "dbc"
 
 # Curves are ordinary scalars, named as keras.callbacks.TensorBoard names them.
 CURVE_PREFIX = "epoch_"
 HISTOGRAM_TAG = "dbc_scores"
+TRAINING_RUN, VALIDATION_RUN = "train", "validation"
 
 # JSON records. TensorBoard keeps as few as 10 steps of a plugin's tag, so each epoch has its own.
 RUN_TAG = "dbc/run"
 KEPT_TAG = "dbc/kept"
 DETAIL_PREFIX = "dbc/epoch/"
 
-# The picture's extent. The anchor is at (0, 0), and a bend pair's rows at (1, −1) and (1, 1).
-PLANE_ALONG = (-0.15, 1.15)
-PLANE_ACROSS = (-1.3, 1.3)
+
+class Images(TypedDict):
+    shape: list[int]  # height, width and channels of each
+    pixels: str  # uint8 values of them all, in base64
+
+
+class RunRecord(TypedDict):
+    """What stays the same for a fit. It is written again if the fixed part changes."""
+
+    data: str  # a fingerprint of the rows
+    sets: str  # and of the local sets
+    layers: list[str]  # whose outputs are the boundary's space
+    n_neighbors: int
+    n_classes: int
+    class_names: list[str] | None
+    anchor_classes: list[int]
+    neighbor_classes: list[int]
+    warning: str | None  # why risk cannot see overfitting
+    learned_error: float
+    images: Images | None  # both ends of the first sets' bend segments
+    sketch: NotRequired[list[str]]  # the smallest hashes of the rows
+    stand_ins: NotRequired[list[str]]
+    risk_formula: NotRequired[int]
+    risk_id: NotRequired[str]  # risks compare only where this is equal
+    clear_rise: NotRequired[float]
+
+
+class Plane(TypedDict):
+    """A grid of predictions around an anchor and two rows of another class."""
+
+    classes: list[list[int]]
+    margins: list[list[int]]  # over the runner-up, up to MARGIN_SCALE
+    at_rows: NotRequired[list[int]]  # the classes predicted at the three rows
+    set: NotRequired[int]  # in an epoch's own picture, the local set that the rows are from
+    crossings: NotRequired[list[float | None]]  # and its bend segments' crossings
+
+
+MARGIN_SCALE = 999
+
+
+class Confusion(TypedDict):
+    pair: list[int]
+    rate: float
+    plane: Plane | None
+
+
+class Suspect(TypedDict):
+    row: int
+    given: int
+    suggested: int
+    score: float
+    text: str | None
+    image: Images | None
+
+
+class EpochRecord(TypedDict):
+    scores: list[float | None]
+    image_crossings: list[float | None]
+    plane: Plane | None
+    confusions: NotRequired[list[Confusion]]
+    suspects: NotRequired[list[Suspect]]
+
+
+class KeptRecord(TypedDict):
+    """The stopper's latest choice. A new fit resets `epoch` to None."""
+
+    epoch: int | None
+    monitor: NotRequired[str]

@@ -1,12 +1,15 @@
 """Values as TensorBoard's protocol buffers, built without TensorFlow."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto import summary_pb2, types_pb2
 
 from keras_dbc.tensorboard import schema
+
+_BINS = 30
 
 
 def curve_point(name: str, value: float) -> Any:
@@ -15,7 +18,7 @@ def curve_point(name: str, value: float) -> Any:
 
 def histogram(values: np.ndarray) -> Any:
     low, high = values.min(), values.max()
-    counts, edges = np.histogram(values, 30, (low, max(high, low + 1e-6)))
+    counts, edges = np.histogram(values, _BINS, (low, max(high, low + 1e-6)))
     value = summary_pb2.Summary.Value(tag=schema.HISTOGRAM_TAG)
     histo = value.histo
     histo.min, histo.max, histo.num = edges[0], edges[-1], len(values)
@@ -25,7 +28,7 @@ def histogram(values: np.ndarray) -> Any:
     return value
 
 
-def record(tag: str, content: dict[str, Any]) -> Any:
+def record(tag: str, content: Mapping[str, Any]) -> Any:
     """A JSON object for the DBC tab."""
     value = summary_pb2.Summary.Value(tag=tag)
     value.metadata.plugin_data.plugin_name = schema.PLUGIN_NAME

@@ -1,11 +1,16 @@
 """Every use of Keras's private state. A Keras upgrade that breaks us should break here."""
 
 import contextlib
+import copy
 import importlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import keras
+from keras.src.backend.common.masking import get_keras_mask
+from keras.src.trainers import data_adapters
 
 
 @dataclass(frozen=True)
@@ -17,14 +22,32 @@ class FitCall:
     sample_weight: Any
     steps_per_epoch: int | None
     callback_list: Any
+    epoch_iterator: Any
 
     @property
     def callbacks(self) -> list[Any]:
         return list(self.callback_list.callbacks)
 
-    def reorder(self, callbacks: list[Any]) -> None:
-        """Change the order from the next hook on. The user's own list is left alone."""
+    def replace_callbacks(self, callbacks: list[Any]) -> None:
+        """Use these from the next hook on. The user's own list is left alone."""
         self.callback_list.callbacks = callbacks
+
+    def watch_generator(self, watch: Callable[[Any], None]) -> None:
+        """Show `watch` each batch that training draws from the generator `x`."""
+        adapter = self.epoch_iterator.data_adapter
+        batches = adapter.generator
+
+        def watched() -> Iterator[Any]:
+            for batch in batches():
+                watch(batch)
+                yield batch
+
+        adapter.generator = watched
+
+    @property
+    def first_batches(self) -> list[Any]:
+        """The batches that Keras has drawn from the generator `x` to learn their shapes."""
+        return self.epoch_iterator.data_adapter._first_batches
 
 
 def find_fit(model: Any) -> FitCall | None:
@@ -34,7 +57,7 @@ def find_fit(model: Any) -> FitCall | None:
         module = frame.f_globals.get("__name__", "")
         if frame.f_code.co_name == "fit" and module.startswith("keras.src.backend."):
             local = frame.f_locals
-            names = ("x", "y", "sample_weight", "steps_per_epoch", "callbacks")
+            names = ("x", "y", "sample_weight", "steps_per_epoch", "callbacks", "epoch_iterator")
             if local.get("self") is model and all(name in local for name in names):
                 return FitCall(*(local[name] for name in names))
         frame = frame.f_back
@@ -65,30 +88,53 @@ def with_dtype_policy(layer: Any, policy: Any) -> contextlib.AbstractContextMana
     return overridden(layer, "_dtype_policy", policy)
 
 
-def skip_nan(monitor: Any) -> None:
-    """Make one of Keras's monitoring callbacks pass over epochs whose value is NaN.
+def mask_of(tensor: Any) -> Any:
+    """The padding mask that an earlier layer attached to `tensor`, or None."""
+    return get_keras_mask(tensor)
 
-    Left alone, it keeps a first NaN as its best value for good, and spends its patience on
-    epochs that were not measured.
+
+def data_adapter(x: Any) -> Any:
+    """The reader that `fit` would use for `x`. Raises ValueError if there is none."""
+    return data_adapters.get_data_adapter(x)
+
+
+def direction_of(model: Any, key: str) -> str | None:
+    """ "up" or "down" if one of the model's metrics logs `key`, and says which way is better."""
+    compiled = getattr(model, "_compile_metrics", None)
+    given = [getattr(compiled, name, None) for name in ("_user_metrics", "_user_weighted_metrics")]
+    for metric in (*keras.tree.flatten(given), *model.metrics):
+        name = metric if isinstance(metric, str) else getattr(metric, "name", None)
+        if name and f"_{key}".endswith(f"_{name}"):  # behind "val_", or an output's name
+            with contextlib.suppress(ValueError, AttributeError):
+                return keras.metrics.get(metric)._direction
+    return None
+
+
+def moving_averages(model: Any, callbacks: Iterable[Any]) -> list[tuple[Any, Any]]:
+    """(weight, average) for each weight that `fit` would replace by its average at the end.
+
+    There are none while a `SwapEMAWeights` has the averages in the model already.
     """
-    if not isinstance(vars(monitor).get("on_epoch_end"), _SkipNan):
-        monitor.on_epoch_end = _SkipNan(monitor)
+    if any(getattr(callback, "_ema_weights_in_model", False) for callback in callbacks):
+        return []
+    outer = getattr(model, "optimizer", None)
+    outer = getattr(outer, "inner_optimizer", outer)
+    return [
+        (weight, average)
+        for optimizer in getattr(outer, "optimizers", [outer])
+        if getattr(optimizer, "use_ema", False) and optimizer.built
+        for weight, average in zip(
+            optimizer._trainable_variables, optimizer._model_variables_moving_average, strict=True
+        )
+        if average is not None
+    ]
 
 
-class _SkipNan:
-    """A class rather than a closure, so that the monitor can still be copied and pickled."""
-
-    def __init__(self, monitor: Any) -> None:
-        self.monitor = monitor
-
-    def __call__(self, epoch: int, logs: dict[str, float] | None = None) -> None:
-        monitor = self.monitor
-        value = (logs or {}).get(monitor.monitor, 0.0)
-        if value == value:
-            type(monitor).on_epoch_end(monitor, epoch, logs)
-        elif logs is not None and hasattr(monitor, "min_lr"):
-            # ReduceLROnPlateau also logs the rate, and History needs it in every epoch.
-            logs["learning_rate"] = float(monitor.model.optimizer.learning_rate)
+def without_persistent_workers(loader: Any) -> Any:
+    """A copy of a torch DataLoader that leaves the workers of the original unstarted."""
+    loader = copy.copy(loader)
+    vars(loader).update(persistent_workers=False, _iterator=None)
+    return loader
 
 
 class SharedWriter:

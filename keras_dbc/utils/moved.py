@@ -7,9 +7,9 @@ from typing import Any
 
 _MOVED = {
     "checks": {"DBCWarning": "DBCWarning"},
-    "classifier.classifier": {"Reading": "classifier.logits.ModelOptions"},
+    "classifier.classifier": {"Reading": "classifier.options.ModelOptions"},
     "comparison": {"Comparison": "Comparison", "compare": "compare"},
-    "keras_internals": {"_SkipNan": "utils.keras_internals._SkipNan"},
+    "keras_internals": {"_SkipNan": "callbacks.siblings.SkipNanOfRelease1"},
     "measures": {},
     "measures.functions": {name: name for name in ("boundary_points", "global_dbc", "local_dbc")},
     "measures.results": {"GlobalDBC": "GlobalDBC", "LocalDBC": "LocalDBC"},

@@ -9,6 +9,13 @@ from keras_dbc.utils import checks
 
 _QUIET_SECONDS = 2.0
 
+Advance = Callable[[float], None]
+"""Is told of each finished share of the work."""
+
+
+def unwatched(share: float) -> None:
+    """The `Advance` of work that has no progress bar."""
+
 
 class Progress:
     """`verbose` is True for always, False for never, or "auto"."""
@@ -17,7 +24,7 @@ class Progress:
         checks.one_of("verbose", verbose, ("auto", True, False, 2))
         delay = _QUIET_SECONDS if verbose == "auto" else 0 if verbose else float("inf")
         self._show_from = time.monotonic() + delay
-        self._bar = keras.utils.Progbar(100, unit_name="percent")
+        self._bar = keras.utils.Progbar(100, unit_name="step")
         self._done, self._shown = 0.0, False
 
     def advance(self, share: float) -> None:
@@ -31,6 +38,6 @@ class Progress:
             self._bar.update(100)
 
 
-def scaled(advance: Callable[[float], None], weight: float) -> Callable[[float], None]:
+def scaled(advance: Advance, weight: float) -> Advance:
     """An `advance` for a part that makes up `weight` of the work."""
     return lambda share: advance(share * weight)

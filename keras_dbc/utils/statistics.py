@@ -1,4 +1,4 @@
-"""The paired test of two models' local scores."""
+"""Statistics of values among which NaN marks the unknown ones."""
 
 import numpy as np
 
@@ -16,3 +16,14 @@ def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
     if (first[both] == second[both]).all():
         return 1.0
     return float(stats.wilcoxon(first[both], second[both], alternative="less").pvalue)
+
+
+def mean_of(values: np.ndarray) -> float:
+    """The mean of the values that are not NaN, or NaN if there are none."""
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if known.size else float("nan")
+
+
+def quantile_of(values: np.ndarray, q: float) -> float:
+    known = values[~np.isnan(values)]
+    return float(np.quantile(known, q)) if known.size else float("nan")

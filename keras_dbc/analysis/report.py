@@ -1,0 +1,69 @@
+"""What a fit's curves show, in words."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from keras_dbc.utils import tables
+from keras_dbc.utils.formats import FrozenResult
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SHOWN_PAIRS = 3
+_LINE_LENGTH = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(FrozenResult):
+    """What `DBCCallback.report()` found. It prints in a terminal and in a notebook.
+
+    Attributes:
+        status: "not learning", "improving", "levelled off", "overfitting", "getting worse",
+            "failed" or "cannot tell".
+        sentence: Why. Epochs count from 1 here, as Keras prints them.
+        best_epoch: The epoch to keep, from 0. None if none was measured with a model that learned.
+        confusions: Pairs of class numbers, most confused first, at `best_epoch`. With multi-label
+            data, tag t is the pair (2t, 2t + 1).
+        confusion_rates: For each pair, the part of the risk that comes from mixing the two up.
+        class_names: As they are printed.
+        stand_ins: The names of the ways in which the stand-ins were made.
+        curves: {key: {epoch: value}} of the accuracies, the risk and its training counterpart.
+    """
+
+    status: str
+    sentence: str
+    best_epoch: int | None
+    confusions: list[tuple[int, int]]
+    confusion_rates: list[float]
+    class_names: list[str] | None
+    stand_ins: tuple[str, ...]
+    curves: dict[str, dict[int, float]]
+
+    def plot(self) -> "Figure":
+        """The curves, under the verdict."""
+        from keras_dbc.utils.figures import draw_curves  # Matplotlib is slow to import
+
+        figure = draw_curves(self.curves, self.best_epoch).get_figure()
+        width = int(11 * figure.get_figwidth())  # type: ignore[union-attr]
+        figure.suptitle(textwrap.fill(self._headline(), width), size=10)  # type: ignore[union-attr]
+        return figure  # type: ignore[return-value]
+
+    def _headline(self) -> str:
+        keep = "" if self.best_epoch is None else f" Keep epoch {self.best_epoch + 1}."
+        return f"{self.status.capitalize()}. {self.sentence}{keep}"
+
+    def _table(self) -> list[list[str]]:
+        def name(label: int) -> str:
+            return tables.printable(self.class_names[label] if self.class_names else label)
+
+        shown = zip(self.confusions[:_SHOWN_PAIRS], self.confusion_rates, strict=False)
+        rows = [[f"{name(a)} and {name(b)}", f"{rate:.3f}"] for (a, b), rate in shown]
+        return [["Most confused", "Risk"], *rows] if len(rows) > 1 else []
+
+    def __repr__(self) -> str:
+        headline, table = textwrap.fill(self._headline(), _LINE_LENGTH), self._table()
+        return f"{headline}\n{tables.as_text(table)}" if table else headline
+
+    def _repr_html_(self) -> str:
+        return tables.as_html(self._table(), before=[self._headline()])

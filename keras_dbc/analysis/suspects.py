@@ -1,0 +1,130 @@
+"""The training rows whose labels are likeliest to be wrong."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_dbc.analysis.margins import label_margins
+from keras_dbc.classifier.options import check_model
+from keras_dbc.engine.engine import Engine
+from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.prepare import stand_ins_for
+from keras_dbc.measurement.views import Views
+from keras_dbc.risk.score import RiskMeter
+from keras_dbc.utils import checks, tables
+from keras_dbc.utils.errors import warn
+from keras_dbc.utils.formats import FrozenResult
+
+_SHOWN = 10
+# A model has memorised its labels if it fits nearly all, and does far worse on stand-ins.
+_MEMORISED_ACCURACY, _MEMORISED_GAP = 0.95, 0.2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SuspectLabels(FrozenResult):
+    """What `suspect_labels` found. It prints as a table, in a terminal and in a notebook.
+
+    Attributes:
+        rows: Row numbers in `x`, most suspect first.
+        scores: How far the likeliest other class's logit is above the label's. A score over
+            zero means that the model disagrees with the label.
+        given: Each row's label.
+        suggested: The likeliest other class.
+        tags: For multi-label data, each row's most suspect tag. `given` and `suggested` are
+            then 1 for "with that tag" and 0 for "without".
+    """
+
+    rows: np.ndarray
+    scores: np.ndarray
+    given: np.ndarray
+    suggested: np.ndarray
+    tags: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """One dict of plain values per row, for `pandas.DataFrame`."""
+        return self._records(len(self))
+
+    def _records(self, count: int) -> list[dict[str, Any]]:
+        columns = {
+            "row": self.rows,
+            "tag": self.tags,
+            "given": self.given,
+            "suggested": self.suggested,
+            "score": self.scores,
+        }
+        return [
+            {name: values[i].item() for name, values in columns.items() if values is not None}
+            for i in range(min(count, len(self)))
+        ]
+
+    def _table(self) -> list[list[str]]:
+        records = [{**r, "score": f"{r['score']:.2f}"} for r in self._records(_SHOWN)]
+        return [
+            [name.capitalize() for name in records[0]],
+            *([*map(str, r.values())] for r in records),
+        ]
+
+    def _notes(self) -> list[str]:
+        return [f"{len(self) - _SHOWN:,} more rows are in to_records()."] * (len(self) > _SHOWN)
+
+    def __repr__(self) -> str:
+        return "\n".join([tables.as_text(self._table()), *self._notes()])
+
+    def _repr_html_(self) -> str:
+        return tables.as_html(self._table(), after=self._notes())
+
+
+def suspect_labels(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    n: int | None = None,
+    from_logits: bool | None = None,
+    threshold: float | None = None,
+    output: int | str | None = None,
+) -> SuspectLabels:
+    """Rank the training rows by how much the model disagrees with their labels.
+
+    Use the weights that `DBCEarlyStopping` kept: a model that has overfitted agrees with its
+    wrong labels too.
+
+    Args:
+        model: A trained Keras classifier.
+        x, y, from_logits, threshold, output: As for `local_dbc`.
+        n: How many rows to return. By default, all that are trained on.
+
+    Example:
+
+    >>> wrong = y.copy()
+    >>> wrong[7] = 1 - wrong[7]
+    >>> suspect_labels(model, x, wrong, n=1).rows
+    array([7])
+    """
+    options = Options.of(locals())
+    n = None if n is None else checks.integer("n", n, 1)
+    check_model(model)
+    data = options.model.load(model, x, y)
+    views = Views(model, data, options.model, options.seed)
+    engine = Engine(views.features.classifier, 1, options.method)
+    margins, accuracy = label_margins(views, engine)
+    if accuracy >= _MEMORISED_ACCURACY:
+        meter = RiskMeter(engine, stand_ins_for(views, options))
+        risk = meter.measure()
+        if meter.stand_ins.blind_because or risk.value - risk.fit > _MEMORISED_GAP:
+            warn(
+                f"The model gets {accuracy:.1%} of its training labels, and seems to have "
+                "memorised them. It then agrees with wrong labels too, so this ranking is poor. "
+                "Train again with DBCCallback and DBCEarlyStopping, and pass that model."
+            )
+    place = np.empty(len(data.labels), np.int64)
+    place[data.order] = np.arange(len(data.order))
+    rows = np.flatnonzero(data.twins >= 0)
+    rows = rows[np.argsort(margins.values[place[data.twins[rows]]], kind="stable")[:n]]
+    values, decisions, given, rivals = (part[place[data.twins[rows]]] for part in margins)
+    tags = None if data.tags is None else decisions
+    return SuspectLabels(data.source_rows[rows], -values.astype(float), given, rivals, tags)

@@ -1,0 +1,39 @@
+"""What a model's loss says about its output and labels."""
+
+from typing import Any, NamedTuple
+
+from keras_dbc.data.labels import choose_output
+
+_REGRESSION = ("mse", "mae", "mape", "msle", "huber", "logcosh", "poisson")
+_REGRESSION_PREFIXES = ("meansquared", "meanabsolute")
+
+
+class Loss(NamedTuple):
+    name: str = ""  # in lower-case letters alone
+    takes_logits: bool | None = None  # if that is known
+    ignore_class: int | None = None
+
+    @property
+    def is_regression(self) -> bool:
+        return self.name in _REGRESSION or self.name.startswith(_REGRESSION_PREFIXES)
+
+
+def output_names(model: Any) -> tuple[str, ...]:
+    return tuple(getattr(model, "output_names", None) or ())
+
+
+def read_loss(model: Any, output: int | str | None) -> Loss:
+    try:
+        loss = choose_output(getattr(model, "loss", None), output, output_names(model), "loss")
+    except ValueError:  # the chosen output has no loss
+        return Loss()
+    function = getattr(loss, "func", loss)  # of a functools.partial
+    name = loss if isinstance(loss, str) else getattr(function, "__name__", type(loss).__name__)
+    name = name.lower().replace("_", "")
+    settings = {**getattr(loss, "__dict__", {}), **getattr(loss, "keywords", {})}
+    takes_logits = settings.get("from_logits")
+    if "hinge" in name:
+        takes_logits = True
+    elif name == "bce" or (name.startswith("binary") and name.endswith("crossentropy")):
+        takes_logits = bool(takes_logits)
+    return Loss(name, takes_logits, settings.get("ignore_class"))

@@ -1,0 +1,71 @@
+"""Each row's identity, and its place in an order that depends on content alone."""
+
+import functools
+import hashlib
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from keras_dbc.data.columns import Column
+
+_SCAN_VALUES = 2**17  # per step of a scan: small enough to stay in the CPU's cache
+# The constants of the SplitMix64 generator, which spread a number's bits evenly.
+_LABEL_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_MIXING_MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))
+
+
+def _text_code(text: str | bytes) -> int:
+    encoded = text.encode(errors="replace") if isinstance(text, str) else text
+    return int.from_bytes(hashlib.blake2b(encoded, digest_size=6).digest())
+
+
+def flatten(leaves: Sequence[np.ndarray]) -> np.ndarray:
+    """All inputs of each row side by side, as a new float64 matrix. Text becomes a hash."""
+    codes = np.vectorize(_text_code, otypes=[float])
+    leaves = [codes(leaf) if leaf.dtype.kind == "O" else leaf for leaf in leaves]
+    flat = [leaf.reshape(len(leaf), math.prod(leaf.shape[1:])) for leaf in leaves]
+    return np.concatenate(flat, axis=1, dtype=np.float64)
+
+
+@functools.lru_cache(maxsize=2)
+def _coefficients(n_features: int) -> tuple[np.ndarray, np.ndarray]:
+    """An odd multiplier for each half of each float64, and a direction to project rows on."""
+    bits = np.random.PCG64(0).random_raw(3 * n_features)
+    return bits[n_features:] | np.uint64(1), bits[:n_features] / 2.0**64 - 0.5
+
+
+def scan(columns: Sequence[Column], labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's hash, and its position, which is NaN or infinite if one of its values is.
+
+    The position is a fixed projection of the row. Sorting by it, unlike by the hash, gives the
+    same order when the features are rescaled or stored in another precision.
+    """
+    n_features = sum(column.width for column in columns)
+    multipliers, direction = _coefficients(n_features)
+    if len(columns) == 1 and columns[0].matrix is not None:
+        hashes, positions = (
+            _sparse_hashes(columns[0].matrix, multipliers),
+            columns[0].matrix @ direction,
+        )
+    else:
+        hashes, positions = np.empty(len(labels), np.uint64), np.empty(len(labels))
+        step = max(1, _SCAN_VALUES // max(1, n_features))
+        for start in range(0, len(labels), step):
+            rows = slice(start, start + step)
+            flat = np.ascontiguousarray(flatten([column.take(rows) for column in columns]))
+            hashes[rows] = np.einsum("ij,j->i", flat.view(np.uint32), multipliers)
+            positions[rows] = np.einsum("ij,j->i", flat, direction)
+    hashes += labels.astype(np.uint64) * _LABEL_MULTIPLIER
+    for multiplier in _MIXING_MULTIPLIERS:
+        hashes = (hashes ^ (hashes >> np.uint64(31))) * multiplier
+    return hashes, positions
+
+
+def _sparse_hashes(matrix: sparse.csr_array, multipliers: np.ndarray) -> np.ndarray:
+    """The hashes of the dense rows, to which zeros add nothing."""
+    halves = matrix.data.astype(np.float64).view(np.uint32).reshape(-1, 2)
+    terms = np.einsum("ij,ij->i", halves, multipliers.reshape(-1, 2)[matrix.indices])
+    running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
+    return np.diff(running[matrix.indptr])

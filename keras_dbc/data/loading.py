@@ -1,0 +1,127 @@
+"""Arrays or a stream of batches as a `Dataset`."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_dbc.data.columns import split_inputs
+from keras_dbc.data.dataset import Dataset, RowFacts
+from keras_dbc.data.labels import LabelFormat, LabelReader
+from keras_dbc.data.sampling import Sampler, unpack
+from keras_dbc.data.streams import Length, is_stream, open_stream
+from keras_dbc.utils.errors import describe, warn
+
+MAX_ROWS_READ = 2_000_000  # of a stream that does not tell its length
+_PREPROCESSED_ROWS = 128  # at a time
+
+Preprocess = Callable[[Any, Any, Any], Any]
+
+
+def load(
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    label_format: LabelFormat = LabelFormat(),  # noqa: B008 (it is frozen)
+    steps: int | None = None,
+    preprocess: Preprocess | None = None,
+) -> Dataset:
+    """Read labelled data with at least two classes.
+
+    Args:
+        x, y, sample_weight: As `fit` takes them. `x` may also be an `(x, y)` or
+            `(x, y, sample_weight)` tuple when `y` is omitted.
+        label_format: How to read the labels.
+        steps: `fit`'s `steps_per_epoch`, which marks a stream as possibly endless.
+        preprocess: Turns a batch's inputs, labels and weights into what the model is fed.
+    """
+    if is_stream(x) or preprocess:
+        batches, length = open_batches(x, y, sample_weight, preprocess)
+        length = "endless" if length == "unknown" and steps else length
+        data = _sample(Sampler(label_format, type(x).__name__), batches, length, steps or 0)
+    else:
+        data = from_arrays(*_labelled(x, y, sample_weight), label_format)
+    data.require_two_classes()
+    return data
+
+
+def from_arrays(x: Any, y: Any, sample_weight: Any, label_format: LabelFormat) -> Dataset:
+    structure, columns = split_inputs(x)
+    reader = LabelReader(label_format)
+    labels, usable = reader.read(y, sample_weight, len(columns[0]))
+    facts = RowFacts(labels, usable, np.arange(len(labels)), reader.tags(labels), reader.width)
+    return Dataset.build(structure, columns, facts)
+
+
+def _labelled(x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    if y is None and isinstance(x, tuple) and len(x) in (2, 3):
+        return unpack(x, "tuple")
+    if y is None:
+        raise ValueError(
+            f"Received x of type {type(x).__name__} and no labels. The boundary is searched "
+            "between rows of different classes. Pass `y`, or a data set that yields (x, y)."
+        )
+    return x, y, sample_weight
+
+
+def open_batches(
+    x: Any, y: Any, sample_weight: Any, preprocess: Preprocess | None
+) -> tuple[Iterator[Any], Length]:
+    """Any data as (inputs, labels, ...) batches, and whether they end."""
+    if not is_stream(x):
+        batches, length = _slices(*_labelled(x, y, sample_weight)), "finite"
+    else:
+        batches, length = open_stream(x)
+        if y is not None:
+            raise ValueError(
+                f"`y` was passed with a {type(x).__name__}. Labels read separately may not match "
+                "its rows. Leave `y` out, and have the data set yield (inputs, labels)."
+            )
+    if preprocess:
+        batches = _preprocessed(batches, preprocess, type(x).__name__)
+    return batches, length  # type: ignore[return-value]
+
+
+def _slices(*parts: Any) -> Iterator[list[Any]]:
+    split = [split_inputs(part) for part in parts if part is not None]
+    if len({len(columns[0]) for _, columns in split}) > 1:
+        lengths = [len(columns[0]) for _, columns in split]
+        raise ValueError(f"Mismatched lengths: x and y have {lengths} rows. Pass one for each row.")
+    for start in range(0, len(split[0][1][0]), _PREPROCESSED_ROWS):
+        rows = slice(start, start + _PREPROCESSED_ROWS)
+        yield [
+            keras.tree.pack_sequence_as(structure, [column.take(rows) for column in columns])
+            for structure, columns in split
+        ]
+
+
+def _preprocessed(batches: Any, preprocess: Preprocess, source: str) -> Iterator[Any]:
+    with contextlib.closing(batches):
+        for batch in batches:
+            x, y, weights = unpack(batch, source)
+            try:
+                batch = preprocess(x, y, weights)
+            except Exception as error:
+                raise ValueError(
+                    f"The model's preprocess_samples fails on x ({describe(error)}). Pass the "
+                    "raw inputs, as you would to `fit`."
+                ) from error
+            yield batch
+
+
+def _sample(sampler: Sampler, batches: Any, length: Length, least_steps: int) -> Dataset:
+    with contextlib.closing(batches):
+        for step, batch in enumerate(batches, 1):
+            sampler.add(batch)
+            if length == "endless" and step >= least_steps and sampler.has_seen_enough:
+                return sampler.dataset(several_passes=True)
+            if length == "unknown" and sampler.n_read >= MAX_ROWS_READ:
+                warn(
+                    f"The data set had not ended after {sampler.n_read:,} rows, so only those "
+                    "were sampled. To choose the rows, pass a finite data set."
+                )
+                break
+    return sampler.dataset()

@@ -1,0 +1,141 @@
+"""Pictures of a model's decision boundary."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+
+from keras_dbc.analysis.dbc import check_points_fit
+from keras_dbc.boundary.pairs import cross_pairs
+from keras_dbc.boundary.sets import draw_pairs
+from keras_dbc.classifier.options import check_model
+from keras_dbc.data import Dataset
+from keras_dbc.engine.engine import Engine, predicted
+from keras_dbc.measurement.options import MAX_PAIRS, Options
+from keras_dbc.measurement.views import Views
+from keras_dbc.plots.results import class_labels
+from keras_dbc.utils import checks
+from keras_dbc.utils.figures import axes, legend
+
+_GRID = 300
+_GRID_PARTS = 30  # evaluated one at a time, since each point has a logit for every class
+_MAX_GALLERY, _TRIED_PER_PAIR = 64, 4
+_MAX_LEGEND = 20
+
+
+class _Crossings:
+    """A model's boundary points on random pairs of rows."""
+
+    def __init__(self, model: Any, dataset: Dataset, n: int, options: Options) -> None:
+        check_points_fit(n, dataset.n_features)
+        dataset.require_numbers()
+        classifier = Views(model, dataset, options.model, options.seed).boundary.classifier
+        if classifier.space.tokens:
+            raise ValueError("The model reads integer ids, so there is no input space to draw.")
+        self.engine, self.head = Engine(classifier, n, options.method), classifier.head
+        pairs, classes = draw_pairs(dataset, n, options.seed)
+        t, _ = cross_pairs(self.engine, pairs.T, dataset.take, classes[1])
+        self.pairs, self.classes, self.t = (v[np.isfinite(t)] for v in (pairs.T, classes.T, t))
+        self.a, self.b = (dataset.flat(rows) for rows in self.pairs.T)
+        self.points = self.a + self.t[:, None] * (self.b - self.a)
+
+
+def boundary_2d(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    n_pairs: int = 200,
+    seed: int = 0,
+    class_names: Sequence[Any] | None = None,
+    from_logits: bool | None = None,
+    threshold: float | None = None,
+    output: int | str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The predicted regions of a model with two features, its data and its boundary points."""
+    checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS)
+    options = Options.of({**locals(), "n_neighbors": 1})
+    check_model(model)
+    dataset = options.model.load(model, x, y)
+    if dataset.tags is not None:
+        raise ValueError("y holds multi-label tags, whose regions overlap. Pass one class per row.")
+    if len(dataset.columns) > 1 or dataset.n_features != 2:
+        raise ValueError(f"x has {dataset.n_features} features. Pass one array with exactly two.")
+    found = _Crossings(model, dataset, n_pairs, options)
+    names, engine = class_labels(class_names, found.head.n_classes), found.engine
+    rows = dataset.flat(dataset.order)
+    pad = 0.08 * np.ptp(rows, axis=0)
+    first, second = np.linspace(rows.min(axis=0) - pad, rows.max(axis=0) + pad, _GRID).T
+    grid = np.stack(np.meshgrid(first, second), axis=-1).reshape(-1, *dataset.columns[0].shape[1:])
+    labels = np.concatenate([predicted(engine.logits_of([p])) for p in np.split(grid, _GRID_PARTS)])
+
+    ax, colors = axes(ax, (6.8, 4.8)), [f"C{c % 10}" for c in range(len(names))]
+    ax.imshow(
+        np.ma.masked_less(labels.reshape(_GRID, _GRID), 0),
+        extent=(first[0], first[-1], second[0], second[-1]),
+        cmap=ListedColormap(colors),
+        vmin=-0.5,
+        vmax=len(names) - 0.5,
+        alpha=0.18,
+        origin="lower",
+        aspect="auto",
+        interpolation="nearest",
+    )
+
+    def dots(points: np.ndarray, size: int, color: str) -> Any:
+        return ax.scatter(points[:, 0], points[:, 1], s=size, color=color)
+
+    entries = [
+        (dots(dataset.flat(members), 9, colors[label]), names[label])
+        for label, members in dataset.members.items()
+    ]
+    entries = [*entries[:_MAX_LEGEND], (dots(found.points, 7, "black"), "boundary points")]
+    legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def boundary_gallery(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    n_pairs: int = 6,
+    seed: int = 0,
+    class_names: Sequence[Any] | None = None,
+    from_logits: bool | None = None,
+    threshold: float | None = None,
+    output: int | str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Boundary images, each between the two training images that it blends."""
+    checks.integer("n_pairs", n_pairs, 1, _MAX_GALLERY)
+    options = Options.of(locals())
+    check_model(model)
+    dataset = options.model.load(model, x, y)
+    if (shape := dataset.image_shape) is None:
+        raise ValueError(
+            f"Rows of x have shape {dataset.columns[0].shape[1:]}. Pass images of shape (height, "
+            "width, channels), with 1, 3 or 4 channels and at least 8 pixels a side."
+        )
+    found = _Crossings(model, dataset, _TRIED_PER_PAIR * n_pairs, options)
+    names, count = class_labels(class_names, found.head.n_classes), min(n_pairs, len(found.t))
+    if not count:
+        raise ValueError("No pair of images straddles the boundary. Pass a trained model.")
+    images = np.stack([found.a, found.points, found.b])[:, :count].reshape(3, count, *shape)
+    images = (images - images.min()) / np.ptp(images)
+    ax = axes(ax, (1.3 * count + 1, 4.6))
+    for row, column in np.ndindex(3, count):
+        box = (column - 0.47, column + 0.47, row + 0.47, row - 0.47)
+        ax.imshow(images[row, column].squeeze(), extent=box, cmap="gray", vmin=0, vmax=1)
+    ends = found.classes[:count]
+    captions = [
+        f"{names[a]} →\n{names[b]}\nt = {t:.2f}" for (a, b), t in zip(ends, found.t, strict=False)
+    ]
+    ax.set(xlim=(-0.5, count - 0.5), ylim=(2.5, -0.5), frame_on=False)
+    ax.set_xticks(range(count), captions, parse_math=False)
+    ax.set_yticks(range(3), ["from", "boundary", "into"])
+    ax.tick_params(length=0)
+    return ax

@@ -1,0 +1,139 @@
+"""Plots of curves and scores that were already measured."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.utils import checks
+from keras_dbc.utils.figures import axes, draw_curves, legend
+
+_MAX_BINS = 10_000
+_MAX_MATRIX_CLASSES, _MAX_NAMED_CLASSES, _MAX_ANNOTATED_CLASSES = 5000, 30, 12
+
+
+def _named(results: Any) -> Mapping[Any, LocalDBC]:
+    results = {"model": results} if isinstance(results, LocalDBC) else results
+    results = getattr(results, "results", results)
+    if not isinstance(results, Mapping) or not results:
+        raise ValueError(
+            "Expected a LocalDBC, a Comparison or a dict of name: LocalDBC. "
+            f"Received a {type(results).__name__}."
+        )
+    return results
+
+
+def class_labels(given: Sequence[Any] | None, count: int) -> list[str]:
+    return checks.names("class_names", given, count) or [str(c) for c in range(count)]
+
+
+def training_curves(
+    history: Any,
+    keys: Sequence[str] | None = None,
+    *,
+    kept_epoch: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Logged curves by epoch, with a labelled panel for each kind. Returns the first panel.
+
+    Args:
+        history: What `fit` returned, or its `.history`.
+        keys: By default, the accuracies, `dbc` and `dbc_risk`.
+        kept_epoch: An epoch to mark, from 0, such as `DBCEarlyStopping.best_epoch`.
+        ax: Where to draw all the curves together, in place of the panels.
+    """
+    logs = getattr(history, "history", history)
+    keys = [keys] if isinstance(keys, str) else keys
+    is_chosen = bool(keys)
+    keys = keys or [
+        *(k for k in logs if "acc" in k),
+        *(k for k in ("dbc_risk", "dbc") if k in logs),
+    ]
+    if not keys or not set(keys) <= set(logs):
+        raise ValueError(f"Cannot plot {list(keys)}: the history has only {list(logs)}.")
+    curves = {}
+    for key in keys:
+        epochs = getattr(history, "epoch", range(len(logs[key])))
+        if len(epochs) == len(logs[key]):
+            curves[key] = dict(zip(epochs, np.asarray(logs[key], float), strict=True))
+        elif is_chosen:
+            raise ValueError(f"{key!r} was not logged in every epoch. Leave it out of `keys`.")
+    return draw_curves(curves, kept_epoch, ax)
+
+
+def score_histogram(results: Any, *, bins: int = 40, ax: Axes | None = None) -> Axes:
+    """The valid sets' scores, for a `LocalDBC`, a `Comparison` or a dict of name: `LocalDBC`."""
+    if isinstance(bins, numbers.Number):
+        checks.integer("bins", bins, 1, _MAX_BINS)
+    scores = {name: r.scores[np.isfinite(r.scores)] for name, r in _named(results).items()}
+    edges = np.histogram_bin_edges(np.concatenate(list(scores.values())), bins)
+    ax = axes(ax)
+    bars = [
+        ax.stairs(np.histogram(s, edges)[0], edges, fill=True, alpha=0.5) for s in scores.values()
+    ]
+    ax.set(xlabel="local DBC", ylabel="sets")
+    legend(ax, list(zip(bars, scores, strict=True)))
+    return ax
+
+
+def sorted_scores(results: Any, *, ax: Axes | None = None) -> Axes:
+    """Each model's scores in rising order. `results` is as for `score_histogram`."""
+    named, ax, entries = _named(results), axes(ax), []
+    for name, result in named.items():
+        scores = np.sort(result.scores[np.isfinite(result.scores)])
+        entries.append((ax.plot(np.linspace(0, 100, len(scores)), scores)[0], name))
+    ax.set(xlabel="percentile of valid sets", ylabel="local DBC")
+    legend(ax, entries)
+    return ax
+
+
+def scores_against_k(results_by_k: Mapping[int, Any], *, ax: Axes | None = None) -> Axes:
+    """Mean and median DBC for `{n_neighbors: results}`, with results as for `score_histogram`."""
+    if not isinstance(results_by_k, Mapping) or not results_by_k:
+        raise ValueError("Pass a dict of n_neighbors: result, such as {k: compare(...)}.")
+    named = {k: _named(results_by_k[k]) for k in sorted(results_by_k)}
+    ks, ax, entries = list(named), axes(ax), []
+    for name in named[ks[0]]:
+        (mean,) = ax.plot(ks, [named[k][name].mean for k in ks], "o-")
+        (median,) = ax.plot(ks, [named[k][name].median for k in ks], "x--", color=mean.get_color())
+        entries += [(mean, f"{name}, mean"), (median, f"{name}, median")]
+    ax.set(xlabel="nearest neighbours, k", ylabel="local DBC", xticks=ks)
+    legend(ax, entries)
+    return ax
+
+
+def class_pair_matrix(
+    result: LocalDBC, *, class_names: Sequence[Any] | None = None, ax: Axes | None = None
+) -> Axes:
+    """`result.by_class_pair` as a heat map. Grey pairs have no valid set.
+
+    It does not show which classes are confused: `DBCCallback.report().confusions` does.
+    """
+    if not isinstance(result, LocalDBC) or result.n_classes > _MAX_MATRIX_CLASSES:
+        raise ValueError(
+            f"Expected one LocalDBC of at most {_MAX_MATRIX_CLASSES:,} classes. Received "
+            f"{result!r:.120}. With more classes, plot `result.by_class`."
+        )
+    matrix, names = result.by_class_pair, class_labels(class_names, result.n_classes)
+    ax = axes(ax, (6.4, 5.4))
+    image = ax.imshow(matrix, cmap=plt.get_cmap("YlOrRd").with_extremes(bad="0.88"))
+    ax.figure.colorbar(image, ax=ax, label="mean local DBC")
+    ax.set(xlabel="into class", ylabel="from class")
+    if len(names) <= _MAX_NAMED_CLASSES:
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 30 else {}
+        ax.set_xticks(range(len(names)), names, parse_math=False, **slant)
+        ax.set_yticks(range(len(names)), names, parse_math=False)
+    if len(names) <= _MAX_ANNOTATED_CLASSES:
+        for row, column in np.argwhere(np.isfinite(matrix)):
+            value = matrix[row, column]
+            color = (
+                "white"
+                if value - np.nanmin(matrix) > 0.7 * (np.nanmax(matrix) - np.nanmin(matrix))
+                else "black"
+            )
+            ax.text(column, row, f"{value:.2f}", ha="center", va="center", size=8, color=color)
+    return ax

@@ -1,0 +1,45 @@
+"""Numbers: a random blend of the row's nearest neighbours, with the row itself left out.
+
+The blend keeps the neighbours' variance, which their mean would lose. So it lies where a new row
+might, and a model cannot get it right by having memorised the row's label.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from keras_dbc.data import Dataset
+from keras_dbc.risk.rule import CLEAR_RISE
+
+BLENDED = (4, 8)  # how many neighbours
+
+
+class Blend:
+    """`neighbors` has a line for each stand-in. Its second half repeats its first."""
+
+    name = "blended neighbours"
+    clear_rise = CLEAR_RISE
+
+    def __init__(
+        self, data: Dataset, columns: Sequence[int], neighbors: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        self._data, self._columns, self.sources = data, columns, neighbors[:, : max(BLENDED)]
+        n_pairs, width = len(neighbors) // 2, self.sources.shape[1]
+        # The weights sum to one, and so do their squares on average.
+        sizes = np.minimum(rng.choice(BLENDED, (n_pairs, 1)), width)
+        used = np.arange(width) < sizes
+        noise = used * rng.normal(size=used.shape) / np.sqrt(sizes)
+        noise -= used * noise.sum(axis=1, keepdims=True) / sizes
+        # Mirroring each blend about the neighbours' mean cancels much of the draw's luck.
+        self.weights = np.concatenate([used / sizes + noise, used / sizes - noise])
+
+    def vary(self, leaves: list[np.ndarray], which: np.ndarray) -> None:
+        sources, weights = self.sources[which].T, self.weights[which].T
+        for index in self._columns:
+            column = self._data.columns[index]
+            first = column.take(sources[0]).astype(np.result_type(column.dtype, np.float32))
+            blend, shape = np.zeros_like(first), (-1, *[1] * (first.ndim - 1))
+            # Differences keep a value exact where all the neighbours share it, however large.
+            for rows, weight in zip(sources[1:], weights[1:], strict=True):
+                blend += (column.take(rows) - first) * weight.astype(blend.dtype).reshape(shape)
+            leaves[index] = np.add(blend, first, out=blend)

@@ -1,0 +1,105 @@
+"""Each row's nearest rows of any class, and how much they say about its label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_dbc.data import Dataset
+from keras_dbc.data.hashing import flatten
+from keras_dbc.neighbors.exact import Features, nearest
+
+_VOTERS = 15
+_MAX_CANDIDATES = 16_384
+_MAX_CANDIDATE_VALUES = 2**27
+_CODE_LENGTH = 16  # of the random vector that stands for a category
+_CODES = 4099  # a prime, so that few ids of one column share a code
+_SPREAD_ROWS = 256
+
+
+class _Labels(NamedTuple):
+    values: np.ndarray
+    weights: np.ndarray  # in proportion to how often each row occurs
+
+
+@dataclass(frozen=True)
+class Neighborhood:
+    """
+    Attributes:
+        neighbors: (n, k) rows, nearest first, never the row itself.
+        skill: How well a vote among them predicts labels: 0 by chance, 1 always (Cohen's kappa).
+        evidence: By how many standard errors they share a row's label more often than by chance.
+    """
+
+    neighbors: np.ndarray
+    skill: float
+    evidence: float
+
+
+def find_neighborhood(
+    data: Dataset,
+    shuffled: np.ndarray,
+    n_rows: int,
+    numbers: Sequence[int],
+    categories: Sequence[int],
+) -> Neighborhood:
+    """For the first `n_rows` of `shuffled`, by the columns of `numbers` and `categories`."""
+    most = _MAX_CANDIDATES if data.is_sparse else _MAX_CANDIDATE_VALUES // data.n_features
+    rows, candidates = shuffled[:n_rows], shuffled[: max(n_rows, min(most, _MAX_CANDIDATES))]
+    features = _vectors(data, shuffled[:_SPREAD_ROWS], numbers, categories)
+    neighbors = nearest(features, rows, candidates, min(_VOTERS, len(candidates) - 1))
+    own, pool = data.targets(rows), data.targets(candidates)
+    theirs = data.targets(neighbors.ravel()).reshape(*neighbors.shape, -1)
+    weights = np.zeros(len(data.counts))
+    weights[candidates] = data.counts[candidates] / data.counts[candidates].mean()
+    each = (weights[rows], weights[neighbors], weights[candidates])
+    by_decision = [
+        _agreement(*map(_Labels, (own[:, i], theirs[..., i], pool[:, i]), each))
+        for i in range(own.shape[1])
+    ]
+    skill, evidence = np.mean(by_decision, axis=0)
+    return Neighborhood(neighbors, skill, evidence * np.sqrt(own.shape[1]))
+
+
+def _vectors(
+    data: Dataset, sample: np.ndarray, numbers: Sequence[int], categories: Sequence[int]
+) -> Features:
+    """Rows as points, among which another category is as far away as a typical number's value."""
+    if len(numbers) == len(data.columns):
+        return data.vectors
+    spread = 1.0
+    if numbers:
+        low, high = np.quantile(
+            flatten([data.columns[i].take(sample) for i in numbers]), [0.16, 0.84], axis=0
+        )
+        spread = float(np.median(high - low) / 2) or 1.0
+    codes = np.random.default_rng(0).choice([-1.0, 1.0], (_CODES, _CODE_LENGTH))
+    codes *= spread / np.sqrt(_CODE_LENGTH)
+
+    def vectors(rows: np.ndarray) -> np.ndarray:
+        ids = (data.columns[i].take(rows).astype(np.int64) for i in categories)
+        return flatten(
+            [*(data.columns[i].take(rows) for i in numbers), *(codes[i % _CODES] for i in ids)]
+        )
+
+    return vectors
+
+
+def _agreement(own: _Labels, theirs: _Labels, pool: _Labels) -> tuple[float, float]:
+    """The skill and the evidence, for n rows, their (n, k) neighbours and all the candidates."""
+    totals = np.bincount(pool.values, pool.weights)
+    # The most common label among the neighbours, and the nearest of those that tie.
+    alike = theirs.values[:, :, None] == theirs.values[:, None, :]
+    support = (alike * theirs.weights[:, None, :]).sum(axis=2)
+    votes = np.take_along_axis(theirs.values, support.argmax(axis=1)[:, None], axis=1)[:, 0]
+    shares = np.bincount(votes, own.weights, len(totals)) / own.weights.sum()
+    accuracy, chance = np.average([votes == own.values, shares[own.values]], 1, own.weights)
+    skill = (accuracy - chance) / (1 - chance) if chance < 1 else 0.0
+
+    expected = ((totals[own.values] - own.weights) / (totals.sum() - own.weights))[:, None]
+    pairs = own.weights[:, None] * theirs.weights
+    excess = np.sum(pairs * ((theirs.values == own.values[:, None]) - expected))
+    # Neighbours are often mutual, which up to doubles the variance.
+    variance = 2 * np.sum(pairs**2 * expected * (1 - expected))
+    return skill, excess / np.sqrt(variance) if variance > 0 else 0.0

@@ -1,0 +1,118 @@
+"""Token ids and word counts: rare words are swapped for others that are about as rare.
+
+A model memorises a text through its rare words, and a new text has other rare words.
+"""
+
+import numpy as np
+from scipy import sparse, stats
+
+from keras_dbc.data import Dataset
+from keras_dbc.data.columns import Column
+from keras_dbc.risk.rule import CLEAR_RISE_OF_VARIANTS
+
+_SWAPS_PER_WORD = 3  # a word that n rows hold is swapped with probability 3 / n
+_WINDOW = 200  # for a word this many places away, or fewer, by the number of rows that hold it
+_COMMON_SHARE = 0.1  # of rows: such a word may be a separator or the unknown token, and stays
+_RESERVED_IDS = (0, 1)  # padding and the unknown token, in Keras's layers
+_MAX_COUNTED_VALUES = 2**24
+_STEP_VALUES = 2**20
+
+
+def special_ids(texts: np.ndarray) -> np.ndarray:
+    """The ids that lay a text out rather than say something: padding, start and end tokens."""
+    texts = texts.reshape(len(texts), -1)
+    # Whatever id pads, it repeats at one of the ends.
+    runs = np.r_[texts[texts[:, 0] == texts[:, 1], 0], texts[texts[:, -1] == texts[:, -2], -1]]
+    padding = stats.mode(runs, keepdims=True).mode if len(runs) else []
+    in_every_text = [i for i in np.unique(texts[0]) if ((texts == i).sum(axis=1) == 1).all()]
+    return np.r_[_RESERVED_IDS, padding, in_every_text]
+
+
+class _Vocabulary:
+    """`words` has one entry for each row that holds the word, and none for those that must stay."""
+
+    def __init__(self, words: np.ndarray, n_rows: int) -> None:
+        self._words, self._counts = np.unique(words, return_counts=True)
+        rare = self._counts <= max(_SWAPS_PER_WORD, _COMMON_SHARE * n_rows)
+        self._words, self._counts = self._words[rare], self._counts[rare]
+
+    def swapped(self, words: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if not len(self._words):
+            return words
+        by_count = np.argsort(self._counts + rng.random(len(self._counts)))
+        found = np.searchsorted(self._words, words).clip(max=len(self._words) - 1)
+        swaps = rng.random(len(words)) < _SWAPS_PER_WORD / self._counts[found]
+        place = np.argsort(by_count)[found]
+        low, high = np.maximum(place - _WINDOW, 0), np.minimum(place + _WINDOW + 1, len(by_count))
+        others = self._words[by_count[rng.integers(low, high)]]
+        return np.where(swaps & (self._words[found] == words), others, words)
+
+
+class SwappedTokens:
+    """For a column of token ids.
+
+    Attributes:
+        changed: The share of the stand-ins that differ from their rows.
+    """
+
+    name = "swapped words"
+    clear_rise = CLEAR_RISE_OF_VARIANTS
+
+    def __init__(
+        self,
+        data: Dataset,
+        index: int,
+        shuffled: np.ndarray,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        column, self._index = data.columns[index], index
+        counted = shuffled[: max(len(rows), _MAX_COUNTED_VALUES // column.width)]
+        texts = column.take(counted).reshape(len(counted), -1)
+        staying, texts = special_ids(texts), np.sort(texts, axis=1)
+        held = texts[np.diff(texts, axis=1, prepend=-1) != 0]
+        vocabulary = _Vocabulary(held[~np.isin(held, staying)], len(counted))
+        own = column.take(rows)
+        self._ids = vocabulary.swapped(own.ravel(), rng).reshape(own.shape)
+        self.changed = float((self._ids != own).reshape(len(own), -1).any(axis=1).mean())
+
+    def vary(self, leaves: list[np.ndarray], which: np.ndarray) -> None:
+        leaves[self._index] = self._ids[which]
+
+
+class SwappedCounts:
+    """For a column with a count or weight for each word, such as TF-IDF. `changed` is as above."""
+
+    name = "swapped words"
+    clear_rise = CLEAR_RISE_OF_VARIANTS
+
+    def __init__(
+        self,
+        data: Dataset,
+        index: int,
+        shuffled: np.ndarray,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        column, self._index = data.columns[index], index
+        own = _sparse_rows(column, rows)
+        words = _Vocabulary(_sparse_rows(column, shuffled).indices, len(shuffled)).swapped(
+            own.indices, rng
+        )
+        self._counts = sparse.csr_array((own.data, words, own.indptr), own.shape)
+        row_of = np.repeat(np.arange(len(rows)), np.diff(own.indptr))
+        self.changed = len(np.unique(row_of[words != own.indices])) / len(rows)
+
+    def vary(self, leaves: list[np.ndarray], which: np.ndarray) -> None:
+        leaves[self._index] = self._counts[which].toarray()
+
+
+def _sparse_rows(column: Column, rows: np.ndarray) -> sparse.csr_array:
+    if column.matrix is not None:
+        matrix = column.matrix[rows].astype(np.float32)
+    else:
+        parts = np.array_split(rows, 1 + len(rows) * column.width // _STEP_VALUES)
+        matrix = sparse.vstack([sparse.csr_array(column.take(p).astype(np.float32)) for p in parts])
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix

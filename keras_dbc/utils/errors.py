@@ -1,0 +1,21 @@
+"""The library's warning, and errors that several places raise."""
+
+import warnings
+
+
+class DBCWarning(UserWarning):
+    """A measurement failed, or means less than it seems to."""
+
+
+class DivergedError(ArithmeticError):
+    def __init__(self, *_: object) -> None:
+        super().__init__("the model's outputs are NaN or infinite: its weights may have diverged")
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DBCWarning, stacklevel=3)
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line, for a message of ours that quotes it."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"

@@ -1,0 +1,70 @@
+"""What all our figures share, and the panels of curves that two of them draw."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+Curves = Mapping[str, Mapping[int, float]]
+"""{key: {epoch: value}}, with epochs from 0."""
+
+_PANELS = {
+    "dbc_risk": "risk (lower is better)",
+    "dbc_risk_fit": "risk (lower is better)",
+    "dbc": "boundary complexity",
+    "dbc_median": "boundary complexity",
+    "dbc_bend": "bend",
+    "dbc_valid": "share of valid sets",
+}
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:
+    return ax if ax is not None else plt.subplots(figsize=size, layout="constrained")[1]
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], **options: Any) -> None:
+    """Names stay text: a "$" starts no formula, and a leading "_" hides nothing."""
+    box = ax.legend([handle for handle, _ in entries], ["-"] * len(entries), **options)
+    for text, (_, name) in zip(box.get_texts(), entries, strict=True):
+        text.set(text=str(name), parse_math=False)
+
+
+def _panel_of(key: str) -> str:
+    return _PANELS.get(key) or ("accuracy" if "acc" in key else key.removeprefix("val_"))
+
+
+def draw_curves(curves: Curves, kept_epoch: int | None, ax: Axes | None = None) -> Axes:
+    """A panel for each kind of curve, or all of them on `ax`. Returns the first axes."""
+    panels: dict[str, list[str]] = {}
+    for key in curves:
+        panels.setdefault(_panel_of(key), []).append(key)
+    all_axes = [ax]
+    if ax is None:
+        size = (4.0 * len(panels) + 0.4, 3.4)
+        all_axes = plt.subplots(1, len(panels), figsize=size, layout="constrained", squeeze=False)[
+            1
+        ][0]
+    else:
+        panels = {", ".join(panels): list(curves)}
+    for panel, (label, keys) in zip(all_axes, panels.items(), strict=True):
+        _draw_panel(axes(panel), label, {key: curves[key] for key in keys}, kept_epoch)
+    return axes(all_axes[0])
+
+
+def _draw_panel(ax: Axes, label: str, curves: Curves, kept_epoch: int | None) -> None:
+    entries = []
+    for key, points in curves.items():
+        known = {epoch + 1: value for epoch, value in points.items() if np.isfinite(value)}
+        (line,) = ax.plot(list(known), list(known.values()), marker=".", markersize=4)
+        entries.append((line, key))
+    if kept_epoch is not None:
+        line = ax.axvline(kept_epoch + 1, color="0.3", linestyle="--")
+        entries.append((line, f"kept: epoch {kept_epoch + 1}"))
+    ax.set_xlabel("epoch")
+    ax.set_ylabel(label, parse_math=False)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.grid(alpha=0.25)
+    legend(ax, entries)
