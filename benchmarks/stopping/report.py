@@ -112,9 +112,8 @@ def print_report(part: str, runs: list[Run], each_run: bool) -> None:
     drop = lost(RULES["Last epoch"], runs)
     flagged = np.array([run.replay.final_status == "overfitting" for run in runs])
     for label, chosen in (("5 or more points below", drop >= 5), ("within 1 point of", drop <= 1)):
-        print(
-            f'"overfitting" in {flagged[chosen].sum()} of {chosen.sum()} runs that end {label} their best'
-        )
+        share = f"{flagged[chosen].sum()} of {chosen.sum()}"
+        print(f'"overfitting" in {share} runs that end {label} their best')
     if each_run:
         rows = [
             [

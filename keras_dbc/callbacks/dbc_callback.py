@@ -99,10 +99,10 @@ class DBCCallback(CopyableCallback):
         self._findings: Findings | None = None
 
     def report(self) -> Report:
-        """Whether the latest fit overfitted, which epoch to keep, and which classes are confused."""
+        """Whether the latest fit overfitted, the epoch to keep, and the most confused classes."""
         if self._findings is None:
             raise ValueError(
-                "This DBCCallback has no fit to report on. Pass it to model.fit(callbacks=[...]) first."
+                "This DBCCallback has no fit to report on. Pass it to `fit` in `callbacks` first."
             )
         return self._findings.report()
 

@@ -260,4 +260,5 @@ class DBCEarlyStopping(CopyableCallback):
             return f"Kept the last epoch, {n_epochs}{keeper.why(self.monitor)}"
         verb = "Kept" if self.restore_best_weights else "The best was"
         ending = "Stopped" if self.stopped_epoch else "Training ended"
-        return f"{verb} epoch {keeper.kept.epoch + 1}{keeper.why(self.monitor)} {ending} after epoch {n_epochs}."
+        choice = f"{verb} epoch {keeper.kept.epoch + 1}{keeper.why(self.monitor)}"
+        return f"{choice} {ending} after epoch {n_epochs}."

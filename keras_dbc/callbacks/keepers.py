@@ -69,11 +69,12 @@ class BestValue:
             return (
                 f": no epoch had both a value of {monitor} and a model that beat a constant guess."
             )
-        return f", where {monitor} was {'lowest' if self._sign > 0 else 'highest'} ({self.kept.value:.4f})."
+        extreme = "lowest" if self._sign > 0 else "highest"
+        return f", where {monitor} was {extreme} ({self.kept.value:.4f})."
 
 
 class ByRule(BestValue):
-    """Keeps the epoch that `risk.rule` names. A `patience` replaces only its choice of when to stop."""
+    """Keeps the epoch that `risk.rule` names. A `patience` changes only when it stops."""
 
     def __init__(self, curve: Curve, first_epoch: int, patience: int | None) -> None:
         super().__init__("min", 0, math.inf if patience is None else patience)

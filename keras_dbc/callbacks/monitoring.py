@@ -26,6 +26,8 @@ from keras_dbc.tensorboard import schema
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import DivergedError, describe, warn
 
+_EARLY_MEASUREMENTS = 3
+
 RUNNING: "weakref.WeakValueDictionary[int, Monitoring]" = weakref.WeakValueDictionary()
 """By the id of its `DBCCallback`. This is how `DBCEarlyStopping` finds it."""
 
@@ -185,8 +187,11 @@ class Monitoring:
             )
 
     def finish(self) -> None:
-        results = self.findings.results
-        if results and "boundary" not in self._warned and np.isnan([r.mean for r in results]).all():
+        """Warn if DBC never had a value. In a model's first epochs that is normal."""
+        results, curve = self.findings.results, self.findings.curve
+        had_time = len(results) >= _EARLY_MEASUREMENTS or any(map(curve.has_learned, curve.points))
+        is_blank = bool(results) and all(math.isnan(result.mean) for result in results)
+        if had_time and is_blank and "boundary" not in self._warned:
             warn(f"In every measured epoch, {why_no_score(results[-1])}")
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import keras
+
 from keras_dbc.data.labels import choose_output
 
 _REGRESSION = ("mse", "mae", "mape", "msle", "huber", "logcosh", "poisson")
@@ -31,6 +33,8 @@ def read_loss(model: Any, output: int | str | None) -> Loss:
     name = loss if isinstance(loss, str) else getattr(function, "__name__", type(loss).__name__)
     name = name.lower().replace("_", "")
     settings = {**getattr(loss, "__dict__", {}), **getattr(loss, "keywords", {})}
+    if isinstance(loss, keras.losses.SparseCategoricalCrossentropy):
+        settings |= loss.get_config()
     takes_logits = settings.get("from_logits")
     if "hinge" in name:
         takes_logits = True

@@ -121,9 +121,9 @@ class LabelReader:
             return np.rint(np.clip(y[:, 0], 0, _LARGEST_CLASS))
         if (outside := ((y < 0) | (y > 1 + _SUM_TOLERANCE)).any(axis=1)).any():
             raise ValueError(
-                f"A row of y is {np.array2string(y[outside][0], threshold=10)}, with values outside "
-                "0 to 1: these are per-step or regression targets. Pass class numbers of shape "
-                "(N,), one-hot labels, or a 0 or 1 for each tag."
+                f"A row of y is {np.array2string(y[outside][0], threshold=10)}, with values "
+                "outside 0 to 1: these are per-step or regression targets. Pass class numbers of "
+                "shape (N,), one-hot labels, or a 0 or 1 for each tag."
             )
         labels = y.argmax(axis=1)
         for row in np.flatnonzero(np.abs(y.sum(axis=1) - 1) > _SUM_TOLERANCE):
@@ -149,7 +149,7 @@ class LabelReader:
             )
         example = fractions[np.abs(fractions - np.rint(fractions)).argmax()]
         raise ValueError(
-            f"y holds values from {values[0]:.4g} to {values[-1]:.4g}, such as {example:.8g}, which "
-            "look like regression targets. DBC measures classifiers: pass class numbers from 0, "
+            f"y holds values from {values[0]:.4g} to {values[-1]:.4g}, such as {example:.8g}, "
+            "which look like regression targets. DBC measures classifiers: pass class numbers from 0, "
             "one-hot labels, or probabilities with a cross-entropy loss."
         )

@@ -44,7 +44,7 @@ class Options:
         if checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS) > most:
             raise ValueError(
                 f"n_pairs={n_pairs} with n_neighbors={k} needs more than the limit of 1 GiB for "
-                f"the sets' Gram matrices. Pass n_pairs={most} or fewer, or a smaller `n_neighbors`."
+                f"the sets' Gram matrices. Pass n_pairs={most} or fewer, or lower `n_neighbors`."
             )
 
     @classmethod

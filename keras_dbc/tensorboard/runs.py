@@ -110,10 +110,9 @@ def _latest(data: Sequence[Any]) -> dict[str, Any]:
     datum = max(reversed(data), key=lambda datum: datum.wall_time)
     try:
         record = json.loads(datum.numpy.item())
-        if record["version"] > schema.FORMAT_VERSION:
-            return {
-                "problem": f"A newer keras_dbc wrote this run, in format {record['version']}. Upgrade to read it."
-            }
+        if (version := record["version"]) > schema.FORMAT_VERSION:
+            problem = f"A newer keras_dbc wrote this run, in format {version}. Upgrade to read it."
+            return {"problem": problem}
     except (ValueError, TypeError, KeyError):
         return {"problem": "This run's DBC record is damaged."}
     return record
