@@ -37,7 +37,7 @@ export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, height = 
     text((left + right) / 2, height - 3, "middle", xLabel),
   );
   const xAt = (event) => {
-    const box = chart.getBoundingClientRect();
+    const box = event.currentTarget.getBoundingClientRect();
     const share = (((event.clientX - box.left) / box.width) * width - left) / (right - left);
     return xRange[0] + share * (xRange[1] - xRange[0]);
   };

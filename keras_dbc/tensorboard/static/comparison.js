@@ -1,39 +1,35 @@
-// The table of runs, each at its kept epoch, tested against the selected run.
-import { card, fixed, html, measuredEpochs, note, percent, swatch, valueAt } from "./dom.js";
+// The table of runs, each at the epoch to keep, and which of them is better.
+import { card, fixed, html, note, percent, swatch } from "./dom.js";
+import { sharesRows, shownEpoch, valueAt } from "./runs.js";
 
-export const shownEpoch = (run) => run.kept ?? measuredEpochs(run).at(-1);
+const CLEAR_DIFFERENCE = 0.01; // in risk; a smaller one may be luck of the stand-ins
 
-const sameSpace = (a, b) => JSON.stringify(a.layers) === JSON.stringify(b.layers);
+const riskOf = (run) => valueAt(run, "dbc_risk", shownEpoch(run));
 
-export const comparable = (a, b) => a.data === b.data && sameSpace(a, b);
-
-export const paired = (a, b) =>
-  comparable(a, b) && a.sets === b.sets && shownEpoch(a) != null && shownEpoch(b) != null;
-
-function relation(other, run, tests) {
+/** How `other` compares with the selected run, or why the page cannot say. */
+function relation(other, run) {
   if (other === run) return "selected";
-  if (other.data !== run.data) return "not comparable: different data";
-  if (!sameSpace(other, run)) return "not comparable: different layer";
-  if (other.sets !== run.sets) return "no paired test: different sets";
-  if (!paired(other, run)) return "not measured yet";
-  if (!tests) return "testing…";
-  const test = tests.get(other.name);
-  if (!test) return "no set is valid in both";
-  const p = Math.min(test.lower, test.higher);
-  const side = p >= 0.025 ? "no clear difference" : test.lower < test.higher ? "lower" : "higher";
-  return `${side} (${p < 0.001 ? "p < 0.001" : `p = ${fixed(p)}`}, ${test.shared} sets)`;
+  if (!sharesRows(other, run)) return "cannot say: different data";
+  if (other.data !== run.data) return "cannot say: another split of the same data";
+  if (other.warning || run.warning) return "cannot say: weak signal";
+  if (other.risk_formula !== run.risk_formula) return "cannot say: risk is from another release";
+  if (other.risk_id !== run.risk_id) return "cannot say: different stand-ins";
+  if (riskOf(other) == null || riskOf(run) == null) return "cannot say: no risk yet";
+  const difference = riskOf(other) - riskOf(run);
+  if (Math.abs(difference) < CLEAR_DIFFERENCE) return "no clear difference in risk";
+  return `${difference < 0 ? "likely better: risk is lower" : "likely worse: risk is higher"} by ${fixed(Math.abs(difference))}`;
 }
 
-export function comparisonCard(runs, run, { hidden, tests, onToggle, onSelect }) {
-  const heads = ["Overlay", "Run", "Reading", "Epoch", "Accuracy", "Risk", "DBC", "Bend", "Valid", "DBC against the selected run"];
+export function comparisonCard(runs, run, { hidden, onToggle, onSelect }) {
+  const heads = ["Overlay", "Run", "Verdict", "Epoch", "Accuracy", "Validation", "Risk", "DBC", "Against the selected run"];
   const row = (other) => {
     const epoch = shownEpoch(other);
     const value = (curve) => valueAt(other, curve, epoch);
     const box = html("input", {
       type: "checkbox",
       "aria-label": `Overlay ${other.name}`,
-      checked: other === run || (comparable(other, run) && !hidden.has(other.name)),
-      disabled: other === run || !comparable(other, run),
+      checked: other === run || (sharesRows(other, run) && !hidden.has(other.name)),
+      disabled: other === run || !sharesRows(other, run),
       change: () => onToggle(other.name),
     });
     const cells = [
@@ -41,19 +37,21 @@ export function comparisonCard(runs, run, { hidden, tests, onToggle, onSelect })
       html("button", { class: "link", click: () => onSelect(other.name) }, swatch(other.color), other.name),
       other.status,
       epoch == null ? "" : String(epoch + 1),
-      other.curves.accuracy.length ? percent(value("accuracy")) : "",
-      fixed(value("dbc_risk")),
+      percent(value("accuracy")),
+      percent(value("val_accuracy")),
+      [fixed(value("dbc_risk")), other.warning && html("mark", { title: other.warning }, "weak")],
       fixed(value("dbc")),
-      fixed(value("dbc_bend"), 4),
-      percent(value("dbc_valid")),
-      relation(other, run, tests),
+      relation(other, run),
     ];
     return html("tr", { class: other === run && "selected" }, cells.map((cell) => html("td", {}, cell)));
   };
   return card(
     "comparison",
-    "Runs, each at its kept epoch",
+    "Runs, each at the epoch to keep",
     html("table", {}, html("tr", {}, heads.map((head) => html("th", {}, head))), runs.map(row)),
-    note("One-sided Wilcoxon test on the sets valid in both runs, called clear below 0.025. It covers the choice of sets, not training seeds, and a lower DBC need not mean a better model."),
+    note(
+      "Between similar models, risk is a hint and no proof: trust a validation set where you have one. " +
+        '"Weak" marks a risk that cannot see overfitting. A lower DBC need not mean a better model.',
+    ),
   );
 }

@@ -1,12 +1,33 @@
-// The four charts on one epoch axis. Epochs are stored from 0 and shown from 1.
+// The charts on one epoch axis.
 import { extent, frame } from "./axes.js";
-import { card, fixed, html, measuredEpochs, note, percent, svg, swatch, valueAt } from "./dom.js";
+import { card, fixed, html, note, percent, svg, swatch } from "./dom.js";
+import { keptLabel, loggedEpochs, measuredEpochs, sameSpace, valueAt } from "./runs.js";
 
+// `second` is drawn dashed, for the selected run. `compares` says which other runs can be overlaid.
 const CHARTS = [
-  ["dbc_risk", "Risk", "Rises when the model overfits. Keep the lowest.", fixed],
-  ["accuracy", "Training accuracy", "As fit reports it.", percent],
-  ["dbc", "DBC", "Band: middle half of the sets. Dashes: flat reference.", fixed],
-  ["dbc_bend", "Bend", "Zero where the boundary is flat.", (value) => fixed(value, 4)],
+  {
+    curve: "dbc_risk",
+    title: "Risk",
+    second: ["dbc_risk_fit", "training error"],
+    hint: "The error on stand-ins for unseen rows. If it rises while the training error falls, the model overfits.",
+    compares: (a, b) => a.risk_formula === b.risk_formula,
+  },
+  { curve: "accuracy", title: "Accuracy", second: ["val_accuracy", "validation"], format: percent },
+  { curve: "loss", title: "Loss", second: ["val_loss", "validation"] },
+  {
+    curve: "dbc",
+    title: "DBC",
+    second: ["dbc_flat", "if it were flat"],
+    hint: "Decision boundary complexity, from 0 to 1. It is no guide to stopping. The band is the middle half of its scores.",
+    compares: sameSpace,
+  },
+  {
+    curve: "dbc_bend",
+    title: "Bend",
+    hint: "How far the boundary is from flat.",
+    format: (value) => fixed(value, 4),
+    compares: sameSpace,
+  },
 ];
 
 /** The runs of consecutive known values. A NaN leaves a gap, and an unmeasured epoch does not. */
@@ -20,64 +41,69 @@ function stretches(run, curve) {
   return parts.filter((part) => part.length);
 }
 
-function draw(curve, title, run, overlays, lastEpoch, onPick) {
-  const extras = curve === "dbc" ? ["dbc_q25", "dbc_q75", "dbc_flat"] : [];
-  const series = [...[run, ...overlays].map((r) => r.curves[curve]), ...extras.map((c) => run.curves[c])];
+function plot({ curve, title, second }, { run, lastEpoch, epoch, onPick, onHover }, overlays) {
+  const own = [curve, ...(second?.slice(0, 1) ?? []), ...(curve === "dbc" ? ["dbc_q25", "dbc_q75"] : [])];
+  const series = [...overlays.map((r) => r.curves[curve]), ...own.map((c) => run.curves[c])];
   const { chart, x, y, top, bottom, xAt } = frame({
     xRange: [0.5, lastEpoch + 1.5],
     yRange: extent(series.flat().map(([, value]) => value)),
     xLabel: "epoch",
-    label: `${title} by epoch`,
+    label: `${title} by epoch. The arrow keys change the epoch.`,
     wholeX: true,
   });
-  const path = (points) =>
-    `M${points.map(([e, v]) => `${x(e + 1).toFixed(1)},${y(v).toFixed(1)}`).join("L")}`;
+  const place = ([e, v]) => `${x(e + 1).toFixed(1)},${y(v).toFixed(1)}`;
+  const path = (points) => `M${points.map(place).join("L")}`;
   const line = (r, name, kind) =>
     svg("path", { class: kind, stroke: r.color, d: stretches(r, name).map((p) => `${path(p)}h0`).join("") });
-  if (extras.length) {
+  if (curve === "dbc") {
     const upper = stretches(run, "dbc_q75");
     const outlines = stretches(run, "dbc_q25").map((low, i) => path([...low, ...(upper[i] ?? []).reverse()]));
     chart.append(svg("path", { class: "band", fill: run.color, d: outlines.join("") }));
-    chart.append(line(run, "dbc_flat", "reference"));
   }
+  if (second) chart.append(line(run, second[0], "reference"));
   chart.append(...overlays.map((r) => line(r, curve, "overlay")), line(run, curve, "curve"));
-  if (run.kept != null) {
-    const at = x(run.kept + 1);
-    const anchor = run.kept > 0.8 * lastEpoch ? "end" : "start";
-    chart.append(
-      svg("line", { class: "kept", x1: at, x2: at, y1: top - 2, y2: bottom }),
-      svg("text", { class: "kept-label", x: at, y: top - 5, "text-anchor": anchor }, run.kept_by ? "kept" : "lowest risk"),
-    );
+  if (curve.startsWith("dbc") && measuredEpochs(run).length < loggedEpochs(run).length) {
+    const mark = ([e, v]) => svg("circle", { class: "measured", cx: x(e + 1), cy: y(v), r: 3.5, fill: run.color });
+    chart.append(...stretches(run, curve).flat().map(mark));
   }
-  const cursor = svg("line", { class: "cursor", y1: top, y2: bottom });
-  chart.append(cursor);
-  chart.addEventListener("click", (event) => onPick(xAt(event) - 1));
-  const moveTo = (epoch) => ["x1", "x2"].forEach((end) => cursor.setAttribute(end, x(epoch + 1)));
-  return { chart, moveTo };
+  const upright = (kind, e) => svg("line", { class: kind, x1: x(e + 1), x2: x(e + 1), y1: top, y2: bottom });
+  if (run.kept != null) {
+    const anchor = run.kept > 0.8 * lastEpoch ? "end" : "start";
+    const label = { class: "kept-label", x: x(run.kept + 1), y: top - 5, "text-anchor": anchor };
+    chart.append(upright("kept", run.kept), svg("text", label, keptLabel(run)));
+  }
+  if (epoch != null) chart.append(upright("cursor", epoch));
+  chart.setAttribute("tabindex", 0);
+  return Object.assign(chart, {
+    onclick: (event) => onPick(xAt(event) - 1),
+    onmousemove: (event) => onHover(xAt(event) - 1),
+    onmouseleave: () => onHover(null),
+    onkeydown: (event) => {
+      const epochs = loggedEpochs(run);
+      const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+      if (step) onPick(epochs[epochs.indexOf(epoch) + step] ?? epoch);
+    },
+  });
 }
 
-/** Returns the cards, and a function that points them at an epoch. */
-export function curveCards(run, overlays, onPick) {
-  const lastEpoch = Math.max(
-    0,
-    ...[run, ...overlays].flatMap((r) => Object.values(r.curves).map((c) => c.at(-1)?.[0] ?? 0)),
-  );
-  const updates = [];
-  const cards = CHARTS.map(([curve, title, hint, format]) => {
-    if (curve === "accuracy" && !run.curves.accuracy.length) {
-      return card(curve, title, note('Not logged. Compile the model with metrics=["accuracy"].'));
-    }
-    const { chart, moveTo } = draw(curve, title, run, overlays, lastEpoch, onPick);
-    const readout = html("output");
-    updates.push((epoch) => {
-      readout.textContent = format(valueAt(run, curve, epoch));
-      moveTo(epoch);
-    });
-    return card(curve, [title, readout], chart, note(hint));
-  });
-  if (overlays.length) {
-    const entry = (r) => html("span", {}, swatch(r.color), r === run ? `${r.name} (thick)` : r.name);
-    cards.push(html("p", { class: "legend" }, [run, ...overlays].map(entry)));
+function chartCard(chart, view) {
+  const { curve, title, second, hint, format = fixed, compares = () => true } = chart;
+  const { run, epoch } = view;
+  if (!run.curves[curve].length && !curve.startsWith("dbc")) {
+    return curve === "accuracy" && card(curve, title, note('Not logged. Compile the model with metrics=["accuracy"].'));
   }
-  return { cards, showEpoch: (epoch) => updates.forEach((update) => update(epoch)) };
+  const overlays = view.overlays.filter((other) => compares(run, other));
+  const entry = (mark, name, value) => html("li", {}, mark, html("span", {}, name), html("data", {}, format(value)));
+  const values = [
+    second && run.curves[second[0]].length > 0 && entry(html("span", { class: "dashes" }), second[1], valueAt(run, second[0], epoch)),
+    ...overlays.map((r) => entry(swatch(r.color), r.name, valueAt(r, curve, epoch))),
+  ];
+  const readout = html("span", {}, html("small", {}, epoch == null ? "" : `epoch ${epoch + 1}: `), html("output", {}, format(valueAt(run, curve, epoch))));
+  return card(curve, [title, readout], plot(chart, view, overlays), html("ul", { class: "values" }, values), hint && note(hint));
+}
+
+/** `view` has the run, its overlays, the epoch to read out, and `onPick` and `onHover`. */
+export function curveCards(view) {
+  const lastEpoch = Math.max(0, ...[view.run, ...view.overlays].map((r) => loggedEpochs(r).at(-1) ?? 0));
+  return CHARTS.map((chart) => chartCard(chart, { ...view, lastEpoch }));
 }

@@ -2,7 +2,7 @@
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node.addEventListener(name, value);
+    if (typeof value === "function") node[`on${name}`] = value;
     else if (value !== false && value != null) node.setAttribute(name, value);
   }
   node.append(...children.flat().filter((child) => child != null && child !== false));
@@ -15,18 +15,44 @@ export const html = (tag, attributes = {}, ...children) =>
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+const HANDLERS = ["onclick", "onchange", "oninput", "onkeydown", "onmousemove", "onmouseleave"];
+
+/** Makes `parent` hold the like of `children`. It keeps its own nodes, and so focus and scroll. */
+export function patch(parent, ...children) {
+  const wanted = [...fill(document.createDocumentFragment(), {}, children).childNodes];
+  wanted.forEach((node, i) => {
+    const old = parent.childNodes[i];
+    if (!old) parent.append(node);
+    else if (old.nodeName !== node.nodeName || node.nodeName === "CANVAS") old.replaceWith(node);
+    else if (node.nodeType !== Node.TEXT_NODE) patchElement(old, node);
+    else if (old.data !== node.data) old.data = node.data;
+  });
+  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+}
+
+function patchElement(old, node) {
+  for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of node.attributes) {
+    if (name === "style") old.style.cssText = node.style.cssText;
+    else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  for (const name of HANDLERS) old[name] = node[name];
+  const { value, checked } = node;
+  patch(old, [...node.childNodes]);
+  if (["INPUT", "SELECT"].includes(old.nodeName)) Object.assign(old, { value, checked });
+}
+
 export const note = (text) => html("p", { class: "note" }, text);
 
 export const card = (id, title, ...children) =>
   html("section", { class: "card", id }, html("h3", {}, title), ...children);
 
-export const fixed = (value, digits = 3) => (value == null ? "NaN" : value.toFixed(digits));
+/** A value is null where it was NaN, and undefined where it was not logged. */
+const shown = (value, format) => (value === undefined ? "–" : value === null ? "NaN" : format(value));
 
-export const percent = (value) => (value == null ? "NaN" : `${(100 * value).toFixed(1)}%`);
+export const fixed = (value, digits = 3) => shown(value, (v) => v.toFixed(digits));
 
-export const valueAt = (run, curve, epoch) => run.curves[curve].find(([e]) => e === epoch)?.[1];
-
-export const measuredEpochs = (run) => run.curves.dbc_risk_fit.map(([epoch]) => epoch);
+export const percent = (value) => shown(value, (v) => `${(100 * v).toFixed(1)}%`);
 
 export const className = (record, index) => record.class_names?.[index] ?? `class ${index}`;
 
@@ -35,7 +61,12 @@ const PALETTE = [
   [184, 158, 24], [32, 170, 196], [166, 116, 88], [214, 110, 196], [128, 140, 152],
 ];
 
-export const paletteRgb = (index) => PALETTE[index % PALETTE.length];
+/** Past the palette's end, each round is darker or lighter than the last. */
+export function paletteRgb(index) {
+  const round = Math.floor(index / PALETTE.length);
+  const [toward, share] = [round % 2 ? 0 : 255, round && 0.25 + 0.4 / round];
+  return PALETTE[index % PALETTE.length].map((c) => Math.round(c + share * (toward - c)));
+}
 
 export const palette = (index) => `rgb(${paletteRgb(index)})`;
 

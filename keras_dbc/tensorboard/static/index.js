@@ -1,32 +1,30 @@
 // The DBC tab: its state, its requests, and the page's outline.
-import { comparable, comparisonCard, paired, shownEpoch } from "./comparison.js";
+import { comparisonCard } from "./comparison.js";
 import { curveCards } from "./curves.js";
-import { card, html, measuredEpochs, note, palette, percent, valueAt } from "./dom.js";
-import { imagesCard, planeCard } from "./pictures.js";
-import { histogramCard, matrixCard } from "./scores.js";
+import { detailCards } from "./details.js";
+import { card, html, note, palette, patch } from "./dom.js";
+import { readLink, writeLink } from "./link.js";
+import { keptLabel, loggedEpochs, measuredEpochs, nearest, sharesRows, shownEpoch } from "./runs.js";
 
 const REFRESH_MS = 3000;
 
 const state = {
+  ...readLink(), // the selected run's name, its epoch (null follows the one to keep), hidden overlays
   runs: [],
-  text: null, // the last answer, to redraw only on a change
-  name: null,
-  epoch: null, // null follows the kept epoch
-  hidden: new Set(),
-  record: null, // a promise of the selected run's record
-  tests: { key: null, results: null },
+  answer: null, // the last one, to redraw only on a change
+  hovered: null,
+  pair: null,
+  loaded: null, // the details on show
 };
+const colors = new Map(); // by run, in the order first seen
 const page = Object.fromEntries(
   ["error", "header", "curves", "slider", "details", "table"].map((id) => [id, html("div", { id })]),
 );
-const picker = html("select", { "aria-label": "Run", change: () => select(picker.value) });
-const slider = html("input", { type: "range", min: 0, "aria-label": "Epoch", input: slide });
-const sliderLabel = html("output");
-const toKept = html("button", { click: () => pick(null) }, "Go to the kept epoch");
-let showEpochOnCurves = () => {};
 let latestRequest = 0;
 
-const selected = () => state.runs.find((run) => run.name === state.name);
+const selected = () => state.runs.find((run) => run.name === state.name) ?? state.runs[0];
+
+const currentEpoch = (run) => nearest(loggedEpochs(run), state.epoch ?? shownEpoch(run));
 
 async function get(route, parameters = []) {
   const response = await fetch(new URL(`../${route}?${new URLSearchParams(parameters)}`, import.meta.url));
@@ -36,25 +34,33 @@ async function get(route, parameters = []) {
 
 function report(error) {
   page.error.textContent = `Cannot load the latest data (${error.message}). Trying again.`;
-  state.text = null;
+  state.answer = null;
 }
 
-function select(name) {
-  Object.assign(state, { name, epoch: null });
+function change(changes) {
+  Object.assign(state, { name: selected().name, hovered: null }, changes);
+  writeLink(state);
   draw();
 }
 
-function slide() {
-  pick(measuredEpochs(selected())[slider.value]);
+const select = (name) => change({ name, epoch: null, pair: null });
+
+const pick = (epoch) => change({ epoch: nearest(loggedEpochs(selected()), epoch) });
+
+function toggle(name) {
+  if (!state.hidden.delete(name)) state.hidden.add(name);
+  change({});
 }
 
-function pick(epoch) {
-  state.epoch = epoch;
-  drawEpoch().catch(report);
+function hover(position) {
+  const epoch = position == null ? null : nearest(loggedEpochs(selected()), position);
+  if (epoch === state.hovered) return;
+  state.hovered = epoch;
+  drawCurves(selected());
 }
 
 function drawEmpty() {
-  for (const part of Object.values(page)) part.replaceChildren();
+  for (const part of Object.values(page)) patch(part);
   page.header.append(
     card(
       "empty",
@@ -67,93 +73,103 @@ function drawEmpty() {
 }
 
 function drawHeader(run) {
-  const names = state.runs.map((r) => r.name);
-  if (String([...picker.options].map((o) => o.value)) !== String(names)) {
-    picker.replaceChildren(...names.map((name) => html("option", { value: name }, name)));
-  }
-  picker.value = run.name;
-  if (!picker.isConnected) page.header.replaceChildren(html("label", {}, "Run", picker), html("div"));
-  const keep =
-    run.kept != null &&
-    (run.kept_by
-      ? `DBCEarlyStopping kept epoch ${run.kept + 1}, by ${run.kept_by}.`
-      : `Epoch ${run.kept + 1} is the one to keep.`);
+  const options = state.runs.map(({ name }) => html("option", { value: name, selected: name === run.name }, name));
+  const picker = html("select", { "aria-label": "Run", change: (event) => select(event.target.value) }, options);
+  const keep = run.kept_by
+    ? `DBCEarlyStopping kept epoch ${run.kept + 1}, by ${run.kept_by}.`
+    : `Epoch ${run.kept + 1} is the one to keep.`;
+  const verdict = run.problem ? "Cannot read this run" : `${run.status}. ${run.kept == null ? "" : keep}`;
+  const standIns = run.stand_ins?.length > 0 && ` Risk is measured on ${run.stand_ins.join(" and ")}.`;
   const warning = run.problem ?? run.warning;
-  page.header.lastChild.replaceChildren(
-    html("h2", { id: "verdict" }, run.problem ? "Cannot read this run" : `${run.status}. ${keep || ""}`),
-    html("p", { id: "sentence" }, run.problem ? "" : run.sentence),
-    warning ? html("p", { id: "warning" }, warning) : "",
+  patch(
+    page.header,
+    html("label", {}, "Run", picker),
+    html(
+      "div",
+      {},
+      html("h2", { id: "verdict" }, verdict),
+      html("p", { id: "sentence" }, !run.problem && [run.sentence, standIns]),
+      warning && html("p", { id: "warning" }, warning),
+    ),
   );
 }
 
-async function drawEpoch() {
-  const [run, request] = [selected(), ++latestRequest];
-  const epochs = measuredEpochs(run);
-  page.slider.hidden = !epochs.length || Boolean(run.problem);
-  if (page.slider.hidden) return page.details.replaceChildren();
-  const wanted = state.epoch ?? shownEpoch(run);
-  const epoch = epochs.reduce((a, b) => (Math.abs(b - wanted) < Math.abs(a - wanted) ? b : a));
-  if (!slider.isConnected) page.slider.append(sliderLabel, slider, toKept);
-  slider.max = epochs.length - 1;
-  slider.value = epochs.indexOf(epoch);
-  toKept.disabled = run.kept == null || epoch === run.kept;
-  const kept = epoch === run.kept ? " (kept)" : "";
-  sliderLabel.textContent = `Epoch ${epoch + 1}${kept} · ${percent(valueAt(run, "dbc_valid", epoch))} of sets valid`;
-  showEpochOnCurves(epoch);
-
-  const [record, detail] = await Promise.all([state.record, get("epoch", { run: run.name, epoch })]);
-  if (request !== latestRequest) return;
-  const cards =
-    record && detail?.scores?.length === record.anchor_classes.length
-      ? [planeCard(record, detail), matrixCard(record, detail), histogramCard(run, detail), imagesCard(record, detail)]
-      : [note("This epoch's detail is not in the event files. It may still be loading, or the file was cut short.")];
-  if (state.epoch == null && epoch !== wanted) {
-    cards.unshift(note(`The kept epoch, ${wanted + 1}, has no stored measurement. This is the nearest that has.`));
-  }
-  page.details.replaceChildren(...cards.filter(Boolean));
-  page.details.dataset.shown = `${run.name}:${epoch + 1}`;
+function drawCurves(run) {
+  const overlays = state.runs.filter((r) => r !== run && sharesRows(r, run) && !state.hidden.has(r.name));
+  const epoch = state.hovered ?? currentEpoch(run);
+  patch(page.curves, curveCards({ run, overlays, epoch, onPick: pick, onHover: hover }));
 }
 
-async function drawTable(run) {
-  if (state.runs.length < 2) return page.table.replaceChildren();
-  const others = state.runs.filter((other) => other !== run && paired(other, run));
-  const query = [run, ...others].flatMap((r) => [["run", r.name], ["epoch", shownEpoch(r)]]);
-  const key = JSON.stringify(query);
-  const onToggle = (name) => {
-    if (!state.hidden.delete(name)) state.hidden.add(name);
-    draw();
+function drawSlider(run) {
+  const [epochs, epoch] = [loggedEpochs(run), currentEpoch(run)];
+  const measured = nearest(measuredEpochs(run), epoch);
+  const range = { type: "range", min: 0, max: epochs.length - 1, value: epochs.indexOf(epoch) };
+  patch(
+    page.slider,
+    html(
+      "output",
+      {},
+      `Epoch ${epoch + 1} of ${epochs.at(-1) + 1}`,
+      epoch === run.kept && ` (${keptLabel(run)})`,
+      measured !== epoch && ` was not measured. The cards below are from epoch ${measured + 1}.`,
+    ),
+    html("input", { ...range, "aria-label": "Epoch", input: (event) => pick(epochs[event.target.value]) }),
+    html(
+      "button",
+      { click: () => change({ epoch: null }), disabled: run.kept == null || epoch === run.kept },
+      `Go to the ${keptLabel(run)} epoch`,
+    ),
+  );
+}
+
+function drawDetails(run) {
+  const onPair = (pair) => {
+    state.pair = pair;
+    drawDetails(run);
   };
-  const tests = state.tests.key === key ? state.tests.results : null;
-  page.table.replaceChildren(comparisonCard(state.runs, run, { hidden: state.hidden, tests, onToggle, onSelect: select }));
-  if (tests || !others.length) return;
-  const results = await get("compare", query);
-  if (run !== selected()) return;
-  state.tests = { key, results: new Map(others.map((other, i) => [other.name, results[i]])) };
-  await drawTable(run);
+  const loaded = state.loaded?.name === run.name ? state.loaded : null;
+  patch(page.details, loaded ? detailCards(run, loaded, state.pair, onPair) : []);
+  page.details.dataset.shown = loaded ? `${run.name}:${loaded.epoch + 1}` : "";
+}
+
+async function loadDetails(run, request) {
+  const [epoch, keptEpoch] = [currentEpoch(run), shownEpoch(run)].map((e) => nearest(measuredEpochs(run), e));
+  const detailOf = (e) => get("epoch", { run: run.name, epoch: e });
+  const shown = detailOf(epoch);
+  const requests = [get("run", { run: run.name }), shown, keptEpoch === epoch ? shown : detailOf(keptEpoch)];
+  try {
+    const [record, detail, keptDetail] = await Promise.all(requests);
+    if (request === latestRequest) state.loaded = { name: run.name, epoch, keptEpoch, record, detail, keptDetail };
+  } catch (error) {
+    if (state.loaded?.epoch !== epoch) state.loaded = null;
+    report(error);
+  }
+  if (request === latestRequest) drawDetails(run);
 }
 
 function draw() {
   if (!state.runs.length) return drawEmpty();
-  if (!selected()) state.name = state.runs[0].name;
-  const run = selected();
-  const overlays = state.runs.filter((r) => r !== run && comparable(r, run) && !state.hidden.has(r.name));
-  const { cards, showEpoch } = curveCards(run, overlays, pick);
-  showEpochOnCurves = showEpoch;
-  state.record = get("run", { run: run.name });
+  const [run, request] = [selected(), ++latestRequest];
+  state.name ??= run.name;
   drawHeader(run);
-  page.curves.replaceChildren(...cards);
-  drawEpoch().then(() => drawTable(selected())).catch(report);
+  drawCurves(run);
+  const actions = { hidden: state.hidden, onToggle: toggle, onSelect: select };
+  patch(page.table, state.runs.length > 1 && comparisonCard(state.runs, run, actions));
+  if (state.loaded?.name !== run.name) drawDetails(run); // which clears the last run's
+  if (run.problem || !measuredEpochs(run).length) return patch(page.slider);
+  drawSlider(run);
+  loadDetails(run, request);
 }
 
 async function refresh() {
   try {
-    if (!document.hidden || state.text == null) {
+    if (!document.hidden || state.answer == null) {
       const runs = await get("runs");
-      const text = JSON.stringify(runs);
+      const answer = JSON.stringify(runs);
       page.error.textContent = "";
-      if (text !== state.text) {
-        Object.assign(state, { text, runs: runs.map((run, i) => ({ ...run, color: palette(i) })) });
-        state.tests.key = null;
+      if (answer !== state.answer) {
+        for (const { name } of runs) if (!colors.has(name)) colors.set(name, palette(colors.size));
+        Object.assign(state, { answer, runs: runs.map((run) => ({ ...run, color: colors.get(run.name) })) });
         draw();
       }
     }

@@ -5,6 +5,8 @@ import { card, className, fixed, html, note, raster, svg } from "./dom.js";
 const BINS = 20;
 const LIGHT = [254, 232, 170];
 const DARK = [150, 20, 60];
+const SET =
+  "A set is a row and some near rows of another class. It is valid, and has a DBC, if the boundary lies between them.";
 const NO_SCORES =
   "No set has a score in this epoch. A set needs all its neighbours predicted correctly, " +
   "which is rare early in training or with wrong labels.";
@@ -34,8 +36,8 @@ export function histogramCard(run, detail) {
       svg("rect", { ...box, height: bottom - y(count), fill: run.color }, svg("title", {}, `${count} sets`)),
     );
   });
-  const valid = `${scores.length} of ${detail.scores.length} sets are valid and have a score.`;
-  return card("histogram", "Local scores", chart, note(valid));
+  const valid = `${scores.length} of ${detail.scores.length} sets are valid.`;
+  return card("histogram", "Local scores", chart, note(`${SET} ${valid}`));
 }
 
 function pairMeans(record, scores) {
@@ -53,7 +55,7 @@ function pairMeans(record, scores) {
 
 export function matrixCard(record, detail) {
   const [n, pairs] = [record.n_classes, pairMeans(record, detail.scores)];
-  if (!pairs.size) return card("matrix", "Class pairs", note("No pair has a score in this epoch."));
+  if (!pairs.size) return card("matrix", "DBC by pair of classes", note("No pair has a score in this epoch."));
   const ranked = [...pairs.values()].sort((a, b) => b.mean - a.mean);
   const [high, low] = [ranked[0].mean, ranked.at(-1).mean];
   const describe = ({ from, into, mean, count }) =>
@@ -84,9 +86,11 @@ export function matrixCard(record, detail) {
     );
   return card(
     "matrix",
-    "Class pairs",
+    "DBC by pair of classes",
     html("div", { class: "matrix" }, labels("rows"), canvas, html("div"), labels("columns")),
-    note(`DBC from the row's class into the column's: pale ${fixed(low)}, dark ${fixed(high)}, grey unmeasured. Ragged crossings lower it.`),
-    html("ul", {}, html("li", {}, `Highest: ${describe(ranked[0])}`), html("li", {}, `Lowest: ${describe(ranked.at(-1))}`)),
+    note(
+      `From the row's class into the column's: pale ${fixed(low)}, dark ${fixed(high)}, grey unmeasured. ` +
+        "A cell rests on few sets, and does not tell which classes are confused.",
+    ),
   );
 }
