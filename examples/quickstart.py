@@ -1,13 +1,15 @@
-"""Watch the decision boundary of a digit classifier while it trains."""
+"""Catch a model as it starts to memorise wrong labels, without a validation set."""
 
 import argparse
 import sys
 from pathlib import Path
 
 import keras
+import numpy as np
 from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, plots
+from keras_dbc import DBCCallback, DBCEarlyStopping, suspect_labels
 
 
 def main() -> None:
@@ -16,27 +18,38 @@ def main() -> None:
     out = parser.parse_args().out
 
     digits = load_digits()
-    x, y = digits.images[..., None] / 16, digits.target
-    keras.utils.set_random_seed(0)
-    model = keras.Sequential(
-        [
-            keras.Input((8, 8, 1)),
-            keras.layers.Flatten(),
-            keras.layers.Dense(128, activation="relu"),
-            keras.layers.Dense(10, activation="softmax"),
-        ]
+    x, x_test, y, y_test = train_test_split(
+        digits.images[..., None] / 16, digits.target, train_size=1000, random_state=0
     )
-    model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-    stopper = DBCEarlyStopping()
-    callbacks = [DBCCallback(log_dir=out / "logs"), stopper]
-    history = model.fit(x, y, epochs=60, callbacks=callbacks, verbose=2)
+    y[:250] = (y[:250] + np.random.default_rng(0).integers(1, 10, 250)) % 10
 
-    out.mkdir(parents=True, exist_ok=True)
-    plots.training_curves(history, kept_epoch=stopper.best_epoch).figure.savefig(out / "curves.png")
+    keras.utils.set_random_seed(0)
+    hidden = [keras.layers.Dense(256, activation="relu") for _ in range(2)]
+    model = keras.Sequential(
+        [keras.Input((8, 8, 1)), keras.layers.Flatten(), *hidden, keras.layers.Dense(10, "softmax")]
+    )
+    model.compile(
+        keras.optimizers.Adam(2e-3), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
+    # Wrong labels spoil most large neighbourhoods, so small ones give a fuller DBC curve.
+    callback = DBCCallback(log_dir=out / "logs", n_neighbors=4)
+    # This patience lets it train on, to show what it avoids. It never reads the test rows.
+    stopper = DBCEarlyStopping(patience=40, verbose=0)
+    print("Training for 40 epochs on 1,000 digits. Rows 0 to 249 have wrong labels.")
+    history = model.fit(
+        x, y, epochs=40, validation_data=(x_test, y_test), callbacks=[callback, stopper], verbose=0
+    )
+
+    report, test = callback.report(), history.history["val_accuracy"]
+    print(f"\n{report}\n")
+    print(
+        f"Test accuracy: {test[stopper.best_epoch]:.1%} at the kept epoch, {test[-1]:.1%} at the last."
+    )
+    print(f"\nThe likeliest wrong labels:\n{suspect_labels(model, x, y, n=5)}")
+    report.plot().savefig(out / "curves.png")
     tensorboard = Path(sys.executable).with_name("tensorboard")
-    print(f"\nThe curves are in {out / 'curves.png'}. To explore them, run")
+    print(f"\nSee {out / 'curves.png'}, or run this and open http://localhost:6006/#dbc")
     print(f"    {tensorboard if tensorboard.exists() else 'tensorboard'} --logdir {out / 'logs'}")
-    print("and open http://localhost:6006/#dbc")
 
 
 if __name__ == "__main__":

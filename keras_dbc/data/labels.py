@@ -150,6 +150,6 @@ class LabelReader:
         example = fractions[np.abs(fractions - np.rint(fractions)).argmax()]
         raise ValueError(
             f"y holds values from {values[0]:.4g} to {values[-1]:.4g}, such as {example:.8g}, "
-            "which look like regression targets. DBC measures classifiers: pass class numbers from 0, "
-            "one-hot labels, or probabilities with a cross-entropy loss."
+            "which look like regression targets. DBC measures classifiers: pass class "
+            "numbers from 0, one-hot labels, or probabilities with a cross-entropy loss."
         )

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 Curves = Mapping[str, Mapping[int, float]]
 """{key: {epoch: value}}, with epochs from 0."""
 
+_LEGENDS = {"dbc_risk_fit": "training error"}
 _PANELS = {
     "dbc_risk": "risk (lower is better)",
     "dbc_risk_fit": "risk (lower is better)",
@@ -59,7 +60,7 @@ def _draw_panel(ax: Axes, label: str, curves: Curves, kept_epoch: int | None) ->
     for key, points in curves.items():
         known = {epoch + 1: value for epoch, value in points.items() if np.isfinite(value)}
         (line,) = ax.plot(list(known), list(known.values()), marker=".", markersize=4)
-        entries.append((line, key))
+        entries.append((line, _LEGENDS.get(key, key)))
     if kept_epoch is not None:
         line = ax.axvline(kept_epoch + 1, color="0.3", linestyle="--")
         entries.append((line, f"kept: epoch {kept_epoch + 1}"))
