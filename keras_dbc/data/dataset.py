@@ -137,6 +137,17 @@ class Dataset:
         """The right answers for these rows: (n, 1) classes, or (n, tags) zeros and ones."""
         return self.labels[rows, None] if self.tags is None else self.tags[rows].astype(np.int64)
 
+    def represented(self, rows: np.ndarray) -> np.ndarray:
+        """How many rows, repeats included, each of a sample from `shuffled_by_turns` stands for."""
+        counts = self.counts[rows].astype(float)
+        if self.tags is not None:
+            return counts
+        labels, totals = (
+            self.labels[rows],
+            np.bincount(self.labels[self.order], self.counts[self.order]),
+        )
+        return counts * totals[labels] / np.bincount(labels, counts)[labels]
+
     @functools.cached_property
     def with_repeats(self) -> np.ndarray:
         """`order`, with each row in proportion to how often it occurs."""

@@ -26,7 +26,7 @@ class Sample(NamedTuple):
 
     logits: np.ndarray  # (n, decisions, choices)
     targets: np.ndarray  # (n, decisions)
-    counts: np.ndarray  # (n,) how often each row occurs in the data
+    counts: np.ndarray  # (n,) how many of the data's rows each one represents
 
     @property
     def weights(self) -> np.ndarray:
@@ -146,6 +146,7 @@ class RiskMeter:
         self.engine, self.stand_ins = engine, stand_ins
         data, n = stand_ins.features, len(stand_ins.rows)
         self.rows = stand_ins.rows[: min(_N_FIT_ROWS, len(np.unique(stand_ins.rows)))]
+        self._labels = [(data.targets(r), data.represented(r)) for r in (self.rows, stand_ins.rows)]
 
         def read(points: np.ndarray) -> list[np.ndarray]:
             """Points 0 to n − 1 are the stand-ins, and the rest are training rows."""
@@ -171,12 +172,9 @@ class RiskMeter:
             return [self.engine.logits(table, len(block.rows)) for block, table in self._tables]
 
         logits, n = np.concatenate(self.engine.run(run)), len(self.stand_ins.rows)
-        return self._sample(logits[n:], self.rows), self._sample(logits[:n], self.stand_ins.rows)
-
-    def _sample(self, logits: np.ndarray, rows: np.ndarray) -> Sample:
-        data = self.stand_ins.features
-        return Sample(logits, data.targets(rows), data.counts[rows])
+        at_rows, at_stand_ins = self._labels
+        return Sample(logits[n:], *at_rows), Sample(logits[:n], *at_stand_ins)
 
     @property
     def learned_error(self) -> float:
-        return learned_error(self._sample(np.empty(0), self.rows))
+        return learned_error(Sample(np.empty(0), *self._labels[0]))

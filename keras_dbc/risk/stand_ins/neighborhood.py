@@ -49,17 +49,15 @@ def find_neighborhood(
     rows, candidates = shuffled[:n_rows], shuffled[: max(n_rows, min(most, _MAX_CANDIDATES))]
     features = _vectors(data, shuffled[:_SPREAD_ROWS], numbers, categories)
     neighbors = nearest(features, rows, candidates, min(_VOTERS, len(candidates) - 1))
-    own, pool = data.targets(rows), data.targets(candidates)
-    theirs = data.targets(neighbors.ravel()).reshape(*neighbors.shape, -1)
-    weights = np.zeros(len(data.counts))
-    weights[candidates] = data.counts[candidates] / data.counts[candidates].mean()
-    each = (weights[rows], weights[neighbors], weights[candidates])
-    by_decision = [
-        _agreement(*map(_Labels, (own[:, i], theirs[..., i], pool[:, i]), each))
-        for i in range(own.shape[1])
-    ]
-    skill, evidence = np.mean(by_decision, axis=0)
-    return Neighborhood(neighbors, skill, evidence * np.sqrt(own.shape[1]))
+    # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
+    figures = []
+    for weights in (np.ones(len(data.counts)), data.counts.astype(float)):
+        by_decision = [
+            _agreement(*(_Labels(answers[r], weights[r]) for r in (rows, neighbors, candidates)))
+            for answers in data.targets(np.arange(len(weights))).T
+        ]
+        figures.append(np.mean(by_decision, axis=0) * [1, np.sqrt(len(by_decision))])
+    return Neighborhood(neighbors, *np.max(figures, axis=0))
 
 
 def _vectors(
