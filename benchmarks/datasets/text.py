@@ -22,10 +22,10 @@ def texts(name: str, folder: Path, seed: int, n_train: int | None = 4000) -> Spl
     return sampled(Split(x[train], y[train], x[~train], truth[~train], truth[train]), seed, n_train)
 
 
-def as_tokens(split: Split) -> Split:
+def as_tokens(split: Split, vocabulary: int = VOCABULARY) -> Split:
     """Ids by falling frequency. 0 pads, and 1 is a word that the training texts lack."""
     train, test = ([re.findall(r"\w+", t.lower()) for t in x] for x in (split.x, split.x_test))
-    common = Counter(word for text in train for word in text).most_common(VOCABULARY - 2)
+    common = Counter(word for text in train for word in text).most_common(vocabulary - 2)
     ids = {word: index for index, (word, _) in enumerate(common, 2)}
     length = int(np.quantile([len(text) for text in train], 0.95))
 

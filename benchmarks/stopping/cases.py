@@ -13,7 +13,7 @@ class Case(NamedTuple):
 
     kind: str
     data: str
-    model: str  # a name in models.py, with "+dropout", "+augment" or "+cosine"
+    model: str  # a name in models.py, with "+dropout", "+augment", "+cosine" or "+common"
     noise: float | str
     epochs: int
     batch_size: int = 32
@@ -57,6 +57,11 @@ TUNING = [
     Case(TEXT, "hausa", "tfidf", "real", 20),
     Case(TEXT, "hausa", "lstm", 0, 20),
     Case(TEXT, "hausa", "bag", 0.3, 40),
+    Case(TEXT, "trec", "textcnn+common", 0, 20),
+    Case(TEXT, "trec", "textcnn+common", 0.2, 20),
+    Case(TEXT, "trec", "bag+common", 0.2, 40),
+    Case(TEXT, "hausa", "textcnn+common", 0, 20),
+    Case(TEXT, "hausa", "textcnn+common", 0.3, 20),
     Case(SMALL, "wine", "mlp", 0, 150, 16),
     Case(SMALL, "wine", "mlp+cosine", 0, 150, 16),
     Case(SMALL, "wine", "mlp", 0.2, 150, 16),
@@ -84,6 +89,7 @@ TUNING = [
     Case(TABLES, "customers", "mixed", 0.2, 40),
     Case(TABLES, "haystack", "mlp", 0, 40),
     Case(TABLES, "haystack", "mlp", 0.2, 40),
+    Case(TABLES, "phoneme", "mlp", 0.3, 80, 64),
     Case(SIGNALS, "SwedishLeaf", "cnn", 0, 80),
     Case(SIGNALS, "SwedishLeaf", "mlp", 0, 120),
     Case(SIGNALS, "SwedishLeaf", "cnn", 0.2, 80),

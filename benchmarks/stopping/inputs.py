@@ -12,6 +12,7 @@ from benchmarks.resnet import resnet18
 from benchmarks.stopping import cases
 
 _BACKBONE_SIZE = 96
+_COMMON_WORDS = 600  # a vocabulary with no rare word, as a large or narrow corpus has
 
 
 def load(case: cases.Case, seed: int, folder: Path, cache: Path) -> Split:
@@ -26,8 +27,10 @@ def load(case: cases.Case, seed: int, folder: Path, cache: Path) -> Split:
 def _with_own_labels(case: cases.Case, seed: int, folder: Path, cache: Path) -> Split:
     size = {"n_train": case.rows} if case.rows else {}
     if case.kind == cases.TEXT:
-        encode = text.as_tfidf if case.model == "tfidf" else text.as_tokens
-        return encode(text.texts(case.data, folder, seed, **size))
+        texts = text.texts(case.data, folder, seed, **size)
+        if case.model == "tfidf":
+            return text.as_tfidf(texts)
+        return text.as_tokens(texts, _COMMON_WORDS if "common" in case.model else text.VOCABULARY)
     if case.kind == cases.SIGNALS:
         return signals.signal(next(folder.glob(f"*/{case.data}.npz")), seed, **size)
     if case.kind == cases.PHOTOS:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 FORMULA = 2  # the version of risk's definition
 
-CLEAR_RISE = 0.025  # with stand-ins made from neighbours, which favour a smooth model
-CLEAR_RISE_OF_VARIANTS = 0.008  # with stand-ins made from the row itself
+CLEAR_RISE = 0.025  # with stand-ins that favour a smooth model, as blends and shifts do
+CLEAR_RISE_OF_VARIANTS = 0.008  # with stand-ins that pass for real rows
 _LEAST_RISE = 0.005  # below this, nothing counts as evidence
 _DISPUTED_WEIGHT = 0.3  # what fitting disputed labels adds to a rise, per share of the rows
 _RECENT = 3  # measurements whose median is "now"
@@ -103,7 +103,7 @@ def _judge_known(curve: Curve, epochs: list[int]) -> Verdict:
         return Point.of([median(values) for values in zip(*window, strict=True)])
 
     now, at_lowest = recent(len(later)), f"{low.risk:.3f} at epoch {lowest + 1}"
-    if _is_evidence(curve, low, now):
+    if points[last].risk > low.risk and _is_evidence(curve, low, now):
         start = max(0, sum(epoch <= last - _RISE_PATIENCE for epoch in later) - 1)
         has_lasted = (
             last - lowest >= _RISE_PATIENCE

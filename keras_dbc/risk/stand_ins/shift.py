@@ -3,14 +3,14 @@
 import numpy as np
 
 from keras_dbc.data import Dataset
-from keras_dbc.risk.rule import CLEAR_RISE_OF_VARIANTS
+from keras_dbc.risk.rule import CLEAR_RISE
 
 _SHARE = 1 / 8  # of the height and the width
 
 
 class Shift:
     name = "shifted photos"
-    clear_rise = CLEAR_RISE_OF_VARIANTS
+    clear_rise = CLEAR_RISE
 
     def __init__(
         self, data: Dataset, index: int, n_stand_ins: int, rng: np.random.Generator

@@ -11,6 +11,8 @@ from keras_dbc.data.columns import Column
 from keras_dbc.risk.rule import CLEAR_RISE_OF_VARIANTS
 
 _SWAPS_PER_WORD = 3  # a word that n rows hold is swapped with probability 3 / n
+_LEAST_SHARE = 1 / 3  # of the words that may be swapped; the 3 is raised until so many are
+_RARITY_STEPS = 1.2 ** np.arange(40)
 _WINDOW = 200  # for a word this many places away, or fewer, by the number of rows that hold it
 _COMMON_SHARE = 0.1  # of rows: such a word may be a separator or the unknown token, and stays
 _RESERVED_IDS = (0, 1)  # padding and the unknown token, in Keras's layers
@@ -32,16 +34,22 @@ class _Vocabulary:
     """`words` has one entry for each row that holds the word, and none for those that must stay."""
 
     def __init__(self, words: np.ndarray, n_rows: int) -> None:
-        self._words, self._counts = np.unique(words, return_counts=True)
-        rare = self._counts <= max(_SWAPS_PER_WORD, _COMMON_SHARE * n_rows)
-        self._words, self._counts = self._words[rare], self._counts[rare]
+        distinct, counts = np.unique(words, return_counts=True)
+        rare = counts <= max(_SWAPS_PER_WORD, _COMMON_SHARE * n_rows)
+        self._words, self._counts = distinct[rare], counts[rare]
+        # In a narrow or very large corpus few words are that rare, so rarity is relative.
+        options = _SWAPS_PER_WORD * _RARITY_STEPS
+        swapped = np.minimum(self._counts[:, None], options).sum(axis=0)
+        self._swaps = options[
+            min(np.searchsorted(swapped, _LEAST_SHARE * self._counts.sum()), len(options) - 1)
+        ]
 
     def swapped(self, words: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not len(self._words):
             return words
         by_count = np.argsort(self._counts + rng.random(len(self._counts)))
         found = np.searchsorted(self._words, words).clip(max=len(self._words) - 1)
-        swaps = rng.random(len(words)) < _SWAPS_PER_WORD / self._counts[found]
+        swaps = rng.random(len(words)) < self._swaps / self._counts[found]
         place = np.argsort(by_count)[found]
         low, high = np.maximum(place - _WINDOW, 0), np.minimum(place + _WINDOW + 1, len(by_count))
         others = self._words[by_count[rng.integers(low, high)]]
