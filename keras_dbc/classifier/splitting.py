@@ -39,10 +39,12 @@ def find_fixed_part(caller: Caller, rows: Sequence[np.ndarray]) -> FixedPart | N
     def is_trained(layer: Any) -> bool:
         if not isinstance(layer, keras.Layer):
             return False
-        # A model that is frozen whole was trained before, behind its preprocessing.
-        return bool(layer.trainable_weights) if any_trainable else has_learned_weights(layer)
+        if not trainable:  # a model that is frozen whole was trained before, behind preprocessing
+            return has_learned_weights(layer)
+        # A frozen model lists no trainable weights, even if some of its layers were unfrozen.
+        return any(id(weight) in trainable for weight in layer.weights)
 
-    any_trainable, rows = bool(caller.model.trainable_weights), caller.as_in_fit(rows)
+    trainable, rows = set(map(id, caller.model.trainable_weights)), caller.as_in_fit(rows)
     try:
         with caller.measuring():
             part, expected = _split(caller, rows, is_trained)
@@ -149,7 +151,8 @@ def _has_rows(values: np.ndarray | None) -> bool:
 
 
 def _same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
-    """Equal values in any shape. NaN equals nothing."""
-    return (
-        first is not None and second is not None and np.array_equal(first.ravel(), second.ravel())
-    )
+    """Equal values in any shape. Gaps in the data are equal, and a trained layer's NaN is not."""
+    if first is None or second is None:
+        return False
+    has_gaps = first.dtype.kind == second.dtype.kind == "f" and not np.isnan(second).all()
+    return np.array_equal(first.ravel(), second.ravel(), equal_nan=has_gaps)
