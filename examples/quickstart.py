@@ -42,9 +42,7 @@ def main() -> None:
 
     report, test = callback.report(), history.history["val_accuracy"]
     print(f"\n{report}\n")
-    print(
-        f"Test accuracy: {test[stopper.best_epoch]:.1%} at the kept epoch, {test[-1]:.1%} at the last."
-    )
+    print(f"Test accuracy: {test[stopper.best_epoch]:.1%} at the kept epoch, {test[-1]:.1%} last.")
     print(f"\nThe likeliest wrong labels:\n{suspect_labels(model, x, y, n=5)}")
     report.plot().savefig(out / "curves.png")
     tensorboard = Path(sys.executable).with_name("tensorboard")

@@ -1,16 +1,21 @@
 """Each example runs, at a small size."""
 
+import re
 import runpy
 import sys
 
 import keras
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.helpers import only_on, read_events
+from tests.test_preprocessing import TEXTS, X, Y
 
-pytestmark = [only_on("torch"), pytest.mark.filterwarnings("ignore::keras_dbc.DBCWarning")]
+# The runs are too small and too short to fit well. Any other warning of ours fails the test.
+UNDERTRAINED = "ignore:.*(DBC is NaN|Training accuracies run|n_neighbors=\\d+ needs|The model gets)"
+pytestmark = [pytest.mark.slow, pytest.mark.any_backend, pytest.mark.filterwarnings(UNDERTRAINED)]
 
 
 @pytest.fixture
@@ -38,14 +43,48 @@ def photos(tmp_path):
 
 
 def test_quickstart(run, tmp_path):
-    assert "--logdir output/quickstart/logs" in run("quickstart")
+    output = run("quickstart")
+    kept, last = map(float, re.search(r"([\d.]+)% at the kept epoch, ([\d.]+)%", output).groups())
+    assert "Overfitting." in output and kept > last + 10
+    assert len(output.splitlines()) < 25
     assert (tmp_path / "output/quickstart/curves.png").exists()
-    assert len(read_events(tmp_path / "output/quickstart/logs/train")["epoch_dbc"]) > 10
+    assert len(read_events(tmp_path / "output/quickstart/logs/train")["epoch_dbc"]) == 40
 
 
-def test_tables_and_text(run):
-    assert "Test accuracy: kept epoch" in run("noisy_labels", "--epochs", 2)
-    assert "After pooling:    LocalDBC(mean=0." in run("text_classifier", "--epochs", 4)
+@only_on("tensorflow")
+def test_raw_text(run):
+    pd.DataFrame({"text": TEXTS, "label": np.array(["a", "b"])[Y]}).to_csv("rows.csv")
+    assert "Improving. Risk reached" in run("raw_text", "rows.csv", "--epochs", 4)
+
+
+@only_on("tensorflow")
+def test_mixed_table(run):
+    town = np.array(["Oslo", "Lima", None])[Y + np.arange(120) % 3 // 2]
+    pd.DataFrame({"town": town, "age": 9 * X[:, 0] + 40, "label": Y}).to_csv(
+        "rows.csv", index=False
+    )
+    assert "Keep epoch" in run("mixed_table", "rows.csv", "--epochs", 12)
+
+
+def test_transfer_learning(run, photos):
+    keras.utils.set_random_seed(0)
+    stack = [keras.layers.Rescaling(1 / 32), keras.layers.Conv2D(16, 3, activation="relu")]
+    keras.Sequential([keras.Input((16, 16, 3)), *stack], name="base").save("base.keras")
+    output = run(
+        "transfer_learning",
+        photos / "train",
+        "--backbone",
+        "base.keras",
+        "--size",
+        16,
+        "--epochs",
+        4,
+    )
+    assert output.count("measuring after the frozen layer 'base'") == 1
+    assert "Head: " in output and "Fine-tuning: " in output
+
+
+def test_the_papers_tables(run):
     assert "927 parameters: global DBC 0." in run("paper_blobs", "--epochs", 3)
     assert "32,001" in run("paper_breast_cancer", "--seeds", 1, "--epochs", 3)
 
