@@ -10,9 +10,16 @@ import sys
 import tempfile
 import time
 
-from playwright.sync_api import sync_playwright
+import pytest
+from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+BROWSER_TEST = [
+    pytest.mark.slow,
+    pytest.mark.any_backend,  # the page is the same for all, and test_events covers their files
+    pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="needs chromium on PATH"),
+]
+expect.set_options(timeout=30_000)
 # Makes TensorBoard fail if it, or the plugin, asks for Keras or TensorFlow.
 LAUNCH = (
     "import sys; sys.modules['keras'] = sys.modules['tensorflow'] = None; "

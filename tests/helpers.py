@@ -127,3 +127,42 @@ class SetWeights(keras.callbacks.Callback):
 class NoEpoch(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch, logs=None):
         raise AssertionError("the error came too late")
+
+
+def assert_identical(first, second):
+    for a, b in zip(first, second, strict=True):
+        np.testing.assert_array_equal(a, b)
+
+
+def assert_trains_the_same(make_model, make_data, callback=None, **options):
+    """`make_data` gives `fit`'s positional arguments. Returns the callback's last result."""
+    callback, variables = callback or DBCCallback(**SMALL), []
+    for callbacks in ([], [callback]):
+        keras.utils.set_random_seed(0)
+        model = make_model()
+        model.fit(*make_data(), epochs=2, shuffle=False, callbacks=callbacks, verbose=0, **options)
+        variables.append(model.get_weights())
+    assert_identical(*variables)
+    return callback.results[-1]
+
+
+class Spy(keras.layers.Layer):
+    """Notes the batch size of each Python-level call, and can refuse large ones."""
+
+    def __init__(self, limit=None):
+        super().__init__()
+        self.limit = limit
+        self.note = [].append
+
+    def call(self, x):
+        self.note(x.shape[0])
+        if self.limit and (x.shape[0] or 0) > self.limit:
+            raise MemoryError("out of memory")
+        return x
+
+    def compute_output_shape(self, shape):
+        return shape
+
+    @property
+    def calls(self):
+        return self.note.__self__

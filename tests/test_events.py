@@ -9,7 +9,8 @@ import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
 from keras_dbc.tensorboard.events import EventFile
-from tests.helpers import KEYS, SMALL, blobs, curved, frozen, read_events, trainable
+from tests.helpers import KEYS, SMALL, blobs, curved, frozen, only_on, read_events, trainable
+from tests.release_1.server import answer, plugin_routes
 
 
 def curve(events, key):
@@ -47,6 +48,22 @@ def test_shares_the_run_of_keras_tensorboard(tmp_path, order, names_the_folder):
     events = read_events(file.parent)  # which refuses duplicates
     np.testing.assert_allclose(curve(events, "dbc"), history["dbc"], rtol=1e-6)
     assert list(events["dbc_scores"]) == list(events["epoch_loss"]) == [0, 1]
+
+
+@only_on("tensorflow")
+def test_a_remote_folder_through_keras_tensorboard(tmp_path):
+    import tensorflow as tf
+
+    remote = f"ram://bucket/{tmp_path.name}"  # TensorFlow's own file system in memory
+    callbacks = [keras.callbacks.TensorBoard(remote, write_graph=False), DBCCallback(**SMALL)]
+    history = frozen(curved()).fit(*blobs(), epochs=2, callbacks=callbacks, verbose=0).history
+    (file,) = tf.io.gfile.glob(f"{remote}/train/*tfevents*")
+    (tmp_path / "events.out.tfevents.1").write_bytes(tf.io.gfile.GFile(file, "rb").read())
+    (run,) = answer(plugin_routes(tmp_path), "/runs")
+    np.testing.assert_allclose(
+        [v for _, v in run["curves"]["dbc_risk"]], history["dbc_risk"], rtol=1e-6
+    )
+    assert run["status"] == "Still improving"
 
 
 def test_nothing_is_written_by_default(tmp_path, monkeypatch):

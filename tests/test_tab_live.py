@@ -1,0 +1,56 @@
+"""The DBC tab while a model trains."""
+
+import shutil
+
+import keras
+import pytest
+
+from keras_dbc import DBCCallback
+from tests.browser import BROWSER_TEST, browser, expect, open_tab, tensorboard
+from tests.helpers import blobs, curved, frozen
+from tests.release_1.write_fixtures import STORED
+
+pytestmark = BROWSER_TEST
+
+
+@pytest.fixture
+def view(tmp_path):
+    with (
+        tensorboard(tmp_path, "--load_fast=false") as url,
+        browser(color_scheme="dark") as (page, problems),
+    ):
+        page.set_viewport_size({"width": 900, "height": 500})
+        yield page, open_tab(page, url)
+    assert not problems
+
+
+def test_it_starts_empty_follows_the_theme_and_holds_still_on_updates(view, tmp_path):
+    page, tab = view
+    expect(tab.locator("#empty")).to_contain_text('DBCCallback(log_dir="logs")')
+    expect(tab.locator("html")).to_have_class("dark")
+    page.locator("app-header-dark-mode-toggle button").click()
+    page.get_by_role("menuitem", name="Light").click()
+    expect(tab.locator("html")).not_to_have_class("dark")
+    chart, states = tab.locator("#dbc_bend svg"), []
+
+    def watch(epoch, _):
+        if epoch == 2:  # a run whose name sorts first
+            shutil.copytree(STORED / "logs", tmp_path / "a")
+            expect(tab.locator("select option")).to_have_count(2)
+        if epoch:
+            expect(tab.locator("#details")).to_have_attribute("data-shown", f"train:{epoch}")
+            if epoch == 1:
+                chart.focus()
+            expect(chart).to_be_focused()
+            states.append(
+                (chart.evaluate("() => scrollY"), chart.locator(".curve").get_attribute("stroke"))
+            )
+
+    callbacks = [
+        keras.callbacks.TensorBoard(tmp_path, write_graph=False),
+        DBCCallback(),
+        keras.callbacks.LambdaCallback(on_epoch_begin=watch),
+    ]
+    frozen(curved(), metrics=["accuracy"]).fit(*blobs(), epochs=4, callbacks=callbacks, verbose=0)
+    assert states[0][0] > 0
+    assert states == [states[0]] * 3
