@@ -44,7 +44,7 @@ def two_devices():
     return {**found, "replicas": replicas[0]}
 
 
-def jax_worker(index, port, folder):
+def jax_worker(index, port, folder, monitor):
     """One of two processes that train together, each on its own half of the rows."""
     import jax
 
@@ -60,7 +60,7 @@ def jax_worker(index, port, folder):
     from tests.helpers import SMALL, blobs, trainable
 
     keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
-    stopper = DBCEarlyStopping(patience=2, verbose=0)
+    stopper = DBCEarlyStopping(monitor, patience=2, min_delta=0.01, verbose=0)
     callbacks = [DBCCallback(**SMALL, log_dir=f"{folder}/{index}"), stopper]
     model = trainable()
     history = model.fit(
@@ -69,6 +69,30 @@ def jax_worker(index, port, folder):
     curves = {key: values for key, values in history.history.items() if key.startswith("dbc")}
     weights = model.get_weights()[0].tolist()
     return {"curves": curves, "kept": stopper.best_epoch, "weights": weights}
+
+
+def torch_worker(index, store, folder, monitor):
+    """One of two processes under DistributedDataParallel, each with its own rows."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    import torch
+
+    torch.distributed.init_process_group("gloo", f"file://{store}", world_size=2, rank=int(index))
+    from keras_dbc import DBCCallback, DBCEarlyStopping
+    from tests.helpers import SMALL, blobs, trainable
+
+    x, y = blobs(64, seed=int(index))
+    y[: 12 * int(index)] ^= 1  # so that the two would not choose the same epoch
+    stopper = DBCEarlyStopping(monitor, patience=2, min_delta=0.01, verbose=0)
+    callbacks = [DBCCallback(**SMALL, log_dir=f"{folder}/{index}"), stopper]
+    model = trainable()
+    history = model.fit(x, y, epochs=40, batch_size=16, callbacks=callbacks, verbose=0)
+    torch.distributed.destroy_process_group()
+    curves = {key: values for key, values in history.history.items() if key.startswith("dbc")}
+    return {
+        "curves": curves,
+        "kept": stopper.best_epoch,
+        "weights": model.get_weights()[0].tolist(),
+    }
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from tests.helpers import (
     SMALL,
     NoEpoch,
     SetWeights,
+    assert_identical,
     assert_twins,
     blobs,
     curved,
@@ -55,11 +56,6 @@ def weights_after(callbacks, extra):
     model = trainable(extra=extra)
     model.fit(*blobs(), epochs=3, batch_size=8, shuffle=False, callbacks=callbacks, verbose=0)
     return [keras.ops.convert_to_numpy(v) for v in model.variables]
-
-
-def assert_identical(first, second):
-    for a, b in zip(first, second, strict=True):
-        np.testing.assert_array_equal(a, b)
 
 
 def test_training_is_bit_identical(tmp_path):

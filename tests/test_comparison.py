@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,6 +78,17 @@ def test_tables_keep_names_as_text(comparison):
 def test_warns_when_the_premise_fails():
     with pytest.warns(DBCWarning, match="Training accuracies run from"):
         assert "may mislead" in str(compare({"a": linear(), "b": shifted(8)}, X, Y, **SMALL))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Training accuracies", "ignore:.*DBC is NaN")
+def test_it_never_holds_every_rows_logits():
+    x, y = blobs(60_000, d=4, n_classes=1000)
+    tracemalloc.start()
+    compare({"a": linear(4, 1000)}, x, y, n_pairs=4, verbose=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * 60_000 * 1000
 
 
 def test_errors_name_the_model():

@@ -5,8 +5,11 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
-from tests.helpers import only_on, read_events
+from tests.helpers import BACKEND, only_on, read_events
+
+pytestmark = pytest.mark.slow
 
 
 def run(*commands):
@@ -37,10 +40,11 @@ def test_two_devices_match_one():
     np.testing.assert_allclose(found["two"], found["one"], atol=1e-4)
 
 
-@only_on("jax")
-def test_two_workers_agree_and_only_the_chief_writes(tmp_path):
-    port = free_port()
-    chief, other = run(*(["jax_worker", index, port, tmp_path] for index in (0, 1)))
+@only_on("jax", "torch")
+@pytest.mark.parametrize("monitor", ["dbc_risk", "loss"])
+def test_two_workers_agree_and_only_the_chief_writes(monitor, tmp_path, tmp_path_factory):
+    meeting = free_port() if BACKEND == "jax" else tmp_path_factory.mktemp("torch") / "store"
+    chief, other = run(*([f"{BACKEND}_worker", i, meeting, tmp_path, monitor] for i in (0, 1)))
     np.testing.assert_equal(chief, other)
     risks = chief["curves"]["dbc_risk"]
     assert len(risks) == chief["kept"] + 3 < 40

@@ -6,29 +6,7 @@ import pytest
 
 from keras_dbc import DBCCallback, DBCWarning, local_dbc
 from keras_dbc.engine import engine, tables
-from tests.helpers import BACKEND, SMALL, assert_twins, blobs, curved, frozen, only_on
-
-
-class Spy(keras.layers.Layer):
-    """Notes the batch size of each Python-level call, and can refuse large ones."""
-
-    def __init__(self, limit=None):
-        super().__init__()
-        self.limit = limit
-        self.note = [].append
-
-    def call(self, x):
-        self.note(x.shape[0])
-        if self.limit and (x.shape[0] or 0) > self.limit:
-            raise MemoryError("out of memory")
-        return x
-
-    def compute_output_shape(self, shape):
-        return shape
-
-    @property
-    def calls(self):
-        return self.note.__self__
+from tests.helpers import BACKEND, SMALL, Spy, assert_twins, blobs, curved, frozen, only_on
 
 
 @only_on("tensorflow", "jax")
@@ -103,7 +81,7 @@ def precision_setting():
         return jax.config.jax_default_matmul_precision == "highest"
     import torch
 
-    return torch.backends.cudnn.conv.fp32_precision == "ieee"
+    return torch.backends.cudnn.rnn.fp32_precision == "ieee"
 
 
 def test_tf32_is_off_while_measuring_and_only_then():

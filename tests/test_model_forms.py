@@ -11,6 +11,7 @@ from tests.helpers import (
     NO_SCORE,
     SMALL,
     NoEpoch,
+    assert_identical,
     assert_twins,
     blobs,
     curved,
@@ -20,7 +21,7 @@ from tests.helpers import (
     measured_in_fit,
     only_on,
 )
-from tests.test_callback import AlwaysDropout, assert_identical
+from tests.test_callback import AlwaysDropout
 
 X, Y = blobs()
 

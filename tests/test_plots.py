@@ -62,6 +62,8 @@ def test_boundary_2d():
     points, (w, b) = ax.collections[-1].get_offsets(), nearest_centre(2, single=True)
     assert len(points) > 50
     np.testing.assert_allclose(np.asarray(points) @ w + b, 0, atol=1e-3)
+    with pytest.raises(ValueError, match="`n_pairs` must be an integer from 1 to 100,000"):
+        plots.boundary_2d(linear(2), *blobs(d=2), n_pairs=10**9)
     with pytest.raises(ValueError, match="exactly two"):
         plots.boundary_2d(linear(), *blobs())
 

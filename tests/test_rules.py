@@ -67,6 +67,29 @@ def test_the_one_feature_rule():
         decision_rule(model, feature_names=["a"])
 
 
+def test_the_plane_holds_where_the_data_lie():
+    x = (1.7e9 + 1e5 * np.random.default_rng(0).normal(size=(400, 3))).astype("float32")
+    scale, last = layers.Normalization(mean=1.7e9, variance=1e10), layers.Dense(1, "sigmoid")
+    model = keras.Sequential([keras.Input((3,)), scale, last])
+    last.set_weights([np.array([[4.0], [0.3], [-0.2]]), np.array([-2.0])])
+    rule = decision_rule(model, x=x)
+    expected = (x.astype(float) - 1.7e9) / 1e5 @ [4, 0.3, -0.2] - 2
+    np.testing.assert_allclose(x.astype(float) @ rule.weights + rule.bias, expected, atol=1e-3)
+    bent = keras.Sequential([keras.Input((3,)), scale, layers.ReLU(), last])
+    with pytest.raises(ValueError, match="not linear"):
+        decision_rule(bent, x=x)
+
+
+@pytest.mark.parametrize(
+    "names", [{1: "dog", 0: "cat"}, {"dog": 1, "cat": 0}, pd.Index(["cat", "dog"])]
+)
+def test_class_names_in_any_container(names):
+    assert decision_rule(linear(), class_names=names).class_names == ("dog", "cat")
+    for bad in ({1: "cat", 2: "dog"}, {"cat", "dog"}):
+        with pytest.raises(ValueError, match="`class_names` must hold 2 names"):
+            decision_rule(linear(), class_names=bad)
+
+
 def relu_active_near_the_data():
     model = keras.Sequential([keras.Input((2,)), layers.Dense(2, "relu"), layers.Dense(1)])
     model.set_weights([np.eye(2), np.full(2, 100), np.ones((2, 1)), np.array([-200])])

@@ -18,7 +18,7 @@ from keras_dbc.utils.formats import FrozenResult
 
 _SHOWN = 10
 # A model has memorised its labels if it fits nearly all, and does far worse on stand-ins.
-_MEMORISED_ACCURACY, _MEMORISED_GAP = 0.95, 0.2
+_MEMORISED_ACCURACY, _MEMORISED_GAP = 0.95, 0.15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,9 +117,9 @@ def suspect_labels(
         risk = meter.measure()
         if meter.stand_ins.blind_because or risk.value - risk.fit > _MEMORISED_GAP:
             warn(
-                f"The model gets {accuracy:.1%} of its training labels, and seems to have "
-                "memorised them. It then agrees with wrong labels too, so this ranking is poor. "
-                "Train again with DBCCallback and DBCEarlyStopping, and pass that model."
+                f"The model gets {accuracy:.1%} of its training labels, and far fewer on "
+                "stand-ins, so it may have memorised them. It then agrees with wrong labels too, "
+                "and this ranking is poor. Pass a model that DBCEarlyStopping stopped."
             )
     place = np.empty(len(data.labels), np.int64)
     place[data.order] = np.arange(len(data.order))

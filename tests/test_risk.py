@@ -1,0 +1,183 @@
+"""Risk's value, and what must not change it."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+from scipy.special import expit
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.neighbors import NearestNeighbors
+
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data, local_dbc
+from keras_dbc.risk.stand_ins.choice import draw_stand_ins
+from tests.helpers import (
+    NO_SCORE,
+    SMALL,
+    assert_trains_the_same,
+    assert_twins,
+    blobs,
+    curved,
+    frozen,
+    linear,
+    measured_in_fit,
+    nearest_centre,
+    trainable,
+)
+
+X, Y = blobs()
+W, B = nearest_centre(single=True)
+
+
+def biased():
+    model = linear(single=True)
+    model.set_weights([W, B + 7])
+    return model
+
+
+def test_risk_matches_its_definition_with_uneven_classes():
+    x, y = blobs(4000)
+    x, y = (part[(y == 0) | (np.arange(4000) < 400)] for part in (x, y))
+    stand_ins = draw_stand_ins(data.load(x, y), [False], 0)
+    (points,), labels, rows = (
+        stand_ins.make(np.arange(4096)),
+        y[stand_ins.rows],
+        stand_ins.rows[:1024],
+    )
+    there, here = ((p @ W + B + 7)[:, 0] for p in (points, x[rows]))
+    errors = expit(3 / np.median(np.abs(here)) * there * (1 - 2 * labels))
+    result = local_dbc(biased(), x, y, **SMALL)
+    assert (
+        0.05
+        < result.risk
+        == pytest.approx(
+            sum(np.mean(y == c) * errors[labels == c].mean() for c in (0, 1)), abs=1e-5
+        )
+    )
+    assert 0.01 < result.risk_fit == pytest.approx(1 - balanced_accuracy_score(y[rows], here > 0))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shifting_and_scaling_features_changes_nothing(seed):
+    rng = np.random.default_rng(seed)
+    scale, shift = 10 ** rng.uniform(-3, 4, 6), 10 ** rng.uniform(0, 2, 6)
+    undo = layers.Normalization(mean=scale * shift, variance=scale**2)
+    moved = keras.Sequential([keras.Input((6,)), undo, biased()])
+    expected = local_dbc(biased(), X, Y, **SMALL).risk
+    assert local_dbc(moved, scale * (X + shift), Y, **SMALL).risk == pytest.approx(
+        expected, abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_extreme_row_changes_no_other(seed):
+    rng, (x, y) = np.random.default_rng(seed), blobs(400)
+    extreme = x[:1].copy()
+    extreme[0, rng.integers(6)] = rng.choice([-1, 1]) * 999_999_999
+    result = local_dbc(
+        curved(), np.r_[x, extreme], np.r_[y, rng.integers(2)], n_pairs=30, n_neighbors=4
+    )
+    assert result.risk == pytest.approx(local_dbc(curved(), x, y, **SMALL).risk, abs=0.005)
+    for rows in result.neighbors[result.neighbors[:, 0] < 400]:
+        members = np.flatnonzero(y == y[rows[0]])
+        near = NearestNeighbors(n_neighbors=5).fit(x[members]).kneighbors(x[rows[:1]])[1][0]
+        np.testing.assert_array_equal(rows, members[near])
+    assert np.isfinite(result.scores).mean() > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:Training accuracies", "ignore:.*DBC is NaN")
+@pytest.mark.parametrize("seed", range(2))
+def test_repeated_rows_keep_their_majority(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(2, size=(3000, 6)).astype("float32")
+    y = (x[:, :3].sum(1) > 1) ^ (rng.random(3000) < 0.1)
+    models = {sign: linear(single=True, activation="sigmoid") for sign in (-1, 1)}
+    for sign, model in models.items():
+        model.set_weights([sign * np.array([[4.0]] * 3 + [[0]] * 3), sign * np.array([-6.0])])
+    found = compare(models, x, y, n_pairs=8)
+    assert found.recommended == 1
+    assert found.training_accuracy[1] == pytest.approx(np.mean((x[:, :3].sum(1) > 1) == y))
+    assert found.results[1].risk < 0.45 < 0.55 < found.results[-1].risk
+
+
+def test_one_extreme_cell_does_not_disable_the_stopper():
+    x = X.copy()
+    x[3, 0] = 999_999
+    callback, stopper = DBCCallback(**SMALL), DBCEarlyStopping(verbose=0)
+    frozen(linear()).fit(x, Y, callbacks=[callback, stopper], verbose=0)
+    assert callback.results[-1].risk_fit < 0.05
+    assert stopper.best_epoch == 0
+
+
+@pytest.mark.filterwarnings(NO_SCORE)
+def test_on_token_ids_it_stops_before_wrong_labels_are_memorised():
+    rng, truth = np.random.default_rng(0), np.arange(1400) % 2
+    x = np.hstack(
+        [rng.integers(1, 7, (1400, 6)) + 4 * truth[:, None], rng.integers(20, 1500, (1400, 10))]
+    )
+    y = np.where(rng.random(400) < 0.3, 1 - truth[:400], truth[:400])
+    keras.utils.set_random_seed(0)
+    stack = [layers.Embedding(1500, 8), layers.GlobalAveragePooling1D(), layers.Dense(1, "sigmoid")]
+    model = keras.Sequential([keras.Input((16,), dtype="int32"), *stack])
+    model.compile(keras.optimizers.Adam(0.02), "binary_crossentropy", metrics=["accuracy"])
+    callback, stopper = DBCCallback(**SMALL), DBCEarlyStopping(verbose=0)
+    options = {"validation_data": (x[400:], truth[400:]), "validation_batch_size": 1000}
+    history = model.fit(
+        x[:400], y, epochs=10, shuffle=False, callbacks=[callback, stopper], verbose=0, **options
+    )
+    test = history.history["val_accuracy"]
+    assert test[stopper.best_epoch] > max(test) - 0.05 > test[-1]
+    assert callback.report().status == "overfitting"
+
+
+@pytest.mark.filterwarnings(NO_SCORE)
+def test_where_no_stand_in_can_see_it_says_so_twice_and_keeps_the_last_epoch():
+    x = np.random.default_rng(0).normal(size=(200, 2000)).astype("float32")
+    x[:, 0] /= 100
+    model = keras.Sequential([keras.Input((2000,)), layers.Dense(2, use_bias=False)])
+    model.set_weights([np.outer(np.eye(2000)[0], [-1, 1])])
+    callback, stopper = DBCCallback(**SMALL), DBCEarlyStopping()
+    with pytest.warns(DBCWarning, match="nearest neighbours share .* cannot tell"):
+        frozen(model).fit(x, x[:, 0] > 0, epochs=4, callbacks=[callback, stopper], verbose=0)
+    assert not callback.results[0].risk_applies
+    assert (callback.report().status, stopper.best_epoch) == ("cannot tell", 3)
+    assert "Kept epoch 4 (cannot tell)" in stopper.reason
+
+
+def test_augment_makes_the_stand_ins():
+    result = measured_in_fit(
+        frozen(linear(single=True), "hinge"),
+        X,
+        Y,
+        callback=DBCCallback(**SMALL, augment=lambda x: x / 2),
+    )
+    here, there = ((p @ W + B)[:, 0] for p in (X, X / 2))
+    assert result.stand_ins == ("augmented rows",)
+    assert result.risk == pytest.approx(
+        expit(3 / np.median(np.abs(here)) * there * (1 - 2 * Y)).mean(), abs=2e-3
+    )
+    assert_twins(result, local_dbc(linear(single=True), X, Y, **SMALL), risk_atol=1)
+
+
+def test_the_models_own_random_layers_as_augment_leave_training_alone():
+    callback, noise = DBCCallback(**SMALL, augment=lambda x: noise[-1](x, training=True)), []
+
+    def make():
+        noise.append(layers.GaussianNoise(1.0))
+        model = keras.Sequential([keras.Input((6,)), noise[-1], trainable()])
+        model.compile(keras.optimizers.Adam(0.05), "sparse_categorical_crossentropy")
+        return model
+
+    assert np.isfinite(assert_trains_the_same(make, blobs, callback).risk)
+
+
+@pytest.mark.parametrize(
+    ("augment", "message"),
+    [
+        (lambda x: x, "unchanged"),
+        (lambda x: x[:, :3], "in the same shape"),
+        (lambda x, y: x, "without labels"),
+    ],
+)
+def test_a_bad_augment_is_refused(augment, message):
+    with pytest.raises(ValueError, match=message):
+        frozen(linear()).fit(X, Y, callbacks=[DBCCallback(**SMALL, augment=augment)], verbose=0)

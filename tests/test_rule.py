@@ -1,0 +1,83 @@
+"""The rule from a risk curve to the kept epoch and the verdict."""
+
+import math
+
+import numpy as np
+import pytest
+
+from keras_dbc.risk.rule import Curve, Point, judge
+
+pytestmark = pytest.mark.any_backend
+NAN = math.nan
+
+
+def curve(risks, fits=None, disputed=None, every=1, **options):
+    fits, disputed = fits or [0.1] * len(risks), disputed or [0] * len(risks)
+    points = map(Point, risks, fits, disputed, map(math.isnan, risks))
+    return Curve(0.4, points={every * i: point for i, point in enumerate(points)}, **options)
+
+
+@pytest.mark.parametrize(
+    ("risks", "fits", "status", "best"),
+    [
+        ([0.3, 0.2, 0.3], [0.3, 0.2, 0.0], "overfitting", 1),
+        ([0.3, 0.2, 0.3], [0.3, 0.308, 0.317], "overfitting", 1),
+        ([0.3, 0.2, 0.3], [0.3, 0.2, 0.3], "getting worse", 1),
+        ([0.3, 0.2, 0.1], [0.3, 0.2, 0.1], "improving", 2),
+        ([0.2, 0.21, 0.21, 0.22], [0.2] * 4, "levelled off", 3),
+        ([0.2, 0.2, 0.2, 0.2], [0.2] * 4, "levelled off", 3),
+        ([0.2, 0.2, 0.2, 0.2, 0.3, 0.2], [0.2] * 6, "levelled off", 5),
+        ([0.5, 0.5], [0.5, 0.5], "not learning", None),
+        ([0.1, 0.3, 0.25], [0.5, 0.3, 0.2], "improving", 2),
+        ([0.2, NAN], [0.2, NAN], "failed", 0),
+        ([NAN], [NAN], "failed", None),
+        ([], [], "cannot tell", None),
+    ],
+)
+def test_verdicts(risks, fits, status, best):
+    verdict = judge(curve(risks, fits))
+    assert (verdict.status, verdict.best_epoch) == (status, best)
+
+
+def test_a_blind_signal_cannot_tell_keeps_the_last_epoch_and_never_stops():
+    verdict = judge(curve([0.1] + [0.3] * 99, can_tell=False))
+    assert (verdict.status, verdict.best_epoch, verdict.should_stop) == ("cannot tell", 99, False)
+
+
+def test_a_failure_is_dated_from_its_first_epoch():
+    assert "since epoch 6," in judge(curve([0.2] * 5 + [NAN] * 2)).sentence
+
+
+def test_a_small_rise_counts_once_disputed_labels_are_fitted():
+    risks = [0.3, 0.31, 0.31, 0.31]
+    assert judge(curve(risks)).best_epoch == 3
+    assert judge(curve(risks, disputed=[0.1, 0, 0, 0])).best_epoch == 0
+    assert judge(curve([0.3] * 4, disputed=[0.1, 0, 0, 0])).best_epoch == 3
+
+
+def first_stop(risks, fits=None, every=1):
+    counts = range(1, len(risks) + 1)
+    return next(
+        (every * (n - 1) for n in counts if judge(curve(risks[:n], fits, every=every)).should_stop),
+        None,
+    )
+
+
+def test_when_it_stops():
+    assert first_stop([0.2] + [0.3] * 60) == 10
+    assert first_stop([0.2] + [0.3] * 60, every=10) == 20
+    assert first_stop([0.2] * 60) == 25
+    assert first_stop([0.2] * 60, fits=list(np.linspace(0.3, 0, 60))) is None  # still learning
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_it_only_ever_names_the_latest_epoch_or_one_that_it_said_to_hold(seed):
+    rng = np.random.default_rng(seed)
+    risks, fits = (list(0.3 + np.cumsum(rng.normal(size=30)) * size) for size in (0.02, 0.05))
+    held = None
+    for epoch in range(30):
+        verdict = judge(curve(risks[: epoch + 1], fits))
+        assert verdict.fallback_epoch in (held, epoch)
+        held = verdict.fallback_epoch
+        assert verdict.best_epoch in (held, epoch)
+        assert verdict.best_epoch is None or risks[verdict.best_epoch] <= risks[epoch]
