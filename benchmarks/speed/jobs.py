@@ -2,8 +2,6 @@
 
 import functools
 import tempfile
-import time
-import tracemalloc
 import warnings
 from argparse import Namespace
 from collections import defaultdict
@@ -11,9 +9,12 @@ from collections import defaultdict
 import keras
 import numpy as np
 
-from benchmarks.speed import baselines, cases
-from benchmarks.speed.clock import PeakMemory, megabytes, steady, timed, validation_pass
-from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
+from benchmarks.datasets import images, tables
+from benchmarks.datasets.split import Split
+from benchmarks.resnet import resnet18
+from benchmarks.speed import baselines, cases, scale
+from benchmarks.speed.clock import PeakMemory, steady, timed, validation_pass
+from keras_dbc import DBCCallback, DBCWarning, local_dbc
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.prepare import prepare
 
@@ -99,54 +100,54 @@ def photo_memory(args: Namespace) -> None:
     print(f"{result}\npeak memory {memory.rise():.0f} MB beyond the model and data")
 
 
-def _table(n_rows: int) -> tuple[np.ndarray, np.ndarray, keras.Model]:
-    y = np.arange(n_rows) % 10
-    x = np.random.default_rng(0).standard_normal((n_rows, 200), "float32")
-    x[np.arange(n_rows), y] += 8
-    model = keras.Sequential([keras.Input((200,)), keras.layers.Dense(64), keras.layers.Dense(10)])
-    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True))
-    model.fit(x[:5000], y[:5000], epochs=3, verbose=0)
-    return x, y, model
+def frozen_backbone(args: Namespace) -> None:
+    """A head on a frozen ResNet-18, with 600 photos and 20 epochs."""
+    split = images.photos(args.photos, 0, size := 96)
+    head = [keras.layers.Dropout(0.2), keras.layers.Dense(1, "sigmoid")]
+    model = keras.Sequential([keras.Input((size, size, 3)), resnet18(size), *head])
+    model.compile("adam", "binary_crossentropy")
+    callback = DBCCallback()
+    times = _time_hooks(callback)
+    total, _ = timed(
+        lambda: model.fit(split.x[:600], split.y[:600], epochs=20, callbacks=[callback], verbose=0)
+    )
+    ours = sum(map(sum, times.values()))
+    print(f"{callback.results[-1]}, on {callback.results[-1].stand_ins}\n{callback.report()}")
+    print(f"added to a fit of {total - ours:.0f} s, set-up included: {ours / (total - ours):.1%}")
 
 
-def long_fit(_: Namespace) -> None:
-    """Memory over 200 measurements."""
-    x, y, model = _table(2000)
-    sizes = []
-    note = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: sizes.append(megabytes()))
-    with tempfile.TemporaryDirectory() as logs:
-        callbacks = [DBCCallback(log_dir=logs), DBCEarlyStopping(patience=200, verbose=0), note]
-        model.fit(x, y, epochs=200, batch_size=500, callbacks=callbacks, verbose=0)
-    print("MB after 20, 100 and 200 measurements:", *(f"{sizes[i]:.0f}" for i in (19, 99, 199)))
+def small_tables(_: Namespace) -> None:
+    """30 epochs with the callback and its logs, and with a validation split, against a bare fit."""
+    for name, split in (("cancer", tables.cancer(0)), ("digits", images.digits(0))):
 
+        def fit(split: Split = split, **options: object) -> float:
+            hidden = [keras.layers.Dense(units, "relu") for units in (128, 64)]
+            last = keras.layers.Dense(split.n_classes, "softmax")
+            model = keras.Sequential(
+                [keras.Input(split.x.shape[1:]), keras.layers.Flatten(), *hidden, last]
+            )
+            model.compile("adam", "sparse_categorical_crossentropy")
+            return timed(lambda: model.fit(split.x, split.y, epochs=30, verbose=0, **options))[0]
 
-def many_rows(_: Namespace) -> None:
-    """Set-up, through the first measurement, at 60,000 and 600,000 rows."""
-    x, y, model = _table(600_000)
-    figures = []
-    for n_rows in (600, 60_000, 600_000):  # the first only warms the libraries up
-        callback = DBCCallback(x[:n_rows], y[:n_rows])
-        callback.set_model(model)
-        tracemalloc.start()
-        start = time.perf_counter()
-        callback.on_train_begin()
-        callback.on_epoch_end(0)
-        figures.append((time.perf_counter() - start, tracemalloc.get_traced_memory()[1] / 1e6))
-        tracemalloc.stop()
-    (_, small, large) = np.array(figures)
-    print("60,000 rows: {:.2f} s, {:.0f} MB allocated on the host".format(*small))
-    print("600,000 rows: {:.1f}× the time, {:.1f}× the memory".format(*large / small))
+        _, bare, held_out = fit(), fit(), fit(validation_split=0.1)
+        with tempfile.TemporaryDirectory() as logs:
+            ours = fit(callbacks=[DBCCallback(log_dir=logs)])
+        print(f"{name}: {ours / bare:.2f}× a bare fit; validation_split=0.1 {held_out / bare:.2f}×")
 
 
 JOBS = {
+    "callback-frozen": frozen_backbone,
+    "callback-small": small_tables,
     "callback-fashion": functools.partial(callback_cost, "fashion"),
     "callback-photos": functools.partial(callback_cost, "photos"),
     "analysis-cancer": functools.partial(analysis_cost, "cancer"),
     "analysis-fashion": functools.partial(analysis_cost, "fashion"),
     "analysis-photos": functools.partial(analysis_cost, "photos"),
     "memory-photos": photo_memory,
-    "long-fit": long_fit,
-    "many-rows": many_rows,
+    "long-fit": scale.long_fit,
+    "many-rows": scale.many_rows,
+    "many-classes": scale.many_classes,
+    "sparse": scale.sparse_matrix,
 }
 
 
