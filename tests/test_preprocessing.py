@@ -200,7 +200,7 @@ def test_keras_hub_classifiers(task):
     else:
         converter = hub.layers.ResNetImageConverter(image_size=(8, 8), scale=1 / 255)
         preprocessor = hub.models.ResNetImageClassifierPreprocessor(image_converter=converter)
-        backbone = hub.models.ResNetBackbone([4], [3], [4], [1], [1], "basic_block")
+        backbone = hub.models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block")
         backbone.trainable = False
         model = hub.models.ResNetImageClassifier(backbone, 2, preprocessor)
         raw = (RNG.random((120, 12, 12, 3)) * 50 + 200 * Y[:, None, None, None]).astype("float32")

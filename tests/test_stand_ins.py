@@ -1,5 +1,7 @@
 """Each kind of feature gets stand-ins that suit it."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -94,12 +96,13 @@ def test_categories_are_borrowed_beside_blended_numbers():
     assert (made[1] != own[1]).any()
 
 
-def test_photos_are_shifted_and_never_mirrored():
-    stand_ins, (made,), (own,) = drawn(RNG.random((300, 16, 16, 3)))
+@pytest.mark.parametrize("channel_axis", [1, 3])
+def test_photos_are_shifted_and_never_mirrored(channel_axis):
+    stand_ins, *photos = drawn(np.moveaxis(RNG.random((300, 16, 16, 3)), 3, channel_axis))
+    made, own = (np.moveaxis(leaves[0], channel_axis, 3)[0] for leaves in photos)
     assert stand_ins.names == ("shifted photos",)
-    shift = stand_ins.strategies[0].shifts[0]
-    assert 1 <= np.abs(shift).min() <= np.abs(shift).max() <= 2
-    np.testing.assert_array_equal(made[0, 2:-2, 2:-2], np.roll(own[0], shift, (0, 1))[2:-2, 2:-2])
+    shifted = [np.roll(own, shift, (0, 1)) for shift in itertools.product((-2, 2), repeat=2)]
+    assert any(np.array_equal(made[2:-2, 2:-2], option[2:-2, 2:-2]) for option in shifted)
 
 
 def test_digits_and_spectrograms_are_never_shifted():
@@ -110,7 +113,7 @@ def test_digits_and_spectrograms_are_never_shifted():
         == drawn(images.repeat(3, axis=3), y)[0].names
         == ("blended neighbours",)
     )
-    stand_ins, made, own = drawn(RNG.random((300, 16, 16, 1)))
+    stand_ins, made, own = drawn(RNG.random((300, 16, 16, 1)).repeat(3, axis=3))
     assert "cannot tell" in stand_ins.warning
     np.testing.assert_array_equal(made, own)
 

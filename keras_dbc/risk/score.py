@@ -16,7 +16,6 @@ from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.utils.errors import DivergedError
 
 _LOG_ODDS = 3.0  # of the predicted class against all others together, on a typical training row
-_N_FIT_ROWS = 1024
 _LEAST_GAIN = 0.05  # over a constant guess, as a share of its error
 _MAX_CONFUSIONS = 5000  # all the pairs of 100 classes
 
@@ -145,7 +144,7 @@ class RiskMeter:
     def __init__(self, engine: Engine, stand_ins: StandIns) -> None:
         self.engine, self.stand_ins = engine, stand_ins
         data, n = stand_ins.features, len(stand_ins.rows)
-        self.rows = stand_ins.rows[: min(_N_FIT_ROWS, len(np.unique(stand_ins.rows)))]
+        self.rows = stand_ins.rows[: len(np.unique(stand_ins.rows))]
         self._labels = [(data.targets(r), data.represented(r)) for r in (self.rows, stand_ins.rows)]
 
         def read(points: np.ndarray) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """Picks a strategy for each feature, and says whether the stand-ins can be trusted."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,8 +17,9 @@ from keras_dbc.risk.stand_ins.neighborhood import find_neighborhood
 from keras_dbc.risk.stand_ins.shift import Shift
 from keras_dbc.risk.stand_ins.words import SwappedCounts, SwappedTokens, special_ids
 
-_N_ROWS = 1024  # that get stand-ins
-_FEW_FEATURES = 256  # up to here, rows are cheap enough for four stand-ins each
+# (most features, rows, stand-ins): the more a row costs, the fewer there are.
+_SIZES = ((256, 1024, 4096), (16_384, 1024, 2048), (math.inf, 512, 1024))
+_N_VARIANTS = 1024  # that `augment` makes
 _KIND_ROWS = 128  # enough to tell what kind each feature is
 _MIN_EVIDENCE = 2.0  # standard errors by which neighbours must share labels
 _MIN_PHOTO_SKILL = 1 / 3  # below this, distances between pixels miss what a model can learn
@@ -37,7 +39,7 @@ def augmented_stand_ins(
     features: Dataset, variants_of: Callable[[np.ndarray], list[np.ndarray]], seed: int
 ) -> StandIns:
     """`variants_of` gives the features of a variant of each of some rows."""
-    rows = np.resize(features.shuffled_by_turns(np.random.default_rng([seed, 2])), _N_ROWS)
+    rows = np.resize(features.shuffled_by_turns(np.random.default_rng([seed, 2])), _N_VARIANTS)
     return StandIns(features, rows, [Augmented(variants_of(rows))])
 
 
@@ -47,9 +49,9 @@ class _Draw:
     def __init__(self, data: Dataset, discrete: Sequence[bool], seed: int) -> None:
         self._data, self._rng = data, np.random.default_rng([seed, 2])
         self._shuffled = data.shuffled_by_turns(self._rng)
-        n_rows = min(_N_ROWS, len(self._shuffled))
-        n_pairs = 2 * _N_ROWS if data.n_features <= _FEW_FEATURES else _N_ROWS
-        self._places = np.tile(np.arange(n_pairs) % n_rows, 2)
+        n_rows, count = next(sizes for most, *sizes in _SIZES if data.n_features <= most)
+        n_rows = min(n_rows, len(self._shuffled))
+        self._places = np.tile(np.arange(count // 2) % n_rows, 2)  # blends come in pairs
         self.rows = self._shuffled[self._places]
         self._sample = data.take(self._shuffled[:_KIND_ROWS])
         self._kinds = kinds_of(self._sample, discrete)
@@ -76,7 +78,7 @@ class _Draw:
         chosen: list[Strategy] = []
         for index in self._columns(Kind.PHOTOS):
             if self._neighborhood((index,), ()).skill < _MIN_PHOTO_SKILL:
-                chosen.append(Shift(self._data, index, len(self.rows), self._rng))
+                chosen.append(Shift(index, len(self.rows), self._rng))
             else:
                 self._kinds[index] = Kind.NUMBERS
         return chosen

@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Sequence
 
+import keras
 import numpy as np
 
 _MIN_WORDS, _MAX_DENSITY = 256, 0.05  # of a bag of words
@@ -30,6 +31,13 @@ def kinds_of(leaves: Sequence[np.ndarray], discrete: Sequence[bool]) -> list[Kin
     ]
 
 
+def channels_last(images: np.ndarray) -> np.ndarray:
+    """A view of (N, height, width, channels)."""
+    first, second = images.shape[1:3]
+    is_first = keras.config.image_data_format() == "channels_first" or first == 3 != second
+    return np.moveaxis(images, 1, 3) if is_first else images
+
+
 def _kind_of(leaf: np.ndarray, is_discrete: bool) -> Kind:
     if is_discrete:
         flat = leaf.reshape(len(leaf), -1)
@@ -38,7 +46,7 @@ def _kind_of(leaf: np.ndarray, is_discrete: bool) -> Kind:
         recurs = sum(len(np.unique(column)) for column in flat.T) > len(ids) + flat.shape[1]
         return Kind.TOKENS if recurs and len(ids) > 2 else Kind.CATEGORIES
     # One channel may be a spectrogram or a digit, whose class a shift can change.
-    if leaf.ndim == 4 and min(leaf.shape[1:]) >= 3:
+    if leaf.ndim == 4 and min(leaf.shape[1:]) >= 3 and np.ptp(channels_last(leaf), axis=3).any():
         return Kind.PHOTOS
     is_wide = leaf.ndim == 2 and leaf.shape[1] >= _MIN_WORDS
     if is_wide and leaf.min() >= 0 and np.count_nonzero(leaf) <= _MAX_DENSITY * leaf.size:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from keras_dbc.data import Dataset
 from keras_dbc.risk.rule import CLEAR_RISE
+from keras_dbc.risk.stand_ins.kinds import channels_last
 
 _SHARE = 1 / 8  # of the height and the width
 
@@ -12,16 +12,15 @@ class Shift:
     name = "shifted photos"
     clear_rise = CLEAR_RISE
 
-    def __init__(
-        self, data: Dataset, index: int, n_stand_ins: int, rng: np.random.Generator
-    ) -> None:
-        self._index, size = index, np.array(data.columns[index].shape[1:3])
-        self.shifts = rng.choice([-1, 1], (n_stand_ins, 2)) * np.ceil(_SHARE * size).astype(int)
+    def __init__(self, index: int, n_stand_ins: int, rng: np.random.Generator) -> None:
+        self._index, self._directions = index, rng.choice([-1, 1], (n_stand_ins, 2))
 
     def vary(self, leaves: list[np.ndarray], which: np.ndarray) -> None:
         """The edge is repeated."""
-        images = leaves[self._index] = np.require(leaves[self._index], requirements="W")
-        height, width = images.shape[1:3]
-        for image, (down, right) in zip(images, self.shifts[which], strict=True):
+        leaves[self._index] = np.require(leaves[self._index], requirements="W")
+        images = channels_last(leaves[self._index])
+        height, width = size = images.shape[1:3]
+        shifts = self._directions[which] * np.ceil(_SHARE * np.array(size)).astype(int)
+        for image, (down, right) in zip(images, shifts, strict=True):
             rows = (np.arange(height) - down).clip(0, height - 1)
             image[:] = image[rows][:, (np.arange(width) - right).clip(0, width - 1)]
