@@ -13,9 +13,11 @@ from typing import NamedTuple
 
 FORMULA = 2  # the version of risk's definition
 
-CLEAR_RISE = 0.025  # with stand-ins that favour a smooth model, as blends and shifts do
-CLEAR_RISE_OF_VARIANTS = 0.008  # with stand-ins that pass for real rows
+CLEAR_RISE = 0.025  # with stand-ins made from neighbours, which favour a smooth model
+CLEAR_RISE_OF_VARIANTS = 0.008  # with stand-ins made from the row itself
 _LEAST_RISE = 0.005  # below this, nothing counts as evidence
+_OVERFITTING = 0.04  # evidence from which a rise is called that
+_SHARP_RISE = 0.075  # which counts at once, as when training collapses
 _DISPUTED_WEIGHT = 0.3  # what fitting disputed labels adds to a rise, per share of the rows
 _RECENT = 3  # measurements whose median is "now"
 _RISE_PATIENCE, _FLAT_PATIENCE = 10, 25  # epochs
@@ -79,7 +81,7 @@ def judge(curve: Curve) -> Verdict:
         sentence = f"Risk has been NaN since epoch {since + 1}, so the weights may have diverged."
         return verdict._replace(status="failed", sentence=sentence, should_stop=False)
     # The model may be sound, so an earlier epoch is kept only if it was already the better one.
-    best = verdict.best_epoch if verdict.status in ("overfitting", "getting worse") else epochs[-1]
+    best = epochs[-1] if verdict.best_epoch in (None, *known[-1:]) else verdict.best_epoch
     sentence = f"The measurement of risk has failed since epoch {since + 1}."
     return Verdict("failed", sentence, best, verdict.fallback_epoch)
 
@@ -87,56 +89,65 @@ def judge(curve: Curve) -> Verdict:
 def _judge_known(curve: Curve, epochs: list[int]) -> Verdict:
     points, last = curve.points, epochs[-1]
     if not curve.can_tell:
-        sentence = (
-            "No stand-in can show overfitting on this data, so the last epoch is the one to keep."
-        )
+        sentence = "No stand-in can show overfitting on this data, so the last epoch is kept."
         return Verdict("cannot tell", sentence, last, last)
     learned = [epoch for epoch in epochs if curve.has_learned(epoch)]
     if not learned:
         return Verdict("not learning", "The model is no better than a constant guess.")
     lowest = min(reversed(learned), key=lambda epoch: points[epoch].risk)
-    low, later = points[lowest], [epoch for epoch in epochs if epoch > lowest]
+    later = [epoch for epoch in epochs if epoch > lowest]
+    if later and _change(curve, lowest, later).evidence >= curve.clear_rise:
+        return _after_a_rise(curve, lowest, later)
 
-    def recent(count: int) -> Point:
-        """The model's state after the first `count` of the later epochs."""
-        window = [points[epoch] for epoch in later[max(0, count - _RECENT) : count]] or [low]
-        return Point.of([median(values) for values in zip(*window, strict=True)])
-
-    now, at_lowest = recent(len(later)), f"{low.risk:.3f} at epoch {lowest + 1}"
-    if points[last].risk > low.risk and _is_evidence(curve, low, now):
-        start = max(0, sum(epoch <= last - _RISE_PATIENCE for epoch in later) - 1)
-        has_lasted = (
-            last - lowest >= _RISE_PATIENCE
-            and len(later) > 1
-            and all(
-                _is_evidence(curve, low, recent(count + 1)) for count in range(start, len(later))
-            )
-        )
-        rise = f"Risk rose from {at_lowest} to {points[last].risk:.3f} at epoch {last + 1}"
-        if now.fit - low.fit >= (now.risk - low.risk) / 2:
-            return Verdict(
-                "getting worse",
-                f"{rise}, and the training error rose with it.",
-                lowest,
-                lowest,
-                has_lasted,
-            )
-        sentence = f"{rise} and the training error did not follow, so the later epochs fit noise."
-        return Verdict("overfitting", sentence, lowest, lowest, has_lasted)
-    first_at_lowest = next(epoch for epoch in learned if points[epoch].risk == low.risk)
-    if sum(epoch > first_at_lowest for epoch in epochs) < _RECENT:
-        return Verdict(
-            "improving", f"Risk reached its lowest, {at_lowest} of {last + 1}.", last, lowest
-        )
-    before = [epoch for epoch in epochs if first_at_lowest <= epoch <= last - _FLAT_PATIENCE]
-    is_done = bool(before) and points[before[-1]].fit - now.fit < _FLAT_FIT
-    sentence = (
-        f"Risk has not clearly risen from its lowest, {at_lowest}, so going back would not help."
-    )
+    at_lowest = f"{points[lowest].risk:.3f} at epoch {lowest + 1}"
+    first_at_lowest = next(epoch for epoch in learned if points[epoch].risk == points[lowest].risk)
+    flat = [epoch for epoch in epochs if epoch >= first_at_lowest]
+    if len(flat) <= _RECENT:
+        sentence = f"Risk reached its lowest, {at_lowest} of {last + 1}."
+        return Verdict("improving", sentence, last, lowest)
+    long_ago = [epoch for epoch in flat if epoch <= last - _FLAT_PATIENCE]
+    is_done = bool(long_ago) and -_change(curve, long_ago[-1], flat).fit < _FLAT_FIT
+    sentence = f"Risk has not clearly risen from its lowest, {at_lowest}."
     return Verdict("levelled off", sentence, last, lowest, is_done)
 
 
-def _is_evidence(curve: Curve, low: Point, now: Point) -> bool:
-    """A small rise counts for more if the model has since fitted labels that it firmly disputed."""
-    rise, conceded = now.risk - low.risk, max(0.0, low.disputed - now.disputed)
-    return rise > _LEAST_RISE and rise + _DISPUTED_WEIGHT * conceded >= curve.clear_rise
+def _after_a_rise(curve: Curve, lowest: int, later: list[int]) -> Verdict:
+    change, last = _change(curve, lowest, later), later[-1]
+    low, now = curve.points[lowest].risk, curve.points[last].risk
+    rise = f"Risk rose from {low:.3f} at epoch {lowest + 1} to {now:.3f} at epoch {last + 1}"
+    if change.fit >= change.risk / 2:
+        status, sentence = "getting worse", f"{rise}, and the training error rose with it."
+    elif change.evidence >= _OVERFITTING:
+        status = "overfitting"
+        sentence = f"{rise} and the training error did not follow, so the later epochs fit noise."
+    else:
+        status = "levelled off"
+        sentence = f"{rise}: too little to call overfitting, but the earlier epoch is the safer."
+    n_before = max(1, sum(epoch <= last - _RISE_PATIENCE for epoch in later))
+    has_lasted = (
+        last - lowest >= _RISE_PATIENCE
+        and len(later) > 1
+        and all(
+            _change(curve, lowest, later[:count]).evidence >= curve.clear_rise
+            for count in range(n_before, len(later))
+        )
+    )
+    return Verdict(status, sentence, lowest, lowest, has_lasted)
+
+
+class _Change(NamedTuple):
+    risk: float
+    fit: float
+    evidence: float  # that the model has got worse on unseen rows
+
+
+def _change(curve: Curve, start: int, epochs: list[int]) -> _Change:
+    """From the epoch `start` to the last few of `epochs`."""
+    before, recent = curve.points[start], [curve.points[epoch] for epoch in epochs[-_RECENT:]]
+    if not 0 < recent[-1].risk - before.risk < _SHARP_RISE:  # no noise hides or explains that
+        recent = recent[-1:]
+    now = Point.of([median(values) for values in zip(*recent, strict=True)])
+    # A small rise counts for more if the model has since fitted labels that it firmly disputed.
+    rise, conceded = now.risk - before.risk, max(0.0, before.disputed - now.disputed)
+    evidence = rise + _DISPUTED_WEIGHT * conceded if rise > _LEAST_RISE else 0.0
+    return _Change(rise, now.fit - before.fit, evidence)

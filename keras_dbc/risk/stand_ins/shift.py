@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_dbc.risk.rule import CLEAR_RISE
+from keras_dbc.risk.rule import CLEAR_RISE_OF_VARIANTS
 from keras_dbc.risk.stand_ins.kinds import channels_last
 
 _SHARE = 1 / 8  # of the height and the width
@@ -10,7 +10,7 @@ _SHARE = 1 / 8  # of the height and the width
 
 class Shift:
     name = "shifted photos"
-    clear_rise = CLEAR_RISE
+    clear_rise = CLEAR_RISE_OF_VARIANTS
 
     def __init__(self, index: int, n_stand_ins: int, rng: np.random.Generator) -> None:
         self._index, self._directions = index, rng.choice([-1, 1], (n_stand_ins, 2))
