@@ -23,6 +23,7 @@ from tests.test_stopping import CONSTANT, FAIR, GOOD, run
         ([GOOD, FAIR], "getting worse", 0),
     ],
 )
+@pytest.mark.any_backend
 def test_the_report_agrees_with_the_stopper(script, status, best):
     callback, stopper = DBCCallback(**SMALL), DBCEarlyStopping(verbose=0)
     run(script, callback, stopper)
@@ -31,6 +32,7 @@ def test_the_report_agrees_with_the_stopper(script, status, best):
         assert report.sentence in stopper.reason
 
 
+@pytest.mark.any_backend
 def test_the_report_ranks_confused_classes_and_keeps_names_as_text():
     x, y = blobs(400, n_classes=4)
     y[(y == 3) & (np.arange(400) < 160)] = 1
@@ -49,6 +51,7 @@ def test_the_report_ranks_confused_classes_and_keeps_names_as_text():
     plt.close(figure)
 
 
+@pytest.mark.any_backend
 def test_a_healthy_run_gives_no_warning_though_its_first_dbc_is_nan():
     _, history = run([CONSTANT, GOOD], DBCCallback(**SMALL), DBCEarlyStopping())
     assert np.isfinite(history["dbc"]).tolist() == [False, True]
@@ -78,6 +81,7 @@ def test_suspects_are_ranked_by_their_margins():
 
 
 @pytest.mark.any_backend
+@pytest.mark.slow
 def test_a_model_that_has_memorised_its_labels_is_warned_of():
     x, y = blobs(80, d=20)
     y[:24] = 1 - y[:24]

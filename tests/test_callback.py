@@ -65,12 +65,14 @@ def test_training_is_bit_identical(tmp_path):
     assert np.isfinite(callback.results[-1].mean)
 
 
+@pytest.mark.slow
 def test_a_layer_that_is_always_random_warns_and_leaves_training_alone():
     with pytest.warns(DBCWarning, match="changes from call to call"):
         measured = weights_after([DBCCallback(**SMALL)], [AlwaysNoise])
     assert_identical(measured, weights_after([], [AlwaysNoise]))
 
 
+@pytest.mark.any_backend
 def test_held_out_rows_are_never_read():
     x, y = blobs(125)
     x[93:] = np.nan
@@ -78,6 +80,7 @@ def test_held_out_rows_are_never_read():
     assert_twins(result, local_dbc(curved(), x[:93], y[:93], **SMALL))
 
 
+@pytest.mark.any_backend
 def test_explicit_data_is_used_instead():
     other = blobs(seed=5)
     result = measured_in_fit(frozen(curved()), *blobs(), callback=DBCCallback(*other, **SMALL))
@@ -96,6 +99,7 @@ def test_outside_fit_it_asks_for_the_data():
     assert logs["dbc_valid"] > 0.9
 
 
+@pytest.mark.any_backend
 def test_every_keeps_history_and_csv_aligned(tmp_path):
     callbacks = [keras.callbacks.CSVLogger(tmp_path / "log.csv"), DBCCallback(**SMALL, every=3)]
     model = frozen(curved(), steps_per_execution=3)
@@ -107,6 +111,7 @@ def test_every_keeps_history_and_csv_aligned(tmp_path):
     assert isinstance(callbacks[0], keras.callbacks.CSVLogger)  # the user's list is not reordered
 
 
+@pytest.mark.slow
 def test_a_second_fit_starts_afresh_at_its_initial_epoch():
     callback = DBCCallback(**SMALL, every=3)
     measured_in_fit(frozen(curved()), *blobs(), callback=callback, epochs=2)
@@ -117,6 +122,7 @@ def test_a_second_fit_starts_afresh_at_its_initial_epoch():
     assert_twins(result, local_dbc(model, *other, **SMALL))
 
 
+@pytest.mark.slow
 def test_copies_before_during_and_after_use(tmp_path):
     model = frozen(curved())
     callbacks = [
@@ -136,6 +142,7 @@ def test_copies_before_during_and_after_use(tmp_path):
         assert model.fit(*blobs(), callbacks=twins, verbose=0).history["dbc"] == expected
 
 
+@pytest.mark.any_backend
 def test_no_valid_set_logs_nan_and_says_why_once():
     x, y = blobs()
     with pytest.warns(DBCWarning, match="none of the 12 local sets is valid") as caught:
@@ -159,6 +166,7 @@ def test_diverged_weights_log_nan_and_the_stopper_recovers_the_model():
     assert_identical(model.get_weights(), good)
 
 
+@pytest.mark.any_backend
 def test_memory_that_stays_exhausted_costs_only_the_measurement(monkeypatch):
     def exhausted(*_):
         raise MemoryError
@@ -174,6 +182,7 @@ def test_memory_that_stays_exhausted_costs_only_the_measurement(monkeypatch):
     assert np.isfinite(history.history["dbc_risk"]).all()
 
 
+@pytest.mark.any_backend
 def test_a_failed_risk_leaves_the_boundary_and_the_later_weights(monkeypatch):
     fail = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: monkeypatch.setattr(RiskMeter, "measure", lambda _: 1 / 0)
@@ -214,6 +223,7 @@ def test_a_failed_risk_leaves_the_boundary_and_the_later_weights(monkeypatch):
     ],
     ids=str,
 )
+@pytest.mark.any_backend
 def test_bad_options_are_refused_at_once(options):
     with pytest.raises(ValueError, match=f"`{next(iter(options))}`|{next(iter(options))}=\\d"):
         DBCCallback(**options)
@@ -239,12 +249,14 @@ def _with(array, index, value):
         (lambda x, y: (x, None), "no labels"),
     ],
 )
+@pytest.mark.any_backend
 def test_bad_data_fails_before_the_first_epoch(spoil, message):
     callbacks = [DBCCallback(*spoil(*blobs())), NoEpoch()]
     with pytest.raises(ValueError, match=message):
         frozen(linear()).fit(*blobs(), callbacks=callbacks, verbose=0)
 
 
+@pytest.mark.any_backend
 def test_two_callbacks_are_refused():
     with pytest.raises(ValueError, match="more than one DBCCallback"):
         frozen(linear()).fit(*blobs(), callbacks=[DBCCallback(), DBCCallback()], verbose=0)

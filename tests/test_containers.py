@@ -105,6 +105,7 @@ def test_containers_in_fit(form, twin):
 
 
 @pytest.mark.any_backend
+@pytest.mark.slow
 def test_a_sparse_matrix_is_never_made_dense():
     x = sparse.random_array(
         (4000, 20_000), density=1e-3, format="csr", dtype="float32", random_state=0
@@ -145,6 +146,7 @@ def test_a_generator_is_measured_on_its_first_epoch(twin):
     )
 
 
+@pytest.mark.slow
 def test_a_generator_trains_the_same():
     jitter = 0 if BACKEND == "tensorflow" else 0.1  # tf.data draws ahead on a thread of its own
     assert (

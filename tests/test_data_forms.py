@@ -88,6 +88,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_containers(form, twin, global_twin, tmp_path):
     if form == "DataLoader" and BACKEND != "torch":
         pytest.importorskip("torch")
@@ -103,10 +104,12 @@ def test_containers(form, twin, global_twin, tmp_path):
 
 
 @pytest.mark.parametrize("labels", [Y, Y[:, None], np.eye(2)[Y]], ids=["N", "N1", "one-hot"])
+@pytest.mark.any_backend
 def test_unbatched_tf_data(labels, twin):
     assert_twins(local_dbc(curved(), tf_rows(X, labels), **SMALL), twin)
 
 
+@pytest.mark.slow
 def test_a_folder_of_images(tmp_path):
     pixels = np.clip(128 + 12 * blobs(40, d=192)[0], 0, 255).astype("uint8").reshape(-1, 8, 8, 3)
     for index, image in enumerate(pixels):
@@ -131,6 +134,7 @@ def test_the_analysis_functions_refuse_a_generator_without_losing_a_batch():
 
 
 @pytest.mark.parametrize("form", ["PyDataset", "DataLoader", "DataLoader with a generator"])
+@pytest.mark.slow
 def test_reading_leaves_trainings_randomness_alone(form):
     torch = pytest.importorskip("torch")
 
@@ -148,6 +152,7 @@ def test_reading_leaves_trainings_randomness_alone(form):
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_ROWS", 100), ("MAX_BYTES", 100 * 24)])
+@pytest.mark.any_backend
 def test_the_pool_is_capped_fair_to_classes_and_blind_to_order(limit, value, monkeypatch):
     monkeypatch.setattr(pool, limit, value)
     x, y = blobs(3000)[0], np.repeat([0, 1, 2], [2000, 990, 10])
@@ -159,11 +164,13 @@ def test_the_pool_is_capped_fair_to_classes_and_blind_to_order(limit, value, mon
     assert data.load(tf_rows(x, y).shuffle(3000).batch(50)).fingerprint == ordered.fingerprint
 
 
+@pytest.mark.any_backend
 def test_an_endless_stream_of_new_rows_is_cut_off(monkeypatch):
     monkeypatch.setattr(pool, "MAX_ROWS", 100)
     assert len(data.load(Batches(X, Y, endless=True, jitter=0.1)).order) == 100
 
 
+@pytest.mark.any_backend
 def test_large_arrays_are_not_copied_whole():
     x, y = blobs(40_000, d=500)
     tracemalloc.start()
@@ -173,6 +180,8 @@ def test_large_arrays_are_not_copied_whole():
     assert peak < x.nbytes / 4
 
 
+@pytest.mark.slow
+@pytest.mark.any_backend
 def test_weights(twin):
     model, weights = frozen(curved()), np.linspace(0.5, 2, 120)
     assert_twins(measured_in_fit(model, X, Y, class_weight={0: 1, 1: 5}), twin)
@@ -182,6 +191,7 @@ def test_weights(twin):
     assert_twins(measured_in_fit(model, *padded, sample_weight=np.r_[weights, [0] * 30]), twin)
 
 
+@pytest.mark.slow
 def test_float16():
     half = X.astype("float16")
     expected = local_dbc(curved(), half.astype("float32"), Y, **SMALL)
@@ -189,12 +199,14 @@ def test_float16():
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
+@pytest.mark.slow
 def test_features_of_any_scale(scale, twin):
     model = keras.Sequential([keras.Input((6,)), layers.Rescaling(1 / scale), curved()])
     assert_twins(local_dbc(model, X * scale, Y, **SMALL), twin)
 
 
 @pytest.mark.parametrize("pack", [lambda a, b: [a, b], lambda a, b: {"a": a, "b": b}])
+@pytest.mark.slow
 def test_several_inputs(pack, twin):
     a, b = keras.Input((2,), name="a"), keras.Input((4,), name="b")
     model = frozen(keras.Model(pack(a, b), curved()(layers.Concatenate()([a, b]))))
@@ -222,15 +234,19 @@ LABELS = {
 
 
 @pytest.mark.parametrize("form", LABELS)
+@pytest.mark.any_backend
 def test_labels(form):
     np.testing.assert_array_equal(data.load(X, LABELS[form]).labels, Y)
 
 
+@pytest.mark.any_backend
 def test_one_hot_labels_in_fit(twin):
     model = frozen(curved(activation="softmax"), "categorical_crossentropy")
     assert_twins(measured_in_fit(model, X, LABELS["smoothed one-hot"]), twin)
 
 
+@pytest.mark.slow
+@pytest.mark.any_backend
 def test_a_thousand_small_classes():
     x, y = blobs(5000, d=40, n_classes=1000)
     with pytest.warns(DBCWarning, match="Using n_neighbors=4"):
@@ -239,10 +255,12 @@ def test_a_thousand_small_classes():
     assert len(set(result.neighbor_classes)) == 1000
 
 
+@pytest.mark.any_backend
 def test_repeating_all_rows_changes_nothing(twin):
     assert_twins(local_dbc(curved(), np.tile(X, (3, 1)), np.tile(Y, 3), **SMALL), twin)
 
 
+@pytest.mark.any_backend
 def test_heavy_imbalance():
     x, y = blobs(8000)
     keep = (y == 0) | (np.arange(8000) < 40)
@@ -273,6 +291,7 @@ def test_heavy_imbalance():
         ),
     ],
 )
+@pytest.mark.any_backend
 def test_refusals(given, message):
     with pytest.raises(ValueError, match=message):
         local_dbc(linear(), *given())

@@ -6,11 +6,13 @@ import pytest
 
 from keras_dbc import DBCCallback, DBCWarning, local_dbc
 from keras_dbc.engine import engine, tables
+from keras_dbc.risk.score import Risk, RiskMeter
 from tests.helpers import BACKEND, SMALL, Spy, assert_twins, blobs, curved, frozen, only_on
 
 
 @only_on("tensorflow", "jax")
 @pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.slow
 def test_nothing_is_traced_after_the_first_epoch(streamed, monkeypatch):
     if streamed:
         monkeypatch.setattr(tables, "RESIDENT_BYTES", 0)
@@ -25,9 +27,11 @@ def test_nothing_is_traced_after_the_first_epoch(streamed, monkeypatch):
     assert len(set(counts)) == 1
 
 
+@pytest.mark.slow
 def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(monkeypatch):
     monkeypatch.setattr(engine, "_CPU_CHUNK_BYTES", 1)
     monkeypatch.setattr(engine, "_CHEAP_CALL_VALUES", 1)
+    monkeypatch.setattr(RiskMeter, "measure", lambda _: Risk())
     x, y = blobs()
 
     def rows_evaluated(y, **options):

@@ -40,6 +40,7 @@ def test_events_hold_the_history(tmp_path):
 
 
 @pytest.mark.parametrize(("order", "names_the_folder"), [(1, False), (-1, False), (1, True)])
+@pytest.mark.slow
 def test_shares_the_run_of_keras_tensorboard(tmp_path, order, names_the_folder):
     ours = DBCCallback(**SMALL, log_dir=tmp_path if names_the_folder else None)
     callbacks = [ours, keras.callbacks.TensorBoard(tmp_path, write_graph=False)][::order]
@@ -66,12 +67,14 @@ def test_a_remote_folder_through_keras_tensorboard(tmp_path):
     assert run["status"] == "Still improving"
 
 
+@pytest.mark.any_backend
 def test_nothing_is_written_by_default(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frozen(curved()).fit(*blobs(), callbacks=[DBCCallback(**SMALL)], verbose=0)
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.any_backend
 def test_a_new_fit_gets_a_new_run_and_a_continued_one_does_not(tmp_path):
     model, callbacks = frozen(curved()), [DBCCallback(**SMALL, log_dir=tmp_path)]
     for start, stop in [(0, 1), (0, 2), (2, 3)]:
@@ -80,6 +83,7 @@ def test_a_new_fit_gets_a_new_run_and_a_continued_one_does_not(tmp_path):
     assert steps == {"train": [0], "train_2": [0, 1, 2]}
 
 
+@pytest.mark.any_backend
 def test_an_unwritable_folder_costs_only_the_logs(tmp_path):
     (tmp_path / "file").touch()
     callbacks = [DBCCallback(**SMALL, log_dir=tmp_path / "file"), DBCEarlyStopping()]
@@ -89,6 +93,7 @@ def test_an_unwritable_folder_costs_only_the_logs(tmp_path):
     assert np.isfinite(history.history["dbc"]).all()
 
 
+@pytest.mark.any_backend
 def test_a_full_disk_keeps_the_earlier_events(tmp_path, monkeypatch):
     def half_written(self, event):
         with self.path.open("ab") as file:
@@ -125,6 +130,8 @@ def test_ctrl_c_in_a_measurement_keeps_the_events_and_the_model(tmp_path, monkey
     assert stopper.best_weights is not None
 
 
+@pytest.mark.slow
+@pytest.mark.any_backend
 def test_importing_the_package_does_not_import_keras():
     code = "import sys, keras_dbc; keras_dbc.dbc_score; assert 'keras' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -104,6 +104,7 @@ def test_any_other_layer_keeps_its_sets_in_the_inputs_and_risk_in_the_features(l
     assert result.risk == pytest.approx(twin.risk, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_backbone_leaves_training_alone():
     def make():
         model = sequential(layers.RandomFlip(), backbone(), layers.Dropout(0.2), curved())
@@ -114,6 +115,7 @@ def test_a_backbone_leaves_training_alone():
 
 
 @pytest.mark.filterwarnings(NO_SCORE, "ignore:DBC is NaN")
+@pytest.mark.slow
 def test_a_second_fit_notices_that_the_backbone_is_unfrozen():
     model, callback = sequential(backbone(), curved()), DBCCallback(**SMALL)
     assert measured_in_fit(frozen(model), PHOTOS, Y, callback=callback).stand_ins == (
@@ -127,6 +129,7 @@ def test_a_second_fit_notices_that_the_backbone_is_unfrozen():
 
 @only_on("tensorflow", "torch")  # JAX's step cannot change which weights it trains in mid-fit
 @pytest.mark.parametrize("layer", ["auto", "hidden"])
+@pytest.mark.slow
 def test_unfreezing_in_mid_fit_is_noticed(layer, capsys):
     model = curved()
     model.compile(keras.optimizers.SGD(0.5), SPARSE)
@@ -191,6 +194,7 @@ def test_a_category_column_sliced_from_a_table_gets_its_own_stand_in():
     assert result.risk < 0.15
 
 
+@pytest.mark.slow
 def test_a_layer_object_is_not_taken_for_its_namesake():
     inner, outer = curved(), layers.Identity(name="hidden")
     model = frozen(keras.Sequential([keras.Input((6,)), inner, outer]))

@@ -34,6 +34,7 @@ def assert_flat_in(hidden, result, margins):
     ("make", "layer"),
     [(curved, "hidden"), (curved, 0), (functional, "hidden"), (Subclassed, "hidden")],
 )
+@pytest.mark.slow
 def test_bisects_in_the_hidden_space(make, layer):
     model, (w1, _, w2, b2) = make(), curved_weights(single=True)
     model(X)
@@ -43,6 +44,7 @@ def test_bisects_in_the_hidden_space(make, layer):
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
+@pytest.mark.slow
 def test_features_follow_training_unless_they_are_frozen(is_frozen, monkeypatch):
     encoded, encode = [], engine.Engine.encode
     monkeypatch.setattr(engine.Engine, "encode", lambda *a: encoded.append(1) or encode(*a))

@@ -54,6 +54,7 @@ def test_crossings_match_the_closed_form(n_classes, single, activation, method):
 
 
 @pytest.mark.parametrize(("d", "k"), [(3, 9), (40, 5)])
+@pytest.mark.any_backend
 def test_scores_match_pca_of_the_explicit_points(d, k):
     x, y = blobs(d=d)
     result = local_dbc(curved(d), x, y, n_pairs=20, n_neighbors=k)
@@ -120,6 +121,7 @@ def test_bend_matches_the_closed_form_on_a_circle():
     assert bend == pytest.approx(expected, rel=0.02)
 
 
+@pytest.mark.any_backend
 def test_validity_follows_the_predictions():
     x, y = blobs(n_classes=3)
     y[:12] = (y[:12] + 1) % 3
@@ -173,6 +175,7 @@ def test_boundary_points_keep_the_shape_and_mark_segments_that_do_not_cross():
         boundary_points(model, x[:2], x[:3])
 
 
+@pytest.mark.any_backend
 def test_progress_bar(capsys):
     local_dbc(linear(), *blobs(), **SMALL, verbose=False)
     assert capsys.readouterr().out == ""

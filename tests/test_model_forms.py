@@ -88,6 +88,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("form", MODELS)
+@pytest.mark.slow
 def test_models(form, twin):
     model = MODELS[form]()
     assert_twins(measured_in_fit(model, X, Y, batch_size=120), twin)
@@ -96,6 +97,7 @@ def test_models(form, twin):
         assert model.layers[0].compute_dtype == form
 
 
+@pytest.mark.slow
 def test_a_loaded_model(twin, tmp_path):
     frozen(curved(single=True, activation="sigmoid"), BINARY).save(tmp_path / "model.keras")
     for compile_ in (True, False):
@@ -106,6 +108,7 @@ def test_a_loaded_model(twin, tmp_path):
 
 
 @pytest.mark.filterwarnings(NO_SCORE)
+@pytest.mark.slow
 def test_an_unbuilt_model_trains_the_same():
     def weights(callbacks):
         keras.utils.set_random_seed(0)
@@ -120,6 +123,7 @@ def test_an_unbuilt_model_trains_the_same():
         local_dbc(Subclassed(), X, Y)
 
 
+@pytest.mark.slow
 def test_an_ambiguous_output_needs_from_logits(twin):
     model = Subclassed(single=True, finish=ops.sigmoid)
     model(X)
@@ -145,6 +149,7 @@ def test_a_threshold_moves_the_boundary(options, twin):
 
 
 @pytest.mark.parametrize(("as_dict", "output"), [(True, "kind"), (False, "kind"), (False, 1)])
+@pytest.mark.slow
 def test_a_choice_of_output(as_dict, output, twin):
     def pack(size, kind):
         return {"size": size, "kind": kind} if as_dict else [size, kind]
@@ -182,6 +187,7 @@ def test_a_layer_that_cannot_be_traced(twin):
 
 
 @only_on("tensorflow")
+@pytest.mark.slow
 def test_a_layer_that_xla_rejects(twin, monkeypatch):
     import tensorflow as tf
 

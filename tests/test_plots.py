@@ -6,6 +6,8 @@ import pytest
 from keras_dbc import local_dbc, plots
 from tests.helpers import blobs, curved, linear, nearest_centre
 
+pytestmark = pytest.mark.any_backend
+
 NAMES = ["_hidden", r"$\nonsense$", "c"]
 
 

@@ -153,6 +153,7 @@ def test_batches_of_varying_length(text_twin):
 
 
 @only_on("tensorflow")
+@pytest.mark.slow
 def test_ragged_rows(text_twin):
     import tensorflow as tf
 
@@ -172,6 +173,7 @@ class Pipeline(keras.Sequential):
         return super().fit(*self.preprocess_samples(x, y), **options)
 
 
+@pytest.mark.slow
 def test_explicit_data_is_preprocessed_as_fits_is():
     raw, expected = 128 + 4 * X, local_dbc(curved(), X, Y, **SMALL)
     model = frozen(Pipeline([keras.Input((6,)), curved()]))
@@ -251,6 +253,7 @@ def with_cell(value):
     ],
     ids=range(8),
 )
+@pytest.mark.any_backend
 def test_what_cannot_be_measured_is_named_early(x, message):
     callbacks = [DBCCallback(x, None if isinstance(x, str) else Y), NoEpoch()]
     with pytest.raises(ValueError, match=message):

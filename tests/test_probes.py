@@ -8,6 +8,8 @@ from keras_dbc import DBCWarning, data
 from keras_dbc.boundary import sets as probes
 from tests.helpers import blobs
 
+pytestmark = pytest.mark.any_backend
+
 
 @pytest.mark.parametrize(("n", "offset"), [(90, 0), (90, 1e7), (7000, 0)])
 def test_neighbours_match_scikit_learn(n, offset):

@@ -28,6 +28,7 @@ def at_epoch_3(action):
     return keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: epoch == 3 and action())
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_with_its_sets_curves_and_best_epoch(tmp_path):
     code = (
         "import os, sys; from tests.test_resume import *; "
@@ -44,6 +45,8 @@ def test_a_killed_run_resumes_with_its_sets_curves_and_best_epoch(tmp_path):
     assert first["sets"] == second["sets"]
 
 
+@pytest.mark.slow
+@pytest.mark.any_backend
 def test_a_lost_best_epoch_is_reported(tmp_path):
     with pytest.raises(ZeroDivisionError):
         fit(tmp_path, at_epoch_3(lambda: 1 / 0))
@@ -53,12 +56,15 @@ def test_a_lost_best_epoch_is_reported(tmp_path):
         assert fit(tmp_path)[1].stopped_epoch == 7
 
 
+@pytest.mark.any_backend
 def test_a_resume_with_no_epoch_left_still_restores_the_best(tmp_path):
     with pytest.raises(ZeroDivisionError):
         fit(tmp_path, at_epoch_3(lambda: 1 / 0))
     assert_has(fit(tmp_path, epochs=3)[0], GOOD)
 
 
+@pytest.mark.slow
+@pytest.mark.any_backend
 def test_keras_tuner_ranks_trials_by_risk_each_in_its_own_run(tmp_path):
     import keras_tuner
 

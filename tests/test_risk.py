@@ -69,6 +69,7 @@ def test_shifting_and_scaling_features_changes_nothing(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.any_backend
 def test_one_extreme_row_changes_no_other(seed):
     rng, (x, y) = np.random.default_rng(seed), blobs(400)
     extreme = x[:1].copy()
@@ -86,6 +87,7 @@ def test_one_extreme_row_changes_no_other(seed):
 
 @pytest.mark.filterwarnings("ignore:Training accuracies", "ignore:.*DBC is NaN")
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.any_backend
 def test_repeated_rows_keep_their_majority(seed):
     rng = np.random.default_rng(seed)
     x = rng.integers(2, size=(3000, 6)).astype("float32")
@@ -109,6 +111,8 @@ def test_one_extreme_cell_does_not_disable_the_stopper():
 
 
 @pytest.mark.filterwarnings(NO_SCORE)
+@pytest.mark.slow
+@pytest.mark.any_backend
 def test_on_token_ids_it_stops_before_wrong_labels_are_memorised():
     rng, truth = np.random.default_rng(0), np.arange(1400) % 2
     x = np.hstack(
@@ -130,6 +134,7 @@ def test_on_token_ids_it_stops_before_wrong_labels_are_memorised():
 
 
 @pytest.mark.filterwarnings(NO_SCORE)
+@pytest.mark.any_backend
 def test_where_no_stand_in_can_see_it_says_so_twice_and_keeps_the_last_epoch():
     x = np.random.default_rng(0).normal(size=(200, 2000)).astype("float32")
     x[:, 0] /= 100
@@ -158,6 +163,7 @@ def test_augment_makes_the_stand_ins():
     assert_twins(result, local_dbc(linear(single=True), X, Y, **SMALL), risk_atol=1)
 
 
+@pytest.mark.slow
 def test_the_models_own_random_layers_as_augment_leave_training_alone():
     callback, noise = DBCCallback(**SMALL, augment=lambda x: noise[-1](x, training=True)), []
 
@@ -178,6 +184,7 @@ def test_the_models_own_random_layers_as_augment_leave_training_alone():
         (lambda x, y: x, "without labels"),
     ],
 )
+@pytest.mark.any_backend
 def test_a_bad_augment_is_refused(augment, message):
     with pytest.raises(ValueError, match=message):
         frozen(linear()).fit(X, Y, callbacks=[DBCCallback(**SMALL, augment=augment)], verbose=0)

@@ -60,6 +60,7 @@ def test_the_last_epoch_is_always_a_candidate(ended_by, monitor):
 
 
 @pytest.mark.parametrize("swap", [None, "first", "last"])
+@pytest.mark.slow
 def test_averaged_weights_are_measured_and_kept(swap):
     def fit(ours):
         model = trainable()
@@ -106,6 +107,7 @@ def test_auto_mode_asks_the_metric_and_otherwise_refuses_early():
         model.fit(X, Y, callbacks=[DBCEarlyStopping("sauce"), NoEpoch()], verbose=0)
 
 
+@pytest.mark.any_backend
 def test_a_key_that_comes_late_is_no_cause_for_a_warning():
     stopper = DBCEarlyStopping("val_loss")
     options = {"epochs": 3, "validation_split": 0.3, "validation_freq": 2, "verbose": 0}
@@ -113,6 +115,7 @@ def test_a_key_that_comes_late_is_no_cause_for_a_warning():
     assert stopper.best_epoch == 1
 
 
+@pytest.mark.any_backend
 def test_a_value_that_is_not_one_number_is_refused():
     model = frozen(
         linear(activation="softmax"), "categorical_crossentropy", metrics=[keras.metrics.F1Score()]
@@ -162,6 +165,7 @@ def test_another_threads_random_numbers_are_not_rewound(is_stream):
 
 
 @pytest.mark.any_backend
+@pytest.mark.slow
 def test_a_resumed_fit_finds_its_own_run(tmp_path):
     model = frozen(linear())
     for seed, start, stop in [(0, 0, 1), (1, 0, 3), (0, 0, 3), (0, 1, 2), (2, 3, 4)]:

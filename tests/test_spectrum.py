@@ -6,6 +6,8 @@ from keras_dbc import dbc_score
 from keras_dbc.boundary.spectrum import gram_scores
 from tests.helpers import pca_score
 
+pytestmark = pytest.mark.any_backend
+
 
 def test_closed_forms():
     assert dbc_score(np.outer(np.arange(9), [1, 2, 3])) == pytest.approx(0, abs=1e-12)

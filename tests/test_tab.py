@@ -88,9 +88,12 @@ def logs(tmp_path_factory):
 LOADERS = {"fast": ["--load_fast=true"], "python": ["--load_fast=false", "--path_prefix=/a/b"]}
 
 
-@pytest.fixture(scope="module", params=LOADERS)
+@pytest.fixture(scope="module")
 def server(logs, request):
-    with tensorboard(logs[0], *LOADERS[request.param]) as url, browser() as (page, problems):
+    with (
+        tensorboard(logs[0], *LOADERS[getattr(request, "param", "fast")]) as url,
+        browser() as (page, problems),
+    ):
         yield url, page, problems
 
 
@@ -119,6 +122,7 @@ def assert_reads(view, history, epoch):
         assert value == pytest.approx(history[key][epoch], abs=5.1e-4, nan_ok=True)
 
 
+@pytest.mark.parametrize("server", LOADERS, indirect=True)
 def test_every_epoch_of_a_long_run_shows_and_names_stay_text(view):
     run = view.show("a")
     expect(view.find("#slider input")).to_have_attribute("max", "109")
@@ -247,6 +251,7 @@ def test_diverged_weights(view):
     expect(view.find("#slider")).not_to_contain_text("NaN")
 
 
+@pytest.mark.parametrize("server", LOADERS, indirect=True)
 def test_logs_that_are_old_cut_short_or_too_new(view, logs):
     view.show("old")
     expect(view.find("#verdict")).to_contain_text("Still improving. DBCEarlyStopping kept epoch 6")

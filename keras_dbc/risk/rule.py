@@ -16,7 +16,7 @@ FORMULA = 2  # the version of risk's definition
 CLEAR_RISE = 0.025  # with stand-ins made from neighbours, which favour a smooth model
 CLEAR_RISE_OF_VARIANTS = 0.008  # with stand-ins made from the row itself
 _LEAST_RISE = 0.005  # below this, nothing counts as evidence
-_OVERFITTING = 0.04  # evidence from which a rise is called that
+_OVERFITTING = 0.015  # evidence beyond a clear rise, from which it is called that
 _SHARP_RISE = 0.075  # which counts at once, as when training collapses
 _DISPUTED_WEIGHT = 0.3  # what fitting disputed labels adds to a rise, per share of the rows
 _RECENT = 3  # measurements whose median is "now"
@@ -117,7 +117,7 @@ def _after_a_rise(curve: Curve, lowest: int, later: list[int]) -> Verdict:
     rise = f"Risk rose from {low:.3f} at epoch {lowest + 1} to {now:.3f} at epoch {last + 1}"
     if change.fit >= change.risk / 2:
         status, sentence = "getting worse", f"{rise}, and the training error rose with it."
-    elif change.evidence >= _OVERFITTING:
+    elif change.evidence >= curve.clear_rise + _OVERFITTING:
         status = "overfitting"
         sentence = f"{rise} and the training error did not follow, so the later epochs fit noise."
     else:
