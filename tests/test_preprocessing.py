@@ -124,6 +124,14 @@ def test_a_table_through_feature_space():
     assert_twins(local_dbc(model, dict(pd.DataFrame(columns)), Y, **SMALL), expected)
 
 
+@only_on("tensorflow")
+def test_ids_too_large_for_float32(text_twin):
+    lookup = layers.IntegerLookup(vocabulary=10**10 + np.arange(2, 122), mask_token=0)
+    model = keras.Sequential([keras.Input((7,), dtype="int64"), lookup, text_head()])
+    result = local_dbc(model, np.where(IDS > 0, 10**10 + IDS.astype("int64"), 0), Y, **SMALL)
+    assert (result.valid_fraction, result.stand_ins) == (1, text_twin.stand_ins)
+
+
 def test_gaps_that_the_model_fills():
     x = X.copy()
     x[RNG.integers(120, size=9), 2] = np.nan

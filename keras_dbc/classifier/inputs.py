@@ -11,6 +11,7 @@ from keras_dbc.classifier.caller import Caller
 from keras_dbc.classifier.trace import values_of
 from keras_dbc.utils import keras_internals
 
+_EXACT_IN_FLOAT32 = 2**24
 _FRACTION = 0.25  # casting to an integer removes it, whether by rounding or by cutting off
 
 
@@ -45,14 +46,13 @@ def input_types(caller: Caller, leaves: Sequence[np.ndarray]) -> list[InputType]
     embeds = any(isinstance(layer, keras.layers.Embedding) for layer in layers)
     for index in whole:
         values = leaves[index].astype(np.float64)
-        # Zero may mean padding, and a large float has no room for a fraction.
-        shifted = np.where(values == 0, 0, values + _FRACTION).astype(real)
-        has_fraction = bool((shifted != np.rint(shifted)).any())
+        shifted = np.where(values == 0, 0, values + _FRACTION)  # zero may mean padding
+        # If every value is zero, or too large to hold a fraction, only an Embedding tells.
+        can_tell = embeds or bool((shifted.astype(real) % 1).any())
+        shifted = shifted if np.abs(values).max() > _EXACT_IN_FLOAT32 else shifted.astype(real)
         try:
             after = effects([*fed[:index], shifted, *fed[index + 1 :]])
-            is_lost = all(map(_same, before, after)) and (
-                has_fraction or (embeds and not values.any())
-            )
+            is_lost = can_tell and all(map(_same, before, after))
         except Exception:
             is_lost = True
         if is_lost:

@@ -103,7 +103,9 @@ class Dataset:
             if column.is_text:
                 raise ValueError(
                     f"{column.name} holds text, and points between rows need numbers. Encode it "
-                    "with a layer such as TextVectorization or StringLookup, or before the model."
+                    "with a layer such as TextVectorization or StringLookup, or before the model. "
+                    "If a subclassed model does, have it join encoded inputs with a layer such as "
+                    "Concatenate, not with a bare op."
                 )
         if len(self.incomplete_rows):
             raise ValueError(
