@@ -53,6 +53,17 @@ def steered(
     return patches.intercepted(layers, outermost)
 
 
+def has_attached_mask(arguments: Arguments) -> bool:
+    """Whether a call has a `mask`, and its input carries one that Keras would pass in its place."""
+    args, kwargs = arguments
+    return (
+        "mask" in kwargs
+        and bool(args)
+        and ops.is_tensor(args[0])
+        and keras_internals.mask_of(args[0]) is not None
+    )
+
+
 def has_learned_weights(layer: Any) -> bool:
     """Whether it holds weights other than the statistics of preprocessing or normalisation."""
     return any(
@@ -117,6 +128,8 @@ class FixedPart:
         def substitute(number: int, layer: Any, call: Any, arguments: Arguments) -> Any:
             if number in self.skipped:
                 return keras.tree.map_structure(as_tensor, self.skipped[number])
+            if has_attached_mask(arguments):  # older Keras computes it again, from the filler
+                arguments[1]["mask"] = keras_internals.mask_of(arguments[0][0])
             if number not in self.uses:
                 return call(*arguments[0], **arguments[1])
             flat = keras.tree.flatten(arguments)

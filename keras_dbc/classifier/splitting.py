@@ -18,6 +18,7 @@ from keras_dbc.classifier.fixed_part import (
     FixedPart,
     TrainedPart,
     Use,
+    has_attached_mask,
     has_learned_weights,
     steered,
 )
@@ -89,7 +90,9 @@ def _record(
 
     def record(number: int, layer: Any, call: Any, arguments: Arguments) -> Any:
         tensors = {i: a for i, a in enumerate(keras.tree.flatten(arguments)) if ops.is_tensor(a)}
+        # A mask that an earlier layer attached to a tensor travels with it, and is no feature.
         masks = {id(keras_internals.mask_of(tensor)) for tensor in tensors.values()}
+        masks.add(id(arguments[1].get("mask") if has_attached_mask(arguments) else None))
         outputs = call(*arguments[0], **arguments[1])
         calls.append(
             _Call(layer, {i: t for i, t in tensors.items() if id(t) not in masks}, outputs)
