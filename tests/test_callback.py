@@ -58,6 +58,7 @@ def weights_after(callbacks, extra):
     return [keras.ops.convert_to_numpy(v) for v in model.variables]
 
 
+@pytest.mark.slow
 def test_training_is_bit_identical(tmp_path):
     extra = [lambda: layers.Dropout(0.3), layers.BatchNormalization, lambda: AlwaysDropout(0.1)]
     callback = DBCCallback(**SMALL, log_dir=tmp_path)

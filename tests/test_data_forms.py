@@ -105,6 +105,7 @@ def test_containers(form, twin, global_twin, tmp_path):
 
 @pytest.mark.parametrize("labels", [Y, Y[:, None], np.eye(2)[Y]], ids=["N", "N1", "one-hot"])
 @pytest.mark.any_backend
+@pytest.mark.slow
 def test_unbatched_tf_data(labels, twin):
     assert_twins(local_dbc(curved(), tf_rows(X, labels), **SMALL), twin)
 

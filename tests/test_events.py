@@ -94,6 +94,7 @@ def test_an_unwritable_folder_costs_only_the_logs(tmp_path):
 
 
 @pytest.mark.any_backend
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_earlier_events(tmp_path, monkeypatch):
     def half_written(self, event):
         with self.path.open("ab") as file:
@@ -110,6 +111,7 @@ def test_a_full_disk_keeps_the_earlier_events(tmp_path, monkeypatch):
     assert list(read_events(tmp_path / "train")["epoch_dbc"]) == [0, 1]
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_measurement_keeps_the_events_and_the_model(tmp_path, monkeypatch):
     from keras_dbc.engine.engine import Engine
 

@@ -73,6 +73,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("form", MODELS)
+@pytest.mark.slow
 def test_auto_measures_after_a_frozen_backbone_and_says_so(form, twin, capsys):
     assert_twins(measured_in_fit(frozen(MODELS[form]()), PHOTOS, Y, epochs=2), twin)
     said = capsys.readouterr().out

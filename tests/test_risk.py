@@ -57,6 +57,7 @@ def test_risk_matches_its_definition_with_uneven_classes():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_shifting_and_scaling_features_changes_nothing(seed):
     rng = np.random.default_rng(seed)
     scale, shift = 10 ** rng.uniform(-3, 4, 6), 10 ** rng.uniform(0, 2, 6)

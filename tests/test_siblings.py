@@ -46,6 +46,7 @@ def test_a_logger_sees_our_keys_wherever_it_stands_and_keeps_nothing_of_ours():
 
 @pytest.mark.parametrize("monitor", ["dbc_risk", "dbc_valid"])
 @pytest.mark.parametrize("ended_by", ["its epochs", "an earlier callback", "a later callback"])
+@pytest.mark.slow
 def test_the_last_epoch_is_always_a_candidate(ended_by, monitor):
     def stop(epoch, logs):
         ender.model.stop_training = epoch == 2 and ended_by != "its epochs"

@@ -77,6 +77,7 @@ def test_nan_spends_no_patience():
     ],
 )
 @pytest.mark.any_backend
+@pytest.mark.slow
 def test_options(options, kept, final):
     stopper = DBCEarlyStopping(**options)
     assert_has(run([FAIR, GOOD, FAIR], DBCCallback(**SMALL), stopper)[0], final)
