@@ -149,15 +149,15 @@ class DBCCallback(CopyableCallback):
     def _fill_in(self, fit: _Fit, epoch: int, logs: dict[str, Any], may_change: bool) -> bool:
         """Add our keys to the logs. Returns whether this epoch is one that is measured."""
         fit.first_epoch = epoch if fit.first_epoch is None else fit.first_epoch
-        # On JAX, reading `self.model` also brings the weights back from the training step.
-        is_last = getattr(self.model, "stop_training", False) or epoch + 1 == (
-            self.params or {}
-        ).get("epochs")
-        is_due = is_last or epoch == fit.first_epoch or epoch % self.every == 0
-        logs.update(
-            fit.monitoring.measure(epoch, may_change) if is_due else dict.fromkeys(KEYS, math.nan)
-        )
+        is_due = self._is_last(epoch) or epoch == fit.first_epoch or epoch % self.every == 0
+        unmeasured = dict.fromkeys(KEYS, math.nan)
+        logs.update(fit.monitoring.measure(epoch, may_change) if is_due else unmeasured)
         return is_due
+
+    def _is_last(self, epoch: int) -> bool:
+        model = self.model  # on JAX, this also brings the weights back from the training step
+        n_epochs = (self.params or {}).get("epochs")
+        return getattr(model, "stop_training", False) or epoch + 1 == n_epochs
 
     def _before_earlier(self, epoch: int, logs: dict[str, Any]) -> None:
         """A callback that is listed before this one needs the values too."""
