@@ -1,10 +1,12 @@
 """Guan and Loew's Table II: local DBC of three networks on photos of cats and dogs.
 
-The defaults are the paper's sizes, which take hours on a CPU. For a smaller run:
+The defaults are the paper's sizes, which take hours on a CPU. A run that is interrupted carries on
+from its last epoch or measurement. For Table II alone, add --neighbors 15. For a smaller run:
     --size 48 --width 0.5 --pairs 500
 """
 
 import argparse
+import pickle
 from pathlib import Path
 
 import keras
@@ -12,13 +14,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 from keras import layers
 
-from keras_dbc import compare, plots
+from keras_dbc import Comparison, compare, plots
 
 # Test accuracy, and mean and median DBC at k = 15.
 PAPER = {"cC1": (0.730, 0.850, 0.873), "cC2": (0.626, 0.877, 0.889), "cC3": (0.583, 0.887, 0.897)}
 # The paper gives the dense sizes and the number of convolutions. The filter counts are ours.
 SHAPES = {"cC1": ((32, 32, 64), (64,)), "cC2": ((32,), (256, 128, 64)), "cC3": ((), (1024,))}
 NEIGHBORS = (3, 5, 10, 15, 20, 30)
+FITTED = 0.99  # the paper compares models that all fit their training data
 
 
 def build(name: str, size: int, width: float = 1.0) -> keras.Model:
@@ -44,7 +47,41 @@ def build(name: str, size: int, width: float = 1.0) -> keras.Model:
 def read(folder: Path, size: int) -> tuple[np.ndarray, np.ndarray]:
     photos = keras.utils.image_dataset_from_directory(folder, image_size=(size, size), seed=0)
     x, y = zip(*photos.as_numpy_iterator(), strict=True)
-    return np.concatenate(x) / 255, np.concatenate(y)
+    return np.concatenate(x) / 255 - 0.5, np.concatenate(y)
+
+
+def train(model: keras.Model, x: np.ndarray, y: np.ndarray, epochs: int, stem: Path) -> None:
+    """Train until the accuracy on x, without dropout, reaches `FITTED`."""
+
+    def stop_when_fitted(epoch: int, logs: dict) -> None:
+        if logs["accuracy"] > 0.9:
+            model.stop_training = np.mean((model.predict(x, verbose=0)[:, 0] > 0) == y) >= FITTED
+
+    if not (path := stem.with_suffix(".npz")).exists():
+        callbacks = [
+            keras.callbacks.LambdaCallback(on_epoch_end=stop_when_fitted),
+            keras.callbacks.BackupAndRestore(str(stem)),
+        ]
+        model.fit(x, y, epochs=epochs, callbacks=callbacks, verbose=2)
+        np.savez(partial := stem.with_suffix(".partial.npz"), *model.get_weights())
+        partial.replace(path)
+    model.set_weights(list(np.load(path).values()))
+
+
+def measure(
+    models: dict[str, keras.Model], x: np.ndarray, y: np.ndarray, pairs: int, k: int, folder: Path
+) -> Comparison:
+    """`compare`, with each model's part stored as it ends. All get the same sets."""
+    results, accuracy, fragility = {}, {}, {}
+    for name, model in models.items():
+        if not (path := folder / f"{name}-{pairs}-{k}.pickle").exists():
+            part = compare({name: model}, x, y, n_pairs=pairs, n_neighbors=k)
+            path.write_bytes(pickle.dumps(part))
+        part = pickle.loads(path.read_bytes())
+        results |= part.results
+        accuracy |= part.training_accuracy
+        fragility |= part.fragility
+    return Comparison(results, accuracy, fragility)
 
 
 def main() -> None:
@@ -55,23 +92,20 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=150)
     parser.add_argument("--width", type=float, default=1.0, help="scales every layer")
     parser.add_argument("--pairs", type=int, default=6000)
+    parser.add_argument("--neighbors", type=int, nargs="+", default=NEIGHBORS, help="besides 15")
     parser.add_argument("--epochs", type=int, default=150, help="the most for any model")
     parser.add_argument("--out", type=Path, default=Path("output/paper"))
     args = parser.parse_args()
 
     (x, y), test = (read(args.folder / part, args.size) for part in ("train", "validation"))
+    store = args.out / f"{args.folder.resolve().name}-{args.size}-{args.width}-{args.epochs}"
+    store.mkdir(parents=True, exist_ok=True)
     models = {}
     for name in PAPER:
         keras.utils.set_random_seed(0)
-        model = models[name] = build(name, args.size, args.width)
-
-        def stop_when_fitted(epoch: int, logs: dict, model: keras.Model = model) -> None:
-            model.stop_training = logs["accuracy"] > 0.97
-
-        stop = keras.callbacks.LambdaCallback(on_epoch_end=stop_when_fitted)
-        history = model.fit(x, y, epochs=args.epochs, callbacks=[stop], verbose=0)
-        print(f"Trained {name} for {len(history.epoch)} epochs.", flush=True)
-    by_k = {k: compare(models, x, y, n_pairs=args.pairs, n_neighbors=k) for k in NEIGHBORS}
+        models[name] = build(name, args.size, args.width)
+        train(models[name], x, y, args.epochs, store / name)
+    by_k = {k: measure(models, x, y, args.pairs, k, store) for k in sorted({15, *args.neighbors})}
 
     full = (args.size, args.width, args.pairs) == (150, 1, 6000)
     label = "The paper's sizes" if full else "A smaller run than the paper's"
@@ -94,7 +128,6 @@ def main() -> None:
     plots.sorted_scores(by_k[15], ax=axes[1])
     plots.boundary_gallery(models["cC1"], x, y, n_pairs=5, class_names=["cat", "dog"], ax=axes[2])
     figure.suptitle(label)
-    args.out.mkdir(parents=True, exist_ok=True)
     figure.savefig(args.out / "cats_dogs.png")
 
 
