@@ -136,8 +136,10 @@ def test_risk_sees_memorised_wrong_labels():
     stack = [layers.Dense(128, "relu"), layers.Dense(128, "relu"), layers.Dense(2)]
     model = keras.Sequential([keras.Input((10,)), *stack])
     model.compile(keras.optimizers.Adam(0.003), keras.losses.SparseCategoricalCrossentropy(True))
-    callback, stopper = DBCCallback(**SMALL, every=10), DBCEarlyStopping(patience=99)
-    model.fit(x, y, epochs=101, batch_size=50, callbacks=[callback, stopper], verbose=0)
+    callback, stopper = DBCCallback(**SMALL), DBCEarlyStopping(patience=99)
+    # No seed governs the order in which `fit` shuffles arrays.
+    options = {"epochs": 101, "batch_size": 100, "shuffle": False, "verbose": 0}
+    model.fit(x, y, callbacks=[callback, stopper], **options)
     last = callback.results[-1]
     assert last.risk_fit < 0.05
     assert last.risk > stopper.best + 0.04
