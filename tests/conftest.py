@@ -1,6 +1,8 @@
 import os
 import tempfile
 
+import pytest
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Compiling the tests' tiny models takes far longer than running them.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
@@ -11,3 +13,12 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
     os.environ.setdefault(threads, "1")
 os.environ.setdefault("MPLBACKEND", "agg")
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Call it, and what is measured from then on takes an accelerator's paths."""
+    from keras_dbc.backends import runtime_for
+    from tests.helpers import linear
+
+    return lambda: monkeypatch.setattr(type(runtime_for(linear())), "on_accelerator", True)

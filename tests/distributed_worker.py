@@ -5,7 +5,7 @@ import os
 import sys
 
 
-def two_devices():
+def two_devices(kind):
     """Measure the same weights on one device and on two, and print both results."""
     os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
     import keras
@@ -25,6 +25,8 @@ def two_devices():
     from keras_dbc.backends import runtime_for
     from tests.helpers import blobs, trainable
 
+    if kind == "accelerator":
+        type(runtime_for(trainable())).on_accelerator = True
     x, y = blobs(128, n_classes=3)
     options, extra = {"n_pairs": 13, "n_neighbors": 4}, [keras.layers.BatchNormalization]
     with scope():

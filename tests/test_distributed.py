@@ -33,8 +33,9 @@ def free_port():
 
 
 @only_on("tensorflow", "jax")
-def test_two_devices_match_one():
-    (found,) = run(["two_devices"])  # 13 sets of 5 segments do not divide by two
+@pytest.mark.parametrize("kind", ["cpu", "accelerator"])
+def test_two_devices_match_one(kind):
+    (found,) = run(["two_devices", kind])  # 13 sets of 5 segments do not divide by two
     assert found["replicas"] == 2
     assert np.isfinite(found["one"]).mean() > 0.5
     np.testing.assert_allclose(found["two"], found["one"], atol=1e-4)

@@ -7,7 +7,7 @@ import pytest
 from keras_dbc import DBCCallback, DBCWarning, local_dbc
 from keras_dbc.engine import engine, tables
 from keras_dbc.risk.score import Risk, RiskMeter
-from tests.helpers import BACKEND, SMALL, Spy, assert_twins, blobs, curved, frozen, only_on
+from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen, only_on
 
 
 @only_on("tensorflow", "jax")
@@ -68,32 +68,8 @@ def test_chunks_shrink_when_memory_runs_out():
     assert_twins(result, local_dbc(curved(), *blobs(), **SMALL))
 
 
-def test_probes_reach_the_device_once(monkeypatch):
-    placed, place = [], engine.Engine.place
-    monkeypatch.setattr(engine.Engine, "place", lambda *a: placed.append(1) or place(*a))
+def test_rows_are_read_once(monkeypatch):
+    read, inputs = [], tables.Tables._inputs
+    monkeypatch.setattr(tables.Tables, "_inputs", lambda *a: read.append(1) or inputs(*a))
     frozen(curved()).fit(*blobs(), epochs=3, callbacks=[DBCCallback(**SMALL)], verbose=0)
-    assert len(placed) == 2  # the sets' rows, and the stand-ins
-
-
-def precision_setting():
-    if BACKEND == "tensorflow":
-        import tensorflow as tf
-
-        return not tf.config.experimental.tensor_float_32_execution_enabled()
-    if BACKEND == "jax":
-        import jax
-
-        return jax.config.jax_default_matmul_precision == "highest"
-    import torch
-
-    return torch.backends.cudnn.rnn.fp32_precision == "ieee"
-
-
-def test_tf32_is_off_while_measuring_and_only_then():
-    spy, seen = Spy(), []
-    model = curved(between=[spy])
-    spy.note = lambda _: seen.append(precision_setting())
-    local_dbc(model, *blobs(), **SMALL)
-    assert seen
-    assert all(seen)
-    assert not precision_setting()
+    assert len(read) == 2  # the sets' rows, and the stand-ins

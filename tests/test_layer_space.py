@@ -46,14 +46,16 @@ def test_bisects_in_the_hidden_space(make, layer):
 @pytest.mark.parametrize("is_frozen", [False, True])
 @pytest.mark.slow
 def test_features_follow_training_unless_they_are_frozen(is_frozen, monkeypatch):
-    encoded, encode = [], engine.Engine.encode
-    monkeypatch.setattr(engine.Engine, "encode", lambda *a: encoded.append(1) or encode(*a))
+    spaces, points = [], engine.Engine.points
+    monkeypatch.setattr(
+        engine.Engine, "points", lambda e, x: spaces.append(e.classifier.space) or points(e, x)
+    )
     model = trainable()
     model.get_layer("hidden").trainable = not is_frozen
     model.compile(keras.optimizers.Adam(0.03), "sparse_categorical_crossentropy")
     callback = DBCCallback(**SMALL, layer="hidden")
     result = measured_in_fit(model, X, Y, callback=callback, epochs=3, batch_size=4)
-    assert len(encoded) == (2 if is_frozen else 4)  # and once for the stand-ins
+    assert sum(bool(space.cuts) for space in spaces) == (1 if is_frozen else 3)
     w1, b1, w2, b2 = model.get_weights()
     hidden = np.maximum(X @ w1 + b1, 0)
     assert_flat_in(hidden, result, (hidden @ w2 + b2) @ [-1, 1])

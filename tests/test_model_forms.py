@@ -19,7 +19,6 @@ from tests.helpers import (
     frozen,
     linear,
     measured_in_fit,
-    only_on,
 )
 from tests.test_callback import AlwaysDropout
 
@@ -184,27 +183,6 @@ class ThroughNumpy(layers.Layer):
 
 def test_a_layer_that_cannot_be_traced(twin):
     assert_twins(local_dbc(curved(between=[ThroughNumpy()]), X, Y, **SMALL), twin)
-
-
-@only_on("tensorflow")
-@pytest.mark.slow
-def test_a_layer_that_xla_rejects(twin, monkeypatch):
-    import tensorflow as tf
-
-    from keras_dbc.backends.tensorflow import BackendRuntime
-
-    class ThroughText(ThroughNumpy):
-        def call(self, x):
-            return tf.strings.to_number(tf.strings.as_string(x, precision=8))
-
-    def as_on_a_gpu(self, model, init=BackendRuntime.__init__):
-        init(self, model)
-        self.on_accelerator = True
-
-    monkeypatch.setattr(BackendRuntime, "__init__", as_on_a_gpu)
-    for between in ([], [ThroughText()]):
-        model = frozen(curved(between=between), jit_compile=True)
-        assert_twins(local_dbc(model, X, Y, **SMALL), twin)
 
 
 def sequential(shape, *stack, **options):

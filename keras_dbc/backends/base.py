@@ -8,6 +8,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_dbc.backends.arrays import Arrays
+
 Tensors = Sequence[Any]
 Kernel = Callable[[Tensors, Tensors], Tensors]
 """A function of `(shared, split)` tensors. Each replica gets all of `shared` and an equal share
@@ -17,13 +19,17 @@ of the rows of `split`, and the replicas' results are concatenated."""
 class Runtime(abc.ABC):
     """Runs kernels with the model's current weights, and changes none of its state."""
 
+    arrays: Arrays
     replicas = 1
-    on_accelerator = False
     is_chief = True
     call_cost = 1  # how much work a step must do to hide the backend's own overhead
 
     def __init__(self, model: Any) -> None:
         self.model = model
+
+    @property
+    @abc.abstractmethod
+    def on_accelerator(self) -> bool: ...
 
     @abc.abstractmethod
     def variants(self, kernel: Kernel) -> list[Kernel]:

@@ -10,13 +10,22 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from keras_dbc.backends.arrays import Arrays
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
 
 
+class _Arrays(Arrays):
+    library = jax.numpy
+
+    def put(self, values: Any, places: Any, new: Any) -> Any:
+        return values.at[places].set(new)
+
+
 class BackendRuntime(Runtime):
+    arrays = _Arrays()
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self.on_accelerator = jax.default_backend() != "cpu"
         self._distribution = keras.distribution.distribution()
         self._mesh = None
         if isinstance(self._distribution, keras.distribution.DataParallel):
@@ -25,6 +34,10 @@ class BackendRuntime(Runtime):
             self._mesh, self.replicas = Mesh(np.array(devices), ("rows",)), len(devices)
         self._shares_values = self._distribution is not None and jax.process_count() > 1
         self.is_chief = not self._shares_values or jax.process_index() == 0
+
+    @property
+    def on_accelerator(self) -> bool:
+        return jax.default_backend() != "cpu"
 
     def place(self, array: Any) -> Any:
         if self._mesh is None:
@@ -58,7 +71,7 @@ class BackendRuntime(Runtime):
 
         def eager(shared: Tensors, split: Tensors) -> Tensors:
             with jax.disable_jit():
-                return mapped(self._values(), shared, split)
+                return mapped(self._values(), shared, list(map(self.place, split)))
 
         return [eager] if self.model.run_eagerly else [compiled, eager]
 

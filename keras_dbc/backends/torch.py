@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from keras_dbc.backends.arrays import Arrays
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
 
 
@@ -26,15 +27,32 @@ def _parallel_wrapper(model: Any) -> DistributedDataParallel | None:
     return next((c for c in candidates if isinstance(c, DistributedDataParallel)), None)
 
 
+class _Arrays(Arrays):
+    library = torch
+
+    def take(self, values: Any, rows: Any) -> Any:
+        return values.index_select(0, rows)
+
+    def pick(self, values: Any, columns: Any) -> Any:
+        return values[torch.arange(len(values), device=values.device), columns]
+
+    def cast(self, values: Any, dtype: Any) -> Any:
+        return values.to(dtype)
+
+
 class BackendRuntime(Runtime):
+    arrays = _Arrays()
     call_cost = 2
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._device = keras.ops.convert_to_tensor(0.0).device
-        self.on_accelerator = self._device.type != "cpu"
         self._group = getattr(_parallel_wrapper(model), "process_group", None)
         self.is_chief = self._group is None or self._group.rank() == 0
+
+    @property
+    def on_accelerator(self) -> bool:
+        return self._device.type != "cpu"
 
     def variants(self, kernel: Kernel) -> list[Kernel]:
         def stateless(shared: Tensors, split: Tensors) -> Tensors:

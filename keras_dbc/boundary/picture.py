@@ -54,7 +54,7 @@ def pair_picture(engine: Engine, data: Dataset, first: int, second: int) -> Pict
     rows = np.array([own[len(own) // 2], other[len(other) * 2 // 5], other[len(other) * 3 // 5]])
 
     def draw() -> Picture | None:
-        table = engine.encode(engine.place(data.take(rows)))
+        table = engine.points(data.take(rows))
         return draw_picture(engine, len(data.order), table, np.arange(3), second)
 
     return engine.run(draw)

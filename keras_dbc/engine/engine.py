@@ -1,16 +1,17 @@
 """Runs a classifier's forward passes and searches on its device, in chunks of one size."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from keras import ops
 
+from keras_dbc.backends.arrays import HOST
 from keras_dbc.backends.base import Tensors, is_out_of_memory
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.data.convert import to_numpy
-from keras_dbc.engine import bisection
+from keras_dbc.engine import loops
+from keras_dbc.engine.bisection import Brackets, mix
 from keras_dbc.utils.progress import Advance, unwatched
 
 _T = TypeVar("_T")
@@ -24,8 +25,7 @@ _CHEAP_CALL_VALUES, _MAX_CHEAP_ROWS = 2**19, 1024  # activations that cost less 
 _MAX_TURNS = 128  # segments per slot in one call, which cannot be interrupted or report progress
 
 
-@dataclass(frozen=True)
-class Segments:
+class Segments(NamedTuple):
     """Segments from a row of a table to the midpoint of two rows, which may be the same."""
 
     rows: np.ndarray  # (n, 3)
@@ -35,7 +35,9 @@ class Segments:
 
 
 class Engine:
-    """A classifier, compiled. A table is a list of device tensors that share their first axis.
+    """A classifier, compiled. A table is a list of arrays that share their first axis.
+
+    On an accelerator they are its tensors, and on a CPU NumPy's.
 
     Args:
         classifier: The model.
@@ -46,6 +48,7 @@ class Engine:
     def __init__(self, classifier: Classifier, n_segments: int, method: str) -> None:
         self.classifier, self.method = classifier, method
         self._runtime = runtime = classifier.caller.runtime
+        self._xp = runtime.arrays if runtime.on_accelerator else HOST
         budget = _ACCELERATOR_CHUNK_BYTES if runtime.on_accelerator else _CPU_CHUNK_BYTES
         # Each step reads all the weights, so wide layers need enough rows to pay for that.
         budget = max(budget * runtime.call_cost, 4 * classifier.caller.model.count_params())
@@ -67,14 +70,16 @@ class Engine:
 
     def _compile(self) -> None:
         # No closure holds `self`, so that an engine's tables are freed as soon as it is dropped.
-        classifier, slots, method = self.classifier, self._slots, self.method
+        classifier, xp, slots, method = self.classifier, self._xp, self._slots, self.method
 
         def search(table: Tensors, queue: Tensors) -> Tensors:
             def logits_at(rows: Any, weights: Any) -> Any:
                 n_coordinates = classifier.space.n_coordinates
-                return classifier.logits(bisection.mix(table, n_coordinates, rows, weights))
+                return classifier.logits(mix(xp, table, n_coordinates, rows, weights))
 
-            return [bisection.find_crossings(logits_at, bisection.Queue(*queue), slots, method)]
+            count, *segments = queue
+            brackets = Brackets.whole(xp, *segments)
+            return [loops.on_device(xp, logits_at, brackets, count, slots, method)]
 
         self._search = self._runtime.compile(search)
         self._forward = self._runtime.compile(lambda _, point: [classifier.logits(point)])
@@ -93,39 +98,51 @@ class Engine:
             self.memory_share /= 2
             self._compile()
 
-    def place(self, inputs: Sequence[np.ndarray]) -> list[Any]:
-        """Move rows of the model's inputs to the device."""
-        return [self._runtime.place(leaf) for leaf in self.classifier.prepare(inputs)]
+    def _own(self, values: Any) -> Any:
+        """As an array of the kind that tables hold."""
+        return to_numpy(values) if self._xp is HOST else self._runtime.place(values)
 
-    def encode(self, inputs: Tensors) -> list[Any]:
-        """A table of inputs as a table of points."""
+    def place(self, table: Tensors) -> list[Any]:
+        """Move a table to the device."""
+        return list(map(self._own, table))
+
+    def points(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+        """A table of the points at these rows of the model's inputs."""
+        table = self.place(self.classifier.prepare(inputs))
         if not self.classifier.space.cuts:
-            return list(inputs)
-        n_rows = inputs[0].shape[0]
-        chunks = [self._encode([], _cut(inputs, rows)) for rows in self._chunks(n_rows)]
-        return [ops.concatenate(parts)[:n_rows] for parts in zip(*chunks, strict=True)]
+            return table
+        n_rows = len(inputs[0])
+        chunks = [self.place(self._encode([], self._take(table, r))) for r in self._chunks(n_rows)]
+        return [self._xp.concatenate(parts, 0)[:n_rows] for parts in zip(*chunks, strict=True)]
 
     def logits(self, table: Tensors, n_rows: int) -> np.ndarray:
         """(n, decisions, choices) logits at the table's first rows."""
-        return self._gather(n_rows, lambda rows: _cut(table, rows))
+        return self._gather(n_rows, lambda rows: self._take(table, rows))
 
     def logits_of(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """The logits at rows of inputs that are needed only once."""
-        return self.run(lambda: self.logits(self.encode(self.place(inputs)), len(inputs[0])))
+        return self.run(lambda: self.logits(self.points(inputs), len(inputs[0])))
 
     def mixed_logits(self, table: Tensors, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The logits at weighted sums of three rows each."""
-        n_coordinates = self.classifier.space.n_coordinates
+        n_coordinates, weights = self.classifier.space.n_coordinates, weights.astype("float32")
 
         def points(chunk: np.ndarray) -> Tensors:
-            recipe = rows[chunk].astype("int32"), weights[chunk].astype("float32")
-            return bisection.mix(table, n_coordinates, *map(self._runtime.place, recipe))
+            recipe = self.place([rows[chunk], weights[chunk]])
+            return mix(self._xp, table, n_coordinates, *recipe)
 
         return self._gather(len(rows), points)
 
     def _chunks(self, n_rows: int) -> Iterator[np.ndarray]:
-        for start in range(0, n_rows, self.chunk):
-            yield np.arange(start, start + self.chunk, dtype="int32").clip(max=n_rows - 1)
+        """Row numbers. The last is repeated to fill its chunk, so that nothing is traced again."""
+        size = self.chunk
+        for start in range(0, n_rows, size):
+            yield np.minimum(np.arange(start, start + size), n_rows - 1)
+
+    def _take(self, table: Tensors, rows: np.ndarray) -> list[Any]:
+        """A copy, which a layer that works in place is free to change."""
+        rows = self._own(rows)
+        return [self._xp.take(leaf, rows) for leaf in table]
 
     def _gather(self, n_rows: int, points: Callable[[np.ndarray], Tensors]) -> np.ndarray:
         head = self.classifier.head
@@ -138,48 +155,32 @@ class Engine:
         return np.concatenate([*parts, *map(to_numpy, pending)])[:n_rows]
 
     def search(
-        self,
-        table: Tensors,
-        segments: Segments,
-        advance: Advance = unwatched,
+        self, table: Tensors, segments: Segments, advance: Advance = unwatched
     ) -> np.ndarray:
         """Each segment's crossing."""
-        n, replicas = len(segments.rows), self._runtime.replicas
+        n, search = len(segments.rows), self._on_host if self._xp is HOST else self._on_device
         size = min(self._queue_size, _MAX_TURNS * self._slots)
         crossings = np.empty(n)
-        for start in range(0, n, replicas * size):
-            # Deal the segments out in turn, so that the replicas finish together.
-            ids = start + np.arange(replicas * size).reshape(size, replicas).T
-            real = ids < n
-            padded = ids.clip(max=n - 1).ravel()
-            queue = [
-                real.sum(axis=1).astype("int32"),
-                segments.rows[padded].astype("int32"),
-                segments.classes[padded].astype("int32"),
-                segments.logits_a[padded],
-                segments.logits_b[padded],
-            ]
-            crossings[ids[real]] = to_numpy(self._search(table, queue)[0])[real.ravel()]
-            advance(real.sum() / n)
+        for start in range(0, n, size * self._runtime.replicas):
+            part = slice(start, start + size * self._runtime.replicas)
+            crossings[part] = search(table, Segments(*(field[part] for field in segments)), size)
+            advance(len(crossings[part]) / n)
         return crossings
+
+    def _on_host(self, table: Tensors, segments: Segments, size: int) -> np.ndarray:
+        logits_at = functools.partial(self.mixed_logits, table)
+        return loops.on_host(logits_at, Brackets.whole(HOST, *segments), self.method)
+
+    def _on_device(self, table: Tensors, segments: Segments, size: int) -> np.ndarray:
+        """Each replica gets a queue of `size`. They are dealt in turn, to finish together."""
+        n, replicas = len(segments.rows), self._runtime.replicas
+        ids = np.arange(replicas * size).reshape(size, replicas).T
+        queue = [(ids < n).sum(axis=1), *(field[ids.clip(max=n - 1).ravel()] for field in segments)]
+        return to_numpy(self._search(table, queue)[0]).reshape(replicas, size).T.ravel()[:n]
 
 
 def _power_of_two(most: float) -> int:
     return 1 << (max(1, int(most)).bit_length() - 1)
-
-
-def _cut(table: Tensors, rows: np.ndarray) -> list[Any]:
-    """A chunk of consecutive rows. Only the last chunk, which repeats a row, needs a gather."""
-    if rows[-1] - rows[0] == len(rows) - 1:
-        return [_copy_rows(leaf, int(rows[0]), len(rows)) for leaf in table]
-    indices = ops.convert_to_tensor(rows)
-    return [ops.take(leaf, indices, 0) for leaf in table]
-
-
-def _copy_rows(leaf: Any, start: int, n_rows: int) -> Any:
-    """On torch a slice is a view, which a layer that works in place would write through."""
-    rest = tuple(leaf.shape[1:])
-    return ops.copy(ops.slice(leaf, (start, *[0] * len(rest)), (n_rows, *rest)))
 
 
 def predicted(logits: np.ndarray) -> np.ndarray:

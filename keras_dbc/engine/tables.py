@@ -1,4 +1,7 @@
-"""Rows on the device: kept there between epochs when they fit, and streamed when they do not."""
+"""Rows for the engine: kept between epochs when they fit, and read in blocks when they do not.
+
+They are kept in the host's memory, so that all of an accelerator's is left to training.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_dbc.data.convert import to_numpy
 from keras_dbc.engine.engine import Engine
 
 RESIDENT_BYTES = 640 * 2**20
@@ -55,29 +59,34 @@ class Tables:
             rows, local = np.unique(groups[part], return_inverse=True)
             self.blocks.append(Block(part, rows, local.reshape(-1, groups.shape[1])))
         self._size = max(len(block.rows) for block in self.blocks)
-        self._resident: Sequence[Any] | None = None
+        self._kept: list[np.ndarray] | None = None
 
     def _inputs(self, block: Block) -> list[np.ndarray]:
         """Every table has the same length, so that none causes a new trace."""
         return self._read(np.resize(block.rows, self._size))
+
+    def _whole_table(self) -> Sequence[Any]:
+        """Keeps the inputs or, if frozen layers encode them, the points."""
+        engine, space = self._engine, self._engine.classifier.space
+        keeps_points = space.cuts and space.frozen
+        if self._kept is None:
+            inputs = engine.classifier.prepare(self._inputs(self.blocks[0]))
+            self._kept = list(map(to_numpy, engine.points(inputs))) if keeps_points else inputs
+        return engine.place(self._kept) if keeps_points else engine.points(self._kept)
 
     def __iter__(self) -> Iterator[tuple[Block, Sequence[Any]]]:
         if self._memory_share != self._engine.memory_share:  # memory has run out since
             self._lay_out()
         engine, first = self._engine, self.blocks[0]
         if len(self.blocks) == 1:
-            frozen = engine.classifier.space.frozen
-            if self._resident is None:
-                inputs = engine.place(self._inputs(first))
-                self._resident = engine.encode(inputs) if frozen else inputs
-            yield first, self._resident if frozen else engine.encode(self._resident)
+            yield first, self._whole_table()
             return
         # The next block is read while this one is searched. It is placed from this thread,
         # because a new one does not inherit the current device.
         with ThreadPoolExecutor(1) as reader:
             reading = reader.submit(self._inputs, first)
             for index, block in enumerate(self.blocks, 1):
-                table = engine.encode(engine.place(reading.result()))
+                table = engine.points(reading.result())
                 if index < len(self.blocks):
                     reading = reader.submit(self._inputs, self.blocks[index])
                 yield block, table

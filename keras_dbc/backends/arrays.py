@@ -1,0 +1,40 @@
+"""NumPy's functions in each library's own terms, so that the search is written once.
+
+`keras.ops` would not do. On TensorFlow it counts in int32, which a GPU keeps in host memory, and
+on torch it makes a tensor of each constant, and so waits for the device.
+"""
+
+from typing import Any
+
+import numpy as np
+
+
+class Arrays:
+    """The functions of `library`, which are called with the axis as a positional argument.
+
+    A backend's subclass overrides those that differ from NumPy's.
+    """
+
+    library: Any = np
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.library, name)
+
+    def take(self, values: Any, rows: Any) -> Any:
+        """A copy of these rows."""
+        return values.take(rows, axis=0)
+
+    def pick(self, values: Any, columns: Any) -> Any:
+        """values[i, columns[i]] for each row i."""
+        return values[self.library.arange(len(values)), columns]
+
+    def cast(self, values: Any, dtype: Any) -> Any:
+        return values.astype(dtype)
+
+    def put(self, values: Any, places: Any, new: Any) -> Any:
+        """`values` with `new` at `places`. The original may be changed."""
+        values[places] = new
+        return values
+
+
+HOST = Arrays()
