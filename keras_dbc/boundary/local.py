@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_dbc.boundary import spectrum
-from keras_dbc.boundary.picture import Picture, draw_picture
+from keras_dbc.boundary.picture import Picture, draw_pictures
 from keras_dbc.boundary.sets import LocalSets
 from keras_dbc.classifier.space import count_features
 from keras_dbc.data import Dataset
@@ -87,8 +87,8 @@ class BoundaryMeter:
             is_cut = np.isfinite(result.bend_crossings[: len(triples)]).all(axis=1)
             self._pictured_set = int(is_cut.argmax())
         result.pictured_set = index = self._pictured_set % len(triples)
-        result.picture = draw_picture(
-            self._engine, self._n_rows, table, triples[index], self._classes[index]
+        (result.picture,) = draw_pictures(
+            self._engine, self._n_rows, table, triples[[index]], [self._classes[index]]
         )
 
     def _search(

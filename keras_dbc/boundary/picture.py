@@ -10,8 +10,8 @@ from keras_dbc.boundary.plane import grid_weights
 from keras_dbc.data import Dataset
 from keras_dbc.engine.engine import Engine
 
-# Points a side: many for a cheap model, and otherwise as many as an epoch's length can hide.
-_FINE, _COARSE, _COARSEST = 24, 11, 8
+# Points a side, as many as an epoch's length can hide: in a short epoch, and in a long one.
+_SIDES, _CHEAP_MODEL_SIDES = (8, 11), (16, 24)
 _CHEAP_MODEL_VALUES, _LONG_EPOCH_ROWS = 4096, 8192
 
 
@@ -27,34 +27,42 @@ class Picture:
     at_rows: np.ndarray  # (3,) the classes predicted at the three rows
 
 
-def draw_picture(
-    engine: Engine, n_rows: int, table: Sequence[Any], triple: np.ndarray, label: int
-) -> Picture | None:
-    """For three rows of `table`, in the decision that the class `label` takes part in."""
-    size = _COARSE if n_rows > _LONG_EPOCH_ROWS else _COARSEST
-    size = _FINE if engine.classifier.values_per_row < _CHEAP_MODEL_VALUES else size
-    weights = np.vstack([np.eye(3), grid_weights(size)])
-    logits = engine.mixed_logits(table, np.tile(triple, (len(weights), 1)), weights)
+def draw_pictures(
+    engine: Engine, n_rows: int, table: Sequence[Any], triples: np.ndarray, labels: Sequence[int]
+) -> list[Picture | None]:
+    """For each three rows of `table`, in the decision that its class in `labels` takes part in."""
+    is_cheap = engine.classifier.values_per_row < _CHEAP_MODEL_VALUES
+    side = (_CHEAP_MODEL_SIDES if is_cheap else _SIDES)[n_rows > _LONG_EPOCH_ROWS]
+    weights = np.vstack([np.eye(3), grid_weights(side)])
+    logits = engine.mixed_logits(
+        table, triples.repeat(len(weights), axis=0), np.tile(weights, (len(triples), 1))
+    )
+    parts = zip(np.split(logits, len(triples)), labels, strict=True)
+    return [_picture(part, label, side) for part, label in parts]
+
+
+def _picture(logits: np.ndarray, label: int, side: int) -> Picture | None:
     if not np.isfinite(logits).all():  # the grid reaches outside the data's range
         return None
     decision = label // logits.shape[2]
     classes = decision * logits.shape[2] + logits[:, decision].argmax(axis=1)
     runner_up, best = np.sort(logits[3:, decision], axis=1)[:, -2:].T
     return Picture(
-        classes[3:].reshape(size, size), (best - runner_up).reshape(size, size), classes[:3]
+        classes[3:].reshape(side, side), (best - runner_up).reshape(side, side), classes[:3]
     )
 
 
-def pair_picture(engine: Engine, data: Dataset, first: int, second: int) -> Picture | None:
-    """The boundary between two classes, always on the same plane. None if one has no rows."""
-    if not {first, second} <= data.members.keys():
-        return None
+def pair_pictures(engine: Engine, data: Dataset, pairs: list[list[int]]) -> list[Picture | None]:
+    """The boundary of each pair of classes, always on the same plane. None if one has no rows."""
+    if not (known := [(a, b) for a, b in pairs if {a, b} <= data.members.keys()]):
+        return [None] * len(pairs)
     # Rows are in order of content, so those near the middle are typical of their class.
-    own, other = data.members[first], data.members[second]
-    rows = np.array([own[len(own) // 2], other[len(other) * 2 // 5], other[len(other) * 3 // 5]])
+    members = ((data.members[a], data.members[b]) for a, b in known)
+    rows = np.array([[a[len(a) // 2], b[len(b) * 2 // 5], b[len(b) * 3 // 5]] for a, b in members])
 
-    def draw() -> Picture | None:
-        table = engine.points(data.take(rows))
-        return draw_picture(engine, len(data.order), table, np.arange(3), second)
+    def draw() -> list[Picture | None]:
+        table, triples = engine.points(data.take(rows.ravel())), np.arange(rows.size).reshape(-1, 3)
+        return draw_pictures(engine, len(data.order), table, triples, [b for _, b in known])
 
-    return engine.run(draw)
+    drawn = dict(zip(known, engine.run(draw), strict=True))
+    return [drawn.get((a, b)) for a, b in pairs]

@@ -186,7 +186,7 @@ class DBCCallback(CopyableCallback):
                 listener(epoch, logs)
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
-        fit, self._fit = self._fit, None  # which frees the rows on the device
+        fit, self._fit = self._fit, None  # which frees the measured rows
         if fit is not None:
             if fit.call is not None:
                 fit.call.replace_callbacks(siblings.callbacks_of(fit.call))

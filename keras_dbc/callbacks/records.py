@@ -4,7 +4,7 @@ import base64
 
 import numpy as np
 
-from keras_dbc.boundary.picture import Picture, pair_picture
+from keras_dbc.boundary.picture import Picture, pair_pictures
 from keras_dbc.data import Dataset
 from keras_dbc.measurement.prepare import Measurement, Outcome
 from keras_dbc.risk.rule import FORMULA, Curve
@@ -77,15 +77,11 @@ def _confusions(
     if (found := outcome.risk.confusions) is None or len(found.pairs) < 2:
         return []
     engine, data = measurement.engine, measurement.views.boundary.data
+    pairs = found.pairs[:_CONFUSIONS].tolist()
+    planes = pair_pictures(engine, data, pairs) if pictures else [None] * len(pairs)
     return [
-        {
-            "pair": pair,
-            "rate": round(rate, 5),
-            "plane": _plane(pair_picture(engine, data, *pair)) if pictures else None,
-        }
-        for pair, rate in zip(
-            found.pairs[:_CONFUSIONS].tolist(), found.rates.tolist(), strict=False
-        )
+        {"pair": pair, "rate": round(float(rate), 5), "plane": _plane(plane)}
+        for pair, rate, plane in zip(pairs, found.rates, planes, strict=False)
     ]
 
 
