@@ -4,8 +4,10 @@ import keras
 import numpy as np
 import pytest
 
-from keras_dbc import DBCCallback, DBCWarning, local_dbc
+from keras_dbc import DBCCallback, DBCWarning, data, local_dbc
 from keras_dbc.engine import engine, tables
+from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.prepare import prepare
 from keras_dbc.risk.score import Risk, RiskMeter
 from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen, only_on
 
@@ -63,9 +65,19 @@ def test_blocks_and_short_queues_change_nothing(monkeypatch):
 
 def test_chunks_shrink_when_memory_runs_out():
     spy = Spy(limit=64)
-    result = local_dbc(curved(between=[spy]), *blobs(), **SMALL)
+    result = local_dbc(frozen(curved(between=[spy]), run_eagerly=True), *blobs(), **SMALL)
     assert max(filter(None, spy.calls)) > 64
     assert_twins(result, local_dbc(curved(), *blobs(), **SMALL))
+
+
+@only_on("tensorflow", "torch")
+def test_a_short_chunk_is_hardly_padded():
+    spy = Spy()
+    model = frozen(curved(between=[spy]), run_eagerly=True)
+    meter = prepare(model, data.load(*blobs()), Options(n_pairs=4)).engine
+    for n_rows in (1, 7, 100, 1000):
+        assert len(meter.logits_of([np.ones((n_rows, 6), "float32")])) == n_rows
+        assert n_rows <= spy.calls[-1] < 1.25 * n_rows
 
 
 def test_rows_are_read_once(monkeypatch):

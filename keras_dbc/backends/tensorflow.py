@@ -30,6 +30,20 @@ class _Arrays(Arrays):
         return tf.tensor_scatter_nd_update(values, places[:, None], new)
 
 
+def _for_any_rows(function: Any) -> Kernel:
+    """`function`, traced with the number of rows left open."""
+
+    @functools.cache
+    def traced(*kinds: tuple[Any, Any]) -> Any:
+        return function.get_concrete_function([], [tf.TensorSpec((None, *s), d) for s, d in kinds])
+
+    def run(shared: Tensors, split: Tensors) -> Tensors:
+        split = list(map(tf.convert_to_tensor, split))
+        return traced(*((tuple(t.shape[1:]), t.dtype) for t in split))(shared, split)
+
+    return run
+
+
 class BackendRuntime(Runtime):
     arrays = _Arrays()
 
@@ -38,13 +52,14 @@ class BackendRuntime(Runtime):
         self._strategy = model.distribute_strategy
         if isinstance(self._strategy, tf.distribute.MirroredStrategy):
             self.replicas = self._strategy.num_replicas_in_sync
+        self.takes_any_rows = self.replicas == 1 and not self.on_accelerator
 
     @property
     def on_accelerator(self) -> bool:
         return bool(tf.config.get_visible_devices("GPU"))
 
     def variants(self, kernel: Kernel) -> list[Kernel]:
-        def stateless(shared: Tensors, split: Tensors, values: Tensors = ()) -> Tensors:
+        def stateless(values: Tensors, shared: Tensors, split: Tensors) -> Tensors:
             variables = self.model.non_trainable_variables
             with keras.StatelessScope(list(zip(variables, values, strict=False))):
                 return kernel(shared, [tf.convert_to_tensor(t) for t in split])
@@ -56,19 +71,22 @@ class BackendRuntime(Runtime):
             # Replicas' moving statistics differ. All must use those that would be saved.
             values = [tf.convert_to_tensor(v.value) for v in self.model.non_trainable_variables]
             unconverted = tf.autograph.experimental.do_not_convert(stateless)
-            results = self._strategy.run(unconverted, args=(shared, shares, values))
+            results = self._strategy.run(unconverted, args=(values, shared, shares))
             return [tf.concat(self._strategy.experimental_local_results(r), 0) for r in results]
 
-        run = mirrored if self.replicas > 1 else stateless
+        run = mirrored if self.replicas > 1 else functools.partial(stateless, ())
         if self.model.run_eagerly:
             return [run]
-        # On a CPU, XLA's convolutions are slower than TensorFlow's own. `model.jit_compile` is no
-        # guide: layers that turn it off, such as augmentation, often do nothing in inference.
-        try_xla = self.on_accelerator and self.replicas == 1
-        modes = [True, False] if try_xla else [False]
-        # TensorFlow counts traces by code object, and would warn of retracing across engines.
-        options = [{"autograph": False, "jit_compile": xla} for xla in modes]
-        return [*(tf.function(functools.partial(run), **o) for o in options), run]
+
+        def graph(xla: bool) -> Any:
+            # TensorFlow counts traces by code object, and would warn of retracing across engines.
+            return tf.function(functools.partial(run), autograph=False, jit_compile=xla)
+
+        if self.takes_any_rows:  # on a CPU, XLA's convolutions are slower than TensorFlow's own
+            return [_for_any_rows(graph(xla=False)), run]
+        # `model.jit_compile` is no guide: layers that turn it off, such as augmentation, often do
+        # nothing in inference.
+        return [*([graph(xla=True)] if self.replicas == 1 else []), graph(xla=False), run]
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:

@@ -42,6 +42,7 @@ class _Arrays(Arrays):
 
 class BackendRuntime(Runtime):
     arrays = _Arrays()
+    takes_any_rows = True
     call_cost = 2
 
     def __init__(self, model: Any) -> None:

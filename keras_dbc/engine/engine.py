@@ -1,4 +1,4 @@
-"""Runs a classifier's forward passes and searches on its device, in chunks of one size."""
+"""Runs a classifier's forward passes and searches on its device, in chunks."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,9 @@ _QUEUE_LOGITS = 2**22
 _MAX_QUEUE = 2**17
 _MIN_SLOTS, _USUAL_SLOTS, _MAX_SLOTS = 4, 256, 8192
 _SEGMENTS_PER_SLOT = 8  # with fewer, many slots would idle while the last segments finish
-_CHEAP_CALL_VALUES, _MAX_CHEAP_ROWS = 2**19, 1024  # activations that cost less than a call does
+_CHEAP_CALL_VALUES = 2**19  # activations that cost less than a call does
+_MAX_PADDED_ROWS = 1024
+_SIZES_PER_DOUBLING = 4  # of a short chunk, as CPU libraries keep a kernel for each size
 _MAX_TURNS = 128  # segments per slot in one call, which cannot be interrupted or report progress
 
 
@@ -65,8 +67,10 @@ class Engine:
     @property
     def chunk(self) -> int:
         """Rows per forward pass, over all replicas."""
-        cheap = _CHEAP_CALL_VALUES * self.memory_share / self.classifier.values_per_row
-        return max(self._slots, _power_of_two(min(cheap, _MAX_CHEAP_ROWS))) * self._runtime.replicas
+        runtime = self._runtime
+        cheap = _CHEAP_CALL_VALUES * runtime.call_cost / self.classifier.values_per_row
+        cheap = min(cheap, _MAX_SLOTS if runtime.takes_any_rows else _MAX_PADDED_ROWS)
+        return max(self._slots, _power_of_two(cheap * self.memory_share)) * runtime.replicas
 
     def _compile(self) -> None:
         # No closure holds `self`, so that an engine's tables are freed as soon as it is dropped.
@@ -134,9 +138,10 @@ class Engine:
         return self._gather(len(rows), points)
 
     def _chunks(self, n_rows: int) -> Iterator[np.ndarray]:
-        """Row numbers. The last is repeated to fill its chunk, so that nothing is traced again."""
-        size = self.chunk
-        for start in range(0, n_rows, size):
+        """Row numbers. The last is repeated to fill its chunk, as each new size has a cost."""
+        for start in range(0, n_rows, size := self.chunk):
+            if (left := n_rows - start) < size and self._runtime.takes_any_rows:
+                size = left + -left % _power_of_two(left / _SIZES_PER_DOUBLING)
             yield np.minimum(np.arange(start, start + size), n_rows - 1)
 
     def _take(self, table: Tensors, rows: np.ndarray) -> list[Any]:
