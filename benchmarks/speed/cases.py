@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import keras
 import numpy as np
-from keras import layers
 
 from benchmarks.datasets import images, tables
+from benchmarks.speed.networks import small_cnn
 from examples import paper_breast_cancer, paper_cats_dogs
 
 
@@ -20,15 +20,15 @@ class Case(NamedTuple):
 
 CASES = {
     "cancer": Case(2500, 30, 100, 32),
-    "fashion": Case(10_000, 15, 20, 128),
+    "fashion": Case(2500, 15, 20, 128),
     "photos": Case(200, 15, 10, 32),
 }
 
 LOADERS = {"cancer": tables.cancer, "fashion": images.fashion}
 
 
-def load(name: str, photos: str) -> tuple[np.ndarray, np.ndarray]:
-    split = images.photos(photos, 0) if name == "photos" else LOADERS[name](0)
+def load(name: str, folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    split = images.photos(folder / "cats_dogs", 0) if name == "photos" else LOADERS[name](0)
     return split.x, split.y
 
 
@@ -38,16 +38,7 @@ def build(name: str) -> keras.Model:
         model = paper_breast_cancer.build("bC1")
         model.compile("adam", model.loss)  # `steps_per_execution` breaks `predict_on_batch` on jax
         return model
-    if name == "photos":
-        return paper_cats_dogs.build("cC1", 150)
-    model = keras.Sequential([keras.Input((28, 28, 1))])
-    for filters in (16, 32):
-        model.add(layers.Conv2D(filters, 3, activation="relu"))
-        model.add(layers.MaxPooling2D())
-    for layer in (layers.Flatten(), layers.Dense(64, "relu"), layers.Dense(10)):
-        model.add(layer)
-    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True), metrics=["accuracy"])
-    return model
+    return paper_cats_dogs.build("cC1", 150) if name == "photos" else small_cnn()
 
 
 def weights_path(name: str, cache: Path) -> Path:
