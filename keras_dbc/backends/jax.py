@@ -46,17 +46,16 @@ class BackendRuntime(Runtime):
             array = array.addressable_data(0)
         return jax.device_put(array, NamedSharding(self._mesh, PartitionSpec()))
 
-    def _variables(self) -> list[Any]:
-        return [*self.model.trainable_variables, *self.model.non_trainable_variables]
-
-    def _values(self) -> list[Any]:
-        values = [variable.value for variable in self._variables()]
+    def _values(self, variables: list[Any]) -> list[Any]:
+        values = [variable.value for variable in variables]
         return values if self._mesh is None else [self.place(value) for value in values]
 
     def variants(self, kernel: Kernel) -> list[Kernel]:
+        variables = self.model.variables
+
         # The weights are arguments: a closure over them would freeze their first values.
         def stateless(values: Tensors, shared: Tensors, split: Tensors) -> Tensors:
-            with keras.StatelessScope(list(zip(self._variables(), values, strict=True))):
+            with keras.StatelessScope(list(zip(variables, values, strict=True))):
                 return kernel(shared, split)
 
         mapped = stateless
@@ -67,11 +66,11 @@ class BackendRuntime(Runtime):
         jitted = jax.jit(mapped)
 
         def compiled(shared: Tensors, split: Tensors) -> Tensors:
-            return jitted(self._values(), shared, split)
+            return jitted(self._values(variables), shared, split)
 
         def eager(shared: Tensors, split: Tensors) -> Tensors:
             with jax.disable_jit():
-                return mapped(self._values(), shared, list(map(self.place, split)))
+                return mapped(self._values(variables), shared, list(map(self.place, split)))
 
         return [eager] if self.model.run_eagerly else [compiled, eager]
 
@@ -80,7 +79,8 @@ class BackendRuntime(Runtime):
         with contextlib.ExitStack() as stack:
             stack.enter_context(jax.default_matmul_precision("highest"))
             if self._shares_values and self._mesh is not None:
-                local = list(zip(self._variables(), self._values(), strict=True))
+                variables = self.model.variables
+                local = list(zip(variables, self._values(variables), strict=True))
                 stack.enter_context(keras.StatelessScope(local))
             yield
 
