@@ -23,7 +23,6 @@ class Runtime(abc.ABC):
     replicas = 1
     is_chief = True
     takes_any_rows = False  # without compiling again for each number of them
-    call_cost = 1  # how much work a step must do to hide the backend's own overhead
 
     def __init__(self, model: Any) -> None:
         self.model = model

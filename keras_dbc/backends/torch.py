@@ -43,7 +43,6 @@ class _Arrays(Arrays):
 class BackendRuntime(Runtime):
     arrays = _Arrays()
     takes_any_rows = True
-    call_cost = 2
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)

@@ -15,13 +15,13 @@ from keras_dbc.engine.bisection import Brackets, mix
 from keras_dbc.utils.progress import Advance, unwatched
 
 _T = TypeVar("_T")
-_CPU_CHUNK_BYTES = 2**24  # of activations: about what a CPU's cache holds
+_CPU_CHUNK_BYTES = 2**25  # of activations. A larger array gets fresh pages, which is slow.
 _ACCELERATOR_CHUNK_BYTES = 2**30
 _QUEUE_LOGITS = 2**22
 _MAX_QUEUE = 2**17
 _MIN_SLOTS, _USUAL_SLOTS, _MAX_SLOTS = 4, 256, 8192
 _SEGMENTS_PER_SLOT = 8  # with fewer, many slots would idle while the last segments finish
-_CHEAP_CALL_VALUES = 2**19  # activations that cost less than a call does
+_CHEAP_CALL_VALUES = 2**21  # activations that cost less than a call does
 _MAX_PADDED_ROWS = 1024
 _SIZES_PER_DOUBLING = 4  # of a short chunk, as CPU libraries keep a kernel for each size
 _MAX_TURNS = 128  # segments per slot in one call, which cannot be interrupted or report progress
@@ -53,7 +53,7 @@ class Engine:
         self._xp = runtime.arrays if runtime.on_accelerator else HOST
         budget = _ACCELERATOR_CHUNK_BYTES if runtime.on_accelerator else _CPU_CHUNK_BYTES
         # Each step reads all the weights, so wide layers need enough rows to pay for that.
-        budget = max(budget * runtime.call_cost, 4 * classifier.caller.model.count_params())
+        budget = max(budget, 4 * classifier.caller.model.count_params())
         share = -(-n_segments // runtime.replicas)
         wanted = np.clip(share // _SEGMENTS_PER_SLOT, _USUAL_SLOTS, _MAX_SLOTS)
         slots = max(_MIN_SLOTS, min(budget // (4 * classifier.values_per_row), int(wanted)))
@@ -68,7 +68,7 @@ class Engine:
     def chunk(self) -> int:
         """Rows per forward pass, over all replicas."""
         runtime = self._runtime
-        cheap = _CHEAP_CALL_VALUES * runtime.call_cost / self.classifier.values_per_row
+        cheap = _CHEAP_CALL_VALUES / self.classifier.values_per_row
         cheap = min(cheap, _MAX_SLOTS if runtime.takes_any_rows else _MAX_PADDED_ROWS)
         return max(self._slots, _power_of_two(cheap * self.memory_share)) * runtime.replicas
 
