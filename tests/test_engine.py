@@ -32,8 +32,7 @@ def test_nothing_is_traced_after_the_first_epoch(streamed, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.any_backend
 def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(monkeypatch):
-    monkeypatch.setattr(engine, "_CPU_CHUNK_BYTES", 1)
-    monkeypatch.setattr(engine, "_CHEAP_CALL_VALUES", 1)
+    monkeypatch.setattr(engine.Engine, "chunk", 4)  # so that little is padding
     monkeypatch.setattr(RiskMeter, "measure", lambda _: Risk(0, 0))
     x, y = blobs()
 

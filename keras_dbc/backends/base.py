@@ -10,6 +10,8 @@ import numpy as np
 
 from keras_dbc.backends.arrays import Arrays
 
+RECYCLED_BYTES = 2**25  # the C library gives a larger array fresh pages, which is slow
+
 Tensors = Sequence[Any]
 Kernel = Callable[[Tensors, Tensors], Tensors]
 """A function of `(shared, split)` tensors. Each replica gets all of `shared` and an equal share
@@ -23,6 +25,7 @@ class Runtime(abc.ABC):
     replicas = 1
     is_chief = True
     takes_any_rows = False  # without compiling again for each number of them
+    cpu_chunk_bytes = RECYCLED_BYTES  # of all the activations in one call
 
     def __init__(self, model: Any) -> None:
         self.model = model

@@ -46,6 +46,7 @@ def _for_any_rows(function: Any) -> Kernel:
 
 class BackendRuntime(Runtime):
     arrays = _Arrays()
+    cpu_chunk_bytes = 2**29  # oneDNN pools its memory, and convolves large batches twice as fast
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from keras_dbc.backends.arrays import HOST
-from keras_dbc.backends.base import Tensors, is_out_of_memory
+from keras_dbc.backends.base import RECYCLED_BYTES, Tensors, is_out_of_memory
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.engine import loops
@@ -15,15 +15,14 @@ from keras_dbc.engine.bisection import Brackets, mix
 from keras_dbc.utils.progress import Advance, unwatched
 
 _T = TypeVar("_T")
-_CPU_CHUNK_BYTES = 2**25  # of activations. A larger array gets fresh pages, which is slow.
-_ACCELERATOR_CHUNK_BYTES = 2**30
+_ACCELERATOR_CHUNK_BYTES = 2**30  # of activations
 _QUEUE_LOGITS = 2**22
 _MAX_QUEUE = 2**17
 _MIN_SLOTS, _USUAL_SLOTS, _MAX_SLOTS = 4, 256, 8192
 _SEGMENTS_PER_SLOT = 8  # with fewer, many slots would idle while the last segments finish
 _CHEAP_CALL_VALUES = 2**21  # activations that cost less than a call does
 _MAX_PADDED_ROWS = 1024
-_SIZES_PER_DOUBLING = 4  # of a short chunk, as CPU libraries keep a kernel for each size
+_SIZES_PER_DOUBLING = 8  # of a short chunk, as CPU libraries keep a kernel for each size
 _MAX_TURNS = 128  # segments per slot in one call, which cannot be interrupted or report progress
 
 
@@ -51,13 +50,19 @@ class Engine:
         self.classifier, self.method = classifier, method
         self._runtime = runtime = classifier.caller.runtime
         self._xp = runtime.arrays if runtime.on_accelerator else HOST
-        budget = _ACCELERATOR_CHUNK_BYTES if runtime.on_accelerator else _CPU_CHUNK_BYTES
+        budget = _ACCELERATOR_CHUNK_BYTES if runtime.on_accelerator else runtime.cpu_chunk_bytes
         # Each step reads all the weights, so wide layers need enough rows to pay for that.
         budget = max(budget, 4 * classifier.caller.model.count_params())
+        fitting = budget // (4 * classifier.values_per_row)
         share = -(-n_segments // runtime.replicas)
         wanted = np.clip(share // _SEGMENTS_PER_SLOT, _USUAL_SLOTS, _MAX_SLOTS)
-        slots = max(_MIN_SLOTS, min(budget // (4 * classifier.values_per_row), int(wanted)))
-        self._slots = _power_of_two(slots)
+        self._slots = _power_of_two(max(_MIN_SLOTS, min(fitting, wanted)))
+        if runtime.takes_any_rows:
+            self._rows = min(
+                fitting, RECYCLED_BYTES // (4 * classifier.values_per_point), _MAX_SLOTS
+            )
+        else:  # every call is padded to a whole chunk
+            self._rows = min(_CHEAP_CALL_VALUES // classifier.values_per_row, _MAX_PADDED_ROWS)
         self._queue_size = max(
             1, min(share, _MAX_QUEUE, _QUEUE_LOGITS // classifier.head.n_classes)
         )
@@ -67,10 +72,8 @@ class Engine:
     @property
     def chunk(self) -> int:
         """Rows per forward pass, over all replicas."""
-        runtime = self._runtime
-        cheap = _CHEAP_CALL_VALUES / self.classifier.values_per_row
-        cheap = min(cheap, _MAX_SLOTS if runtime.takes_any_rows else _MAX_PADDED_ROWS)
-        return max(self._slots, _power_of_two(cheap * self.memory_share)) * runtime.replicas
+        rows = max(self._slots, _power_of_two(self._rows * self.memory_share))
+        return rows * self._runtime.replicas
 
     def _compile(self) -> None:
         # No closure holds `self`, so that an engine's tables are freed as soon as it is dropped.
