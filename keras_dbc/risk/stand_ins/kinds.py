@@ -38,6 +38,10 @@ def channels_last(images: np.ndarray) -> np.ndarray:
     return np.moveaxis(images, 1, 3) if is_first else images
 
 
+def _has_colour(images: np.ndarray) -> bool:
+    return any((image != image[..., :1]).any() for image in images)
+
+
 def _kind_of(leaf: np.ndarray, is_discrete: bool) -> Kind:
     if is_discrete:
         flat = leaf.reshape(len(leaf), -1)
@@ -46,7 +50,7 @@ def _kind_of(leaf: np.ndarray, is_discrete: bool) -> Kind:
         recurs = sum(len(np.unique(column)) for column in flat.T) > len(ids) + flat.shape[1]
         return Kind.TOKENS if recurs and len(ids) > 2 else Kind.CATEGORIES
     # One channel may be a spectrogram or a digit, whose class a shift can change.
-    if leaf.ndim == 4 and min(leaf.shape[1:]) >= 3 and np.ptp(channels_last(leaf), axis=3).any():
+    if leaf.ndim == 4 and min(leaf.shape[1:]) >= 3 and _has_colour(channels_last(leaf)):
         return Kind.PHOTOS
     is_wide = leaf.ndim == 2 and leaf.shape[1] >= _MIN_WORDS
     if is_wide and leaf.min() >= 0 and np.count_nonzero(leaf) <= _MAX_DENSITY * leaf.size:
