@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_digits
+from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import NearestNeighbors
 
 from keras_dbc import data
@@ -36,6 +37,17 @@ def test_numbers_are_blends_of_the_nearest_other_rows():
     np.testing.assert_allclose(made, np.einsum("ij,ijk->ik", blend.weights, x[near]), atol=1e-4)
     np.testing.assert_allclose(blend.weights.sum(axis=1), 1)
     assert np.mean((blend.weights**2).sum(axis=1)) == pytest.approx(1, abs=0.05)
+
+
+def test_very_wide_rows_are_blended_from_nearly_the_nearest():
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(200, 4))
+    x = (1e3 + hidden @ rng.normal(size=(4, 20_000))).astype("float32")
+    stand_ins = draw_stand_ins(data.load(x, hidden[:, 0] > 0), [False], 0)
+    distances = pairwise_distances(x.astype(float)) + np.diag(np.full(200, np.inf))
+    distances = distances[stand_ins.rows]
+    found = np.take_along_axis(distances, stand_ins.strategies[0].sources, axis=1)
+    np.testing.assert_allclose(found, np.sort(distances)[:, :8], rtol=0.05)
 
 
 def texts(padding, start, end, words):

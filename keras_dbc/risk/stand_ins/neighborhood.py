@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from keras_dbc.data import Dataset
 from keras_dbc.data.hashing import flatten
@@ -16,6 +17,8 @@ _MAX_CANDIDATE_VALUES = 2**27
 _CODE_LENGTH = 16  # of the random vector that stands for a category
 _CODES = 4099  # a prime, so that few ids of one column share a code
 _SPREAD_ROWS = 256
+_WIDEST, _PROJECTED_WIDTH = 16_384, 4096  # squared distances then have an error of about 2%
+_PROJECTION_STEP_VALUES = 2**21
 
 
 class _Labels(NamedTuple):
@@ -48,6 +51,8 @@ def find_neighborhood(
     most = _MAX_CANDIDATES if data.is_sparse else _MAX_CANDIDATE_VALUES // data.n_features
     rows, candidates = shuffled[:n_rows], shuffled[: max(n_rows, min(most, _MAX_CANDIDATES))]
     features = _vectors(data, shuffled[:_SPREAD_ROWS], numbers, categories)
+    if data.n_features > _WIDEST and not data.is_sparse:
+        features = _projected(features, candidates, data.n_features)
     neighbors = nearest(features, rows, candidates, min(_VOTERS, len(candidates) - 1))
     # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
     figures = []
@@ -82,6 +87,14 @@ def _vectors(
         )
 
     return vectors
+
+
+def _projected(features: Features, rows: np.ndarray, width: int) -> Features:
+    """The same `rows` under a fixed random projection, which nearly keeps their distances."""
+    rows, step = np.sort(rows), max(1, _PROJECTION_STEP_VALUES // width)
+    parts = (features(rows[start : start + step]).T for start in range(0, len(rows), step))
+    short = np.vstack([linalg.clarkson_woodruff_transform(p, _PROJECTED_WIDTH, 0).T for p in parts])
+    return lambda wanted: short[np.searchsorted(rows, wanted)]
 
 
 def _agreement(own: _Labels, theirs: _Labels, pool: _Labels) -> tuple[float, float]:
