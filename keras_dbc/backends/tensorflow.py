@@ -30,16 +30,18 @@ class _Arrays(Arrays):
         return tf.tensor_scatter_nd_update(values, places[:, None], new)
 
 
-def _for_any_rows(function: Any) -> Kernel:
-    """`function`, traced with the number of rows left open."""
+def _for_any_rows(kernel: Kernel) -> Kernel:
+    """A kernel with no shared tensors, traced with the number of rows left open."""
+    # TensorFlow binds flat arguments in half the time that it takes for lists.
+    function = tf.function(lambda *split: kernel([], split), autograph=False)
 
     @functools.cache
     def traced(*kinds: tuple[Any, Any]) -> Any:
-        return function.get_concrete_function([], [tf.TensorSpec((None, *s), d) for s, d in kinds])
+        return function.get_concrete_function(*(tf.TensorSpec((None, *s), d) for s, d in kinds))
 
-    def run(shared: Tensors, split: Tensors) -> Tensors:
+    def run(_: Tensors, split: Tensors) -> Tensors:
         split = list(map(tf.convert_to_tensor, split))
-        return traced(*((tuple(t.shape[1:]), t.dtype) for t in split))(shared, split)
+        return traced(*((tuple(t.shape[1:]), t.dtype) for t in split))(*split)
 
     return run
 
@@ -78,13 +80,13 @@ class BackendRuntime(Runtime):
         run = mirrored if self.replicas > 1 else functools.partial(stateless, ())
         if self.model.run_eagerly:
             return [run]
+        if self.takes_any_rows:  # on a CPU, XLA's convolutions are slower than TensorFlow's own
+            return [_for_any_rows(run), run]
 
         def graph(xla: bool) -> Any:
             # TensorFlow counts traces by code object, and would warn of retracing across engines.
             return tf.function(functools.partial(run), autograph=False, jit_compile=xla)
 
-        if self.takes_any_rows:  # on a CPU, XLA's convolutions are slower than TensorFlow's own
-            return [_for_any_rows(graph(xla=False)), run]
         # `model.jit_compile` is no guide: layers that turn it off, such as augmentation, often do
         # nothing in inference.
         return [*([graph(xla=True)] if self.replicas == 1 else []), graph(xla=False), run]

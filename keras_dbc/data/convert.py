@@ -26,7 +26,7 @@ def to_numpy(value: Any) -> np.ndarray:
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value
     array = np.asarray(value)
-    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+    return array.astype(np.float32) if array.dtype.type.__name__ == "bfloat16" else array
 
 
 def to_sparse(value: Any) -> sparse.csr_array | None:
