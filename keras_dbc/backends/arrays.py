@@ -7,6 +7,7 @@ on torch it makes a tensor of each constant, and so waits for the device.
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 
 class Arrays:
@@ -36,5 +37,22 @@ class Arrays:
         values[places] = new
         return values
 
+    def weighted_sums(self, values: Any, rows: Any, weights: Any) -> Any:
+        """Σ weights[i, j] · values[rows[i, j]] for each i."""
+        shape = (-1,) + (1,) * (len(values.shape) - 1)
+        return sum(
+            self.take(values, rows[:, j])
+            * self.reshape(self.cast(weights[:, j], values.dtype), shape)
+            for j in range(rows.shape[1])
+        )
 
-HOST = Arrays()
+
+class _Host(Arrays):
+    def weighted_sums(self, values: Any, rows: Any, weights: Any) -> Any:
+        """A sparse product reads each row in place. Copies can cost as much as a small model."""
+        starts = np.arange(0, rows.size + 1, rows.shape[1])
+        recipe = sparse.csr_array((weights.ravel(), rows.ravel(), starts), (len(rows), len(values)))
+        return (recipe @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
+
+HOST = _Host()

@@ -50,20 +50,10 @@ class Brackets(NamedTuple):
 
 def mix(xp: Arrays, table: Sequence[Any], n_coordinates: int, rows: Any, weights: Any) -> list[Any]:
     """The points Σ weights[i, j] · table[rows[i, j]], for (B, 3) rows and weights."""
-    points, sources = [], [rows[:, j] for j in range(3)]
-    for leaf in table[:n_coordinates]:
-        shares = xp.reshape(xp.cast(weights, leaf.dtype), (-1, 3) + (1,) * (len(leaf.shape) - 1))
-        a, b, c = (xp.take(leaf, source) for source in sources)
-        # In place, where the library allows: on photos the copies cost as much as the model.
-        a *= shares[:, 0]
-        b *= shares[:, 1]
-        c *= shares[:, 2]
-        a += b
-        a += c
-        points.append(a)
+    points = [xp.weighted_sums(leaf, rows, weights) for leaf in table[:n_coordinates]]
     if len(table) > n_coordinates:
-        end = xp.where(weights[:, 1] >= weights[:, 2], sources[1], sources[2])
-        nearest = xp.where(weights[:, 0] >= 0.5, sources[0], end)
+        end = xp.where(weights[:, 1] >= weights[:, 2], rows[:, 1], rows[:, 2])
+        nearest = xp.where(weights[:, 0] >= 0.5, rows[:, 0], end)
         points += [xp.take(leaf, nearest) for leaf in table[n_coordinates:]]
     return points
 

@@ -107,7 +107,9 @@ class Engine:
 
     def _own(self, values: Any) -> Any:
         """As an array of the kind that tables hold."""
-        return to_numpy(values) if self._xp is HOST else self._runtime.place(values)
+        if self._xp is HOST:
+            return np.ascontiguousarray(to_numpy(values))
+        return self._runtime.place(values)
 
     def place(self, table: Tensors) -> list[Any]:
         """Move a table to the device."""
