@@ -50,6 +50,14 @@ def test_very_wide_rows_are_blended_from_nearly_the_nearest():
     np.testing.assert_allclose(found, np.sort(distances)[:, :8], rtol=0.05)
 
 
+@pytest.mark.parametrize(("side", "n_rows", "n_made"), [(8, 600, 2048), (74, 512, 512)])
+def test_large_photos_get_one_stand_in_each(side, n_rows, n_made):
+    x = np.random.default_rng(0).integers(256, size=(600, side, side, 3), dtype="uint8")
+    stand_ins = draw_stand_ins(data.load(x, np.arange(600) % 2), [False], 0)
+    assert stand_ins.names == ("shifted photos",)
+    assert (len(set(stand_ins.rows)), len(stand_ins.rows)) == (n_rows, n_made)
+
+
 def texts(padding, start, end, words):
     lengths = RNG.integers(4, 11, (300, 1))
     ids = np.where(

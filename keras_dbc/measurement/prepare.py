@@ -48,7 +48,8 @@ class Measurement:
         """Equal where two measurements make the same stand-ins and score them alike."""
         stand_ins = self.risk.stand_ins
         shapes = [column.shape[1:] for column in stand_ins.features.columns]
-        recipe = f"{FORMULA} {self.views.data.fingerprint} {shapes} {self.seed} {stand_ins.names}"
+        draw = self.seed, stand_ins.names, len(stand_ins.rows)
+        recipe = f"{FORMULA} {self.views.data.fingerprint} {shapes} {draw}"
         return hashlib.sha256(recipe.encode()).hexdigest()[:16]
 
     def measure(self, epoch: int | None = None, advance: Advance = unwatched) -> Outcome:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,22 @@ from keras_dbc.risk.stand_ins.neighborhood import find_neighborhood
 from keras_dbc.risk.stand_ins.shift import Shift
 from keras_dbc.risk.stand_ins.words import SwappedCounts, SwappedTokens, special_ids
 
-# (most features, rows, stand-ins): the more a row costs, the fewer there are.
-_SIZES = ((256, 1024, 4096), (16_384, 1024, 2048), (math.inf, 512, 1024))
-_N_VARIANTS = 1024  # that `augment` makes
+
+class _Size(NamedTuple):
+    """The more a row costs, the fewer there are. Halving the blends makes stopping worse."""
+
+    most_features: float
+    rows: int
+    stand_ins: int
+    variants: int  # the stand-ins that are enough if none is made from neighbours
+
+
+_SIZES = (
+    _Size(256, 1024, 4096, 2048),
+    _Size(16_384, 1024, 2048, 2048),
+    _Size(math.inf, 512, 1024, 512),
+)
+_N_AUGMENTED = 1024
 _KIND_ROWS = 128  # enough to tell what kind each feature is
 _MIN_EVIDENCE = 2.0  # standard errors by which neighbours must share labels
 _MIN_PHOTO_SKILL = 1 / 3  # below this, distances between pixels miss what a model can learn
@@ -32,14 +45,15 @@ def draw_stand_ins(features: Dataset, discrete: Sequence[bool], seed: int) -> St
     strategies = [*draw.for_words(), *draw.for_photos()]
     by_neighbors, problem = draw.for_the_rest()
     strategies += by_neighbors
-    return StandIns(features, draw.rows, strategies, None if strategies else problem)
+    rows = draw.rows if by_neighbors else draw.rows[: draw.size.variants]
+    return StandIns(features, rows, strategies, None if strategies else problem)
 
 
 def augmented_stand_ins(
     features: Dataset, variants_of: Callable[[np.ndarray], list[np.ndarray]], seed: int
 ) -> StandIns:
     """`variants_of` gives the features of a variant of each of some rows."""
-    rows = np.resize(features.shuffled_by_turns(np.random.default_rng([seed, 2])), _N_VARIANTS)
+    rows = np.resize(features.shuffled_by_turns(np.random.default_rng([seed, 2])), _N_AUGMENTED)
     return StandIns(features, rows, [Augmented(variants_of(rows))])
 
 
@@ -49,9 +63,10 @@ class _Draw:
     def __init__(self, data: Dataset, discrete: Sequence[bool], seed: int) -> None:
         self._data, self._rng = data, np.random.default_rng([seed, 2])
         self._shuffled = data.shuffled_by_turns(self._rng)
-        n_rows, count = next(sizes for most, *sizes in _SIZES if data.n_features <= most)
-        n_rows = min(n_rows, len(self._shuffled))
-        self._places = np.tile(np.arange(count // 2) % n_rows, 2)  # blends come in pairs
+        self.size = next(size for size in _SIZES if data.n_features <= size.most_features)
+        n_rows = min(self.size.rows, len(self._shuffled))
+        pairs = np.arange(self.size.stand_ins // 2) % n_rows  # blends come in mirrored pairs
+        self._places = np.tile(pairs, 2)
         self.rows = self._shuffled[self._places]
         self._sample = data.take(self._shuffled[:_KIND_ROWS])
         self._kinds = kinds_of(self._sample, discrete)
