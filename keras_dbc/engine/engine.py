@@ -58,9 +58,8 @@ class Engine:
         wanted = np.clip(share // _SEGMENTS_PER_SLOT, _USUAL_SLOTS, _MAX_SLOTS)
         self._slots = _power_of_two(max(_MIN_SLOTS, min(fitting, wanted)))
         if runtime.takes_any_rows:
-            self._rows = min(
-                fitting, RECYCLED_BYTES // (4 * classifier.values_per_point), _MAX_SLOTS
-            )
+            most_points = RECYCLED_BYTES // (4 * classifier.values_per_point)
+            self._rows = min(fitting, most_points, _MAX_SLOTS)
         else:  # every call is padded to a whole chunk
             self._rows = min(_CHEAP_CALL_VALUES // classifier.values_per_row, _MAX_PADDED_ROWS)
         self._queue_size = max(
