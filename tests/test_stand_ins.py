@@ -50,6 +50,15 @@ def test_very_wide_rows_are_blended_from_nearly_the_nearest():
     np.testing.assert_allclose(found, np.sort(distances)[:, :8], rtol=0.05)
 
 
+def test_a_table_beside_large_photos_keeps_its_exact_neighbours():
+    table, y = blobs(100, d=300)
+    photos = np.random.default_rng(0).integers(256, size=(100, 74, 74, 3), dtype="uint8")
+    stand_ins = draw_stand_ins(data.load([photos, table], y), [False, False], 0)
+    assert stand_ins.names == ("shifted photos", "blended neighbours")
+    near = NearestNeighbors(n_neighbors=8).fit(table).kneighbors()[1][stand_ins.rows]
+    np.testing.assert_array_equal(stand_ins.strategies[1].sources, near)
+
+
 @pytest.mark.parametrize(("side", "n_rows", "n_made"), [(8, 600, 2048), (74, 512, 512)])
 def test_large_photos_get_one_stand_in_each(side, n_rows, n_made):
     x = np.random.default_rng(0).integers(256, size=(600, side, side, 3), dtype="uint8")

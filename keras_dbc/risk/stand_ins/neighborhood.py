@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from keras_dbc.data import Dataset
 from keras_dbc.data.hashing import flatten
@@ -50,9 +50,7 @@ def find_neighborhood(
     """For the first `n_rows` of `shuffled`, by the columns of `numbers` and `categories`."""
     most = _MAX_CANDIDATES if data.is_sparse else _MAX_CANDIDATE_VALUES // data.n_features
     rows, candidates = shuffled[:n_rows], shuffled[: max(n_rows, min(most, _MAX_CANDIDATES))]
-    features = _vectors(data, shuffled[:_SPREAD_ROWS], numbers, categories)
-    if data.n_features > _WIDEST and not data.is_sparse:
-        features = _projected(features, candidates, data.n_features)
+    features = _narrowed(_vectors(data, shuffled[:_SPREAD_ROWS], numbers, categories), candidates)
     neighbors = nearest(features, rows, candidates, min(_VOTERS, len(candidates) - 1))
     # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
     figures = []
@@ -89,9 +87,12 @@ def _vectors(
     return vectors
 
 
-def _projected(features: Features, rows: np.ndarray, width: int) -> Features:
-    """The same `rows` under a fixed random projection, which nearly keeps their distances."""
-    rows, step = np.sort(rows), max(1, _PROJECTION_STEP_VALUES // width)
+def _narrowed(features: Features, rows: np.ndarray) -> Features:
+    """Very wide dense `rows` under a fixed random projection, which nearly keeps distances."""
+    first = features(rows[:1])
+    if sparse.issparse(first) or first.size <= _WIDEST:
+        return features
+    rows, step = np.sort(rows), max(1, _PROJECTION_STEP_VALUES // first.size)
     parts = (features(rows[start : start + step]).T for start in range(0, len(rows), step))
     short = np.vstack([linalg.clarkson_woodruff_transform(p, _PROJECTED_WIDTH, 0).T for p in parts])
     return lambda wanted: short[np.searchsorted(rows, wanted)]
