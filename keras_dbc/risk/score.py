@@ -150,13 +150,13 @@ class RiskMeter:
         def read(points: np.ndarray) -> list[np.ndarray]:
             """Points 0 to n − 1 are the stand-ins, and the rest are training rows."""
             made = points < n
-            parts = stand_ins.make(points[made]), data.take(self.rows[points[~made] - n])
-            leaves = []
-            for first, second in zip(*parts, strict=True):
-                leaves.append(
-                    np.empty((len(points), *first.shape[1:]), np.result_type(first, second))
-                )
-                leaves[-1][made], leaves[-1][~made] = first, second
+            leaves = stand_ins.make(points[made])
+            for index, column in enumerate(data.columns):  # one part at a time, to save memory
+                dtype = np.result_type(leaves[index], column.dtype)
+                both = np.empty((len(points), *leaves[index].shape[1:]), dtype)
+                both[made] = leaves[index]
+                leaves[index] = both
+                both[~made] = column.take(self.rows[points[~made] - n])
             return leaves
 
         self._tables = Tables(engine, np.arange(n + len(self.rows))[:, None], read, data.is_sparse)
