@@ -74,17 +74,21 @@ def test_event_files_give_the_same_answers_on_every_route():
         assert_holds(found, expected, request)
 
 
-def test_every_signature_still_takes_the_same_calls():
+def assert_takes_the_same_calls(signatures, changed_defaults=()):
     current = programs.signatures()
-    for name, old in EXPECTED["signatures"].items():
+    for name, old in signatures.items():
         new = {parameter: (kind, default) for parameter, kind, default in current[name]}
         positional = [parameter for parameter, kind, _ in old if kind != "KEYWORD_ONLY"]
         assert list(new)[: len(positional)] == positional, name
         for parameter, kind, default in old:
             new_kind, new_default = new.pop(parameter)
             assert new_kind == kind, (name, parameter)
-            assert new_default == default or (name, parameter) in CHANGED_DEFAULTS
+            assert new_default == default or (name, parameter) in changed_defaults
         assert all("empty" not in default for _, default in new.values()), name
+
+
+def test_every_signature_still_takes_the_same_calls():
+    assert_takes_the_same_calls(EXPECTED["signatures"], CHANGED_DEFAULTS)
 
 
 def test_every_key_tag_and_attribute_is_still_written(tmp_path):
