@@ -5,13 +5,14 @@ import numpy as np
 from keras_dbc.data import Dataset
 from keras_dbc.engine.engine import Engine, predicted
 from keras_dbc.engine.tables import Tables
+from keras_dbc.utils.seeds import Seed
 
 N_TRIPLES = 4000
 
 
 def same_class_triples(data: Dataset, seed: int) -> np.ndarray:
     """(N_TRIPLES, 3) a random row, and two more of its class."""
-    rng = np.random.default_rng([seed, 4])
+    rng = Seed.SAME_CLASS.rng(seed)
     triples = np.repeat(rng.choice(data.with_repeats, (N_TRIPLES, 1)), 3, axis=1)
     labels = data.labels[triples[:, 0]]
     present, starts = np.unique(data.labels[data.with_repeats], return_index=True)
@@ -42,7 +43,7 @@ def perturbed_errors(engine: Engine, data: Dataset, seed: int) -> tuple[float, f
     of the way to a row of any class.
     """
     same_class = same_class_triples(data, seed)
-    any_class = np.random.default_rng([seed, 5]).choice(data.with_repeats, same_class.shape)
+    any_class = Seed.ANY_CLASS.rng(seed).choice(data.with_repeats, same_class.shape)
     return (
         error_at_sums(engine, data, same_class, (1, 0.7, -0.7)),
         error_at_sums(engine, data, same_class, (0.5, 0.5, 0)),

@@ -8,6 +8,7 @@ import numpy as np
 from keras_dbc.data import Dataset
 from keras_dbc.neighbors.exact import nearest
 from keras_dbc.utils.errors import warn
+from keras_dbc.utils.seeds import Seed
 
 _MAX_BEND_PAIRS = 256
 # With n_pairs="auto", there is a set for every so many rows, within these bounds.
@@ -54,7 +55,7 @@ def draw_pairs(
 
     Ordered class pairs are covered evenly. b comes only from classes of `min_size` rows or more.
     """
-    rng = np.random.default_rng(seed)
+    rng = Seed.PAIRS.rng(seed)
     members = list(data.members.values())
     sizes = np.array([len(rows) for rows in members])
     ring = rng.permutation(len(sizes))
@@ -78,7 +79,7 @@ def draw_sets(data: Dataset, n_pairs: int | str, n_neighbors: int, seed: int) ->
     for label in np.unique(classes[1]).tolist():
         sets = classes[1] == label
         neighbors[sets, 1:] = nearest(data.vectors, b[sets], data.members[label], k)
-    rng = np.random.default_rng([seed, 1])
+    rng = Seed.BEND.rng(seed)
     sets = np.arange(min(n_pairs, _MAX_BEND_PAIRS))
     first = rng.integers(k + 1, size=len(sets))
     second = (first + rng.integers(1, k + 1, size=len(sets))) % (k + 1)

@@ -12,6 +12,7 @@ from keras_dbc.data import Dataset, randomness
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.convert import concatenate_padded
 from keras_dbc.utils.errors import describe
+from keras_dbc.utils.seeds import Seed
 
 _MAX_BYTES = 2**28
 _MAX_ROWS = 65_536
@@ -26,7 +27,7 @@ def sample_features(fixed: FixedPart, data: Dataset, seed: int) -> tuple[Dataset
     row_bytes = sum(feature[0].nbytes for feature in fixed.example)
     most = _MAX_ROWS if fixed.backbone is None else _MAX_BACKBONE_ROWS
     n_rows = int(np.clip(_MAX_BYTES // row_bytes, _MIN_ROWS, most))
-    rows = np.sort(data.shuffled_by_turns(np.random.default_rng([seed, 3]))[:n_rows])
+    rows = np.sort(data.shuffled_by_turns(Seed.FEATURE_ROWS.rng(seed))[:n_rows])
     features = data.with_inputs(
         rows, features_of(fixed, map(data.take, batches(fixed, data, rows)))
     )

@@ -16,6 +16,7 @@ from keras_dbc.risk.stand_ins.kinds import Kind, kinds_of
 from keras_dbc.risk.stand_ins.neighborhood import find_neighborhood
 from keras_dbc.risk.stand_ins.shift import Shift
 from keras_dbc.risk.stand_ins.words import SwappedCounts, SwappedTokens, special_ids
+from keras_dbc.utils.seeds import Seed
 
 
 class _Size(NamedTuple):
@@ -53,7 +54,7 @@ def augmented_stand_ins(
     features: Dataset, variants_of: Callable[[np.ndarray], list[np.ndarray]], seed: int
 ) -> StandIns:
     """`variants_of` gives the features of a variant of each of some rows."""
-    rows = np.resize(features.shuffled_by_turns(np.random.default_rng([seed, 2])), _N_AUGMENTED)
+    rows = np.resize(features.shuffled_by_turns(Seed.STAND_INS.rng(seed)), _N_AUGMENTED)
     return StandIns(features, rows, [Augmented(variants_of(rows))])
 
 
@@ -61,7 +62,7 @@ class _Draw:
     """A feature that its own strategy does not suit is passed on as numbers or categories."""
 
     def __init__(self, data: Dataset, discrete: Sequence[bool], seed: int) -> None:
-        self._data, self._rng = data, np.random.default_rng([seed, 2])
+        self._data, self._rng = data, Seed.STAND_INS.rng(seed)
         self._shuffled = data.shuffled_by_turns(self._rng)
         self.size = next(size for size in _SIZES if data.n_features <= size.most_features)
         n_rows = min(self.size.rows, len(self._shuffled))

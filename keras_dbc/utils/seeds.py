@@ -1,0 +1,19 @@
+"""Each use of the user's seed has a stream of random numbers of its own."""
+
+import enum
+
+import numpy as np
+
+
+class Seed(enum.IntEnum):
+    """The numbers are part of every release's results, so they never change."""
+
+    PAIRS = 0
+    BEND = 1
+    STAND_INS = 2
+    FEATURE_ROWS = 3
+    SAME_CLASS = 4
+    ANY_CLASS = 5
+
+    def rng(self, seed: int) -> np.random.Generator:
+        return np.random.default_rng([seed, self.value])
