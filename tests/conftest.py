@@ -22,3 +22,16 @@ def as_on_a_gpu(monkeypatch):
     from tests.helpers import linear
 
     return lambda: monkeypatch.setattr(type(runtime_for(linear())), "on_accelerator", True)
+
+
+@pytest.fixture
+def budget(monkeypatch):
+    """Call it with allowances or methods that replace the budget's own."""
+    from keras_dbc.utils.budget import BUDGET
+
+    def change(**changes):
+        for name, value in changes.items():
+            assert hasattr(BUDGET, name)
+            monkeypatch.setitem(vars(BUDGET), name, value)
+
+    return change

@@ -9,9 +9,9 @@ import pytest
 from keras import layers, ops
 
 from keras_dbc import DBCCallback, local_dbc
-from keras_dbc.backends.base import is_out_of_memory
 from keras_dbc.engine import engine, loops
-from keras_dbc.utils.errors import DivergedError
+from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.errors import DivergedError, is_out_of_memory
 from tests.helpers import (
     BACKEND,
     SMALL,
@@ -60,13 +60,13 @@ def slow(*values):
         slow(reader, {}),
     ],
 )
-def test_the_device_finds_the_hosts_crossings(make, options, as_on_a_gpu, monkeypatch):
+def test_the_device_finds_the_hosts_crossings(make, options, as_on_a_gpu, budget, monkeypatch):
     case, options = make(), {**options, "n_pairs": 31, "n_neighbors": 4}
     twin = local_dbc(*case, **options)
     as_on_a_gpu()
     monkeypatch.delattr(loops, "on_host")
-    monkeypatch.setattr(engine, "_USUAL_SLOTS", 16)  # so that slots are refilled,
-    monkeypatch.setattr(engine, "_MAX_QUEUE", 70)  # and the last queue is part empty
+    # Slots are refilled, and the last queue is part empty.
+    budget(slots=lambda _: 16, queue=lambda *_: 70)
     result = local_dbc(*case, **options)
     assert_twins(result, twin, atol=1e-4)
     assert result.bend == pytest.approx(twin.bend, abs=1e-5)
@@ -142,7 +142,7 @@ def test_tensorflows_loop_has_no_int32_that_a_gpu_would_copy(as_on_a_gpu, monkey
     local_dbc(curved(n_classes=3), X, Y, **SMALL)
     (body,) = bodies
     made = [t for op in body.get_operations() if op.type != "Const" for t in op.outputs]
-    per_slot = {t.dtype.name for t in made if t.shape.rank and t.shape[0] == engine._USUAL_SLOTS}
+    per_slot = {t.dtype.name for t in made if t.shape.rank and t.shape[0] == BUDGET.slots(1)}
     assert per_slot == {"bool", "float32", "int64"}
 
 

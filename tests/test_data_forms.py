@@ -10,7 +10,6 @@ from keras import layers
 
 from keras_dbc import DBCCallback, DBCWarning, boundary_points, data, global_dbc, local_dbc
 from keras_dbc.boundary import sets as probes
-from keras_dbc.data import pool
 from tests.helpers import (
     BACKEND,
     SMALL,
@@ -152,10 +151,10 @@ def test_reading_leaves_trainings_randomness_alone(form):
     np.testing.assert_array_equal(weights([DBCCallback(**SMALL)]), weights([]))
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_ROWS", 100), ("MAX_BYTES", 100 * 24)])
+@pytest.mark.parametrize(("limit", "value"), [("most_rows", 100), ("limit", 100 * 24)])
 @pytest.mark.any_backend
-def test_the_pool_is_capped_fair_to_classes_and_blind_to_order(limit, value, monkeypatch):
-    monkeypatch.setattr(pool, limit, value)
+def test_the_pool_is_capped_fair_to_classes_and_blind_to_order(limit, value, budget):
+    budget(**{limit: value})
     x, y = blobs(3000)[0], np.repeat([0, 1, 2], [2000, 990, 10])
     ordered = data.load(tf_rows(x, y).batch(64))
     assert [len(rows) for rows in ordered.members.values()] == [45, 45, 10]
@@ -166,8 +165,8 @@ def test_the_pool_is_capped_fair_to_classes_and_blind_to_order(limit, value, mon
 
 
 @pytest.mark.any_backend
-def test_an_endless_stream_of_new_rows_is_cut_off(monkeypatch):
-    monkeypatch.setattr(pool, "MAX_ROWS", 100)
+def test_an_endless_stream_of_new_rows_is_cut_off(budget):
+    budget(most_rows=100)
     assert len(data.load(Batches(X, Y, endless=True, jitter=0.1)).order) == 100
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from keras_dbc import DBCCallback, DBCWarning, data, local_dbc
-from keras_dbc.engine import engine, tables
+from keras_dbc.engine import tables
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.prepare import prepare
 from keras_dbc.risk.score import Risk, RiskMeter
@@ -15,10 +15,9 @@ from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen, only_
 @only_on("tensorflow", "jax")
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.slow
-def test_nothing_is_traced_after_the_first_epoch(streamed, monkeypatch):
+def test_nothing_is_traced_after_the_first_epoch(streamed, budget):
     if streamed:
-        monkeypatch.setattr(tables, "RESIDENT_BYTES", 0)
-        monkeypatch.setattr(tables, "STREAMED_BYTES", 1000)
+        budget(table=1500)
     spy, counts = Spy(), []
     model = curved(between=[spy])
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
@@ -31,8 +30,8 @@ def test_nothing_is_traced_after_the_first_epoch(streamed, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.any_backend
-def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(monkeypatch):
-    monkeypatch.setattr(engine.Engine, "chunk", 4)  # so that little is padding
+def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(budget, monkeypatch):
+    budget(slots=lambda _: 4, call_rows=lambda *_: 4)  # so that little is padding
     monkeypatch.setattr(RiskMeter, "measure", lambda _: Risk(0, 0))
     x, y = blobs()
 
@@ -51,12 +50,10 @@ def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(monkeypatch
     assert_twins(result, reference)
 
 
-def test_blocks_and_short_queues_change_nothing(monkeypatch):
+def test_blocks_and_short_queues_change_nothing(budget):
     model, options = curved(n_classes=3), {"n_pairs": 31, "n_neighbors": 4}
     twin = local_dbc(model, *blobs(n_classes=3), **options)
-    monkeypatch.setattr(tables, "RESIDENT_BYTES", 0)
-    monkeypatch.setattr(tables, "STREAMED_BYTES", 2000)
-    monkeypatch.setattr(engine, "_MAX_QUEUE", 13)
+    budget(table=2500, queue=lambda *_: 13)
     result = local_dbc(model, *blobs(n_classes=3), **options)
     assert_twins(result, twin, atol=1e-4)
     assert result.bend == pytest.approx(twin.bend, abs=1e-5)

@@ -58,5 +58,8 @@ def test_the_neighbourhood_shrinks_when_most_classes_are_small():
 
 
 def test_auto_grows_with_the_data():
-    sizes = [probes.auto_pairs(data.load(*blobs(n, d=2))) for n in (100, 60_000, 400_000)]
+    sizes = [
+        len(probes.draw_sets(data.load(*blobs(n, d=2)), "auto", 1, 0).anchors)
+        for n in (100, 60_000, 400_000)
+    ]
     assert sizes == [64, 64, 200]

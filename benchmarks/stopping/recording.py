@@ -25,7 +25,7 @@ def record_logits(case: Case, split: Split, seed: int, folder: Path) -> None:
     model, options = build(case, split, seed), Options()
     views = Views(model, options.model.load(model, split.x, split.y), options.model, options.seed)
     stand_ins = stand_ins_for(views, options)
-    meter = RiskMeter(Engine(views.features.classifier, 1, options.method), stand_ins)
+    meter = RiskMeter(Engine(views.features.classifier), stand_ins)
     by_epoch = [meter.samples() for _ in replay(model, case, folder)]
     arrays = {}
     for name, samples in zip(("row", "stand_in"), zip(*by_epoch, strict=True), strict=True):

@@ -20,10 +20,10 @@ from keras_dbc.measurement.prepare import prepare, why_no_score
 from keras_dbc.measurement.results import GlobalDBC, LocalDBC
 from keras_dbc.measurement.views import Views
 from keras_dbc.utils import checks
+from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import describe, warn
 from keras_dbc.utils.progress import Progress
 
-_MAX_GLOBAL_VALUES = 2**28
 _MAX_GLOBAL_RANK = 8192
 
 
@@ -123,7 +123,7 @@ def global_dbc(
 
 def check_points_fit(n_pairs: int, size: int) -> None:
     """Refuse to hold more boundary points, of `size` values each, than the limits allow."""
-    most = min(_MAX_GLOBAL_VALUES // size, _MAX_GLOBAL_RANK if size > _MAX_GLOBAL_RANK else n_pairs)
+    most = min(BUDGET.limit // (4 * size), _MAX_GLOBAL_RANK if size > _MAX_GLOBAL_RANK else n_pairs)
     if n_pairs > most:
         raise ValueError(
             f"All the boundary points are held at once, and {n_pairs=} points of {size:,} values "

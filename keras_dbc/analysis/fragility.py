@@ -1,10 +1,13 @@
 """Error rates at training rows that were moved toward other rows."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from keras_dbc.data import Dataset
 from keras_dbc.engine.engine import Engine, predicted
-from keras_dbc.engine.tables import Tables
+from keras_dbc.engine.tables import Block, Tables
 from keras_dbc.utils.seeds import Seed
 
 N_TRIPLES = 4000
@@ -26,13 +29,12 @@ def error_at_sums(
 ) -> float:
     """How often the weighted sum of three rows is not given the first one's label."""
 
-    def predictions() -> list[np.ndarray]:
-        return [
-            predicted(engine.mixed_logits(table, b.local, np.tile(weights, (len(b.local), 1))))
-            for b, table in Tables(engine, triples, data.take, data.is_sparse)
-        ]
+    def predict(block: Block, table: Sequence[Any]) -> np.ndarray:
+        each = np.tile(weights, (len(block.local), 1))
+        return predicted(engine.mixed_logits(table, block.local, each))
 
-    return float(np.mean(np.concatenate(engine.run(predictions)) != data.targets(triples[:, 0])))
+    predictions = Tables(engine, triples, data.take, data.is_sparse).map(predict)
+    return float(np.mean(np.concatenate(predictions) != data.targets(triples[:, 0])))
 
 
 def perturbed_errors(engine: Engine, data: Dataset, seed: int) -> tuple[float, float, float]:

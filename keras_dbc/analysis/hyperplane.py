@@ -1,9 +1,12 @@
 """Reads a linear function's plane from its values, which are only as exact as float32."""
 
+import functools
 import itertools
 from collections.abc import Callable
 
 import numpy as np
+
+from keras_dbc.utils.budget import in_steps
 
 Margin = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """For (n, d) points: the values, NaN where they have saturated, and their rounding errors."""
@@ -11,7 +14,6 @@ Margin = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 # In units of each feature's spread. Long steps lose least to rounding. Short ones are for
 # outputs that saturate.
 _STEPS = 2.0 ** np.arange(20, -21, -2)
-_CHUNK_VALUES = 2**22
 _POINTS_PER_STEP = 16
 _TOLERANCE = 1e-4  # as a share of the size of the terms
 _FLOAT32_ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -62,13 +64,16 @@ def _as_fed(points: np.ndarray) -> np.ndarray:
 
 def _slopes(margin: Margin, centre: np.ndarray, unit: np.ndarray) -> np.ndarray:
     d = len(centre)
-    weights, size = np.full(d, np.nan), max(1, _CHUNK_VALUES // d)
+    weights = np.full(d, np.nan)
+
+    def slopes(step: float, features: np.ndarray, part: slice) -> np.ndarray:
+        axes = step * unit * (features[part, None] == np.arange(d))
+        high, low = _as_fed(centre + axes), _as_fed(centre - axes)
+        run = (high - low).sum(axis=1)
+        return (margin(high)[0] - margin(low)[0]) / np.where(run, run, np.nan)
+
     for step in _STEPS:
-        unknown = np.flatnonzero(np.isnan(weights))
-        for start in range(0, len(unknown), size):
-            features = unknown[start : start + size]
-            axes = step * unit * (features[:, None] == np.arange(d))
-            high, low = _as_fed(centre + axes), _as_fed(centre - axes)
-            run = (high - low).sum(axis=1)
-            weights[features] = (margin(high)[0] - margin(low)[0]) / np.where(run, run, np.nan)
+        if len(unknown := np.flatnonzero(np.isnan(weights))):
+            parts = in_steps(functools.partial(slopes, step, unknown), len(unknown), d)
+            weights[unknown] = np.concatenate(list(parts))
     return weights

@@ -7,9 +7,8 @@ import numpy as np
 from keras_dbc.engine.engine import Engine, predicted
 from keras_dbc.measurement.views import Views
 from keras_dbc.risk.score import Margins, margins_of
+from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.errors import DivergedError
-
-_BLOCK_VALUES = 2**21  # of features and logits that are held at once
 
 
 class LabelMargins(NamedTuple):
@@ -20,15 +19,17 @@ class LabelMargins(NamedTuple):
 def label_margins(views: Views, engine: Engine) -> LabelMargins:
     """`engine` runs the classifier of `views.features`."""
     data, classifier = views.data, engine.classifier
-    size = _BLOCK_VALUES // (classifier.values_per_point + classifier.head.n_classes)
-    size = max(1, size // engine.chunk) * engine.chunk
-    parts, n_right = [], 0.0
-    for start in range(0, len(data.order), size):
-        rows = data.order[start : start + size]
+
+    def measure(part: slice) -> tuple[np.ndarray, ...]:
+        rows = data.order[part]
         logits, targets = engine.logits_of(views.features_of(rows)), data.targets(rows)
         if not np.isfinite(logits).all():
             raise DivergedError
-        parts.append(margins_of(logits, targets))
-        n_right += (predicted(logits) == targets).mean(axis=1) @ data.counts[rows]
-    margins = Margins(*map(np.concatenate, zip(*parts, strict=True)))
-    return LabelMargins(margins, float(n_right / data.counts.sum()))
+        return (predicted(logits) == targets).mean(axis=1), *margins_of(logits, targets)
+
+    width = 2 * (classifier.values_per_point + classifier.head.n_classes)
+    parts = zip(*in_steps(measure, len(data.order), width), strict=True)
+    right, *margins = map(np.concatenate, parts)
+    return LabelMargins(
+        Margins(*margins), np.average(right, weights=data.counts[data.order]).item()
+    )

@@ -17,9 +17,9 @@ from keras_dbc.data.columns import Column
 from keras_dbc.engine.engine import Engine, predicted
 from keras_dbc.measurement.options import Options
 from keras_dbc.utils import checks, keras_internals
+from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.formats import FrozenResult
 
-_CHUNK_VALUES = 2**22
 _CHECKED_ROWS = 2048
 _SATURATED_LOG = -7  # below this, a probability's rounding errors swamp its logarithm
 _LOGIT_ROUNDING, _LOG_ROUNDING = 1e-5, 1e-3  # as a share of a logit, and outright in a logarithm
@@ -100,10 +100,8 @@ def decision_rule(
     shape, rng = _input_shape(model, column), np.random.default_rng(0)
     sample = None
     if column is not None:
-        sample = _finite_rows(
-            column,
-            rng.permutation(len(column))[: min(_CHECKED_ROWS, 1 + _CHUNK_VALUES // column.width)],
-        )
+        n_checked = min(_CHECKED_ROWS, 1 + BUDGET.step // (8 * column.width))
+        sample = _finite_rows(column, rng.permutation(len(column))[:n_checked])
     traced = rng.normal(size=(TRACED_ROWS, *shape))
     classifier = Classifier(Caller(model, 0, output), [traced], options.model)
     first, second = _pair(classes, classifier.head.n_classes)
@@ -111,7 +109,7 @@ def decision_rule(
         feature_names = getattr(x, "columns", None)
     features = checks.names("feature_names", feature_names, math.prod(shape))
     names = checks.names("class_names", class_names, classifier.head.n_classes)
-    engine = Engine(classifier, 1, "bisection")
+    engine = Engine(classifier)
 
     def logits(points: np.ndarray) -> np.ndarray:
         return engine.logits_of([points.reshape(-1, *shape)])[:, 0].astype(float)
@@ -130,13 +128,15 @@ def decision_rule(
     cut, sign = -bias / weights[feature], np.sign(weights[feature])
     agreement = None
     if column is not None:
-        n_either = n_agreeing = 0
-        step = max(1, _CHUNK_VALUES // (column.width + classifier.head.n_classes))
-        for start in range(0, len(column), step):
-            rows = _finite_rows(column, slice(start, start + step))
+
+        def count(part: slice) -> list[int]:
+            rows = _finite_rows(column, part)
             labels, by_rule = predicted(logits(rows)), sign * (rows[:, feature] - cut) > 0
-            n_either += np.isin(labels, (first, second)).sum()
-            n_agreeing += (labels == np.where(by_rule, first, second)).sum()
+            picks = np.where(by_rule, first, second)
+            return [np.isin(labels, (first, second)).sum(), (labels == picks).sum()]
+
+        counts = in_steps(count, len(column), column.width + classifier.head.n_classes)
+        n_either, n_agreeing = np.sum(list(counts), axis=0)
         agreement = float(n_agreeing / n_either) if n_either else np.nan
     return DecisionRule(
         weights=weights.reshape(shape),

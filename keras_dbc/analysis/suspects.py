@@ -110,7 +110,7 @@ def suspect_labels(
     check_model(model)
     data = options.model.load(model, x, y)
     views = Views(model, data, options.model, options.seed)
-    engine = Engine(views.features.classifier, 1, options.method)
+    engine = Engine(views.features.classifier)
     margins, accuracy = label_margins(views, engine)
     if accuracy >= _MEMORISED_ACCURACY:
         meter = RiskMeter(engine, stand_ins_for(views, options))

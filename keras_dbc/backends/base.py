@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from keras_dbc.backends.arrays import Arrays
-
-RECYCLED_BYTES = 2**25  # the C library gives a larger array fresh pages, which is slow
+from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.errors import is_out_of_memory
 
 Tensors = Sequence[Any]
 Kernel = Callable[[Tensors, Tensors], Tensors]
@@ -25,7 +25,7 @@ class Runtime(abc.ABC):
     replicas = 1
     is_chief = True
     takes_any_rows = False  # without compiling again for each number of them
-    cpu_chunk_bytes = RECYCLED_BYTES  # of all the activations in one call
+    cpu_call_bytes = BUDGET.step  # of all the activations in one call
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -67,15 +67,3 @@ class Runtime(abc.ABC):
                     return result
 
         return run
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    text = f"{type(error).__name__} {error}".lower().replace("_", "").replace(" ", "")
-    signs = (
-        "resourceexhausted",
-        "outofmemory",
-        "can'tallocatememory",
-        "allocfailed",
-        "dsttensorisnotinitialized",
-    )
-    return isinstance(error, MemoryError) or any(sign in text for sign in signs)

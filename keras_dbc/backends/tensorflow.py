@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_dbc.backends.arrays import Arrays
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
+from keras_dbc.utils.budget import BUDGET
 
 
 class _Arrays(Arrays):
@@ -48,7 +49,7 @@ def _for_any_rows(kernel: Kernel) -> Kernel:
 
 class BackendRuntime(Runtime):
     arrays = _Arrays()
-    cpu_chunk_bytes = 2**29  # oneDNN pools its memory, and convolves large batches twice as fast
+    cpu_call_bytes = BUDGET.limit // 2  # oneDNN pools it, and convolves large batches twice as fast
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)

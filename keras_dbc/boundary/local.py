@@ -65,11 +65,9 @@ class BoundaryMeter:
         self._pictured_set: int | None = None
 
     def measure(self, advance: Advance = unwatched) -> Boundary:
-        return self._engine.run(lambda: self._measure(advance))
-
-    def _measure(self, advance: Advance) -> Boundary:
         result = Boundary.unknown(self._sets)
-        for block, table in self._tables:
+
+        def fill_in(block: Block, table: Sequence[Any]) -> None:
             weight = len(block.local) / len(result.scores)
             self._search(block, table, result, scaled(advance, weight))
             gram, flat_scores = self._gram(block, table)
@@ -79,6 +77,8 @@ class BoundaryMeter:
             result.flat_scores[block.groups] = np.where(np.isnan(scores), np.nan, flat_scores)
             if self._pictures and block.groups.start == 0:
                 self._add_picture(block, table, result)
+
+        self._tables.map(fill_in)
         return result
 
     def _add_picture(self, block: Block, table: Sequence[Any], result: Boundary) -> None:

@@ -1,12 +1,13 @@
 """One crossing for each pair of rows."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.engine.engine import Engine, Segments, deciding, is_inside, predicted
-from keras_dbc.engine.tables import Read, Tables
+from keras_dbc.engine.tables import Block, Read, Tables
 from keras_dbc.utils.errors import DivergedError
 from keras_dbc.utils.progress import Advance, scaled, unwatched
 
@@ -31,25 +32,21 @@ def cross_pairs(
         (P,) t, and the points' coordinates. Both are NaN for a pair that does not straddle.
     """
 
-    def blocks() -> Iterator[list[np.ndarray]]:
-        for block, table in Tables(engine, pairs, read):
-            a, b = block.local.T
-            logits = engine.logits(table, len(block.rows))
-            if not np.isfinite(logits).all():
-                raise DivergedError
-            goal = predicted(logits)[b, 0] if classes is None else classes[block.groups]
-            ok = is_inside(logits, b, goal) & ~is_inside(logits, a, goal)
-            at_ends = (deciding(logits, end[ok], goal[ok]) for end in (a, b))
-            rows, t = np.column_stack([a, b, b])[ok], np.full(len(a), np.nan)
-            t[ok] = engine.search(
-                table,
-                Segments(rows, goal[ok], *at_ends),
-                scaled(advance, len(a) / len(pairs)),
-            )
-            leaves = map(to_numpy, table[: engine.classifier.space.n_coordinates])
-            yield [t, *(along(leaf[a], leaf[b], t) for leaf in leaves)]
+    def cross(block: Block, table: Sequence[Any]) -> list[np.ndarray]:
+        a, b = block.local.T
+        logits = engine.logits(table, len(block.rows))
+        if not np.isfinite(logits).all():
+            raise DivergedError
+        goal = predicted(logits)[b, 0] if classes is None else classes[block.groups]
+        ok = is_inside(logits, b, goal) & ~is_inside(logits, a, goal)
+        at_ends = (deciding(logits, end[ok], goal[ok]) for end in (a, b))
+        segments = Segments(np.column_stack([a, b, b])[ok], goal[ok], *at_ends)
+        t = np.full(len(a), np.nan)
+        t[ok] = engine.search(table, segments, scaled(advance, len(a) / len(pairs)))
+        leaves = map(to_numpy, table[: engine.classifier.space.n_coordinates])
+        return [t, *(along(leaf[a], leaf[b], t) for leaf in leaves)]
 
-    parts = engine.run(lambda: list(blocks()))
+    parts = Tables(engine, pairs, read).map(cross)
     t, *points = (np.concatenate(column) for column in zip(*parts, strict=True))
     return t, points
 

@@ -9,10 +9,7 @@ import numpy as np
 from keras_dbc.boundary.plane import grid_weights
 from keras_dbc.data import Dataset
 from keras_dbc.engine.engine import Engine
-
-# Points a side, as many as an epoch's length can hide: in a short epoch, and in a long one.
-_SIDES, _CHEAP_MODEL_SIDES = (8, 11), (16, 24)
-_CHEAP_MODEL_VALUES, _LONG_EPOCH_ROWS = 4096, 8192
+from keras_dbc.utils.budget import BUDGET
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,7 @@ def draw_pictures(
     engine: Engine, n_rows: int, table: Sequence[Any], triples: np.ndarray, labels: Sequence[int]
 ) -> list[Picture | None]:
     """For each three rows of `table`, in the decision that its class in `labels` takes part in."""
-    is_cheap = engine.classifier.values_per_row < _CHEAP_MODEL_VALUES
-    side = (_CHEAP_MODEL_SIDES if is_cheap else _SIDES)[n_rows > _LONG_EPOCH_ROWS]
+    side = BUDGET.picture_side(engine.classifier.values_per_row, n_rows)
     weights = np.vstack([np.eye(3), grid_weights(side)])
     logits = engine.mixed_logits(
         table, triples.repeat(len(weights), axis=0), np.tile(weights, (len(triples), 1))
@@ -59,10 +55,8 @@ def pair_pictures(engine: Engine, data: Dataset, pairs: list[list[int]]) -> list
     # Rows are in order of content, so those near the middle are typical of their class.
     members = ((data.members[a], data.members[b]) for a, b in known)
     rows = np.array([[a[len(a) // 2], b[len(b) * 2 // 5], b[len(b) * 3 // 5]] for a, b in members])
-
-    def draw() -> list[Picture | None]:
+    with engine.measuring():
         table, triples = engine.points(data.take(rows.ravel())), np.arange(rows.size).reshape(-1, 3)
-        return draw_pictures(engine, len(data.order), table, triples, [b for _, b in known])
-
-    drawn = dict(zip(known, engine.run(draw), strict=True))
+        pictures = draw_pictures(engine, len(data.order), table, triples, [b for _, b in known])
+    drawn = dict(zip(known, pictures, strict=True))
     return [drawn.get((a, b)) for a, b in pairs]

@@ -7,15 +7,11 @@ import numpy as np
 
 from keras_dbc.data import Dataset
 from keras_dbc.neighbors.exact import nearest
+from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.seeds import Seed
 
 _MAX_BEND_PAIRS = 256
-# With n_pairs="auto", there is a set for every so many rows, within these bounds.
-_ROWS_PER_SET, _AUTO_SETS = 2000, (64, 512)
-# Few rows with many features, such as photos, make short epochs and costly sets.
-_FEW_ROWS, _MANY_FEATURES = 8192, 1024
-_ROWS_PER_COSTLY_SET, _MIN_COSTLY_SETS = 128, 16
 
 
 @dataclass(frozen=True)
@@ -38,14 +34,6 @@ class LocalSets:
     bend_pairs: np.ndarray
     fingerprint: str
     data: str
-
-
-def auto_pairs(data: Dataset) -> int:
-    """The number of sets to measure in every epoch. An epoch's cost grows with the rows."""
-    n_rows = len(data.order)
-    if n_rows < _FEW_ROWS and data.n_features > _MANY_FEATURES:
-        return max(_MIN_COSTLY_SETS, n_rows // _ROWS_PER_COSTLY_SET)
-    return int(np.clip(n_rows // _ROWS_PER_SET, *_AUTO_SETS))
 
 
 def draw_pairs(
@@ -72,7 +60,8 @@ def draw_pairs(
 
 
 def draw_sets(data: Dataset, n_pairs: int | str, n_neighbors: int, seed: int) -> LocalSets:
-    n_pairs = auto_pairs(data) if isinstance(n_pairs, str) else int(n_pairs)
+    if isinstance(n_pairs, str):
+        n_pairs = BUDGET.local_sets(len(data.order), data.n_features)
     k = _fit_neighborhood(data, n_neighbors)
     (anchors, b), classes = draw_pairs(data, n_pairs, seed, k + 1)
     neighbors = np.repeat(b[:, None], k + 1, axis=1)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-_STEP_VALUES = 2**22
-_GRAM_STEP_VALUES = 2**17  # small enough to stay in the CPU's cache
+from keras_dbc.utils.budget import BUDGET, in_steps
+
 _MAX_THREADS = 8
 _ROUNDING = 16 * np.finfo(float).eps  # an eigenvalue below this share of the trace is zero
 
@@ -24,33 +24,27 @@ def entropy_score(eigenvalues: np.ndarray, n_points: int, n_features: int) -> np
 def point_eigenvalues(points: np.ndarray) -> np.ndarray:
     """The min(m, d) eigenvalues of the covariance of (m, d) points, largest first."""
     m, d = points.shape
-    product = np.zeros((min(m, d),) * 2)
-    # Shifting by one of the points first leaves exact zeros where they all agree.
-    if m < d:
-        step = max(1, _STEP_VALUES // m)
-        for start in range(0, d, step):
-            part = points[:, start : start + step].astype(np.float64)
-            part -= part[0].copy()
-            part -= part.mean(axis=0)
-            product += part @ part.T
-    else:
-        centred = points - points[0].astype(np.float64)
+
+    def product_of(features: slice) -> np.ndarray:
+        # Shifting by one of the points first leaves exact zeros where they all agree.
+        centred = points[:, features] - points[0, features].astype(np.float64)
         centred -= centred.mean(axis=0)
-        product = centred.T @ centred
+        return centred @ centred.T if m < d else centred.T @ centred
+
+    product = sum(in_steps(product_of, d, m)) if m < d else product_of(slice(None))
     return np.linalg.eigvalsh(product / (m - 1)).clip(min=0)[::-1]
 
 
 def gram_matrices(leaves: list[np.ndarray], a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """G = DDᵀ in float64 for each set, with D the rows b − a. `a` is (P,) and `b` is (P, m)."""
-    gram = np.zeros((*b.shape, b.shape[1]))
-    for leaf in leaves:
-        flat = leaf.reshape(len(leaf), -1)
-        step = max(1, _GRAM_STEP_VALUES // (b.shape[1] * flat.shape[1]))
-        for start in range(0, len(a), step):
-            sets = slice(start, start + step)
-            d = np.subtract(flat[b[sets]], flat[a[sets], None], dtype=np.float64)
-            gram[sets] += d @ d.transpose(0, 2, 1)
-    return gram
+    flats = [leaf.reshape(len(leaf), -1) for leaf in leaves]
+
+    def gram(sets: slice) -> np.ndarray:
+        ds = (np.subtract(flat[b[sets]], flat[a[sets], None], dtype=np.float64) for flat in flats)
+        return np.sum([d @ d.transpose(0, 2, 1) for d in ds], axis=0)
+
+    width = b.shape[1] * max(flat.shape[1] for flat in flats)
+    return np.concatenate(list(in_steps(gram, len(a), width, BUDGET.cache)))
 
 
 def gram_scores(gram: np.ndarray, t: np.ndarray, n_features: int) -> np.ndarray:
@@ -72,7 +66,7 @@ def gram_scores(gram: np.ndarray, t: np.ndarray, n_features: int) -> np.ndarray:
 
     scores = np.full(len(t), np.nan)
     sets = np.flatnonzero(np.isfinite(t).all(axis=1) & np.isfinite(gram).all(axis=(1, 2)))
-    parts = np.array_split(sets, 1 + len(sets) * m * m // _GRAM_STEP_VALUES)
+    parts = list(in_steps(sets.__getitem__, len(sets), m * m, BUDGET.cache)) or [sets]
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
         each = threads.map if len(parts) > 1 else map
         scores[sets] = np.concatenate(list(each(score, parts)))

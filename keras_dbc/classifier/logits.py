@@ -55,6 +55,12 @@ class Classifier:
         self.space = Space(free=range(len(rows)))
         self.values_per_row = self._trace.values_per_row
         self.values_per_point = _row_size(rows)
+        self.compile()
+
+    def compile(self) -> None:
+        """Engines share these, so that the model is traced once."""
+        self.compiled_logits = self.caller.runtime.compile(lambda _, point: [self.logits(point)])
+        self.compiled_points = self.caller.runtime.compile(lambda _, inputs: self.encode(inputs))
 
     @classmethod
     def for_data(cls, caller: Caller, data: Dataset, options: ModelOptions) -> "Classifier":
@@ -92,6 +98,7 @@ class Classifier:
             twin.space = find_space(self._trace, layer, [kind.is_discrete for kind in self.inputs])
         hidden = [call.outputs for call in self._trace.calls if call.layer in twin.space.cuts]
         twin.values_per_point += _row_size(keras.tree.flatten(hidden))
+        twin.compile()
         return twin
 
     def prepare(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:

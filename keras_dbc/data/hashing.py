@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from keras_dbc.data.columns import Column
+from keras_dbc.utils.budget import BUDGET, in_steps
 
-_SCAN_VALUES = 2**17  # per step of a scan: small enough to stay in the CPU's cache
 # The constants of the SplitMix64 generator, which spread a number's bits evenly.
 _LABEL_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MIXING_MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))
@@ -44,19 +44,19 @@ def scan(columns: Sequence[Column], labels: np.ndarray) -> tuple[np.ndarray, np.
     """
     n_features = sum(column.width for column in columns)
     multipliers, direction = _coefficients(n_features)
+
+    def read(rows: slice) -> tuple[slice, np.ndarray, np.ndarray]:
+        flat = np.ascontiguousarray(flatten([column.take(rows) for column in columns]))
+        hashes = np.einsum("ij,j->i", flat.view(np.uint32), multipliers)
+        return rows, hashes, np.einsum("ij,j->i", flat, direction)
+
     if len(columns) == 1 and columns[0].matrix is not None:
-        hashes, positions = (
-            _sparse_hashes(columns[0].matrix, multipliers),
-            columns[0].matrix @ direction,
-        )
+        matrix = columns[0].matrix
+        hashes, positions = _sparse_hashes(matrix, multipliers), matrix @ direction
     else:
         hashes, positions = np.empty(len(labels), np.uint64), np.empty(len(labels))
-        step = max(1, _SCAN_VALUES // max(1, n_features))
-        for start in range(0, len(labels), step):
-            rows = slice(start, start + step)
-            flat = np.ascontiguousarray(flatten([column.take(rows) for column in columns]))
-            hashes[rows] = np.einsum("ij,j->i", flat.view(np.uint32), multipliers)
-            positions[rows] = np.einsum("ij,j->i", flat, direction)
+        for rows, *found in in_steps(read, len(labels), n_features, BUDGET.cache):
+            hashes[rows], positions[rows] = found
     hashes += labels.astype(np.uint64) * _LABEL_MULTIPLIER
     for multiplier in _MIXING_MULTIPLIERS:
         hashes = (hashes ^ (hashes >> np.uint64(31))) * multiplier

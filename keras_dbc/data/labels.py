@@ -9,8 +9,8 @@ import numpy as np
 
 from keras_dbc.data.columns import Column, is_nested
 from keras_dbc.data.convert import to_numpy
+from keras_dbc.utils.budget import in_steps
 
-_STEP_VALUES = 2**20
 _SUM_TOLERANCE = 0.02  # how far from 1 a one-hot label's sum may be, as in half precision
 _LARGEST_CLASS = 2**31
 
@@ -90,13 +90,15 @@ class LabelReader:
                 "DBC needs one prediction per row: pass y of shape (N,) or (N, classes)."
             )
         self.width = column.width
-        labels, step = np.zeros(n_rows, np.int64), max(1, _STEP_VALUES // self.width)
-        for start in range(0, n_rows, step):
-            rows = slice(start, start + step)
+
+        def read_rows(rows: slice) -> np.ndarray:
             values = column.take(rows).reshape(-1, self.width).astype(np.float64)
             if self.width == 1 and self._format.ignore_class is not None:
                 usable[rows] &= values[:, 0] != self._format.ignore_class
-            labels[rows][usable[rows]] = self._labels(values[usable[rows]])
+            return self._labels(values[usable[rows]])
+
+        labels, found = np.zeros(n_rows, np.int64), [*in_steps(read_rows, n_rows, 4 * self.width)]
+        labels[usable] = np.concatenate(found) if found else 0
         return labels, usable
 
     def tags(self, labels: np.ndarray) -> np.ndarray | None:

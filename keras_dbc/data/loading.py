@@ -12,6 +12,7 @@ from keras_dbc.data.dataset import Dataset, RowFacts
 from keras_dbc.data.labels import LabelFormat, LabelReader
 from keras_dbc.data.sampling import Sampler, unpack
 from keras_dbc.data.streams import Length, is_stream, open_stream
+from keras_dbc.utils.budget import Chunks
 from keras_dbc.utils.errors import describe, warn
 
 MAX_ROWS_READ = 2_000_000  # of a stream that does not tell its length
@@ -90,12 +91,14 @@ def _slices(*parts: Any) -> Iterator[list[Any]]:
     if len({len(columns[0]) for _, columns in split}) > 1:
         lengths = [len(columns[0]) for _, columns in split]
         raise ValueError(f"Mismatched lengths: x and y have {lengths} rows. Pass one for each row.")
-    for start in range(0, len(split[0][1][0]), _PREPROCESSED_ROWS):
-        rows = slice(start, start + _PREPROCESSED_ROWS)
-        yield [
+
+    def batch(rows: slice) -> list[Any]:
+        return [
             keras.tree.pack_sequence_as(structure, [column.take(rows) for column in columns])
             for structure, columns in split
         ]
+
+    yield from Chunks(_PREPROCESSED_ROWS).map(batch, len(split[0][1][0]))
 
 
 def _preprocessed(batches: Any, preprocess: Preprocess, source: str) -> Iterator[Any]:

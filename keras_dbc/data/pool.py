@@ -4,8 +4,7 @@ import heapq
 from dataclasses import dataclass
 from typing import Any
 
-MAX_ROWS = 65_536
-MAX_BYTES = 2**30
+from keras_dbc.utils.budget import BUDGET
 
 
 @dataclass(slots=True)
@@ -23,7 +22,7 @@ class Pool:
     """
 
     def __init__(self, row_bytes: int) -> None:
-        self.capacity = max(2, min(MAX_ROWS, MAX_BYTES // max(1, row_bytes)))
+        self.capacity = BUDGET.pool_rows(row_bytes)
         self.rows: dict[int, Row] = {}  # by hash
         self._hashes: dict[int, list[int]] = {}  # for each label, a heap of negated hashes
         self._sizes: list[tuple[int, int]] = []  # a heap with (−i, −label) for each i-th row

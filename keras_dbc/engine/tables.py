@@ -3,20 +3,18 @@
 They are kept in the host's memory, so that all of an accelerator's is left to training.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.engine.engine import Engine
+from keras_dbc.utils.budget import BUDGET, Chunks
 
-RESIDENT_BYTES = 640 * 2**20
-STREAMED_BYTES = 192 * 2**20
-_SPARSE_SHARE = 1 / 8  # of those sizes, for rows that take far more room here than in the data
-
+_T = TypeVar("_T")
 Read = Callable[[np.ndarray], list[np.ndarray]]
 
 
@@ -43,50 +41,50 @@ class Tables:
         self, engine: Engine, groups: np.ndarray, read: Read, is_sparse: bool = False
     ) -> None:
         self._engine, self._groups, self._read = engine, groups, read
-        self._own_share = _SPARSE_SHARE if is_sparse else 1.0
-        self._lay_out()
+        row_bytes = 4 * (engine.classifier.values_per_point + engine.classifier.head.n_classes)
+        self._chunks = Chunks(BUDGET.groups_per_table(groups, row_bytes, is_sparse))
+        self._kept: tuple[Block, list[np.ndarray]] | None = None
 
-    def _lay_out(self) -> None:
-        classifier, groups = self._engine.classifier, self._groups
-        self._memory_share = self._engine.memory_share
-        row_bytes = 4 * (classifier.values_per_point + classifier.head.n_classes)
-        cost = row_bytes / (self._memory_share * self._own_share)
-        fits = len(np.unique(groups)) * cost <= RESIDENT_BYTES
-        step = len(groups) if fits else max(1, int(STREAMED_BYTES / cost / groups.shape[1]))
-        self.blocks = []
-        for start in range(0, len(groups), step):
-            part = slice(start, min(start + step, len(groups)))
-            rows, local = np.unique(groups[part], return_inverse=True)
-            self.blocks.append(Block(part, rows, local.reshape(-1, groups.shape[1])))
-        self._size = max(len(block.rows) for block in self.blocks)
-        self._kept: list[np.ndarray] | None = None
+    def _inputs(self, part: slice) -> tuple[Block, list[np.ndarray]]:
+        groups = self._groups[part]
+        rows, local = np.unique(groups, return_inverse=True)
+        size = len(rows)
+        if (
+            len(groups) < len(self._groups)
+            and self._engine.classifier.caller.runtime.on_accelerator
+        ):
+            size = self._chunks.size * groups.shape[1]  # each new length would cause a new trace
+        return Block(part, rows, local.reshape(groups.shape)), self._read(np.resize(rows, size))
 
-    def _inputs(self, block: Block) -> list[np.ndarray]:
-        """Every table has the same length, so that none causes a new trace."""
-        return self._read(np.resize(block.rows, self._size))
-
-    def _whole_table(self) -> Sequence[Any]:
+    def _whole_table(self, part: slice) -> tuple[Block, Sequence[Any]]:
         """Keeps the inputs or, if frozen layers encode them, the points."""
         engine, space = self._engine, self._engine.classifier.space
         keeps_points = space.cuts and space.frozen
         if self._kept is None:
-            inputs = engine.classifier.prepare(self._inputs(self.blocks[0]))
-            self._kept = list(map(to_numpy, engine.points(inputs))) if keeps_points else inputs
-        return engine.place(self._kept) if keeps_points else engine.points(self._kept)
+            block, inputs = self._inputs(part)
+            inputs = engine.classifier.prepare(inputs)
+            self._kept = block, [*map(to_numpy, engine.points(inputs))] if keeps_points else inputs
+        block, leaves = self._kept
+        return block, engine.place(leaves) if keeps_points else engine.points(leaves)
 
-    def __iter__(self) -> Iterator[tuple[Block, Sequence[Any]]]:
-        if self._memory_share != self._engine.memory_share:  # memory has run out since
-            self._lay_out()
-        engine, first = self._engine, self.blocks[0]
-        if len(self.blocks) == 1:
-            yield first, self._whole_table()
-            return
-        # The next block is read while this one is searched. It is placed from this thread,
-        # because a new one does not inherit the current device.
-        with ThreadPoolExecutor(1) as reader:
-            reading = reader.submit(self._inputs, first)
-            for index, block in enumerate(self.blocks, 1):
-                table = engine.points(reading.result())
-                if index < len(self.blocks):
-                    reading = reader.submit(self._inputs, self.blocks[index])
-                yield block, table
+    def map(self, work: Callable[[Block, Sequence[Any]], _T]) -> list[_T]:
+        """`work` on each block and its table, with the model set up for measuring."""
+        n, reading = len(self._groups), dict[tuple[int, int], Future[Any]]()
+
+        def on_block(part: slice) -> _T:
+            if part == slice(0, n):
+                return work(*self._whole_table(part))
+            self._kept, ahead = None, reading.pop((part.start, part.stop), None)
+            block, inputs = ahead.result() if ahead else self._inputs(part)
+            # The next block is read while this one is searched. It is placed from this thread,
+            # because a new one does not inherit the current device.
+            table, following = self._engine.points(inputs), min(2 * part.stop - part.start, n)
+            reading.clear()
+            if part.stop < n:
+                reading[part.stop, following] = reader.submit(
+                    self._inputs, slice(part.stop, following)
+                )
+            return work(block, table)
+
+        with ThreadPoolExecutor(1) as reader, self._engine.measuring():
+            return list(self._chunks.map(on_block, n))

@@ -1,6 +1,6 @@
 """Runs a model's fixed part, once, on the rows that are measured."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -11,38 +11,32 @@ from keras_dbc.classifier.fixed_part import FixedPart
 from keras_dbc.data import Dataset, randomness
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.convert import concatenate_padded
+from keras_dbc.engine.tables import Read
+from keras_dbc.utils.budget import BUDGET, Chunks
 from keras_dbc.utils.errors import describe
 from keras_dbc.utils.seeds import Seed
-
-_MAX_BYTES = 2**28
-_MAX_ROWS = 65_536
-_MAX_BACKBONE_ROWS = 16_384
-_MIN_ROWS = 256
-_BATCH_VALUES, _MIN_BATCH, _MAX_BATCH = 2**20, 16, 4096
-_BACKBONE_BATCH = 32  # what `fit` uses by default, so it fits in memory
 
 
 def sample_features(fixed: FixedPart, data: Dataset, seed: int) -> tuple[Dataset, np.ndarray]:
     """The features of all rows, or of as many as fit, and the row of `data` behind each."""
     row_bytes = sum(feature[0].nbytes for feature in fixed.example)
-    most = _MAX_ROWS if fixed.backbone is None else _MAX_BACKBONE_ROWS
-    n_rows = int(np.clip(_MAX_BYTES // row_bytes, _MIN_ROWS, most))
+    n_rows = BUDGET.feature_rows(row_bytes, fixed.backbone is not None)
     rows = np.sort(data.shuffled_by_turns(Seed.FEATURE_ROWS.rng(seed))[:n_rows])
-    features = data.with_inputs(
-        rows, features_of(fixed, map(data.take, batches(fixed, data, rows)))
-    )
+    features = data.with_inputs(rows, features_of(fixed, data, rows, data.take))
     features.require_numbers()
     return features, rows
 
 
-def batches(fixed: FixedPart | None, data: Dataset, rows: np.ndarray) -> list[np.ndarray]:
-    size = int(np.clip(_BATCH_VALUES // data.n_features, _MIN_BATCH, _MAX_BATCH))
-    size = _BACKBONE_BATCH if fixed and fixed.backbone is not None else size
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+def features_of(
+    fixed: FixedPart | None, data: Dataset, rows: np.ndarray, read: Read
+) -> list[np.ndarray]:
+    """`read` gives the inputs for a batch of these rows."""
 
+    def run(part: slice) -> list[np.ndarray]:
+        return read(rows[part]) if fixed is None else _run(fixed, read(rows[part]))
 
-def features_of(fixed: FixedPart | None, inputs: Iterator[list[np.ndarray]]) -> list[np.ndarray]:
-    parts = (leaves if fixed is None else _run(fixed, leaves) for leaves in inputs)
+    size = BUDGET.batch_rows(data.n_features, bool(fixed and fixed.backbone is not None))
+    parts = Chunks(size).map(run, len(rows))
     return [concatenate_padded(list(column)) for column in zip(*parts, strict=True)]
 
 
@@ -91,7 +85,7 @@ def augmented_features(
         return leaves
 
     with randomness.preserved(augment):
-        features = features_of(fixed, map(variants, batches(fixed, data, rows)))
+        features = features_of(fixed, data, rows, variants)
     if not any(changed):
         raise ValueError(
             "`augment` returned its inputs unchanged, so its variants could not show overfitting. "

@@ -7,10 +7,10 @@ from typing import Any
 from keras_dbc.classifier.options import ModelOptions
 from keras_dbc.engine import bisection
 from keras_dbc.utils import checks
+from keras_dbc.utils.budget import BUDGET
 
 MAX_PAIRS = 100_000
 _MAX_NEIGHBORS = 255
-_MAX_GRAM_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,8 @@ class Options:
     augment: Callable[[Any], Any] | None = None
 
     def __post_init__(self) -> None:
-        k, n_pairs = (
-            checks.integer("n_neighbors", self.n_neighbors, 1, _MAX_NEIGHBORS),
-            self.n_pairs,
-        )
+        k = checks.integer("n_neighbors", self.n_neighbors, 1, _MAX_NEIGHBORS)
+        n_pairs = self.n_pairs
         checks.integer("seed", self.seed, 0)
         checks.one_of("method", self.method, bisection.METHODS)
         if not (self.augment is None or callable(self.augment)):
@@ -40,7 +38,7 @@ class Options:
             if n_pairs != "auto":
                 raise ValueError(f'`n_pairs` must be "auto" or an integer. Received: {n_pairs=}')
             return
-        most = _MAX_GRAM_BYTES // (8 * (k + 1) ** 2)
+        most = BUDGET.limit // (8 * (k + 1) ** 2)
         if checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS) > most:
             raise ValueError(
                 f"n_pairs={n_pairs} with n_neighbors={k} needs more than the limit of 1 GiB for "

@@ -100,9 +100,7 @@ def prepare(
     if sets is None or sets.data != rows.fingerprint:
         sets = draw_sets(rows, options.n_pairs, options.n_neighbors, options.seed)
     engine = Engine(classifier, most_segments(sets), options.method)
-    on_features = views.features.classifier
-    risk_engine = engine if on_features is classifier else Engine(on_features, 1, options.method)
-    risk = RiskMeter(risk_engine, stand_ins_for(views, options))
+    risk = RiskMeter(Engine(views.features.classifier), stand_ins_for(views, options))
     return Measurement(
         views, sets, engine, BoundaryMeter(engine, rows, sets, pictures), risk, options.seed
     )

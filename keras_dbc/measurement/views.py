@@ -13,7 +13,7 @@ from keras_dbc.classifier.space import NoSpaceError
 from keras_dbc.classifier.splitting import find_fixed_part
 from keras_dbc.classifier.trace import rows_to_trace
 from keras_dbc.data import Dataset
-from keras_dbc.measurement.features import batches, features_of, sample_features
+from keras_dbc.measurement.features import features_of, sample_features
 from keras_dbc.utils.errors import warn
 
 
@@ -77,7 +77,7 @@ class Views:
             return self.data.take(rows)
         if np.isin(rows, self.input_rows).all():
             return self.features.data.take(np.searchsorted(self.input_rows, rows))
-        return features_of(self.fixed, map(self.data.take, batches(self.fixed, self.data, rows)))
+        return features_of(self.fixed, self.data, rows, self.data.take)
 
     @property
     def is_at_inputs(self) -> bool:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from keras_dbc.utils.budget import BUDGET, Chunks, in_steps
+
 Features = Callable[[np.ndarray], Any]
 """Gives a new float64 matrix, dense or sparse, with a row of features for each row number."""
 
-_QUERY_VALUES = 2**25
-_CANDIDATE_VALUES = 2**22
 _MAX_STEP = 1024
 _ORIGIN_ROWS = 15
 
@@ -34,30 +34,31 @@ def nearest(features: Features, queries: np.ndarray, candidates: np.ndarray, k: 
     # Visit the queries in the candidates' order, so that rounding is the same for any container.
     distinct = candidates[np.isin(candidates, queries)]
     by_number = np.argsort(distinct)
-    step = int(np.clip(_QUERY_VALUES // width, 1, _MAX_STEP))
-    block = int(np.clip(_CANDIDATE_VALUES // width, 1, _MAX_STEP))
-    parts = [
-        _nearest_to(centred, distinct[start : start + step], candidates, k, block)
-        for start in range(0, len(distinct), step)
-    ]
+    width = max(width, BUDGET.step // (8 * _MAX_STEP))
+
+    def search(part: slice) -> np.ndarray:
+        return _nearest_to(centred, distinct[part], candidates, k, width)
+
+    parts = list(Chunks(min(_MAX_STEP, BUDGET.sample // (8 * width))).map(search, len(distinct)))
     return np.concatenate(parts)[by_number[np.searchsorted(distinct, queries, sorter=by_number)]]
 
 
 def _nearest_to(
-    features: Features, queries: np.ndarray, candidates: np.ndarray, k: int, step: int
+    features: Features, queries: np.ndarray, candidates: np.ndarray, k: int, width: int
 ) -> np.ndarray:
     points = features(queries)
     points *= -2
-    best: np.ndarray = np.empty((len(queries), 0))
-    best_rows: np.ndarray = best.astype(np.int64)
-    for start in range(0, len(candidates), step):
-        rows = candidates[start : start + step]
-        others = features(rows)
+
+    def distances_to(part: slice) -> tuple[np.ndarray, np.ndarray]:
+        others = features(candidates[part])
         # Squared distances, less each query's own norm, which changes no order.
         if sparse.issparse(others):
-            distances = (points @ others.T).toarray() + (others * others).sum(axis=1)
-        else:
-            distances = points @ others.T + np.einsum("ij,ij->i", others, others)
+            return candidates[part], (points @ others.T).toarray() + (others * others).sum(axis=1)
+        return candidates[part], points @ others.T + np.einsum("ij,ij->i", others, others)
+
+    best: np.ndarray = np.empty((len(queries), 0))
+    best_rows: np.ndarray = best.astype(np.int64)
+    for rows, distances in in_steps(distances_to, len(candidates), width):
         distances[queries[:, None] == rows] = np.inf
         best = np.hstack([best, distances])
         best_rows = np.hstack([best_rows, np.broadcast_to(rows, distances.shape)])

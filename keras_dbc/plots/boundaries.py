@@ -17,10 +17,10 @@ from keras_dbc.measurement.options import MAX_PAIRS, Options
 from keras_dbc.measurement.views import Views
 from keras_dbc.plots.results import class_labels
 from keras_dbc.utils import checks
+from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.figures import axes, legend
 
 _GRID = 300
-_GRID_PARTS = 30  # evaluated one at a time, since each point has a logit for every class
 _MAX_GALLERY, _TRIED_PER_PAIR = 64, 4
 _MAX_LEGEND = 20
 
@@ -70,7 +70,8 @@ def boundary_2d(
     pad = 0.08 * np.ptp(rows, axis=0)
     first, second = np.linspace(rows.min(axis=0) - pad, rows.max(axis=0) + pad, _GRID).T
     grid = np.stack(np.meshgrid(first, second), axis=-1).reshape(-1, *dataset.columns[0].shape[1:])
-    labels = np.concatenate([predicted(engine.logits_of([p])) for p in np.split(grid, _GRID_PARTS)])
+    parts = in_steps(lambda p: predicted(engine.logits_of([grid[p]])), len(grid), len(names))
+    labels = np.concatenate(list(parts))
 
     ax, colors = axes(ax, (6.8, 4.8)), [f"C{c % 10}" for c in range(len(names))]
     ax.imshow(

@@ -166,11 +166,8 @@ class RiskMeter:
 
     def samples(self) -> tuple[Sample, Sample]:
         """The training rows and the stand-ins, with the logits of the current weights."""
-
-        def run() -> list[np.ndarray]:
-            return [self.engine.logits(table, len(block.rows)) for block, table in self._tables]
-
-        logits, n = np.concatenate(self.engine.run(run)), len(self.stand_ins.rows)
+        parts = self._tables.map(lambda block, table: self.engine.logits(table, len(block.rows)))
+        logits, n = np.concatenate(parts), len(self.stand_ins.rows)
         at_rows, at_stand_ins = self._labels
         return Sample(logits[n:], *at_rows), Sample(logits[:n], *at_stand_ins)
 

@@ -1,5 +1,6 @@
 """The library's warning, and errors that several places raise."""
 
+import re
 import warnings
 
 
@@ -19,3 +20,9 @@ def warn(message: str) -> None:
 def describe(error: BaseException) -> str:
     """An exception in one line, for a message of ours that quotes it."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = f"{type(error).__name__} {error}".lower().replace("_", "").replace(" ", "")
+    signs = "resourceexhausted|outofmemory|can'tallocate|allocfailed|dsttensorisnotinitialized"
+    return isinstance(error, MemoryError) or bool(re.search(signs, text))

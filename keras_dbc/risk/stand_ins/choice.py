@@ -1,9 +1,8 @@
 """Picks a strategy for each feature, and says whether the stand-ins can be trusted."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,23 +15,9 @@ from keras_dbc.risk.stand_ins.kinds import Kind, kinds_of
 from keras_dbc.risk.stand_ins.neighborhood import find_neighborhood
 from keras_dbc.risk.stand_ins.shift import Shift
 from keras_dbc.risk.stand_ins.words import SwappedCounts, SwappedTokens, special_ids
+from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.seeds import Seed
 
-
-class _Size(NamedTuple):
-    """The more a row costs, the fewer there are. Halving the blends makes stopping worse."""
-
-    most_features: float
-    rows: int
-    stand_ins: int
-    variants: int  # the stand-ins that are enough if none is made from neighbours
-
-
-_SIZES = (
-    _Size(256, 1024, 4096, 2048),
-    _Size(16_384, 1024, 2048, 2048),
-    _Size(math.inf, 512, 1024, 512),
-)
 _N_AUGMENTED = 1024
 _KIND_ROWS = 128  # enough to tell what kind each feature is
 _MIN_EVIDENCE = 2.0  # standard errors by which neighbours must share labels
@@ -46,7 +31,7 @@ def draw_stand_ins(features: Dataset, discrete: Sequence[bool], seed: int) -> St
     strategies = [*draw.for_words(), *draw.for_photos()]
     by_neighbors, problem = draw.for_the_rest()
     strategies += by_neighbors
-    rows = draw.rows if by_neighbors else draw.rows[: draw.size.variants]
+    rows = draw.rows if by_neighbors else draw.rows[: draw.n_variants]
     return StandIns(features, rows, strategies, None if strategies else problem)
 
 
@@ -64,9 +49,9 @@ class _Draw:
     def __init__(self, data: Dataset, discrete: Sequence[bool], seed: int) -> None:
         self._data, self._rng = data, Seed.STAND_INS.rng(seed)
         self._shuffled = data.shuffled_by_turns(self._rng)
-        self.size = next(size for size in _SIZES if data.n_features <= size.most_features)
-        n_rows = min(self.size.rows, len(self._shuffled))
-        pairs = np.arange(self.size.stand_ins // 2) % n_rows  # blends come in mirrored pairs
+        n_rows, n_stand_ins, self.n_variants = BUDGET.stand_ins(data.n_features)
+        n_rows = min(n_rows, len(self._shuffled))
+        pairs = np.arange(n_stand_ins // 2) % n_rows  # blends come in mirrored pairs
         self._places = np.tile(pairs, 2)
         self.rows = self._shuffled[self._places]
         self._sample = data.take(self._shuffled[:_KIND_ROWS])

@@ -10,15 +10,13 @@ from scipy import linalg, sparse
 from keras_dbc.data import Dataset
 from keras_dbc.data.hashing import flatten
 from keras_dbc.neighbors.exact import Features, nearest
+from keras_dbc.utils.budget import BUDGET, in_steps
 
 _VOTERS = 15
-_MAX_CANDIDATES = 16_384
-_MAX_CANDIDATE_VALUES = 2**27
 _CODE_LENGTH = 16  # of the random vector that stands for a category
 _CODES = 4099  # a prime, so that few ids of one column share a code
 _SPREAD_ROWS = 256
 _WIDEST, _PROJECTED_WIDTH = 16_384, 4096  # squared distances then have an error of about 2%
-_PROJECTION_STEP_VALUES = 2**21
 
 
 class _Labels(NamedTuple):
@@ -48,8 +46,8 @@ def find_neighborhood(
     categories: Sequence[int],
 ) -> Neighborhood:
     """For the first `n_rows` of `shuffled`, by the columns of `numbers` and `categories`."""
-    most = _MAX_CANDIDATES if data.is_sparse else _MAX_CANDIDATE_VALUES // data.n_features
-    rows, candidates = shuffled[:n_rows], shuffled[: max(n_rows, min(most, _MAX_CANDIDATES))]
+    most = BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features)
+    rows, candidates = shuffled[:n_rows], shuffled[: max(n_rows, most)]
     features = _narrowed(_vectors(data, shuffled[:_SPREAD_ROWS], numbers, categories), candidates)
     neighbors = nearest(features, rows, candidates, min(_VOTERS, len(candidates) - 1))
     # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
@@ -92,9 +90,12 @@ def _narrowed(features: Features, rows: np.ndarray) -> Features:
     first = features(rows[:1])
     if sparse.issparse(first) or first.size <= _WIDEST:
         return features
-    rows, step = np.sort(rows), max(1, _PROJECTION_STEP_VALUES // first.size)
-    parts = (features(rows[start : start + step]).T for start in range(0, len(rows), step))
-    short = np.vstack([linalg.clarkson_woodruff_transform(p, _PROJECTED_WIDTH, 0).T for p in parts])
+    rows = np.sort(rows)
+
+    def projected(part: slice) -> np.ndarray:
+        return linalg.clarkson_woodruff_transform(features(rows[part]).T, _PROJECTED_WIDTH, 0).T
+
+    short = np.vstack(list(in_steps(projected, len(rows), 2 * first.size)))
     return lambda wanted: short[np.searchsorted(rows, wanted)]
 
 

@@ -9,6 +9,7 @@ from scipy import sparse, stats
 from keras_dbc.data import Dataset
 from keras_dbc.data.columns import Column
 from keras_dbc.risk.rule import CLEAR_RISE_OF_VARIANTS
+from keras_dbc.utils.budget import BUDGET, in_steps
 
 _SWAPS_PER_WORD = 3  # a word that n rows hold is swapped with probability 3 / n
 _LEAST_SHARE = 1 / 3  # of the words that may be swapped; the 3 is raised until so many are
@@ -16,8 +17,6 @@ _RARITY_STEPS = 1.2 ** np.arange(40)
 _WINDOW = 200  # for a word this many places away, or fewer, by the number of rows that hold it
 _COMMON_SHARE = 0.1  # of rows: such a word may be a separator or the unknown token, and stays
 _RESERVED_IDS = (0, 1)  # padding and the unknown token, in Keras's layers
-_MAX_COUNTED_VALUES = 2**24
-_STEP_VALUES = 2**20
 
 
 def special_ids(texts: np.ndarray) -> np.ndarray:
@@ -75,7 +74,7 @@ class SwappedTokens:
         rng: np.random.Generator,
     ) -> None:
         column, self._index = data.columns[index], index
-        counted = shuffled[: max(len(rows), _MAX_COUNTED_VALUES // column.width)]
+        counted = shuffled[: max(len(rows), BUDGET.sample // (16 * column.width))]
         texts = column.take(counted).reshape(len(counted), -1)
         staying, texts = special_ids(texts), np.sort(texts, axis=1)
         held = texts[np.diff(texts, axis=1, prepend=-1) != 0]
@@ -116,11 +115,13 @@ class SwappedCounts:
 
 
 def _sparse_rows(column: Column, rows: np.ndarray) -> sparse.csr_array:
+    def from_dense(part: slice) -> sparse.csr_array:
+        return sparse.csr_array(column.take(rows[part]).astype(np.float32))
+
     if column.matrix is not None:
         matrix = column.matrix[rows].astype(np.float32)
     else:
-        parts = np.array_split(rows, 1 + len(rows) * column.width // _STEP_VALUES)
-        matrix = sparse.vstack([sparse.csr_array(column.take(p).astype(np.float32)) for p in parts])
+        matrix = sparse.vstack(list(in_steps(from_dense, len(rows), 4 * column.width)))
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     return matrix

@@ -1,0 +1,108 @@
+"""Every size that depends on memory or on a model's cost, and the one loop over chunks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from keras_dbc.utils.errors import is_out_of_memory
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Allowances in bytes, and the sizes that follow from them. A value takes 4 or 8 bytes."""
+
+    cache: int = 2**20  # a step that should stay in the CPU's cache
+    step: int = 2**25  # any other: the C library gives a larger array fresh pages, which is slow
+    sample: int = 2**28  # rows that are taken to represent the data
+    table: int = 640 * 2**20  # points that are kept between epochs
+    limit: int = 2**30  # whatever cannot be cut into steps
+    most_rows: int = 65_536  # in a sample; a quarter of it where each is costly
+
+    def pool_rows(self, row_bytes: int) -> int:
+        """The rows to keep of a stream."""
+        return max(2, min(self.most_rows, self.limit // max(1, row_bytes)))
+
+    def feature_rows(self, row_bytes: int, has_backbone: bool) -> int:
+        """The rows to run through a fixed part."""
+        return min(max(256, self.sample // row_bytes), self.most_rows // (4 if has_backbone else 1))
+
+    def batch_rows(self, n_features: int, has_backbone: bool) -> int:
+        """Those to run at once. A backbone gets what `fit` uses by default, which should fit."""
+        return 32 if has_backbone else int(np.clip(self.step // 32 // n_features, 16, 4096))
+
+    def neighbor_rows(self, dense_features: int) -> int:
+        """The rows among which a stand-in's neighbours are sought."""
+        return min(self.most_rows // 4, self.limit // (8 * dense_features))
+
+    def groups_per_table(self, groups: np.ndarray, row_bytes: int, is_sparse: bool) -> int:
+        """All the groups of rows, or so few that three tables fit: used, placed and being read."""
+        row_bytes *= 8 if is_sparse else 1  # as such rows take far more room than in the data
+        if len(np.unique(groups)) * row_bytes <= self.table:
+            return len(groups)
+        return int(0.3 * self.table) // (row_bytes * groups.shape[1])
+
+    def call_rows(self, activations: int, point_size: int | None) -> int:
+        """The rows worth one call. Without a `point_size`, each call is padded to that many."""
+        if point_size is None:  # so take what costs less than the call itself
+            return min(self.step // (16 * activations), 1024)
+        return min(self.step // (4 * point_size), 8192)
+
+    def slots(self, n_segments: int) -> int:
+        """Segments to search at once. With under 8 each, many would idle while the last finish."""
+        return int(np.clip(n_segments // 8, 256, 8192))
+
+    def queue(self, n_slots: int, n_classes: int) -> int:
+        """Segments in one search on a device, which cannot be interrupted or report progress."""
+        return min(128 * n_slots, 2**17, self.step // (8 * n_classes))
+
+    def local_sets(self, n_rows: int, n_features: int) -> int:
+        """For `n_pairs="auto"`. An epoch's cost grows with the rows."""
+        if n_rows < 8192 and n_features > 1024:  # as with photos: short epochs and costly sets
+            return max(16, n_rows // 128)
+        return int(np.clip(n_rows // 2000, 64, 512))
+
+    def stand_ins(self, n_features: int) -> tuple[int, int, int]:
+        """Rows, stand-ins, and those that are enough if none is made from neighbours.
+
+        The more a row costs, the fewer there are. Halving the blends makes stopping worse.
+        """
+        if n_features > 16_384:
+            return 512, 1024, 512
+        return 1024, 4096 if n_features <= 256 else 2048, 2048
+
+    def picture_side(self, activations: int, n_rows: int) -> int:
+        """As many points as an epoch's length can hide: in a short epoch, or in a long one."""
+        return ((16, 24) if activations < 4096 else (8, 11))[n_rows > 8192]
+
+
+BUDGET = Budget()
+
+
+class Chunks:
+    """Cuts work into slices of `size`, which it halves for good whenever memory runs out."""
+
+    def __init__(self, size: int) -> None:
+        self.size = max(1, size)
+
+    def map(self, work: Callable[[slice], _T], n: int) -> Iterator[_T]:
+        start = 0
+        while start < n:
+            part = slice(start, min(start + self.size, n))
+            try:
+                result = work(part)
+            except Exception as error:
+                if self.size == 1 or not is_out_of_memory(error):
+                    raise
+                self.size //= 2
+            else:
+                start = part.stop
+                yield result
+
+
+def in_steps(work: Callable[[slice], _T], n: int, width: int, allowance: int = 0) -> Iterator[_T]:
+    """`work` on n rows of `width` float64 values, as many at a time as fit a step's allowance."""
+    return Chunks((allowance or BUDGET.step) // (8 * max(1, width))).map(work, n)
