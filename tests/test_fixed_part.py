@@ -205,3 +205,47 @@ def test_a_layer_object_is_not_taken_for_its_namesake():
         assert_twins(measured_in_fit(model, FEATURES, Y, callback=same), expected)
     with pytest.raises(ValueError, match="several are named 'hidden'"):
         measured_in_fit(model, FEATURES, Y, callback=pickle.loads(pickle.dumps(callback)))
+
+
+class RunningMean(layers.Layer):
+    """It has nothing to train, and changes all the same."""
+
+    def build(self, shape):
+        self.mean = self.add_weight(shape=shape[1:], initializer="zeros", trainable=False)
+
+    def call(self, x, training=False):
+        if training:
+            self.mean.assign(0.5 * self.mean + 0.1 * ops.mean(x, axis=0))
+        return x - self.mean
+
+
+def torch_statistics():
+    import torch
+
+    return layers.TorchModuleWrapper(torch.nn.BatchNorm1d(6, affine=False))
+
+
+@pytest.mark.parametrize("layer", ["auto", "after"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layers.BatchNormalization(center=False, scale=False, momentum=0.9),
+        RunningMean,
+        pytest.param(torch_statistics, marks=only_on("torch")),
+    ],
+)
+@pytest.mark.filterwarnings(NO_SCORE, "ignore:DBC is NaN")
+def test_a_layer_whose_statistics_change_is_not_fixed(make, layer, capsys):
+    def fit(*callbacks):
+        stack = [make(), layers.Identity(name="after"), curved()]
+        model = frozen(keras.Sequential([keras.Input((6,)), *stack]))
+        model.fit(FEATURES, Y, epochs=3, shuffle=False, callbacks=list(callbacks), verbose=0)
+        return model
+
+    model = fit(callback := DBCCallback(**SMALL, layer=layer))
+    assert list(callback.report().curves["dbc_risk"]) == [0, 1, 2]
+    assert "frozen" not in capsys.readouterr().out
+    expected = local_dbc(model, FEATURES, Y, **SMALL, layer=layer)
+    np.testing.assert_allclose(callback.results[-1].crossings, expected.crossings, atol=1e-4)
+    assert callback.results[-1].risk == pytest.approx(expected.risk, abs=1e-5)
+    np.testing.assert_array_equal(*(m.predict_on_batch(FEATURES) for m in (model, fit())))

@@ -178,7 +178,7 @@ def boundary_points(
         Caller(model, structure, output), [x[sample] for x in leaves], options.model
     )
     classifier = classifier.in_space_of(None)
-    if classifier.space.tokens:
+    if classifier.holds_ids:
         raise ValueError(
             "The model reads integer ids, and no input lies between two ids. Use local_dbc, or "
             "pass the part of the model after its embedding, with embedded points."

@@ -42,6 +42,10 @@ class Runtime(abc.ABC):
     def measuring(self) -> contextlib.AbstractContextManager[Any]:
         """Inference in full float32 precision, with the device's own randomness set aside."""
 
+    def buffers(self, layer: Any) -> list[Any]:
+        """The tensors in `layer` that are no weights of Keras's, as a wrapped torch module has."""
+        return []
+
     def place(self, array: np.ndarray) -> Any:
         return keras.ops.convert_to_tensor(array)
 

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from keras_dbc.backends.arrays import Arrays
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
+from keras_dbc.utils import keras_internals
 
 
 def _full_precision_settings() -> list[tuple[Any, str, Any]]:
@@ -72,6 +73,9 @@ class BackendRuntime(Runtime):
                 restore.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, value)
             yield
+
+    def buffers(self, layer: Any) -> list[Any]:
+        return [b for part in (layer, *keras_internals.all_layers(layer)) for b in part.buffers()]
 
     def from_chief(self, values: np.ndarray) -> np.ndarray:
         if self._group is None:

@@ -1,5 +1,6 @@
 """Crossings, scores and bend of the local sets, for a model's current weights."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,6 @@ import numpy as np
 from keras_dbc.boundary import spectrum
 from keras_dbc.boundary.picture import Picture, draw_pictures
 from keras_dbc.boundary.sets import LocalSets
-from keras_dbc.classifier.space import count_features
 from keras_dbc.data import Dataset
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.engine.engine import Engine, Segments, deciding, is_inside
@@ -71,7 +71,7 @@ class BoundaryMeter:
             weight = len(block.local) / len(result.scores)
             self._search(block, table, result, scaled(advance, weight))
             gram, flat_scores = self._gram(block, table)
-            n_features = count_features(self._engine.classifier.space, table)
+            n_features = self._count_features(table)
             scores = spectrum.gram_scores(gram, result.crossings[block.groups], n_features)
             result.scores[block.groups] = scores
             result.flat_scores[block.groups] = np.where(np.isnan(scores), np.nan, flat_scores)
@@ -134,16 +134,20 @@ class BoundaryMeter:
         result.bend_crossings[block.groups][:, :2] = t[in_set, columns]
         result.bend_crossings[block.groups][middles, 2] = found[len(ends) :]
 
+    def _count_features(self, table: Sequence[Any]) -> int:
+        coordinates = table[: self._engine.classifier.space.n_coordinates]
+        return sum(math.prod(leaf.shape[1:]) for leaf in coordinates)
+
     def _gram(self, block: Block, table: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
         """G and the flat reference, computed once unless training moves the space."""
         space, key = self._engine.classifier.space, (block.groups.start, block.groups.stop)
-        if key not in self._grams or not space.frozen:
+        if key not in self._grams or space.fixed_weights is None:
             leaves = [to_numpy(leaf) for leaf in table[: space.n_coordinates]]
             gram = spectrum.gram_matrices(leaves, block.local[:, 0], block.local[:, 1:])
             # With equal t, centring removes the anchor, so sets that share b share the reference.
             _, first, same = np.unique(block.local[:, 1], return_index=True, return_inverse=True)
             ones = np.ones((len(first), gram.shape[1]))
-            flat = spectrum.gram_scores(gram[first], ones, count_features(space, table))
+            flat = spectrum.gram_scores(gram[first], ones, self._count_features(table))
             self._grams[key] = gram, flat[same]
         return self._grams[key]
 

@@ -11,7 +11,6 @@ from keras_dbc import backends
 from keras_dbc.classifier import patches
 from keras_dbc.classifier.losses import output_names
 from keras_dbc.data import Dataset
-from keras_dbc.data.convert import to_numpy
 from keras_dbc.data.labels import choose_output
 from keras_dbc.data.randomness import SavedStates
 from keras_dbc.utils import keras_internals
@@ -36,7 +35,8 @@ class Caller:
                 f"{type(model).__name__} has no call(), so its predictions cannot be measured. "
                 "Add one that returns them, as in: def call(self, x): return self.network(x)."
             )
-        for layer in keras_internals.all_layers(model):
+        self.layers = keras_internals.all_layers(model)
+        for layer in self.layers:
             if getattr(layer, "stateful", False):
                 raise ValueError(
                     f"Layer {layer.name!r} is a stateful RNN: its prediction depends on earlier "
@@ -45,37 +45,50 @@ class Caller:
         self.model, self.output, self.runtime = model, output, backends.runtime_for(model)
         self._structure, self._ragged = structure, ragged
         self.full_precision = True
-        self._draws_random_numbers = True  # until a call has shown that it does not
+        self._draws_random_numbers: bool | None = None  # until the first call has shown
+        self._changed = set(map(id, model.trainable_weights))
 
     @classmethod
     def for_data(cls, model: Any, data: Dataset, output: int | str | None) -> "Caller":
         ragged = [index for index, column in enumerate(data.columns) if column.is_ragged]
         return cls(model, data.structure, output, ragged)
 
-    def __call__(self, leaves: Sequence[Any]) -> Any:
-        names = output_names(self.model)
-        return choose_output(self.all_outputs(leaves), self.output, names, "The model's output")
+    def chosen(self, outputs: Any) -> Any:
+        return choose_output(outputs, self.output, output_names(self.model), "The model's output")
 
-    def all_outputs(self, leaves: Sequence[Any]) -> Any:
+    def all_outputs(self, leaves: Sequence[Any], training: bool = False) -> Any:
         leaves = [_ragged(x) if i in self._ragged else x for i, x in enumerate(leaves)]
-        return self.model(keras.tree.pack_sequence_as(self._structure, leaves), training=False)
+        return self.model(keras.tree.pack_sequence_as(self._structure, leaves), training=training)
 
-    def eager(
-        self, leaves: Sequence[np.ndarray], values: Sequence[tuple[Any, Any]] = ()
-    ) -> np.ndarray:
-        """The output for NumPy inputs. `values` are (variable, value) pairs to use instead."""
-        with keras.StatelessScope(list(values)):
-            return to_numpy(self([as_tensor(leaf) for leaf in leaves])).astype(np.float64)
+    def _state_of(self, layer: Any) -> list[Any]:
+        return [*layer.weights, *self.runtime.buffers(layer)]
+
+    def is_changed(self, layer: Any) -> bool:
+        """Whether training changes anything in it. A frozen model may have unfrozen layers."""
+        return any(id(value) in self._changed for value in self._state_of(layer))
+
+    def note_statistics(self, leaves: Sequence[np.ndarray]) -> None:
+        """Learn what a training step changes without gradients, from a call that is undone."""
+        unsure = (x for x in self.layers if "preprocessing" not in type(x).__module__)
+        if not any(self._state_of(x) and not self.is_changed(x) for x in unsure):
+            return
+        saved = [(buffer, buffer.clone()) for buffer in self.runtime.buffers(self.model)]
+        with contextlib.suppress(Exception), keras.StatelessScope() as scope:
+            self.all_outputs([as_tensor(leaf) for leaf in leaves], training=True)
+            self._changed |= keras_internals.assigned_in(scope).keys()
+        self._changed |= {id(buffer.copy_(old)) for buffer, old in saved if not buffer.equal(old)}
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:
         """Every call of the model happens in here, so that training is left as it was."""
-        saved = SavedStates() if self._draws_random_numbers else None
+        saved = None if self._draws_random_numbers is False else SavedStates()
         try:
-            with self.runtime.measuring(), patches.deterministic(self.model, self.full_precision):
+            fixed = patches.deterministic([self.model, *self.layers], self.full_precision)
+            with self.runtime.measuring(), fixed:
                 yield
         finally:
-            self._draws_random_numbers = saved is not None and saved.rewind()
+            if saved is not None:
+                self._draws_random_numbers = saved.rewind() or bool(self._draws_random_numbers)
 
     @property
     def float_dtype(self) -> str:

@@ -1,70 +1,128 @@
-"""Runs a model in two parts: what training cannot change, and the rest.
+"""Finds a model's fixed part: what training cannot change.
 
-The fixed part's outputs are the rows' features. The model is never rebuilt. It is called whole,
-while the calls of its layers, numbered in order, are watched, skipped or given other arguments.
+The model is called twice, and the second time every trained layer gives NaN. A tensor that is
+the same both times is fixed. The features are the fixed tensors that trained layers take, or
+that meet their outputs.
 """
 
-import contextlib
-import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from keras_dbc.classifier import patches
 from keras_dbc.classifier.caller import Caller, as_tensor
+from keras_dbc.classifier.cut import After, Cut
+from keras_dbc.classifier.trace import TRACED_ROWS, Trace
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.utils import keras_internals
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+Predicate = Callable[[Any], bool]
 
 
-class Use(NamedTuple):
-    """A feature as the argument of a call."""
+class TrainedPart(After):
+    """The model after its fixed part. Its inputs are the rows' features.
 
-    argument: int  # its place among the flattened arguments
-    feature: int
-    shape: tuple[int, ...] | None  # of a row, if the layer takes it reshaped
+    Attributes:
+        fixed_layers: The layers of the fixed part, in the order that they run.
+        backbone: The last of them with learned weights, or None.
+        example: The features of a few rows. A photo stays a photo behind `Flatten`.
+    """
+
+    def __init__(self, cut: Cut, fixed_layers: list[Any], example: list[np.ndarray]) -> None:
+        super().__init__(cut)
+        self.fixed_layers, self.example = fixed_layers, example
+        self.backbone = next(filter(_has_learned_weights, reversed(fixed_layers)), None)
+        pairs = enumerate(zip(cut.shapes, example, strict=True))
+        self._reshaped = {i for i, (shape, feature) in pairs if shape != feature.shape[1:]}
+
+    def features(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Run the fixed part on rows of the whole model's inputs."""
+        with self.cut.caller.measuring(), keras.StatelessScope():
+            found = self.cut.points([as_tensor(leaf) for leaf in self.as_in_fit(leaves)])
+        return [
+            values.reshape(-1, *self.example[i].shape[1:]) if i in self._reshaped else values
+            for i, values in enumerate(map(to_numpy, found))
+        ]
+
+    def all_outputs(self, leaves: Sequence[Any], training: bool = False) -> Any:
+        point = list(leaves)
+        for i in self._reshaped:
+            point[i] = keras.ops.reshape(point[i], (-1, *self.cut.shapes[i]))
+        return self.cut.all_outputs(point)
 
 
-class _AllFeaturesMade(BaseException):
-    """Ends a call of the model early. Keras lets only an `Exception` be rewrapped."""
+def find_trained_part(caller: Caller, rows: Sequence[np.ndarray]) -> TrainedPart | None:
+    """None if the trained layers take the inputs as they are, or cannot be run on their own."""
+
+    def is_trained(layer: Any) -> bool:
+        if not isinstance(layer, keras.Layer):
+            return False
+        # A model that is frozen whole was trained before, behind its preprocessing.
+        return caller.is_changed(layer) or (is_frozen and _has_learned_weights(layer))
+
+    is_frozen, rows = not caller.model.trainable_weights, caller.as_in_fit(rows)
+    try:
+        with caller.measuring():
+            caller.note_statistics(rows)
+            part, trace = _divide(caller, rows, is_trained)
+            if part and _ends_inside_a_sequence_model(part):
+                part, trace = _divide(caller, rows, lambda x: is_trained(x) or _starts_sequence(x))
+            if part is None:
+                return None
+            # In a batch of another size, the features must give the same outputs as the inputs.
+            outputs = Trace(part, [feature[1:] for feature in part.example], steps=()).outputs
+    except Exception:  # if the fault is the model's own, its next call reports it
+        return None
+    return part if np.isfinite(outputs).all() and trace.agrees_with(outputs, np.s_[1:]) else None
 
 
-def steered(
-    layers: Sequence[Any], handle: Callable[[int, Any, Any, Arguments], Any]
-) -> contextlib.AbstractContextManager[None]:
-    """Send the outermost calls of `layers` to `handle(number, layer, its call, arguments)`."""
-    numbers, is_inside = itertools.count(), False
-
-    def outermost(layer: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        nonlocal is_inside
-        if is_inside:
-            return call(*args, **kwargs)
-        is_inside = True
-        try:
-            return handle(next(numbers), layer, call, (args, kwargs))
-        finally:
-            is_inside = False
-
-    return patches.intercepted(layers, outermost)
-
-
-def has_attached_mask(arguments: Arguments) -> bool:
-    """Whether a call has a `mask`, and its input carries one that Keras would pass in its place."""
-    args, kwargs = arguments
-    return (
-        "mask" in kwargs
-        and bool(args)
-        and ops.is_tensor(args[0])
-        and keras_internals.mask_of(args[0]) is not None
+def _divide(
+    caller: Caller, rows: list[np.ndarray], is_trained: Predicate
+) -> tuple[TrainedPart | None, Trace]:
+    steps = _steps(caller.model, is_trained)
+    trace, spoiled = Trace(caller, rows, steps), Trace(caller, rows, steps, is_trained)
+    layers, skipped, taken = [], {}, dict[int, dict[int, int]]()
+    made = list(rows)  # all fixed values so far
+    crossing: dict[int, np.ndarray] = {}  # by id
+    for number, (call, twin) in enumerate(zip(trace.calls, spoiled.calls, strict=True)):
+        fixed = {i: v for i, v in call.tensors.items() if _same(v, twin.tensors.get(i))}
+        if len(fixed) == len(call.tensors) and not is_trained(call.layer):
+            layers += [call.layer] if isinstance(call.layer, keras.Layer) else []
+            if all(map(_has_rows, keras.tree.flatten(call.outputs))):
+                made += keras.tree.flatten(call.outputs)
+                skipped[number] = keras.tree.map_structure(lambda v: v[:1].copy(), call.outputs)
+            continue
+        for place, values in fixed.items():
+            if _has_rows(values):
+                crossing[id(values)] = values
+                taken.setdefault(number, {})[place] = list(crossing).index(id(values))
+    # Each feature has the shape in which its values were first made.
+    example = [
+        v.reshape(next((m.shape for m in made if _same(m, v)), v.shape)).copy()
+        for v in crossing.values()
+    ]
+    inputs = [leaf.astype(np.float32) for leaf in rows if leaf.dtype.kind != "O"]
+    if all(f.dtype.kind == "f" and any(_same(f, leaf) for leaf in inputs) for f in example):
+        return None, trace
+    shapes, weights = (
+        [v.shape[1:] for v in crossing.values()],
+        [w for x in layers for w in x.weights],
     )
+    cut = Cut(caller, steps, shapes, taken, skipped, (), [leaf[:1] for leaf in rows], weights)
+    return TrainedPart(cut, layers, example), trace
 
 
-def has_learned_weights(layer: Any) -> bool:
+def _steps(model: Any, is_trained: Predicate) -> list[Any]:
+    """The layers and operations of `model`, with nested models that train opened up."""
+    found: dict[int, Any] = {}
+    for step in (*model.layers, *getattr(model, "operations", ())):
+        is_open = isinstance(step, keras.Model) and is_trained(step)
+        found |= {id(s): s for s in (_steps(step, is_trained) if is_open else [step])}
+    return [step for step in found.values() if not isinstance(step, keras.layers.InputLayer)]
+
+
+def _has_learned_weights(layer: Any) -> bool:
     """Whether it holds weights other than the statistics of preprocessing or normalisation."""
     return any(
         part.weights
@@ -74,81 +132,24 @@ def has_learned_weights(layer: Any) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class FixedPart:
-    """Where a model divides.
-
-    Attributes:
-        caller: The whole model.
-        steps: The layers and operations whose calls are numbered.
-        layers: The layers of the fixed part, in the order that they run.
-        example: The features of a few rows.
-        uses: By the number of a call in the trained part, the features that it takes.
-        skipped: By the number of a call in the fixed part, one row of its outputs.
-        filler: One row of inputs, to call the model with when it is given features.
-    """
-
-    caller: Caller
-    steps: list[Any]
-    layers: list[Any]
-    example: list[np.ndarray]
-    uses: dict[int, list[Use]]
-    skipped: dict[int, Any]
-    filler: list[np.ndarray]
-
-    @property
-    def weights(self) -> list[Any]:
-        return [weight for layer in self.layers for weight in layer.weights]
-
-    @property
-    def backbone(self) -> Any:
-        """The last of its layers with learned weights, or None."""
-        return next(filter(has_learned_weights, reversed(self.layers)), None)
-
-    def features(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Run the fixed part on rows of the model's inputs."""
-        found: dict[int, np.ndarray] = {}
-
-        def collect(number: int, layer: Any, call: Any, arguments: Arguments) -> Any:
-            for argument, feature, shape in self.uses.get(number, ()):
-                values = to_numpy(keras.tree.flatten(arguments)[argument])
-                own_shape = self.example[feature].shape[1:]
-                found[feature] = values if shape is None else values.reshape(-1, *own_shape)
-            if len(found) == len(self.example):
-                raise _AllFeaturesMade
-            return call(*arguments[0], **arguments[1])
-
-        with steered(self.steps, collect), contextlib.suppress(_AllFeaturesMade):
-            self.caller.eager(self.caller.as_in_fit(leaves))
-        return [found[feature] for feature in sorted(found)]
-
-    def outputs_from(self, features: Sequence[Any]) -> Any:
-        """Run the trained part on tensors of features."""
-
-        def substitute(number: int, layer: Any, call: Any, arguments: Arguments) -> Any:
-            if number in self.skipped:
-                return keras.tree.map_structure(as_tensor, self.skipped[number])
-            if has_attached_mask(arguments):  # older Keras computes it again, from the filler
-                arguments[1]["mask"] = keras_internals.mask_of(arguments[0][0])
-            if number not in self.uses:
-                return call(*arguments[0], **arguments[1])
-            flat = keras.tree.flatten(arguments)
-            for argument, feature, shape in self.uses[number]:
-                given = features[feature]
-                flat[argument] = given if shape is None else ops.reshape(given, (-1, *shape))
-            args, kwargs = keras.tree.pack_sequence_as(arguments, flat)
-            return layer(*args, **kwargs)  # not `call`, so that masks come from the features
-
-        with steered(self.steps, substitute):
-            return self.caller.all_outputs([as_tensor(leaf) for leaf in self.filler])
+def _starts_sequence(layer: Any) -> bool:
+    parts = (layer, *keras_internals.all_layers(layer)) if isinstance(layer, keras.Layer) else ()
+    return any(isinstance(part, keras.layers.Embedding | keras.layers.Masking) for part in parts)
 
 
-class TrainedPart(Caller):
-    """A caller whose inputs are the features."""
+def _ends_inside_a_sequence_model(part: TrainedPart) -> bool:
+    """A frozen embedding's vectors have lost the padding mask, and say less than the ids do."""
+    has_steps = any(feature.ndim > 2 and feature.dtype.kind == "f" for feature in part.example)
+    return has_steps and any(map(_starts_sequence, part.fixed_layers))
 
-    def __init__(self, fixed: FixedPart) -> None:
-        super().__init__(fixed.caller.model, None, fixed.caller.output)
-        self._fixed = fixed
 
-    def all_outputs(self, leaves: Sequence[Any]) -> Any:
-        return self._fixed.outputs_from(leaves)
+def _has_rows(values: np.ndarray | None) -> bool:
+    return values is not None and values.shape[:1] == (TRACED_ROWS,)
+
+
+def _same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    """Equal values in any shape. Gaps in the data are equal, and a trained layer's NaN is not."""
+    if first is None or second is None:
+        return False
+    has_gaps = first.dtype.kind == second.dtype.kind == "f" and not np.isnan(second).all()
+    return np.array_equal(first.ravel(), second.ravel(), equal_nan=has_gaps)

@@ -11,9 +11,9 @@ from keras import ops
 from scipy import special
 
 from keras_dbc.classifier import patches
-from keras_dbc.classifier.losses import Loss, read_loss
+from keras_dbc.classifier.losses import Loss
 from keras_dbc.classifier.options import ModelOptions
-from keras_dbc.classifier.trace import Trace, values_of
+from keras_dbc.classifier.trace import Trace
 
 _SMALLEST_PROBABILITY = 1e-30
 _PROBABILITY_TOLERANCE = 0.01  # enough for half precision
@@ -61,7 +61,7 @@ class Head:
         return ops.concatenate([z[..., :1], z[..., 1:] - self.offset], axis=2) if self.offset else z
 
 
-def read_head(trace: Trace, options: ModelOptions, has_tags: bool) -> Head:
+def read_head(trace: Trace, options: ModelOptions, loss: Loss, has_tags: bool) -> Head:
     outputs, from_logits = trace.outputs, options.from_logits
     if outputs.ndim == 0 or sum(size > 1 for size in outputs.shape[1:]) > 1:
         raise ValueError(
@@ -70,7 +70,6 @@ def read_head(trace: Trace, options: ModelOptions, has_tags: bool) -> Head:
             "(N, classes)."
         )
     width, last = outputs[0].size, _last_layer(trace)
-    loss = read_loss(trace.caller.model, options.output)
     if has_tags and (_activation(last) == "softmax" or "categorical" in loss.name):
         raise ValueError(
             "A row of y does not sum to 1, as multi-label tags need not, but the model picks one "
@@ -104,10 +103,8 @@ def _last_layer(trace: Trace) -> Any:
     for layer, _, result in reversed(trace.calls):
         activated = hasattr(layer, "activation") or isinstance(layer, keras.layers.Softmax)
         is_cast = isinstance(layer, keras.layers.Activation) and _activation(layer) == "linear"
-        values = values_of(result) if activated and not is_cast else None
-        if values is not None and np.array_equal(
-            values.ravel(), trace.outputs.ravel(), equal_nan=True
-        ):
+        values = result.ravel() if isinstance(result, np.ndarray) else np.empty(0)
+        if activated and not is_cast and np.array_equal(values, trace.outputs.ravel(), True):
             return layer
     return None
 
@@ -127,7 +124,7 @@ def _can_bypass(trace: Trace, layer: Any) -> bool:
             'boundary. Use activation="sigmoid", or two units.'
         )
     with patches.without_activation(layer):
-        z = trace.caller.eager(trace.leaves).reshape(len(trace.outputs), -1)
+        z = Trace(trace.caller, trace.leaves, steps=()).outputs.reshape(len(trace.outputs), -1)
     activated = special.expit(z) if _activation(layer) == "sigmoid" else special.softmax(z, axis=1)
     return np.allclose(
         activated.ravel(), trace.outputs.ravel(), atol=_PROBABILITY_TOLERANCE, equal_nan=True

@@ -6,10 +6,8 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from keras_dbc.classifier import patches
-from keras_dbc.classifier.caller import Caller
-from keras_dbc.classifier.trace import values_of
-from keras_dbc.utils import keras_internals
+from keras_dbc.classifier.caller import Caller, cannot_call
+from keras_dbc.classifier.trace import Trace
 
 _EXACT_IN_FLOAT32 = 2**24
 _FRACTION = 0.25  # casting to an integer removes it, whether by rounding or by cutting off
@@ -25,19 +23,38 @@ def does_arithmetic(layer: object) -> bool:
     return hasattr(layer, "kernel_initializer") or isinstance(layer, keras.layers.RNN)
 
 
-def input_types(caller: Caller, leaves: Sequence[np.ndarray]) -> list[InputType]:
+def as_fed(leaves: Sequence[np.ndarray], types: Sequence[InputType]) -> list[np.ndarray]:
+    """Inputs in the dtypes that the model is fed."""
+    return [
+        (np.rint(x) if "int" in dtype and x.dtype.kind == "f" else x).astype(dtype, copy=False)
+        for x, (dtype, _) in zip(leaves, types, strict=True)
+    ]
+
+
+def trace_inputs(caller: Caller, rows: Sequence[np.ndarray]) -> tuple[list[InputType], Trace]:
+    """Each input's type, and a call of the model on the rows in those types."""
+    try:
+        with caller.measuring():
+            types = _input_types(caller, rows)
+            return types, Trace(caller, as_fed(rows, types))
+    except Exception as error:
+        if not caller.full_precision:
+            raise cannot_call(error, rows) from error
+    caller.full_precision = False  # the model may cast to half precision itself
+    return trace_inputs(caller, rows)
+
+
+def _input_types(caller: Caller, leaves: Sequence[np.ndarray]) -> list[InputType]:
     """Whole numbers are ids if a fraction added to them is lost before any arithmetic."""
-    real, layers = caller.float_dtype, keras_internals.all_layers(caller.model)
+    real, layers = caller.float_dtype, caller.layers
     types = [InputType(real, False)] * len(leaves)
     whole = [i for i, x in enumerate(leaves) if x.dtype.kind != "f" or (x == np.rint(x)).all()]
     own = [_own_dtype(leaf, real) for leaf in leaves]
     fed = [leaf.astype(dtype) for leaf, dtype in zip(leaves, own, strict=True)]
 
     def effects(inputs: Sequence[np.ndarray]) -> list[np.ndarray | None]:
-        watched = [x for x in layers if does_arithmetic(x)]
-        with patches.recorded(watched) as calls:
-            outputs = caller.eager(inputs)
-        return [outputs, *(values_of(call.args[0]) for call in calls if call.args)]
+        trace = Trace(caller, inputs, [layer for layer in layers if does_arithmetic(layer)])
+        return [trace.outputs, *(call.tensors.get(0) for call in trace.calls)]
 
     try:
         before = effects(fed) if whole else []

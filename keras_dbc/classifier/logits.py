@@ -5,14 +5,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
 
-from keras_dbc.classifier.caller import Caller, cannot_call
+from keras_dbc.classifier.caller import Caller
+from keras_dbc.classifier.cut import Cut
 from keras_dbc.classifier.head import read_head
-from keras_dbc.classifier.inputs import input_types
+from keras_dbc.classifier.inputs import trace_inputs
+from keras_dbc.classifier.losses import read_loss
 from keras_dbc.classifier.options import ModelOptions
-from keras_dbc.classifier.space import Space, find_space
+from keras_dbc.classifier.space import find_space, holds_ids
 from keras_dbc.classifier.trace import TRACED_ROWS, Trace, rows_to_trace
 from keras_dbc.data import Dataset
 
@@ -30,6 +31,8 @@ class Classifier:
         inputs: The `InputType` of each input.
         is_repeatable: Whether a row gets the same output in every call and batch.
         values_per_row: The size of one row's activations.
+        space: The cut at which points lie.
+        holds_ids: Whether the inputs hold ids, between which nothing lies.
     """
 
     def __init__(
@@ -39,28 +42,23 @@ class Classifier:
         options: ModelOptions,
         has_tags: bool = False,
     ) -> None:
-        self.caller = caller
+        self.caller, loss = caller, read_loss(caller.model, options.output)
         rows = [leaf[np.arange(TRACED_ROWS) % len(leaf)] for leaf in rows]
-        try:
-            self._trace = self._try(rows)
-        except Exception:  # the model may cast to half precision itself
-            caller.full_precision = False
-            try:
-                self._trace = self._try(rows)
-            except Exception as error:
-                raise cannot_call(error, rows) from error
+        self.inputs, trace = trace_inputs(caller, rows)
+        self._rows, self.values_per_row = trace.leaves, trace.values_per_row
+        self.values_per_point = sum(leaf[0].size for leaf in rows)
+        self.holds_ids = holds_ids(trace, self.discrete)
         with caller.measuring():
-            self.head = read_head(self._trace, options, has_tags)
-            self.is_repeatable = self._trace.is_repeatable()
-        self.space = Space(free=range(len(rows)))
-        self.values_per_row = self._trace.values_per_row
-        self.values_per_point = _row_size(rows)
-        self.compile()
+            self.head = read_head(trace, options, loss, has_tags)
+            self.is_repeatable = trace.is_repeatable()
+        self.move_to(Cut(caller, free=range(len(rows))))
 
-    def compile(self) -> None:
-        """Engines share these, so that the model is traced once."""
-        self.compiled_logits = self.caller.runtime.compile(lambda _, point: [self.logits(point)])
-        self.compiled_points = self.caller.runtime.compile(lambda _, inputs: self.encode(inputs))
+    def move_to(self, space: Cut) -> None:
+        """Engines share what is compiled here, so that the model is traced once."""
+        self.space, compiled = space, self.caller.runtime.compile
+        self.values_per_point += sum(map(math.prod, space.shapes))
+        self.compiled_logits = compiled(lambda _, point: [self.logits(point)])
+        self.compiled_points = compiled(lambda _, inputs: space.points(inputs))
 
     @classmethod
     def for_data(cls, caller: Caller, data: Dataset, options: ModelOptions) -> "Classifier":
@@ -80,42 +78,20 @@ class Classifier:
             )
         return self
 
-    def _try(self, rows: Sequence[np.ndarray]) -> Trace:
-        with self.caller.measuring():
-            self.inputs = input_types(self.caller, rows)
-            return Trace(self.caller, self.prepare(rows))
-
     @property
-    def reads_ids(self) -> bool:
-        return any(kind.is_discrete for kind in self.inputs)
+    def discrete(self) -> list[bool]:
+        return [kind.is_discrete for kind in self.inputs]
 
     def in_space_of(self, layer: Any) -> "Classifier":
         """The same model at `layer`'s outputs or, for None, where all its inputs are numbers."""
-        if layer is None and not self.reads_ids:
+        if layer is None and not any(self.discrete):
             return self
         twin = copy.copy(self)
         with self.caller.measuring():
-            twin.space = find_space(self._trace, layer, [kind.is_discrete for kind in self.inputs])
-        hidden = [call.outputs for call in self._trace.calls if call.layer in twin.space.cuts]
-        twin.values_per_point += _row_size(keras.tree.flatten(hidden))
-        twin.compile()
+            twin.move_to(find_space(Trace(self.caller, self._rows), layer, self.discrete))
         return twin
-
-    def prepare(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Inputs in the dtypes that the model is fed."""
-        return [
-            (np.rint(x) if "int" in dtype and x.dtype.kind == "f" else x).astype(dtype, copy=False)
-            for x, (dtype, _) in zip(leaves, self.inputs, strict=True)
-        ]
-
-    def encode(self, inputs: Sequence[Any]) -> list[Any]:
-        return self.space.encode(self.caller, inputs)
 
     def logits(self, point: Sequence[Any]) -> Any:
         """(B, decisions, choices). The first choice with the largest logit is predicted."""
         with self.head.bypassed():
-            return self.head.logits(self.space.outputs(self.caller, point))
-
-
-def _row_size(leaves: Sequence[Any]) -> int:
-    return sum(math.prod(leaf.shape[1:]) for leaf in leaves)
+            return self.head.logits(self.caller.chosen(self.space.all_outputs(point)))

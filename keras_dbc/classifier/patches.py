@@ -2,25 +2,35 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 from keras import layers
 
-from keras_dbc.data.convert import is_ragged
 from keras_dbc.utils import keras_internals
 
 _NOISE = (layers.Dropout, layers.GaussianNoise, layers.GaussianDropout, layers.AlphaDropout)
 
-Handler = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
-"""A function of a layer, its own `call`, and a call's positional and keyword arguments."""
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+Handler = Callable[[int, Any, Callable[..., Any], Arguments], Any]
+"""A function of a call's number, its layer, the layer's own `call`, and the arguments."""
 
 
-class Call(NamedTuple):
-    layer: Any
-    args: tuple[Any, ...]
-    outputs: Any
+@contextlib.contextmanager
+def _overridden(layer: Any, name: str, value: Any) -> Iterator[None]:
+    """Replace an attribute of one layer for a while, unseen by Keras's state tracking."""
+    state, absent = vars(layer), object()
+    previous = state.get(name, absent)
+    state[name] = value
+    try:
+        yield
+    finally:
+        if previous is absent:
+            del state[name]
+        else:
+            state[name] = previous
 
 
 def _unchanged(inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -28,59 +38,50 @@ def _unchanged(inputs: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextlib.contextmanager
-def deterministic(model: Any, full_precision: bool) -> Iterator[None]:
+def deterministic(all_layers: Sequence[Any], full_precision: bool) -> Iterator[None]:
     """Turn dropout off, even where it is forced on, and compute mixed precision in float32."""
     with contextlib.ExitStack() as stack:
-        for layer in (model, *keras_internals.all_layers(model)):
+        for layer in all_layers:
             if isinstance(layer, _NOISE):
-                stack.enter_context(keras_internals.overridden(layer, "call", _unchanged))
+                stack.enter_context(_overridden(layer, "call", _unchanged))
             if full_precision and layer.dtype_policy.name.startswith("mixed_"):
                 policy = keras.DTypePolicy("float32")
-                stack.enter_context(keras_internals.with_dtype_policy(layer, policy))
+                stack.enter_context(_overridden(layer, keras_internals.DTYPE_POLICY, policy))
         yield
 
 
 def without_activation(layer: Any) -> contextlib.AbstractContextManager[None]:
     name = "call" if isinstance(layer, layers.Softmax) else "activation"
-    return keras_internals.overridden(layer, name, _unchanged)
+    return _overridden(layer, name, _unchanged)
 
 
 @contextlib.contextmanager
-def intercepted(watched: Sequence[Any], handle: Handler) -> Iterator[None]:
-    """Send each call of these layers or operations to `handle`, which may make it or not."""
+def intercepted(watched: Sequence[Any], handle: Handler, nested: bool = False) -> Iterator[None]:
+    """Send the calls of these layers or operations to `handle`, which may make them or not.
+
+    A call that is made inside another is sent only with `nested`.
+    """
+    numbers, is_inside = itertools.count(), False
+
+    def intercept(layer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        nonlocal is_inside
+        if is_inside:
+            return call(*args, **kwargs)
+        is_inside = not nested
+        try:
+            return handle(next(numbers), layer, call, (args, kwargs))
+        finally:
+            is_inside = False
+
     with contextlib.ExitStack() as stack:
         for layer in watched:
-            call = functools.partial(_intercept, handle, layer, layer.call)
-            stack.enter_context(keras_internals.overridden(layer, "call", call))
+            call = functools.partial(intercept, layer, layer.call)
+            stack.enter_context(_overridden(layer, "call", call))
         yield
 
 
-def _intercept(handle: Handler, layer: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return handle(layer, call, args, kwargs)
-
-
-@contextlib.contextmanager
-def recorded(watched: Sequence[Any]) -> Iterator[list[Call]]:
-    """Collect each call of these layers, as the calls end."""
-    calls: list[Call] = []
-
-    def record(layer: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        calls.append(Call(layer, args, call(*args, **kwargs)))
-        return calls[-1].outputs
-
-    with intercepted(watched, record):
-        yield calls
-
-
-def replaced(
-    targets: Sequence[Any], outputs: Sequence[Any]
-) -> contextlib.AbstractContextManager[None]:
-    """Have the layers of `targets` return `outputs` in turn, without running."""
-    queue = iter(outputs)
-
-    def give(layer: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if args and is_ragged(args[0]):
-            return type(args[0]).from_tensor(next(queue), args[0].row_lengths())
-        return next(queue)
-
-    return intercepted(targets, give)
+def has_attached_mask(arguments: Arguments) -> bool:
+    """Whether a call has a `mask`, and its input carries one that Keras would pass in its place."""
+    args, kwargs = arguments
+    is_masked = "mask" in kwargs and bool(args) and keras.ops.is_tensor(args[0])
+    return is_masked and keras_internals.mask_of(args[0]) is not None

@@ -1,15 +1,15 @@
 """An eager call of a model on a few rows, to learn how it behaves before anything is compiled."""
 
-import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
 from keras_dbc.classifier import patches
-from keras_dbc.classifier.caller import Caller
+from keras_dbc.classifier.caller import Caller, as_tensor
 from keras_dbc.data import Dataset
-from keras_dbc.data.convert import is_ragged, to_numpy
+from keras_dbc.data.convert import to_numpy
 from keras_dbc.utils import keras_internals
 
 TRACED_ROWS = 7  # few other axes have this length, so it marks the axis of rows
@@ -21,53 +21,96 @@ def rows_to_trace(data: Dataset) -> list[np.ndarray]:
     return data.take(np.r_[data.incomplete_rows[:1], rows][:TRACED_ROWS])
 
 
-def agree(expected: np.ndarray, outputs: np.ndarray) -> bool:
-    """Whether two calls gave the same outputs, up to rounding."""
-    tolerance = 1e-3 * np.ptp(expected, axis=0).max() + 1e-5 * np.abs(expected).max()
-    return outputs.shape == expected.shape and np.allclose(
-        outputs, expected, rtol=0, atol=np.nan_to_num(tolerance), equal_nan=True
-    )
+class Call(NamedTuple):
+    """A layer's call, with arrays for tensors. None marks the rest, such as an RNN's inner step."""
+
+    layer: Any
+    tensors: dict[int, Any]  # by their place among the flattened arguments
+    outputs: Any
 
 
-def values_of(tensor: Any) -> np.ndarray | None:
-    """A recorded tensor's values. None for anything else, such as a step inside an RNN's loop."""
+class Trace:
+    """One recorded call.
+
+    Args:
+        caller, leaves: The model, and its inputs.
+        steps: The layers whose outermost calls to record. By default, every layer's every call.
+        spoils: Which of them are to give NaN. So do trainable weights outside any of them.
+
+    Attributes:
+        outputs: The chosen output.
+        calls: In the order that they ended. A tensor that occurs twice is one array.
+    """
+
+    def __init__(
+        self,
+        caller: Caller,
+        leaves: Sequence[np.ndarray],
+        steps: Sequence[Any] | None = None,
+        spoils: Callable[[Any], bool] | None = None,
+    ) -> None:
+        self.caller, self.leaves = caller, leaves
+        watched, calls = caller.layers if steps is None else steps, []
+
+        def record(_: int, layer: Any, call: Any, arguments: patches.Arguments) -> Any:
+            flat, outputs = keras.tree.flatten(arguments), call(*arguments[0], **arguments[1])
+            tensors = {i: a for i, a in enumerate(flat) if keras.ops.is_tensor(a)}
+            # A mask that an earlier layer attached to a tensor travels with it, and is no argument.
+            masks = {id(keras_internals.mask_of(tensor)) for tensor in tensors.values()}
+            masks.add(id(arguments[1]["mask"] if patches.has_attached_mask(arguments) else None))
+            calls.append((layer, {i: t for i, t in tensors.items() if id(t) not in masks}, outputs))
+            return keras.tree.map_structure(_nan, outputs) if spoils and spoils(layer) else outputs
+
+        in_steps = {id(w) for step in watched for w in getattr(step, "weights", ())}
+        loose = [w for w in caller.model.trainable_weights if spoils and id(w) not in in_steps]
+        with (
+            patches.intercepted(watched, record, nested=steps is None),
+            keras.StatelessScope([(weight, _nan(weight.value)) for weight in loose]),
+        ):
+            outputs = caller.all_outputs([as_tensor(leaf) for leaf in leaves])
+        arrays: dict[int, np.ndarray | None] = {}
+
+        def array(tensor: Any) -> np.ndarray | None:
+            if id(tensor) not in arrays:
+                arrays[id(tensor)] = _values(tensor)
+            return arrays[id(tensor)]
+
+        self.outputs = to_numpy(caller.chosen(outputs)).astype(np.float64)
+        self.calls = [
+            Call(
+                layer, {i: array(t) for i, t in given.items()}, keras.tree.map_structure(array, out)
+            )
+            for layer, given, out in calls
+        ]
+
+    def agrees_with(self, outputs: np.ndarray, rows: Any = slice(None)) -> bool:
+        """Whether another call gave the outputs of these rows, up to rounding."""
+        expected = self.outputs[rows]
+        tolerance = 1e-3 * np.ptp(expected, axis=0).max() + 1e-5 * np.abs(expected).max()
+        return outputs.shape == expected.shape and np.allclose(
+            outputs, expected, rtol=0, atol=np.nan_to_num(tolerance), equal_nan=True
+        )
+
+    def is_repeatable(self) -> bool:
+        """Whether rows get the same outputs in another place in another batch."""
+        rows = [*range(1, len(self.outputs)), 1]
+        again = Trace(self.caller, [leaf[rows] for leaf in self.leaves], steps=())
+        return self.agrees_with(again.outputs, rows)
+
+    @property
+    def values_per_row(self) -> int:
+        """The size of one row's inputs and activations."""
+        arrays = keras.tree.flatten([list(self.leaves), [call.outputs for call in self.calls]])
+        return max(1, sum(map(np.size, arrays)) // len(self.outputs))
+
+
+def _values(tensor: Any) -> np.ndarray | None:
     try:
         return to_numpy(tensor) if keras.ops.is_tensor(tensor) else None
     except (TypeError, NotImplementedError, ValueError):
         return None
 
 
-class Trace:
-    """One recorded call.
-
-    Attributes:
-        leaves: The inputs.
-        outputs: The chosen output.
-        calls: Every layer's calls, in the order that they ended. Ragged outputs are padded.
-    """
-
-    def __init__(self, caller: Caller, leaves: list[np.ndarray]) -> None:
-        self.caller, self.leaves = caller, leaves
-        with patches.recorded(keras_internals.all_layers(caller.model)) as calls:
-            self.outputs = caller.eager(leaves)
-        self.calls = [call._replace(outputs=padded(call.outputs, leaves)) for call in calls]
-
-    def is_repeatable(self) -> bool:
-        """Whether rows get the same outputs in another place in another batch."""
-        rows = [*range(1, len(self.outputs)), 1]
-        return agree(self.outputs[rows], self.caller.eager([leaf[rows] for leaf in self.leaves]))
-
-    @property
-    def values_per_row(self) -> int:
-        """The size of one row's inputs and activations."""
-        tensors = keras.tree.flatten([self.leaves, [call.outputs for call in self.calls]])
-        total = sum(math.prod(n or 1 for n in t.shape) for t in tensors if hasattr(t, "shape"))
-        return max(1, total // len(self.outputs))
-
-
-def padded(outputs: Any, inputs: Any) -> Any:
-    """Ragged outputs, padded to the length of the longest of the inputs."""
-    if not is_ragged(outputs):
-        return outputs
-    length = max(leaf.shape[1] for leaf in inputs if len(leaf.shape) > 1)
-    return outputs.to_tensor(shape=[inputs[0].shape[0], length, *outputs.shape[2:]])
+def _nan(tensor: Any) -> Any:
+    is_float = keras.ops.is_tensor(tensor) and keras.backend.is_float_dtype(tensor.dtype)
+    return tensor * float("nan") if is_float else tensor

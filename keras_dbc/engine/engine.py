@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_dbc.backends.arrays import HOST
 from keras_dbc.backends.base import Tensors
+from keras_dbc.classifier.inputs import as_fed
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.engine import loops
@@ -83,8 +84,8 @@ class Engine:
 
     def points(self, inputs: Sequence[np.ndarray]) -> list[Any]:
         """A table of the points at these rows of the model's inputs."""
-        table = self.place(self.classifier.prepare(inputs))
-        if not self.classifier.space.cuts:
+        table = self.place(as_fed(inputs, self.classifier.inputs))
+        if not self.classifier.space.steps:
             return table
 
         def encode(part: slice) -> list[Any]:

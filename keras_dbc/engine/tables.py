@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from keras_dbc.classifier.inputs import as_fed
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.engine.engine import Engine
 from keras_dbc.utils.budget import BUDGET, Chunks
@@ -59,10 +60,10 @@ class Tables:
     def _whole_table(self, part: slice) -> tuple[Block, Sequence[Any]]:
         """Keeps the inputs or, if frozen layers encode them, the points."""
         engine, space = self._engine, self._engine.classifier.space
-        keeps_points = space.cuts and space.frozen
+        keeps_points = space.steps and space.fixed_weights is not None
         if self._kept is None:
             block, inputs = self._inputs(part)
-            inputs = engine.classifier.prepare(inputs)
+            inputs = as_fed(inputs, engine.classifier.inputs)
             self._kept = block, [*map(to_numpy, engine.points(inputs))] if keeps_points else inputs
         block, leaves = self._kept
         return block, engine.place(leaves) if keeps_points else engine.points(leaves)

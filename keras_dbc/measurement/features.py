@@ -7,17 +7,18 @@ import keras
 import numpy as np
 
 from keras_dbc.classifier.caller import Caller, cannot_call
-from keras_dbc.classifier.fixed_part import FixedPart
+from keras_dbc.classifier.fixed_part import TrainedPart
 from keras_dbc.data import Dataset, randomness
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.convert import concatenate_padded
 from keras_dbc.engine.tables import Read
+from keras_dbc.utils import keras_internals
 from keras_dbc.utils.budget import BUDGET, Chunks
 from keras_dbc.utils.errors import describe
 from keras_dbc.utils.seeds import Seed
 
 
-def sample_features(fixed: FixedPart, data: Dataset, seed: int) -> tuple[Dataset, np.ndarray]:
+def sample_features(fixed: TrainedPart, data: Dataset, seed: int) -> tuple[Dataset, np.ndarray]:
     """The features of all rows, or of as many as fit, and the row of `data` behind each."""
     row_bytes = sum(feature[0].nbytes for feature in fixed.example)
     n_rows = BUDGET.feature_rows(row_bytes, fixed.backbone is not None)
@@ -28,7 +29,7 @@ def sample_features(fixed: FixedPart, data: Dataset, seed: int) -> tuple[Dataset
 
 
 def features_of(
-    fixed: FixedPart | None, data: Dataset, rows: np.ndarray, read: Read
+    fixed: TrainedPart | None, data: Dataset, rows: np.ndarray, read: Read
 ) -> list[np.ndarray]:
     """`read` gives the inputs for a batch of these rows."""
 
@@ -40,10 +41,9 @@ def features_of(
     return [concatenate_padded(list(column)) for column in zip(*parts, strict=True)]
 
 
-def _run(fixed: FixedPart, leaves: list[np.ndarray]) -> list[np.ndarray]:
+def _run(fixed: TrainedPart, leaves: list[np.ndarray]) -> list[np.ndarray]:
     try:
-        with fixed.caller.measuring():
-            return fixed.features(leaves)
+        return fixed.features(leaves)
     except Exception as error:
         raise cannot_call(error, leaves) from error
 
@@ -51,7 +51,7 @@ def _run(fixed: FixedPart, leaves: list[np.ndarray]) -> list[np.ndarray]:
 def augmented_features(
     augment: Callable[[Any], Any],
     caller: Caller,
-    fixed: FixedPart | None,
+    fixed: TrainedPart | None,
     data: Dataset,
     rows: np.ndarray,
 ) -> list[np.ndarray]:
@@ -64,9 +64,9 @@ def augmented_features(
         inputs = keras.tree.pack_sequence_as(data.structure, caller.as_in_fit(data.take(batch)))
         try:
             with keras.StatelessScope() as scope:
-                scope.state_mapping.update(seeds)
+                keras_internals.assigned_in(scope).update(seeds)
                 columns = split_inputs(augment(inputs, **options), "What `augment` returned")[1]
-            seeds.update(scope.state_mapping)
+            seeds.update(keras_internals.assigned_in(scope))
         except Exception as error:
             raise ValueError(
                 f"`augment` fails on a batch of x ({describe(error)}). Pass a function from a "

@@ -109,9 +109,7 @@ def prepare(
 def stand_ins_for(views: Views, options: Options) -> StandIns:
     classifier, features = views.features
     if (augment := options.augment) is None:
-        return draw_stand_ins(
-            features, [kind.is_discrete for kind in classifier.inputs], options.seed
-        )
+        return draw_stand_ins(features, classifier.discrete, options.seed)
 
     def variants_of(rows: np.ndarray) -> list[np.ndarray]:
         return augmented_features(

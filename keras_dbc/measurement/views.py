@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_dbc.classifier.caller import Caller
-from keras_dbc.classifier.fixed_part import FixedPart, TrainedPart
+from keras_dbc.classifier.fixed_part import find_trained_part
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.classifier.options import AUTO, ModelOptions
 from keras_dbc.classifier.space import NoSpaceError
-from keras_dbc.classifier.splitting import find_fixed_part
 from keras_dbc.classifier.trace import rows_to_trace
 from keras_dbc.data import Dataset
 from keras_dbc.measurement.features import features_of, sample_features
@@ -39,7 +38,7 @@ class Views:
     def __init__(self, model: Any, data: Dataset, options: ModelOptions, seed: int) -> None:
         self.data, self._options = data, options
         self.caller = Caller.for_data(model, data, options.output)
-        self.fixed: FixedPart | None = find_fixed_part(self.caller, rows_to_trace(data))
+        self.fixed = find_trained_part(self.caller, rows_to_trace(data))
         if self.fixed is None:
             data.require_numbers()
             self.features, self.input_rows = (
@@ -48,7 +47,7 @@ class Views:
             )
         else:
             features, self.input_rows = sample_features(self.fixed, data, seed)
-            self.features = self._view(TrainedPart(self.fixed), features)
+            self.features = self._view(self.fixed, features)
         is_auto = isinstance(options.layer, str) and options.layer == AUTO
         self.backbone = self.fixed.backbone if self.fixed and is_auto else None
         self.boundary = self._boundary(None if is_auto else options.layer)
@@ -82,19 +81,19 @@ class Views:
     @property
     def is_at_inputs(self) -> bool:
         """Whether the boundary's points are inputs that the model could be given."""
-        return self.boundary.data is self.data and not self.boundary.classifier.space.cuts
+        return self.boundary.data is self.data and not self.boundary.classifier.space.steps
 
     @property
     def space_layers(self) -> list[Any]:
         """The layers at whose outputs the boundary is measured. Empty at the inputs."""
-        cuts = list(self.boundary.classifier.space.cuts)
+        cuts = list(self.boundary.classifier.space.steps)
         if cuts or self.fixed is None or self.boundary.data is self.data:
             return cuts
-        return self.fixed.layers[-1:] if self.backbone is None else [self.backbone]
+        return self.fixed.fixed_layers[-1:] if self.backbone is None else [self.backbone]
 
     @property
     def frozen_weights(self) -> list[Any]:
         """The weights behind whatever is computed only once."""
-        in_fixed_part = self.fixed.weights if self.fixed else []
-        weights = [*in_fixed_part, *(self.boundary.classifier.space.frozen_weights or ())]
+        in_fixed_part = self.fixed.cut.fixed_weights or () if self.fixed else []
+        weights = [*in_fixed_part, *(self.boundary.classifier.space.fixed_weights or ())]
         return list({id(weight): weight for weight in weights}.values())

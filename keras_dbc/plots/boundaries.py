@@ -32,7 +32,7 @@ class _Crossings:
         check_points_fit(n, dataset.n_features)
         dataset.require_numbers()
         classifier = Views(model, dataset, options.model, options.seed).boundary.classifier
-        if classifier.space.tokens:
+        if classifier.holds_ids:
             raise ValueError("The model reads integer ids, so there is no input space to draw.")
         self.engine, self.head = Engine(classifier, n, options.method), classifier.head
         pairs, classes = draw_pairs(dataset, n, options.seed)

@@ -12,6 +12,8 @@ import keras
 from keras.src.backend.common.masking import get_keras_mask
 from keras.src.trainers import data_adapters
 
+DTYPE_POLICY = "_dtype_policy"  # where a layer keeps it
+
 
 @dataclass(frozen=True)
 class FitCall:
@@ -69,28 +71,14 @@ def all_layers(model: Any) -> list[Any]:
     return model._flatten_layers(include_self=False)
 
 
-@contextlib.contextmanager
-def overridden(layer: Any, name: str, value: Any) -> Iterator[None]:
-    """Replace an attribute of one layer for a while, unseen by Keras's state tracking."""
-    state, absent = vars(layer), object()
-    previous = state.get(name, absent)
-    state[name] = value
-    try:
-        yield
-    finally:
-        if previous is absent:
-            del state[name]
-        else:
-            state[name] = previous
-
-
-def with_dtype_policy(layer: Any, policy: Any) -> contextlib.AbstractContextManager[None]:
-    return overridden(layer, "_dtype_policy", policy)
-
-
 def mask_of(tensor: Any) -> Any:
     """The padding mask that an earlier layer attached to `tensor`, or None."""
     return get_keras_mask(tensor)
+
+
+def assigned_in(scope: Any) -> dict[int, Any]:
+    """The values that a `StatelessScope` holds in place of variables' own, by variable id."""
+    return scope.state_mapping
 
 
 def data_adapter(x: Any) -> Any:
