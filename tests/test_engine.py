@@ -4,10 +4,9 @@ import keras
 import numpy as np
 import pytest
 
-from keras_dbc import DBCCallback, DBCWarning, data, local_dbc
-from keras_dbc.engine import tables
+from keras_dbc import DBCCallback, DBCWarning, local_dbc
+from keras_dbc.engine import engine, tables
 from keras_dbc.measurement.options import Options
-from keras_dbc.measurement.prepare import prepare
 from keras_dbc.risk.score import Risk, RiskMeter
 from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen, only_on
 
@@ -70,7 +69,7 @@ def test_chunks_shrink_when_memory_runs_out():
 def test_a_short_chunk_is_hardly_padded():
     spy = Spy()
     model = frozen(curved(between=[spy]), run_eagerly=True)
-    meter = prepare(model, data.load(*blobs()), Options(n_pairs=4)).engine
+    meter = engine.Engine(Options().features(model, *blobs()).classifier)
     for n_rows in (1, 7, 100, 1000):
         assert len(meter.logits_of([np.ones((n_rows, 6), "float32")])) == n_rows
         assert n_rows <= spy.calls[-1] < 1.25 * n_rows

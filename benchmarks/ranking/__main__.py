@@ -17,9 +17,9 @@ from benchmarks.datasets.split import Split
 from benchmarks.ranking import zoo
 from keras_dbc import compare
 from keras_dbc.analysis.fragility import perturbed_errors
-from keras_dbc.classifier.options import ModelOptions
 from keras_dbc.engine.engine import Engine
-from keras_dbc.measurement.views import Views
+from keras_dbc.measurement.boundary import find_place
+from keras_dbc.measurement.options import Options
 
 WELL_FITTED = 0.97
 
@@ -27,8 +27,8 @@ WELL_FITTED = 0.97
 def measure(model: keras.Model, split: Split) -> dict[str, float]:
     comparison = compare({"model": model}, split.x, split.y, n_pairs=500, verbose=False)
     result = comparison.results["model"]
-    options = ModelOptions()
-    classifier, data = Views(model, options.load(model, split.x, split.y), options, 0).boundary
+    options = Options()
+    classifier, data, _ = find_place(options.features(model, split.x, split.y), options.model)
     jitter, mixup, gi = perturbed_errors(Engine(classifier, 4096, "interpolation"), data, seed=0)
     predicted = model.predict(split.x_test, batch_size=500, verbose=0).argmax(1)
     return {

@@ -1,6 +1,7 @@
 """What the callback adds to a fit, and what `local_dbc` takes, on any model and data."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -9,8 +10,10 @@ import numpy as np
 from benchmarks.speed.baselines import bare_forward
 from benchmarks.speed.clock import PeakMemory, steady, timed
 from keras_dbc import DBCCallback, LocalDBC
+from keras_dbc.measurement.boundary import find_place, prepare_boundary
 from keras_dbc.measurement.options import Options
-from keras_dbc.measurement.prepare import prepare
+from keras_dbc.measurement.results import local_result
+from keras_dbc.measurement.risk import prepare_risk
 
 
 class FitCost(NamedTuple):
@@ -77,9 +80,16 @@ class AnalysisCost(NamedTuple):
 def analysis_cost(model: keras.Model, x: np.ndarray, y: np.ndarray, **sizes: int) -> AnalysisCost:
     """The steps of `local_dbc`, and the measurement again with all that it compiled."""
     memory, options = PeakMemory(), Options(**sizes)
-    set_up, meter = timed(lambda: prepare(model, options.model.load(model, x, y), options))
-    first, (result, *_) = timed(meter.measure)
+
+    def prepare() -> Callable[[], LocalDBC]:
+        features = options.features(model, x, y)
+        boundary = prepare_boundary(find_place(features, options.model), options)
+        risk = prepare_risk(features, options)
+        return lambda: local_result(risk, risk.measure(), boundary.measure())
+
+    set_up, measure = timed(prepare)
+    first, result = timed(measure)
     rise = memory.rise()
-    again = steady(meter.measure) if first < 3 else timed(meter.measure)[0]
-    del meter
+    again = steady(measure) if first < 3 else timed(measure)[0]
+    del measure
     return AnalysisCost(result, set_up, set_up + first, again, bare_forward(model, x), rise)

@@ -9,12 +9,10 @@ from benchmarks.datasets.split import Split
 from benchmarks.stopping.cases import Case
 from benchmarks.stopping.models import build
 from benchmarks.stopping.training import replay
-from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.options import Options
-from keras_dbc.measurement.prepare import stand_ins_for
-from keras_dbc.measurement.views import Views
+from keras_dbc.measurement.risk import prepare_risk
 from keras_dbc.risk.rule import CLEAR_RISE, Curve
-from keras_dbc.risk.score import Risk, RiskMeter, Sample, learned_error, score
+from keras_dbc.risk.score import Risk, Sample, learned_error, score
 from keras_dbc.risk.stand_ins import blend, categories, shift, words
 
 _STRATEGIES = blend.Blend, categories.BorrowedCategories, shift.Shift, words.SwappedTokens
@@ -23,9 +21,8 @@ _CLEAR_RISES = {strategy.name: strategy.clear_rise for strategy in _STRATEGIES}
 
 def record_logits(case: Case, split: Split, seed: int, folder: Path) -> None:
     model, options = build(case, split, seed), Options()
-    views = Views(model, options.model.load(model, split.x, split.y), options.model, options.seed)
-    stand_ins = stand_ins_for(views, options)
-    meter = RiskMeter(Engine(views.features.classifier), stand_ins)
+    meter = prepare_risk(options.features(model, split.x, split.y), options)
+    stand_ins = meter.stand_ins
     by_epoch = [meter.samples() for _ in replay(model, case, folder)]
     arrays = {}
     for name, samples in zip(("row", "stand_in"), zip(*by_epoch, strict=True), strict=True):

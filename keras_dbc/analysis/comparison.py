@@ -10,10 +10,13 @@ from scipy import stats
 
 from keras_dbc.analysis import fragility
 from keras_dbc.analysis.margins import label_margins
+from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.options import check_model, preprocessing_of
+from keras_dbc.engine.engine import Engine
+from keras_dbc.measurement.boundary import find_place, prepare_boundary
 from keras_dbc.measurement.options import Options
-from keras_dbc.measurement.prepare import prepare, why_no_score
-from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
+from keras_dbc.measurement.risk import prepare_risk
 from keras_dbc.utils import tables
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import FrozenResult
@@ -171,15 +174,18 @@ def compare(
         with _naming(name):
             if data is None or preprocessing_of(model):
                 data = options.model.load(model, x, y)
-            measurement = prepare(model, data, options, sets=sets)
-            outcome = measurement.measure(advance=scaled(progress.advance, 1 / len(models)))
-            if error := outcome.boundary_error or outcome.risk_error:
-                raise error
-            views, engine, sets = measurement.views, measurement.engine, measurement.sets
-            accuracy[name] = label_margins(views, measurement.risk.engine).accuracy
-        del measurement  # frees its tables before the next ones are placed
-        results[name] = outcome.result
-        errors = fragility.perturbed_errors(engine, views.boundary.data, seed)
+            features = Features(model, data, options.model, seed)
+            place = find_place(features, options.model)
+            meter = prepare_risk(features, options)
+            searcher = prepare_boundary(place, options, sets=sets)
+            boundary, sets = (
+                searcher.measure(scaled(progress.advance, 1 / len(models))),
+                searcher.sets,
+            )
+            results[name] = local_result(meter, meter.measure(), boundary)
+            del meter, searcher  # frees their tables before the next ones are placed
+            accuracy[name] = label_margins(features).accuracy
+        errors = fragility.perturbed_errors(Engine(place.classifier), place.data, seed)
         fragilities[name] = fragility.fragility(*errors)
     progress.finish()
     for name, result in results.items():

@@ -15,10 +15,11 @@ from keras_dbc.classifier.trace import TRACED_ROWS
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.engine.engine import Engine
+from keras_dbc.measurement.boundary import find_place, prepare_boundary
 from keras_dbc.measurement.options import MAX_PAIRS, Options
-from keras_dbc.measurement.prepare import prepare, why_no_score
-from keras_dbc.measurement.results import GlobalDBC, LocalDBC
-from keras_dbc.measurement.views import Views
+from keras_dbc.measurement.results import GlobalDBC, LocalDBC, local_result, why_no_score
+from keras_dbc.measurement.risk import prepare_risk
+from keras_dbc.risk.score import Risk
 from keras_dbc.utils import checks
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import describe, warn
@@ -70,14 +71,17 @@ def local_dbc(
     ((50,), True)
     """
     options, progress = Options.of(locals()), Progress(verbose)
-    check_model(model)
-    measurement = prepare(model, options.model.load(model, x, y), options)
-    result, _, _, boundary_error, risk_error = measurement.measure(advance=progress.advance)
+    features = options.features(model, x, y)
+    boundary = prepare_boundary(find_place(features, options.model), options).measure(
+        progress.advance
+    )
+    meter, risk = prepare_risk(features, options), Risk()
+    try:
+        risk = meter.measure()
+    except Exception as error:
+        warn(f"Risk is NaN, because its measurement failed ({describe(error)}).")
     progress.finish()
-    if boundary_error:
-        raise boundary_error
-    if risk_error:
-        warn(f"Risk is NaN, because its measurement failed ({describe(risk_error)}).")
+    result = local_result(meter, risk, boundary)
     if np.isnan(result.mean):
         warn(why_no_score(result))
     return result
@@ -103,8 +107,7 @@ def global_dbc(
     """
     checks.integer("n_pairs", n_pairs, 2, MAX_PAIRS)
     options, progress = Options.of({**locals(), "n_neighbors": 1}), Progress(verbose)
-    check_model(model)
-    classifier, data = Views(model, options.model.load(model, x, y), options.model, seed).boundary
+    classifier, data, _ = find_place(options.features(model, x, y), options.model)
     check_points_fit(n_pairs, classifier.values_per_point)
     pairs, classes = draw_pairs(data, n_pairs, seed)
     engine = Engine(classifier, n_pairs, method)
@@ -174,22 +177,15 @@ def boundary_points(
     if not all(np.isfinite(leaf).all() for leaf in leaves):
         raise ValueError("`a` or `b` holds NaN or infinite values. Pass finite points.")
     sample = np.linspace(0, 2 * n - 1, TRACED_ROWS).astype(int)
-    classifier = Classifier(
-        Caller(model, structure, output), [x[sample] for x in leaves], options.model
-    )
-    classifier = classifier.in_space_of(None)
+    caller, traced = Caller(model, structure, output), [x[sample] for x in leaves]
+    classifier = Classifier(caller, traced, options.model).in_space_of(None)
     if classifier.holds_ids:
         raise ValueError(
             "The model reads integer ids, and no input lies between two ids. Use local_dbc, or "
             "pass the part of the model after its embedding, with embedded points."
         )
-    t, _ = cross_pairs(
-        Engine(classifier, n, method),
-        np.arange(2 * n).reshape(2, n).T,
-        lambda rows: [leaf[rows] for leaf in leaves],
-        None,
-        progress.advance,
-    )
+    engine, pairs = Engine(classifier, n, method), np.arange(2 * n).reshape(2, n).T
+    t, _ = cross_pairs(engine, pairs, lambda r: [x[r] for x in leaves], None, progress.advance)
     progress.finish()
     if np.isnan(t).any():
         warn(

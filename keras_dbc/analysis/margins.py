@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_dbc.classifier.features import Features
 from keras_dbc.engine.engine import Engine, predicted
-from keras_dbc.measurement.views import Views
 from keras_dbc.risk.score import Margins, margins_of
 from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.errors import DivergedError
@@ -16,13 +16,12 @@ class LabelMargins(NamedTuple):
     accuracy: float  # in which a row counts as often as it occurs
 
 
-def label_margins(views: Views, engine: Engine) -> LabelMargins:
-    """`engine` runs the classifier of `views.features`."""
-    data, classifier = views.data, engine.classifier
+def label_margins(features: Features) -> LabelMargins:
+    data, classifier, engine = features.inputs, features.classifier, Engine(features.classifier)
 
     def measure(part: slice) -> tuple[np.ndarray, ...]:
         rows = data.order[part]
-        logits, targets = engine.logits_of(views.features_of(rows)), data.targets(rows)
+        logits, targets = engine.logits_of(features.of_rows(rows)), data.targets(rows)
         if not np.isfinite(logits).all():
             raise DivergedError
         return (predicted(logits) == targets).mean(axis=1), *margins_of(logits, targets)

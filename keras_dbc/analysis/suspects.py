@@ -6,12 +6,8 @@ from typing import Any
 import numpy as np
 
 from keras_dbc.analysis.margins import label_margins
-from keras_dbc.classifier.options import check_model
-from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.options import Options
-from keras_dbc.measurement.prepare import stand_ins_for
-from keras_dbc.measurement.views import Views
-from keras_dbc.risk.score import RiskMeter
+from keras_dbc.measurement.risk import prepare_risk
 from keras_dbc.utils import checks, tables
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import FrozenResult
@@ -107,13 +103,10 @@ def suspect_labels(
     """
     options = Options.of(locals())
     n = None if n is None else checks.integer("n", n, 1)
-    check_model(model)
-    data = options.model.load(model, x, y)
-    views = Views(model, data, options.model, options.seed)
-    engine = Engine(views.features.classifier)
-    margins, accuracy = label_margins(views, engine)
+    features = options.features(model, x, y)
+    data, (margins, accuracy) = features.inputs, label_margins(features)
     if accuracy >= _MEMORISED_ACCURACY:
-        meter = RiskMeter(engine, stand_ins_for(views, options))
+        meter = prepare_risk(features, options)
         risk = meter.measure()
         if meter.stand_ins.blind_because or risk.value - risk.fit > _MEMORISED_GAP:
             warn(

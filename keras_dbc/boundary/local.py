@@ -23,6 +23,8 @@ from keras_dbc.utils.statistics import mean_of
 class Boundary:
     """One measurement of the sets. NaN marks what is undefined."""
 
+    rows: np.ndarray  # (P, k+2) each set's anchor and neighbours, as the user numbers them
+    classes: np.ndarray  # (2, P)
     scores: np.ndarray  # (P,)
     flat_scores: np.ndarray  # (P,)
     crossings: np.ndarray  # (P, k+1)
@@ -31,11 +33,14 @@ class Boundary:
     pictured_set: int = 0
 
     @classmethod
-    def unknown(cls, sets: LocalSets) -> "Boundary":
-        n_sets = len(sets.anchors)
-        shapes = (n_sets, n_sets, sets.neighbors.shape, (len(sets.bend_pairs), 3))
+    def unknown(cls, rows: np.ndarray, classes: np.ndarray, n_bends: int) -> "Boundary":
+        shapes = len(rows), len(rows), rows[:, 1:].shape, (n_bends, 3)
         scores, flat, crossings, bend = (np.full(shape, np.nan) for shape in shapes)
-        return cls(scores, flat, crossings, bend)
+        return cls(rows, classes, scores, flat, crossings, bend)
+
+    @classmethod
+    def of_no_sets(cls, n_neighbors: int) -> "Boundary":
+        return cls.unknown(np.empty((0, n_neighbors + 2), int), np.empty((2, 0), int), 0)
 
     @property
     def bend(self) -> float:
@@ -46,26 +51,25 @@ class Boundary:
         )
 
 
-def most_segments(sets: LocalSets) -> int:
-    return sets.neighbors.size + len(sets.bend_pairs)
-
-
 class BoundaryMeter:
     """Measures fixed sets again and again. `pictures` adds a `Picture` to each result."""
 
     def __init__(
         self, engine: Engine, data: Dataset, sets: LocalSets, pictures: bool = False
     ) -> None:
-        self._engine, self._sets = engine, sets
+        self.engine, self.data, self.sets = engine, data, sets
         self._classes = sets.classes[1]
         groups = np.column_stack([sets.anchors, sets.neighbors])
         self._tables = Tables(engine, groups, data.take, data.is_sparse)
         self._grams: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
-        self._pictures, self._n_rows = pictures, len(data.order)
+        self._pictures, self._rows = pictures, data.source_rows[groups]
         self._pictured_set: int | None = None
 
+    def unknown(self) -> Boundary:
+        return Boundary.unknown(self._rows, self.sets.classes, len(self.sets.bend_pairs))
+
     def measure(self, advance: Advance = unwatched) -> Boundary:
-        result = Boundary.unknown(self._sets)
+        result = self.unknown()
 
         def fill_in(block: Block, table: Sequence[Any]) -> None:
             weight = len(block.local) / len(result.scores)
@@ -82,34 +86,34 @@ class BoundaryMeter:
         return result
 
     def _add_picture(self, block: Block, table: Sequence[Any], result: Boundary) -> None:
-        triples = _triples(block, self._sets.bend_pairs[block.groups])
+        triples = _triples(block, self.sets.bend_pairs[block.groups])
         if self._pictured_set is None:  # prefer a plane that the first model's boundary cuts
             is_cut = np.isfinite(result.bend_crossings[: len(triples)]).all(axis=1)
             self._pictured_set = int(is_cut.argmax())
         result.pictured_set = index = self._pictured_set % len(triples)
         (result.picture,) = draw_pictures(
-            self._engine, self._n_rows, table, triples[[index]], [self._classes[index]]
+            self.engine, len(self.data.order), table, triples[[index]], [self._classes[index]]
         )
 
     def _search(
         self, block: Block, table: Sequence[Any], result: Boundary, advance: Advance
     ) -> None:
         a, b, classes = block.local[:, 0], block.local[:, 1:], self._classes[block.groups]
-        logits = self._engine.logits(table, len(block.rows))
+        logits = self.engine.logits(table, len(block.rows))
         if not np.isfinite(logits).all():
             raise DivergedError
         straddles = is_inside(logits, b, classes[:, None]) & ~is_inside(logits, a, classes)[:, None]
         valid = straddles.all(axis=1)
 
         # Bend takes its pairs from invalid sets too, so that wrong labels do not silence it.
-        pairs = self._sets.bend_pairs[block.groups]
+        pairs = self.sets.bend_pairs[block.groups]
         in_set, columns = np.arange(len(pairs))[:, None], pairs[:, 1:]
         wanted = np.repeat(valid[:, None], b.shape[1], axis=1)
         bends = straddles[in_set, columns].all(axis=1)
         wanted[in_set[bends], columns[bends]] = True
         triples = _triples(block, pairs)[bends]
         halves = np.tile([0, 0.5, 0.5], (len(triples), 1))
-        middle_logits = self._engine.mixed_logits(table, triples, halves)
+        middle_logits = self.engine.mixed_logits(table, triples, halves)
         middles = np.flatnonzero(bends)
         inside = np.flatnonzero(is_inside(middle_logits, np.arange(len(middles)), classes[middles]))
         middles = middles[inside]
@@ -124,7 +128,7 @@ class BoundaryMeter:
         segments = Segments(
             rows, goals, deciding(logits, rows[:, 0], goals), np.concatenate(at_ends)
         )
-        found = self._engine.search(table, segments, advance)
+        found = self.engine.search(table, segments, advance)
         if np.isnan(found).any():
             raise DivergedError
 
@@ -135,12 +139,12 @@ class BoundaryMeter:
         result.bend_crossings[block.groups][middles, 2] = found[len(ends) :]
 
     def _count_features(self, table: Sequence[Any]) -> int:
-        coordinates = table[: self._engine.classifier.space.n_coordinates]
+        coordinates = table[: self.engine.classifier.space.n_coordinates]
         return sum(math.prod(leaf.shape[1:]) for leaf in coordinates)
 
     def _gram(self, block: Block, table: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
         """G and the flat reference, computed once unless training moves the space."""
-        space, key = self._engine.classifier.space, (block.groups.start, block.groups.stop)
+        space, key = self.engine.classifier.space, (block.groups.start, block.groups.stop)
         if key not in self._grams or space.fixed_weights is None:
             leaves = [to_numpy(leaf) for leaf in table[: space.n_coordinates]]
             gram = spectrum.gram_matrices(leaves, block.local[:, 0], block.local[:, 1:])

@@ -1,13 +1,15 @@
 """The measurements of one running fit."""
 
+import contextlib
 import math
 import weakref
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from keras_dbc import backends
+from keras_dbc.boundary.local import Boundary, BoundaryMeter
 from keras_dbc.callbacks import records, weights
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.findings import Findings
@@ -17,15 +19,19 @@ from keras_dbc.callbacks.siblings import Hook
 from keras_dbc.callbacks.training_data import GeneratorCopy
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.classifier.caller import build_if_needed
+from keras_dbc.classifier.features import Features
 from keras_dbc.data import Dataset
+from keras_dbc.measurement.boundary import find_place, prepare_boundary
 from keras_dbc.measurement.options import Options
-from keras_dbc.measurement.prepare import Measurement, Outcome, prepare, why_no_score
-from keras_dbc.measurement.views import Views
+from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
+from keras_dbc.measurement.risk import prepare_risk
 from keras_dbc.risk.rule import Curve, Point
+from keras_dbc.risk.score import Risk, RiskMeter
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import DivergedError, describe, warn
 
+_T = TypeVar("_T")
 _EARLY_MEASUREMENTS = 3
 
 RUNNING: "weakref.WeakValueDictionary[int, Monitoring]" = weakref.WeakValueDictionary()
@@ -43,9 +49,28 @@ class _Latest(NamedTuple):
     epoch: int
     checksum: int | None  # of the weights, if a later callback may yet change them
     values: dict[str, float]
-    outcome: Outcome | None  # None if the measurement could not be prepared
+    result: LocalDBC | None  # None if risk could not be prepared
     record: schema.EpochRecord | None
     problems: dict[str, Exception | None]  # by what failed
+
+
+class _Prepared(Generic[_T]):
+    """Made when it is needed, and again if the weights that it took for fixed have changed."""
+
+    def __init__(self) -> None:
+        self.value: _T | None = None
+        self._weights: Sequence[Any] = ()
+        self.checksum = 0
+
+    def is_current(self) -> bool:
+        return self.value is not None and weights.checksum(self._weights) == self.checksum
+
+    def get(self, make: Callable[[], tuple[_T, Sequence[Any]]]) -> _T:
+        if self.value is None or not self.is_current():
+            self.value = None  # frees the device, and stays None if `make` fails
+            self.value, self._weights = make()
+            self.checksum = weights.checksum(self._weights)
+        return self.value
 
 
 class Monitoring:
@@ -63,45 +88,61 @@ class Monitoring:
         self._model, self._source, self._options = model, source, options
         self._display, self._siblings, self.writer = display, siblings, writer
         self._runtime = backends.runtime_for(model)
-        self._measurement: Measurement | None = None
+        self._risk: _Prepared[tuple[Features, RiskMeter, schema.RunRecord]] = _Prepared()
+        self._boundary: _Prepared[BoundaryMeter] = _Prepared()
         self._latest: _Latest | None = None
         self._warned: set[str] = set()
-        self._frozen_checksum = 0
         self.findings, self.risk_id = Findings(), ""
         # Hooks to call again if an epoch turns out to be the last only after they have run.
         self.late_listeners: list[Hook] = []
         data = source.first_rows if isinstance(source, GeneratorCopy) else source
         build_if_needed(model, data)
         if isinstance(source, GeneratorCopy):  # raises what can be known before its first epoch
-            self._name_classes(Views(model, data, options.model, options.seed))
+            features = Features(model, data, options.model, options.seed)
+            self._name_classes(features)
+            find_place(features, options.model)
         else:
-            self._prepare()
+            self._risk.get(self._prepare_risk)
+            self._boundary.get(self._prepare_boundary)
 
-    def _prepare(self) -> Measurement:
-        self._measurement = None  # frees the device, and stays None if this fails
+    def _prepare_risk(self) -> tuple[tuple[Features, RiskMeter, schema.RunRecord], Sequence[Any]]:
+        self._boundary = _Prepared()
+        if self.findings.curve.points and self._is_first("unfrozen"):
+            print(
+                f"DBCCallback: frozen weights changed in epoch {self._epoch + 1}, so the features "
+                "did too. Values from here on do not compare with earlier ones."
+            )
         if isinstance(self._source, GeneratorCopy):
             self._source = self._source.dataset()
-        pictures = self._display.pictures and self.writer.active
-        measurement = prepare(self._model, self._source, self._options, pictures)
-        views, stand_ins = measurement.views, measurement.risk.stand_ins
-        self._name_classes(views)
-        if views.backbone is not None and self._runtime.is_chief and self._is_first("backbone"):
-            print(f"DBCCallback: measuring after the frozen layer {views.backbone.name!r}.")
+        features = Features(self._model, self._source, self._options.model, self._options.seed)
+        meter = prepare_risk(features, self._options)
+        stand_ins = meter.stand_ins
+        self._name_classes(features)
         if stand_ins.warning and self._is_first("blind"):
             warn(stand_ins.warning)
-        facts = [measurement.risk.learned_error, stand_ins.clear_rise, stand_ins.warning is None]
+        facts = [meter.learned_error, stand_ins.clear_rise, stand_ins.warning is None]
         learned_error, clear_rise, can_tell = self._runtime.from_chief(np.array(facts)).tolist()
         self.findings.curve = curve = Curve(learned_error, clear_rise, bool(can_tell))
-        self.writer.describe(
-            records.run_record(measurement, curve, self.findings.class_names, pictures)
-        )
-        self._measurement, self.risk_id = measurement, measurement.risk_id
-        self._frozen_checksum = weights.checksum(views.frozen_weights)
-        return measurement
+        record = records.run_record(features, meter, curve, self.findings.class_names)
+        self.writer.describe(record)
+        self.risk_id = meter.risk_id
+        return (features, meter, record), features.fixed_weights
 
-    def _name_classes(self, views: Views) -> None:
-        head, given = views.features.classifier.head, self._display.class_names
-        if views.data.tags is None:
+    def _prepare_boundary(self) -> tuple[BoundaryMeter, Sequence[Any]]:
+        features, _, record = self._risk.get(self._prepare_risk)
+        place = find_place(features, self._options.model)
+        pictures = self._display.pictures and self.writer.active
+        meter = prepare_boundary(place, self._options, pictures)
+        is_auto = self._options.model.layer == "auto" and features.backbone is not None
+        if is_auto and self._runtime.is_chief and self._is_first("backbone"):
+            print(f"DBCCallback: measuring after the frozen layer {features.backbone.name!r}.")
+        thumbnails = pictures and place.data is features.inputs and not place.layers
+        self.writer.describe(records.with_boundary(record, meter, place.layers, thumbnails))
+        return meter, place.classifier.space.fixed_weights or ()
+
+    def _name_classes(self, features: Features) -> None:
+        head, given = features.classifier.head, self._display.class_names
+        if features.inputs.tags is None:
             self.findings.class_names = checks.names("class_names", given, head.n_classes)
             return
         tags = checks.names("class_names", given, head.n_decisions)
@@ -112,20 +153,6 @@ class Monitoring:
         is_first = kind not in self._warned
         self._warned.add(kind)
         return is_first
-
-    def _current_measurement(self, epoch: int) -> Measurement:
-        """Prepared afresh if training has reached weights that were taken for frozen."""
-        if (measurement := self._measurement) is None:
-            return self._prepare()
-        if weights.checksum(measurement.views.frozen_weights) == self._frozen_checksum:
-            return measurement
-        if self.findings.curve.points and self._is_first("unfrozen"):
-            print(
-                f"DBCCallback: frozen weights changed in epoch {epoch + 1}, so the features did "
-                "too. Values from here on do not compare with earlier ones."
-            )
-        del measurement
-        return self._prepare()
 
     def has_measured(self, epoch: int) -> bool:
         return self._latest is not None and self._latest.epoch == epoch
@@ -140,23 +167,40 @@ class Monitoring:
         return latest.values
 
     def _measure(self, epoch: int, checksum: int | None) -> _Latest:
-        values, point = dict.fromkeys(KEYS, math.nan), Point()
-        outcome = record = None
-        problems: dict[str, Exception | None] = {}
-        try:
-            measurement = self._current_measurement(epoch)
-            outcome = measurement.measure(epoch)
-            problems = {"boundary": outcome.boundary_error, "risk": outcome.risk_error}
-            values, point = _logged_values(outcome), _point(outcome)
-            self.findings.confusions[epoch] = outcome.risk.confusions
+        self._epoch = epoch
+        values, risk, problems = dict.fromkeys(KEYS, math.nan), Risk(), dict[str, Any]()
+        result = record = None
+
+        @contextlib.contextmanager
+        def attempt(part: str) -> Iterator[None]:
+            try:
+                yield
+            except Exception as error:
+                problems[part] = error
+
+        with attempt("set-up"):
+            features, meter, _ = self._risk.get(self._prepare_risk)
+            with attempt("risk"):
+                risk = meter.measure()
+            boundary = Boundary.of_no_sets(self._options.n_neighbors)
+            with attempt("boundary"):
+                searcher = self._boundary.get(self._prepare_boundary)
+                boundary = searcher.unknown()
+                boundary = searcher.measure()
+            result = local_result(meter, risk, boundary, epoch)
+            known = [RISK] if "boundary" in problems else KEYS
+            values |= {key: getattr(result, KEYS[key]) for key in known}
+            self.findings.confusions[epoch] = risk.confusions
             if self.writer.active:
-                record = records.epoch_record(measurement, outcome, self._display.pictures)
-        except Exception as error:
-            problems["set-up" if outcome is None else "tab's detail"] = error
+                with attempt("tab's detail"):
+                    rows = records.suspects(features, meter, risk.margins, self._display.pictures)
+                    record = records.epoch_record(boundary, self._boundary.value, risk, rows)
+        has_diverged = isinstance(problems.get("risk"), DivergedError)
+        point = Point(risk.value, risk.fit, risk.disputed, has_diverged)
         shared = self._runtime.from_chief(np.array([*values.values(), *point], float)).tolist()
         self.findings.curve.points[epoch] = Point.of(shared[len(KEYS) :])
         return _Latest(
-            epoch, checksum, dict(zip(KEYS, shared, strict=False)), outcome, record, problems
+            epoch, checksum, dict(zip(KEYS, shared, strict=False)), result, record, problems
         )
 
     def resume(self, stored: Backup, epoch: int) -> Candidate | None:
@@ -175,9 +219,10 @@ class Monitoring:
         """Keep and write the latest measurement, now that it is final, and warn if it failed."""
         if (latest := self._latest) is None:
             return
-        if latest.outcome:
-            self.findings.results.append(latest.outcome.result)
-            self.writer.measurement(latest.epoch, latest.outcome, latest.record)
+        if latest.result:
+            self.findings.results.append(latest.result)
+            disputed = self.findings.curve.points[latest.epoch].disputed
+            self.writer.measurement(latest.epoch, latest.result, disputed, latest.record)
         failed = {part: error for part, error in latest.problems.items() if error}
         if any([self._is_first(part) for part in failed]):  # noqa: C419 (each must be noted)
             warn(
@@ -193,13 +238,3 @@ class Monitoring:
         is_blank = bool(results) and all(math.isnan(result.mean) for result in results)
         if had_time and is_blank and "boundary" not in self._warned:
             warn(f"In every measured epoch, {why_no_score(results[-1])}")
-
-
-def _logged_values(outcome: Outcome) -> dict[str, float]:
-    known = [RISK] if outcome.boundary_error else KEYS
-    return {key: getattr(outcome.result, KEYS[key]) if key in known else math.nan for key in KEYS}
-
-
-def _point(outcome: Outcome) -> Point:
-    risk = outcome.risk
-    return Point(risk.value, risk.fit, risk.disputed, isinstance(outcome.risk_error, DivergedError))

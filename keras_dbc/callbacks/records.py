@@ -1,13 +1,16 @@
 """A measurement as the records that the DBC tab reads."""
 
 import base64
+from typing import Any
 
 import numpy as np
 
+from keras_dbc.boundary.local import Boundary, BoundaryMeter
 from keras_dbc.boundary.picture import Picture, pair_pictures
+from keras_dbc.classifier.features import Features
 from keras_dbc.data import Dataset
-from keras_dbc.measurement.prepare import Measurement, Outcome
 from keras_dbc.risk.rule import FORMULA, Curve
+from keras_dbc.risk.score import Confusions, Margins, Risk, RiskMeter
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.summaries import rounded
 
@@ -18,44 +21,57 @@ _TEXT_LENGTH = 200
 
 
 def run_record(
-    measurement: Measurement, curve: Curve, class_names: list[str] | None, pictures: bool
+    features: Features, meter: RiskMeter, curve: Curve, class_names: list[str] | None
 ) -> schema.RunRecord:
-    views, sets, stand_ins = measurement.views, measurement.sets, measurement.risk.stand_ins
-    indices, columns, _ = sets.bend_pairs[:_IMAGE_PAIRS].T
-    ends = np.column_stack([sets.anchors[indices], sets.neighbors[indices, columns]]).ravel()
+    """Of a run without a boundary."""
     return {
-        "data": views.data.fingerprint,
-        "sets": sets.fingerprint,
-        "layers": [layer.name for layer in views.space_layers],
-        "n_neighbors": sets.neighbors.shape[1] - 1,
-        "n_classes": measurement.engine.classifier.head.n_classes,
+        "data": features.inputs.fingerprint,
+        "sets": None,
+        "layers": [],
+        "n_neighbors": 0,
+        "n_classes": features.classifier.head.n_classes,
         "class_names": class_names,
-        "anchor_classes": sets.classes[0].tolist(),
-        "neighbor_classes": sets.classes[1].tolist(),
-        "warning": stand_ins.warning,
+        "anchor_classes": [],
+        "neighbor_classes": [],
+        "warning": meter.stand_ins.warning,
         "learned_error": curve.learned_error,
-        "images": _images(views.data, ends, _THUMBNAIL)
-        if pictures and views.is_at_inputs
-        else None,
-        "sketch": views.data.sketch,
-        "stand_ins": list(stand_ins.names),
+        "images": None,
+        "sketch": features.inputs.sketch,
+        "stand_ins": list(meter.stand_ins.names),
         "risk_formula": FORMULA,
-        "risk_id": measurement.risk_id,
+        "risk_id": meter.risk_id,
         "clear_rise": curve.clear_rise,
     }
 
 
-def epoch_record(measurement: Measurement, outcome: Outcome, pictures: bool) -> schema.EpochRecord:
-    boundary, plane = outcome.boundary, _plane(outcome.boundary.picture)
-    if plane:
+def with_boundary(
+    run: schema.RunRecord, meter: BoundaryMeter, layers: list[Any], thumbnails: bool
+) -> schema.RunRecord:
+    sets = meter.sets
+    indices, columns, _ = sets.bend_pairs[:_IMAGE_PAIRS].T
+    ends = np.column_stack([sets.anchors[indices], sets.neighbors[indices, columns]]).ravel()
+    return run | {
+        "sets": sets.fingerprint,
+        "layers": [layer.name for layer in layers],
+        "n_neighbors": sets.neighbors.shape[1] - 1,
+        "anchor_classes": sets.classes[0].tolist(),
+        "neighbor_classes": sets.classes[1].tolist(),
+        "images": _images(meter.data, ends, _THUMBNAIL) if thumbnails else None,
+    }
+
+
+def epoch_record(
+    boundary: Boundary, meter: BoundaryMeter | None, risk: Risk, suspects: list[schema.Suspect]
+) -> schema.EpochRecord:
+    if plane := _plane(boundary.picture):
         plane["set"] = boundary.pictured_set
         plane["crossings"] = rounded(boundary.bend_crossings[boundary.pictured_set], 4)
     return {
         "scores": rounded(boundary.scores),
         "image_crossings": rounded(boundary.bend_crossings[:_IMAGE_PAIRS, 0], 4),
         "plane": plane,
-        "confusions": _confusions(measurement, outcome, plane is not None),
-        "suspects": _suspects(measurement, outcome, pictures),
+        "confusions": _confusions(risk.confusions, meter if plane else None),
+        "suspects": suspects,
     }
 
 
@@ -70,29 +86,28 @@ def _plane(picture: Picture | None) -> schema.Plane | None:
     }
 
 
-def _confusions(
-    measurement: Measurement, outcome: Outcome, pictures: bool
-) -> list[schema.Confusion]:
-    """With two classes there is nothing to rank."""
-    if (found := outcome.risk.confusions) is None or len(found.pairs) < 2:
+def _confusions(found: Confusions | None, meter: BoundaryMeter | None) -> list[schema.Confusion]:
+    """With two classes there is nothing to rank. `meter` draws each pair's boundary."""
+    if found is None or len(found.pairs) < 2:
         return []
-    engine, data = measurement.engine, measurement.views.boundary.data
     pairs = found.pairs[:_CONFUSIONS].tolist()
-    planes = pair_pictures(engine, data, pairs) if pictures else [None] * len(pairs)
+    planes = pair_pictures(meter.engine, meter.data, pairs) if meter else [None] * len(pairs)
     return [
         {"pair": pair, "rate": round(float(rate), 5), "plane": _plane(plane)}
         for pair, rate, plane in zip(pairs, found.rates, planes, strict=False)
     ]
 
 
-def _suspects(measurement: Measurement, outcome: Outcome, pictures: bool) -> list[schema.Suspect]:
+def suspects(
+    features: Features, meter: RiskMeter, margins: Margins | None, pictures: bool
+) -> list[schema.Suspect]:
     """The measured rows whose labels the model disagrees with most."""
-    if (margins := outcome.risk.margins) is None:
+    if margins is None:
         return []
-    data, n_choices = measurement.views.data, measurement.engine.classifier.head.n_choices
+    data, n_choices = features.inputs, features.classifier.head.n_choices
     worst = np.argsort(margins.values, kind="stable")[:_SUSPECTS]
     worst = worst[margins.values[worst] < 0]
-    rows = measurement.views.input_rows[measurement.risk.rows[worst]]
+    rows = features.input_rows[meter.rows[worst]]
     return [
         {
             "row": int(data.source_rows[row]),

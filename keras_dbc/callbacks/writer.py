@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from keras_dbc.callbacks.keys import KEYS
-from keras_dbc.measurement.prepare import Outcome
+from keras_dbc.measurement.results import LocalDBC
 from keras_dbc.tensorboard import schema, summaries
 from keras_dbc.tensorboard.events import EventFile, new_run_suffix, resumed_run_suffix
 from keras_dbc.utils.errors import describe, warn
@@ -104,17 +104,18 @@ class LogWriter:
             for run, values in runs.items():
                 self._write(values, epoch, run)
 
-    def measurement(self, epoch: int, outcome: Outcome, record: schema.EpochRecord | None) -> None:
+    def measurement(
+        self, epoch: int, result: LocalDBC, disputed: float, record: schema.EpochRecord | None
+    ) -> None:
         if not self.active:
             return
         self.start(epoch)
-        result = outcome.result
         curves = {
             "dbc_flat": result.flat_reference,
             "dbc_q25": quantile_of(result.scores, 0.25),
             "dbc_q75": quantile_of(result.scores, 0.75),
             "dbc_risk_fit": result.risk_fit,
-            "dbc_risk_disputed": outcome.risk.disputed,
+            "dbc_risk_disputed": disputed,
             "dbc_risk_penalty": result.risk_penalty,
         }
         with self._guarded():

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from keras_dbc.classifier.options import ModelOptions
+from keras_dbc.classifier.features import Features
+from keras_dbc.classifier.options import ModelOptions, check_model
 from keras_dbc.engine import bisection
 from keras_dbc.utils import checks
 from keras_dbc.utils.budget import BUDGET
@@ -45,15 +46,17 @@ class Options:
                 f"the sets' Gram matrices. Pass n_pairs={most} or fewer, or lower `n_neighbors`."
             )
 
+    def features(self, model: Any, x: Any, y: Any) -> Features:
+        """Check and read what the user passed to a function."""
+        check_model(model)
+        return Features(model, self.model.load(model, x, y), self.model, self.seed)
+
     @classmethod
     def of(cls, arguments: dict[str, Any]) -> "Options":
         """The options among a public function's arguments, as `locals()` gives them."""
 
         def pick(kind: Any) -> dict[str, Any]:
-            return {
-                k: v
-                for k, v in arguments.items()
-                if k in kind.__dataclass_fields__ and k != "model"
-            }
+            fields = kind.__dataclass_fields__.keys() - {"model"}
+            return {name: value for name, value in arguments.items() if name in fields}
 
         return cls(ModelOptions(**pick(ModelOptions)), **pick(cls))

@@ -4,6 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from keras_dbc.boundary.local import Boundary
+from keras_dbc.risk.rule import FORMULA
+from keras_dbc.risk.score import Risk, RiskMeter
 from keras_dbc.utils.formats import FrozenResult
 from keras_dbc.utils.statistics import mean_of, quantile_of
 
@@ -62,7 +65,7 @@ class LocalDBC(FrozenResult):
     @property
     def valid_fraction(self) -> float:
         """The share of sets whose anchor is outside b's predicted region and the rest inside."""
-        return float(np.isfinite(self.crossings).all(axis=1).mean())
+        return mean_of(np.isfinite(self.crossings).all(axis=1))
 
     @property
     def risk_penalty(self) -> float:
@@ -115,3 +118,39 @@ class GlobalDBC(FrozenResult):
     @property
     def valid_fraction(self) -> float:
         return float(np.isfinite(self.crossings).mean())
+
+
+def local_result(
+    meter: RiskMeter, risk: Risk, boundary: Boundary, epoch: int | None = None
+) -> LocalDBC:
+    return LocalDBC(
+        scores=boundary.scores,
+        anchors=boundary.rows[:, 0],
+        neighbors=boundary.rows[:, 1:],
+        crossings=boundary.crossings,
+        anchor_classes=boundary.classes[0],
+        neighbor_classes=boundary.classes[1],
+        n_classes=meter.engine.classifier.head.n_classes,
+        flat_reference=mean_of(boundary.flat_scores),
+        bend=boundary.bend,
+        risk=risk.value,
+        risk_fit=risk.fit,
+        risk_applies=meter.stand_ins.blind_because is None,
+        epoch=epoch,
+        stand_ins=meter.stand_ins.names,
+        risk_formula=FORMULA,
+    )
+
+
+def why_no_score(result: LocalDBC) -> str:
+    if result.valid_fraction:
+        return (
+            "DBC is NaN: each valid set's boundary points coincide or have a single feature, "
+            "so their score is undefined. Bend and risk are not affected."
+        )
+    return (
+        f"DBC is NaN: none of the {len(result.scores)} local sets is valid. A set needs all its "
+        f"{result.neighbors.shape[1]} neighbours predicted as their own class, and its anchor not. "
+        "That is rare before a model has learned, or with many wrong labels. Train longer, lower "
+        "`n_neighbors` or raise `n_pairs`. Risk is not affected."
+    )

@@ -10,11 +10,12 @@ from matplotlib.colors import ListedColormap
 from keras_dbc.analysis.dbc import check_points_fit
 from keras_dbc.boundary.pairs import cross_pairs
 from keras_dbc.boundary.sets import draw_pairs
+from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.options import check_model
 from keras_dbc.data import Dataset
 from keras_dbc.engine.engine import Engine, predicted
+from keras_dbc.measurement.boundary import find_place
 from keras_dbc.measurement.options import MAX_PAIRS, Options
-from keras_dbc.measurement.views import Views
 from keras_dbc.plots.results import class_labels
 from keras_dbc.utils import checks
 from keras_dbc.utils.budget import in_steps
@@ -31,7 +32,8 @@ class _Crossings:
     def __init__(self, model: Any, dataset: Dataset, n: int, options: Options) -> None:
         check_points_fit(n, dataset.n_features)
         dataset.require_numbers()
-        classifier = Views(model, dataset, options.model, options.seed).boundary.classifier
+        features = Features(model, dataset, options.model, options.seed)
+        classifier = find_place(features, options.model).classifier
         if classifier.holds_ids:
             raise ValueError("The model reads integer ids, so there is no input space to draw.")
         self.engine, self.head = Engine(classifier, n, options.method), classifier.head

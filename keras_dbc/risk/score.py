@@ -139,10 +139,11 @@ class RiskMeter:
 
     Attributes:
         rows: The training rows on which the fit is measured.
+        risk_id: Equal where two meters have the same stand-ins and score them alike.
     """
 
-    def __init__(self, engine: Engine, stand_ins: StandIns) -> None:
-        self.engine, self.stand_ins = engine, stand_ins
+    def __init__(self, engine: Engine, stand_ins: StandIns, risk_id: str) -> None:
+        self.engine, self.stand_ins, self.risk_id = engine, stand_ins, risk_id
         data, n = stand_ins.features, len(stand_ins.rows)
         self.rows = stand_ins.rows[: len(np.unique(stand_ins.rows))]
         self._labels = [(data.targets(r), data.represented(r)) for r in (self.rows, stand_ins.rows)]

@@ -28,7 +28,7 @@ class RunRecord(TypedDict):
     """What stays the same for a fit. It is written again if the fixed part changes."""
 
     data: str  # a fingerprint of the rows
-    sets: str  # and of the local sets
+    sets: str | None  # and of the local sets, if there are any
     layers: list[str]  # whose outputs are the boundary's space
     n_neighbors: int
     n_classes: int

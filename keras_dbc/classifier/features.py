@@ -1,0 +1,115 @@
+"""A model's trained part, and the features that its fixed part makes of the data, once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_dbc.classifier.caller import Caller, cannot_call
+from keras_dbc.classifier.fixed_part import find_trained_part
+from keras_dbc.classifier.logits import Classifier
+from keras_dbc.classifier.options import ModelOptions
+from keras_dbc.classifier.trace import rows_to_trace
+from keras_dbc.data import Dataset, randomness
+from keras_dbc.data.columns import split_inputs
+from keras_dbc.data.convert import concatenate_padded
+from keras_dbc.utils import keras_internals
+from keras_dbc.utils.budget import BUDGET, Chunks
+from keras_dbc.utils.errors import describe, warn
+from keras_dbc.utils.seeds import Seed
+
+
+class Features:
+    """What every measurement starts from.
+
+    Attributes:
+        caller: The whole model.
+        inputs: The data, as the whole model takes it.
+        trained: The model after its fixed part, or None if the features are the inputs.
+        backbone: The fixed part's last layer with learned weights, or None.
+        data: The features of all rows, or of as many as fit.
+        input_rows: The row of `inputs` behind each row of `data`.
+        classifier: The trained part, on those features.
+        fixed_weights: The weights behind them.
+    """
+
+    def __init__(self, model: Any, inputs: Dataset, options: ModelOptions, seed: int) -> None:
+        self.caller, self.inputs = Caller.for_data(model, inputs, options.output), inputs
+        self.trained = trained = find_trained_part(self.caller, rows_to_trace(inputs))
+        self.backbone: Any = trained.backbone if trained else None
+        self.fixed_weights = (trained and trained.cut.fixed_weights) or ()
+        self.data, self.input_rows = inputs, np.arange(len(inputs.labels))
+        if trained is not None:
+            row_bytes = sum(feature[0].nbytes for feature in trained.example)
+            n_rows = BUDGET.feature_rows(row_bytes, self.backbone is not None)
+            rows = np.sort(inputs.shuffled_by_turns(Seed.FEATURE_ROWS.rng(seed))[:n_rows])
+            self.data, self.input_rows = (
+                inputs.with_inputs(rows, self._run(rows, inputs.take)),
+                rows,
+            )
+        self.data.require_numbers()
+        self.classifier = Classifier.for_data(trained or self.caller, self.data, options)
+        if not self.classifier.is_repeatable:
+            warn(
+                "The model's prediction for a row changes from call to call or with the rest of "
+                "the batch, so its boundary is blurred and the scores are noisy. Let its random "
+                "and batch normalisation layers follow the `training` argument."
+            )
+
+    def _run(self, rows: np.ndarray, read: Callable[[np.ndarray], Any]) -> list[np.ndarray]:
+        """The fixed part, on what `read` gives for each batch of these rows."""
+
+        def run(part: slice) -> list[np.ndarray]:
+            leaves = read(rows[part])
+            try:
+                return self.trained.features(leaves) if self.trained else leaves
+            except Exception as error:
+                raise cannot_call(error, leaves) from error
+
+        size = BUDGET.batch_rows(self.inputs.n_features, self.backbone is not None)
+        parts = Chunks(size).map(run, len(rows))
+        return [concatenate_padded(list(column)) for column in zip(*parts, strict=True)]
+
+    def of_rows(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The features of any rows of `inputs`, whether they are in the sample or not."""
+        if self.trained is None or np.isin(rows, self.input_rows).all():
+            return self.data.take(np.searchsorted(self.input_rows, rows))
+        return self._run(rows, self.inputs.take)
+
+    def of_variants(self, augment: Callable[[Any], Any], rows: np.ndarray) -> list[np.ndarray]:
+        """The features of what `augment` makes of these rows of `data`."""
+        options = {"training": True} if isinstance(augment, keras.Layer) else {}
+        seeds: dict[int, tuple[Any, Any]] = {}  # its random layers may be the model's own
+        changed = []
+
+        def variants(batch: np.ndarray) -> list[np.ndarray]:
+            given = self.caller.as_in_fit(self.inputs.take(batch))
+            inputs = keras.tree.pack_sequence_as(self.inputs.structure, [x.copy() for x in given])
+            try:
+                with keras.StatelessScope() as scope:
+                    keras_internals.assigned_in(scope).update(seeds)
+                    columns = split_inputs(augment(inputs, **options), "What `augment` returned")[1]
+                seeds.update(keras_internals.assigned_in(scope))
+            except Exception as error:
+                raise ValueError(
+                    f"`augment` fails on a batch of x ({describe(error)}). Pass a function from a "
+                    "batch of inputs, without labels, to a variant of each."
+                ) from error
+            leaves = [column.take(slice(None)) for column in columns]
+            if (shapes := [x.shape for x in leaves]) != (wanted := [x.shape for x in given]):
+                raise ValueError(
+                    f"`augment` turned inputs of shape {wanted} into {shapes}. It must return one "
+                    "variant for each row, in the same shape, without labels."
+                )
+            changed.append(not all(map(np.array_equal, leaves, given)))
+            return leaves
+
+        with randomness.preserved(augment):
+            features = self._run(self.input_rows[rows], variants)
+        if not any(changed):
+            raise ValueError(
+                "`augment` returned its inputs unchanged, so its variants could not show "
+                "overfitting. Call random layers with training=True, or leave `augment` out."
+            )
+        return features

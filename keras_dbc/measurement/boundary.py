@@ -1,0 +1,48 @@
+"""The way in to the boundary: where it lies, and the sets that measure it."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+from keras_dbc.boundary.local import BoundaryMeter
+from keras_dbc.boundary.sets import LocalSets, draw_sets
+from keras_dbc.classifier.features import Features
+from keras_dbc.classifier.logits import Classifier
+from keras_dbc.classifier.options import AUTO, ModelOptions
+from keras_dbc.classifier.space import NoSpaceError
+from keras_dbc.data import Dataset
+from keras_dbc.engine.engine import Engine
+from keras_dbc.measurement.options import Options
+
+
+class Place(NamedTuple):
+    """Where the boundary is measured."""
+
+    classifier: Classifier
+    data: Dataset  # the rows that it takes
+    layers: list[Any]  # whose outputs are its space; none at the inputs
+
+
+def find_place(features: Features, options: ModelOptions) -> Place:
+    """At the inputs, as the paper defines it, wherever segments can be drawn there."""
+    is_auto = isinstance(options.layer, str) and options.layer == AUTO
+    layer, trained = None if is_auto else options.layer, features.trained
+    backbones = [features.backbone] if is_auto and features.backbone is not None else []
+    if trained and not backbones and features.inputs.holds_only_numbers:
+        with contextlib.suppress(NoSpaceError):
+            whole = Classifier.for_data(features.caller, features.inputs, options).in_space_of(
+                layer
+            )
+            return Place(whole, features.inputs, list(whole.space.steps))
+    classifier = features.classifier.in_space_of(layer)
+    fixed_ends = backbones or (trained.fixed_layers[-1:] if trained else [])
+    return Place(classifier, features.data, list(classifier.space.steps) or fixed_ends)
+
+
+def prepare_boundary(
+    place: Place, options: Options, pictures: bool = False, sets: LocalSets | None = None
+) -> BoundaryMeter:
+    """`pictures` adds a picture of the boundary. `sets` are reused if they fit the rows."""
+    if sets is None or sets.data != place.data.fingerprint:
+        sets = draw_sets(place.data, options.n_pairs, options.n_neighbors, options.seed)
+    engine = Engine(place.classifier, sets.neighbors.size + len(sets.bend_pairs), options.method)
+    return BoundaryMeter(engine, place.data, sets, pictures)
