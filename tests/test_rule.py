@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from keras_dbc.risk.rule import Curve, Point, judge
+from keras_dbc.stopping.history import Basis, History, Point
+from keras_dbc.stopping.verdict import judge
 
 pytestmark = pytest.mark.any_backend
 NAN = math.nan
@@ -14,7 +15,10 @@ NAN = math.nan
 def curve(risks, fits=None, disputed=None, every=1, **options):
     fits, disputed = fits or [0.1] * len(risks), disputed or [0] * len(risks)
     points = map(Point, risks, fits, disputed, map(math.isnan, risks))
-    return Curve(0.4, points={every * i: point for i, point in enumerate(points)}, **options)
+    return History(
+        Basis(learned_error=0.4, **options),
+        points={every * i: point for i, point in enumerate(points)},
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.any_backend
 
 ORDER = [
     "utils",
+    "stopping",
     "data",
     "backends",
     "classifier",

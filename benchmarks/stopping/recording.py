@@ -11,9 +11,10 @@ from benchmarks.stopping.models import build
 from benchmarks.stopping.training import replay
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.risk.rule import CLEAR_RISE, Curve
 from keras_dbc.risk.score import Risk, Sample, learned_error, score
 from keras_dbc.risk.stand_ins import blend, categories, shift, words
+from keras_dbc.risk.stand_ins.base import CLEAR_RISE
+from keras_dbc.stopping.history import Basis, History
 
 _STRATEGIES = blend.Blend, categories.BorrowedCategories, shift.Shift, words.SwappedTokens
 _CLEAR_RISES = {strategy.name: strategy.clear_rise for strategy in _STRATEGIES}
@@ -33,8 +34,8 @@ def record_logits(case: Case, split: Split, seed: int, folder: Path) -> None:
     (folder / "partial.npz").replace(folder / "logits.npz")
 
 
-def risks(folder: Path) -> tuple[Curve, list[Risk]]:
-    """The stored logits, scored by the shipped formula: an empty curve, and each epoch's risk."""
+def risks(folder: Path) -> tuple[History, list[Risk]]:
+    """The stored logits, scored by the shipped formula: an empty history, and each epoch's risk."""
     with np.load(folder / "logits.npz") as stored:
         facts = json.loads(str(stored["facts"]))
         rows, stand_ins = (
@@ -45,5 +46,5 @@ def risks(folder: Path) -> tuple[Curve, list[Risk]]:
             for name in ("row", "stand_in")
         )
     clear_rise = max((_CLEAR_RISES[name] for name in facts["names"]), default=CLEAR_RISE)
-    curve = Curve(learned_error(rows[0]), clear_rise, not facts["blind"])
-    return curve, list(map(score, rows, stand_ins))
+    basis = Basis("", None, learned_error(rows[0]), clear_rise, not facts["blind"])
+    return History(basis), list(map(score, rows, stand_ins))

@@ -12,7 +12,8 @@ import numpy as np
 from benchmarks.stopping.cases import KINDS, ORIGINAL, Case
 from benchmarks.stopping.recording import risks
 from benchmarks.stopping.training import LONGEST_PATIENCE
-from keras_dbc.risk.rule import Point, judge
+from keras_dbc.stopping.history import Point
+from keras_dbc.stopping.verdict import judge
 
 OURS = "Ours"
 SMALL_TEST_SET = 300
@@ -40,11 +41,11 @@ class Run:
     @functools.cached_property
     def replay(self) -> Replay:
         """What `DBCEarlyStopping()` does, which is to ask the rule after every epoch."""
-        curve, by_epoch = risks(self.folder)
+        history, by_epoch = risks(self.folder)
         decision = None
         for epoch, risk in enumerate(by_epoch):
-            curve.points[epoch] = Point(risk.value, risk.fit, risk.disputed)
-            verdict = judge(curve)
+            history = history.with_point(epoch, Point(risk.value, risk.fit, risk.disputed))
+            verdict = judge(history)
             if decision is None and (verdict.should_stop or epoch + 1 == len(by_epoch)):
                 decision = epoch if verdict.best_epoch is None else verdict.best_epoch, epoch + 1
         return Replay(*decision, verdict.status)

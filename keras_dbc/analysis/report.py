@@ -4,6 +4,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from keras_dbc.stopping.history import RISK, History
+from keras_dbc.stopping.verdict import judge
 from keras_dbc.utils import tables
 from keras_dbc.utils.formats import FrozenResult
 
@@ -67,3 +69,15 @@ class Report(FrozenResult):
 
     def _repr_html_(self) -> str:
         return tables.as_html(self._table(), before=[self._headline()])
+
+
+def report_on(history: History, names: list[str] | None, stand_ins: tuple[str, ...]) -> Report:
+    verdict = judge(history)
+    points = {at: point for at, point in sorted(history.points.items()) if at != history.start}
+    shown = max(points, default=0) if verdict.best_epoch is None else verdict.best_epoch
+    pairs, rates = history.confusions.get(shown) or ((), ())
+    curves = {key: dict(sorted(log.items())) for key, log in history.logs.items() if "acc" in key}
+    curves[RISK] = {epoch: point.risk for epoch, point in points.items()}
+    curves["dbc_risk_fit"] = {epoch: point.fit for epoch, point in points.items()}
+    confusions = [(int(first), int(second)) for first, second in pairs], list(map(float, rates))
+    return Report(*verdict[:3], *confusions, names, stand_ins, curves)

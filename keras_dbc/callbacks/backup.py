@@ -1,58 +1,95 @@
-"""The stopper's state, kept beside `BackupAndRestore`'s files, which hold none of it.
+"""What `BackupAndRestore` leaves out, in files beside its own.
 
-Format 1 has one epoch with its value and weights. Format 2 adds the risk curve.
+In format 3, a file has a history and the weights of some epochs. The stopper's file in format 1
+has one epoch with its value and weights, and format 2 adds the risk curve.
 """
 
+import contextlib
+import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
+import keras
 import numpy as np
 
-from keras_dbc.callbacks.keepers import Candidate
-from keras_dbc.risk.rule import Point
+from keras_dbc.callbacks.run import Weights
+from keras_dbc.callbacks.siblings import Siblings
+from keras_dbc.stopping.history import RISK, Basis, Confusions, History, Point
+from keras_dbc.utils.errors import describe, warn
 from keras_dbc.utils.formats import check_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
-class Backup(NamedTuple):
-    candidate: Candidate  # the epoch that the stopper may go back to
-    is_kept: bool  # whether it would, if training ended now
-    risk_id: str  # of the stand-ins and formula behind the points, or ""
-    points: dict[int, Point]
+class Backup:
+    """The file `name`.npz. Without a `BackupAndRestore`, it does nothing.
+
+    Attributes:
+        problem: Why it could not be read, if that was tried and failed.
+    """
+
+    def __init__(self, siblings: Siblings, name: str) -> None:
+        keepers = siblings.of_type(keras.callbacks.BackupAndRestore)
+        self._path = Path(keepers[0].backup_dir, f"{name}.npz") if keepers else None
+        self._saved: History | None = None
+        self.problem: str | None = None
+
+    def save(self, history: History, arrays: Mapping[Any, Weights]) -> None:
+        """Replace the file in one step, so that a kill leaves the old one or the new one."""
+        if self._path is None or history == self._saved:
+            return
+        self._saved, partial = history, self._path.with_suffix(f".{os.getpid()}.npz")
+        lists = {f"confusions/{at}": found for at, found in history.confusions.items() if found}
+        fields = {
+            f"{name}/{index}": x.astype("float32") if x.dtype.name == "bfloat16" else x
+            for name, leaves in {**lists, **{f"arrays/{k}": v for k, v in arrays.items()}}.items()
+            for index, x in enumerate(leaves)
+        }
+        plain = json.dumps(vars(history) | {"confusions": None, "rule": None})
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(partial, version=FORMAT_VERSION, history=plain, **fields)  # type: ignore[arg-type]
+            partial.replace(self._path)
+        except OSError as error:
+            self._path = None
+            warn(
+                f"Cannot back up {partial.name.partition('.')[0]} ({describe(error)}). Training "
+                "goes on, but a resumed run would not know of the epochs so far."
+            )
+            with contextlib.suppress(OSError):
+                partial.unlink()
+
+    def load(self, monitor: str = RISK) -> tuple[History, dict[str, Weights]] | None:
+        try:
+            return None if self._path is None else _read(self._path, monitor)
+        except Exception as error:  # which matters only if this fit turns out to resume
+            self.problem = describe(error)
+            return None
 
 
-def save(path: Path, backup: Backup) -> None:
-    """Replace the file in one step, so that a kill leaves the old one or the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}.npz")
-    epoch, value, weights = backup.candidate
-    weights = [w.astype("float32") if w.dtype.name == "bfloat16" else w for w in weights or []]
-    points = np.array([(at, *point) for at, point in backup.points.items()], float)
-    fields = {
-        "epoch": epoch,
-        "value": value,
-        "is_kept": backup.is_kept,
-        "risk_id": backup.risk_id,
-        "points": points,
-    }
-    try:
-        np.savez(partial, *weights, version=FORMAT_VERSION, **fields)  # type: ignore[arg-type]
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _read(path: Path, monitor: str) -> tuple[History, dict[str, Weights]]:
+    with np.load(path) as file:
+        check_format("backup", int(file["version"]), FORMAT_VERSION)
+        stored = dict(file)
+    if "history" not in stored:
+        return _from_format_2(stored, monitor)
+    lists: dict[str, dict[str, Weights]] = {"confusions": {}, "arrays": {}}
+    for kind, name, index in (key.split("/") for key in stored if "/" in key):
+        lists[kind].setdefault(name, []).append(stored[f"{kind}/{name}/{index}"])
+    plain = json.loads(str(stored["history"]))
+    plain["basis"] = Basis(*plain["basis"])
+    plain["points"] = {int(at): Point.of(point) for at, point in plain["points"].items()}
+    plain["logs"] = {k: {int(at): v for at, v in log.items()} for k, log in plain["logs"].items()}
+    plain["confusions"] = {int(at): Confusions(*c) for at, c in lists["confusions"].items()}
+    return History(**plain), lists["arrays"]
 
 
-def load(path: Path, shapes: list[tuple[int, ...]] | None) -> Backup:
-    """Read the file. `shapes` are those of the model's weights, or None to skip the weights."""
-    with np.load(path) as stored:
-        check_format("backup of the best epoch", int(stored["version"]), FORMAT_VERSION)
-        weights = None if shapes is None else [stored[f"arr_{i}"] for i in range(len(shapes))]
-        if weights is not None and [w.shape for w in weights] != shapes:
-            raise ValueError("its weights belong to another model")
-        candidate = Candidate(int(stored["epoch"]), float(stored["value"]), weights)
-        points = {int(at): Point.of(values) for at, *values in stored.get("points", ())}
-        return Backup(
-            candidate, bool(stored.get("is_kept", True)), str(stored.get("risk_id", "")), points
-        )
+def _from_format_2(stored: dict[str, Any], monitor: str) -> tuple[History, dict[str, Weights]]:
+    epoch, value = int(stored["epoch"]), float(stored["value"])
+    history = History(Basis(str(stored.get("risk_id", "")))).with_logs(epoch, {monitor: value})
+    for at, *point in stored.get("points", [(epoch, value, 0, 0, 0)] * (monitor == RISK)):
+        history = history.with_point(int(at), Point.of(point))
+    weights = [array for key, array in stored.items() if key.startswith("arr_")]
+    return history, {str(epoch): weights} if weights else {}

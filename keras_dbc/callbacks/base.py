@@ -6,7 +6,7 @@ import keras
 
 from keras_dbc.utils.formats import check_format
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _VERSION_KEY = "_STATE_VERSION"
 
 
@@ -14,6 +14,7 @@ class CopyableCallback(keras.callbacks.Callback):
     """A copy keeps the options and results, and leaves behind the model and the running fit."""
 
     _fit: Any = None  # all that belongs to one call of `fit`
+    _migrated: Any  # gives the present state for an older one and its version
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_model": None, "_fit": None, _VERSION_KEY: _FORMAT_VERSION}
@@ -21,7 +22,4 @@ class CopyableCallback(keras.callbacks.Callback):
     def __setstate__(self, state: dict[str, Any]) -> None:
         version = state.pop(_VERSION_KEY)
         check_format(type(self).__name__, version, _FORMAT_VERSION)
-        self.__dict__.update(self._from_format_1(state) if version == 1 else state)
-
-    def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        raise NotImplementedError
+        self.__dict__.update(self._migrated(state, version) if version < _FORMAT_VERSION else state)

@@ -1,32 +1,22 @@
 """The callback that measures the decision boundary during `fit`."""
 
 import copy
-import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from keras_dbc import backends
-from keras_dbc.analysis.report import Report
-from keras_dbc.callbacks import siblings
+from keras_dbc.analysis.report import Report, report_on
 from keras_dbc.callbacks.base import CopyableCallback
-from keras_dbc.callbacks.findings import Findings
-from keras_dbc.callbacks.keys import KEYS
-from keras_dbc.callbacks.monitoring import RUNNING, Display, Monitoring
-from keras_dbc.callbacks.training_data import read_training_data
+from keras_dbc.callbacks.measurer import Display, Measurer
+from keras_dbc.callbacks.migration import migrate_callback
+from keras_dbc.callbacks.recorder import Recorder
+from keras_dbc.callbacks.run import Run
+from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.writer import LogWriter
-from keras_dbc.data.streams import is_stream
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.results import LocalDBC
-from keras_dbc.utils import checks, keras_internals
-
-
-@dataclass
-class _Fit:
-    monitoring: Monitoring
-    call: keras_internals.FitCall | None
-    first_epoch: int | None = None
+from keras_dbc.utils import checks
 
 
 class DBCCallback(CopyableCallback):
@@ -59,8 +49,6 @@ class DBCCallback(CopyableCallback):
     >>> len(history.history["dbc_risk"]), callback.report().best_epoch
     (3, 2)
     """
-
-    _fit: _Fit | None
 
     def __init__(
         self,
@@ -96,15 +84,20 @@ class DBCCallback(CopyableCallback):
         self.log_dir = None if log_dir is None else os.fspath(log_dir)
         self.results: list[LocalDBC] = []
         self._data, self._display = (x, y), Display(class_names, pictures)
-        self._findings: Findings | None = None
+        self._run: Run | None = None
+        self._class_names: list[str] | None = None
 
     def report(self) -> Report:
-        """Whether the latest fit overfitted, the epoch to keep, and the most confused classes."""
-        if self._findings is None:
+        """Whether the latest run overfitted, the epoch to keep, and the most confused classes."""
+        if self._run is None:
             raise ValueError(
                 "This DBCCallback has no fit to report on. Pass it to `fit` in `callbacks` first."
             )
-        return self._findings.report()
+        stand_ins = self.results[-1].stand_ins if self.results else ()
+        return report_on(self._run.history, self._class_names, stand_ins)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_run": self._run and Run(self._run.history)}  # no weights
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DBCCallback":
         # These are only read, possibly huge, and not always copyable.
@@ -113,81 +106,32 @@ class DBCCallback(CopyableCallback):
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
 
-    def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        sizes = state["n_pairs"], state["n_neighbors"], state["seed"]
-        state["_options"] = Options(state.pop("_reading"), *sizes, state.pop("_method"))
-        state["_display"] = Display(state.pop("_class_names"), state.pop("_pictures"))
-        state["_findings"] = Findings.of_release_1(state["results"]) if state["results"] else None
-        return state
+    _migrated = staticmethod(migrate_callback)
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
-        self._fit, self._findings, self.results = None, None, []
-        model = self.model
-        call = keras_internals.find_fit(model)
-        if call is not None:
-            siblings.install_relays(call, self, self._before_earlier, self._before_later)
-        others = siblings.callbacks_of(call)
-        options = replace(
-            self._options, n_pairs=self.n_pairs, n_neighbors=self.n_neighbors, seed=self.seed
-        )
-        source = read_training_data(model, options.model, self._data, call)
-        writer = LogWriter(None, [])
-        if backends.runtime_for(model).is_chief:
-            x = call.x if call and self._data[0] is None else self._data[0]
-            writer = LogWriter(self.log_dir, others, is_stream(x))
-        monitoring = RUNNING[id(self)] = Monitoring(
-            model, source, options, self._display, writer, others
-        )
-        self._fit, self._findings = _Fit(monitoring, call), monitoring.findings
-        self.results = monitoring.findings.results
+        run, earlier, siblings = Run.of(logs), self._run or Run(), Siblings(self)
+        self._fit, self._run, self.results = None, None, []
+        if len(siblings.of_type(DBCCallback)) > 1:
+            raise ValueError(
+                "The callbacks list has more than one DBCCallback, and they would overwrite each "
+                "other's logs. Keep one, and call local_dbc for other settings."
+            )
+        sizes: Any = {"n_pairs": self.n_pairs, "n_neighbors": self.n_neighbors, "seed": self.seed}
+        options, writer = replace(self._options, **sizes), LogWriter(self.log_dir, siblings)
+        measurer = Measurer(self.model, self._data, options, self._display, writer)
+        run.is_measured, run.history = True, replace(run.history, every=self.every)
+        self._fit = Recorder(measurer, siblings, run, earlier)
+        self._run, self.results, self._class_names = run, self._fit.results, measurer.class_names
 
     def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
-        if self._fit is not None:
-            self._fit.monitoring.writer.start(epoch)
-            self._fit.monitoring.writer.flush()
-
-    def _fill_in(self, fit: _Fit, epoch: int, logs: dict[str, Any], may_change: bool) -> bool:
-        """Add our keys to the logs. Returns whether this epoch is one that is measured."""
-        fit.first_epoch = epoch if fit.first_epoch is None else fit.first_epoch
-        is_due = self._is_last(epoch) or epoch == fit.first_epoch or epoch % self.every == 0
-        unmeasured = dict.fromkeys(KEYS, math.nan)
-        logs.update(fit.monitoring.measure(epoch, may_change) if is_due else unmeasured)
-        return is_due
-
-    def _is_last(self, epoch: int) -> bool:
-        model = self.model  # on JAX, this also brings the weights back from the training step
-        n_epochs = (self.params or {}).get("epochs")
-        return getattr(model, "stop_training", False) or epoch + 1 == n_epochs
-
-    def _before_earlier(self, epoch: int, logs: dict[str, Any]) -> None:
-        """A callback that is listed before this one needs the values too."""
-        if self._fit is not None:
-            self._fill_in(self._fit, epoch, logs, may_change=True)
+        if self._fit:
+            self._fit.begin_epoch(epoch)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
-        if (fit := self._fit) is None:
-            return
-        logs = {} if logs is None else logs
-        is_measured = self._fill_in(fit, epoch, logs, may_change=False)
-        if is_measured:
-            fit.monitoring.publish()
-        fit.monitoring.findings.note_logs(epoch, logs)
-        fit.monitoring.writer.logs(epoch, logs, is_measured)
-
-    def _before_later(self, epoch: int, logs: dict[str, Any]) -> None:
-        """If a later callback has just ended training, this epoch is the last and is measured."""
-        fit = self._fit
-        if fit is not None and self.model.stop_training and not fit.monitoring.has_measured(epoch):
-            values = fit.monitoring.measure(epoch)
-            logs.update(values)
-            fit.monitoring.publish()
-            fit.monitoring.writer.logs(epoch, values, True)
-            for listener in fit.monitoring.late_listeners:
-                listener(epoch, logs)
+        if self._fit:
+            self._fit.end_epoch(epoch, {} if logs is None else logs)
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
         fit, self._fit = self._fit, None  # which frees the measured rows
-        if fit is not None:
-            if fit.call is not None:
-                fit.call.replace_callbacks(siblings.callbacks_of(fit.call))
-            fit.monitoring.finish()
+        if fit:
+            fit.end()

@@ -3,42 +3,44 @@
 import math
 import numbers
 import re
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_dbc import backends
-from keras_dbc.callbacks import backup, siblings, weights
+from keras_dbc.callbacks import weights
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.base import CopyableCallback
 from keras_dbc.callbacks.dbc_callback import DBCCallback
-from keras_dbc.callbacks.keepers import BestValue, ByRule, Candidate, Weights
-from keras_dbc.callbacks.keys import KEYS, RISK, mode_by_name, mode_of
-from keras_dbc.callbacks.monitoring import RUNNING, Monitoring
-from keras_dbc.risk.rule import Curve
+from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
+from keras_dbc.callbacks.run import Run
+from keras_dbc.callbacks.siblings import Siblings
+from keras_dbc.stopping.history import BY_BEST_VALUE, BY_EVIDENCE, RISK, Rule
+from keras_dbc.stopping.verdict import PATIENCE_EPOCHS, Verdict, judge
 from keras_dbc.utils import checks, keras_internals
-from keras_dbc.utils.errors import describe, warn
-
-PATIENCE_EPOCHS = 15
+from keras_dbc.utils.errors import warn
 
 
 @dataclass
 class _Fit:
     """One fit's state."""
 
-    siblings: list[Any]
-    backup_path: Path | None
-    backup: Backup | None = None  # until the first epoch shows whether this fit resumes
-    backup_problem: str | None = None
-    monitoring: Monitoring | None = None
-    curve: Curve | None = None  # of our own measurements, if one of their keys is monitored
-    every: int = 1
-    keeper: BestValue | None = None
-    last_epoch: int = -1
-    epochs_without_key: float = 0  # infinite once the key has been seen
+    run: Run
+    rule: Rule
+    siblings: Siblings
+    backup: Backup
+    has_begun: bool = False  # to judge epochs
+    has_seen_key: bool = False
+
+    def judge(self, before: float = math.inf) -> Verdict:
+        return judge(replace(self.run.history.before(before), rule=self.rule))
+
+    def change_rule(self, **changes: Any) -> None:
+        old, self.rule = self.rule, self.rule._replace(**changes)
+        if self.run.history.rule is old:  # and not that of a later stopper
+            self.run.history = replace(self.run.history, rule=self.rule)
 
 
 class DBCEarlyStopping(CopyableCallback):
@@ -48,7 +50,7 @@ class DBCEarlyStopping(CopyableCallback):
     `dbc_risk` has clearly risen since, and otherwise keeps the last. With another `monitor`, or
     with `min_delta`, it keeps the epoch with the best value, as Keras's `EarlyStopping` does.
     It passes over NaN and, for our keys, over epochs in which the model is no better than a
-    constant guess.
+    constant guess. A fit that `initial_epoch` continues may go back to an epoch of the last.
 
     Args:
         monitor: Any logged key that is one number.
@@ -76,16 +78,6 @@ class DBCEarlyStopping(CopyableCallback):
     2
     """
 
-    _fit: _Fit | None
-    monitor: str
-    mode: str
-    patience: int | None
-    min_delta: float
-    start_from_epoch: int
-    restore_best_weights: bool
-    verbose: int
-    _infers_mode: bool
-
     def __init__(
         self,
         monitor: str = RISK,
@@ -105,10 +97,10 @@ class DBCEarlyStopping(CopyableCallback):
                 f"`monitor` must be a logged key, such as {list(KEYS)}. Received: {monitor=}"
             )
         checks.one_of("mode", mode, ("auto", "min", "max"))
-        if not isinstance(min_delta, numbers.Real) or not math.isfinite(min_delta):
+        if not isinstance(min_delta, float | numbers.Real) or not math.isfinite(min_delta):
             raise ValueError(f"`min_delta` must be a finite number. Received: {min_delta=}")
         self.monitor, self._infers_mode = monitor, mode == "auto"
-        self.mode = (mode_by_name(monitor) or mode) if self._infers_mode else mode
+        self.mode = (mode_by_name(monitor) or mode) if mode == "auto" else mode
         self.patience = None if patience is None else checks.integer("patience", patience, 0)
         self.min_delta = abs(float(min_delta))
         self.start_from_epoch = checks.integer("start_from_epoch", start_from_epoch, 0)
@@ -122,89 +114,106 @@ class DBCEarlyStopping(CopyableCallback):
         self.stopped_epoch = self.wait = 0
         self.reason = ""
 
-    def _from_format_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        return {**state, "_infers_mode": False}
+    def _migrated(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"_infers_mode": False, **state}
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         self._reset()
         if self._infers_mode:
             self.mode = mode_of(self.monitor, self.model)
-        call = keras_internals.find_fit(self.model)
-        others = siblings.callbacks_of(call)
-        if call and self.monitor in KEYS and not any(isinstance(c, DBCCallback) for c in others):
+        siblings, run = Siblings(self), Run.of(logs)
+        is_alone = keras_internals.find_fit(self.model) and not siblings.of_type(DBCCallback)
+        if is_alone and self.monitor in KEYS:
             raise ValueError(
                 f"DBCEarlyStopping monitors {self.monitor!r}, and no callback in the list logs it. "
                 "Pass callbacks=[DBCCallback(), DBCEarlyStopping()]."
             )
-        folders = [c.backup_dir for c in others if isinstance(c, keras.callbacks.BackupAndRestore)]
-        name = re.sub(r"\W", "_", f"dbc_best_{self.monitor}_{self.mode}") + ".npz"
-        self._fit = fit = _Fit(others, Path(folders[0], name) if folders else None)
-        if fit.backup_path:
-            shapes = [tuple(w.shape) for w in self.model.weights]
-            try:
-                fit.backup = backup.load(
-                    fit.backup_path, shapes if self.restore_best_weights else None
-                )
-            except Exception as error:  # which matters only if this fit turns out to resume
-                fit.backup_problem = describe(error)
+        choice = self.monitor, self.mode, self.min_delta
+        name = BY_EVIDENCE if choice == (RISK, "min", 0) else BY_BEST_VALUE
+        rule = Rule(name, *choice, self.patience, self.start_from_epoch)
+        backup = Backup(siblings, re.sub(r"\W", "_", f"dbc_best_{self.monitor}_{self.mode}"))
+        self._fit, run.history = _Fit(run, rule, siblings, backup), replace(run.history, rule=rule)
+        if stored := backup.load(self.monitor):
+            shapes = [tuple(weight.shape) for weight in self.model.weights]
+            if any([w.shape for w in held] != shapes for held in stored[1].values()):
+                backup.problem = "its weights belong to another model"
+            else:
+                run.resume(stored[0], {int(epoch): held for epoch, held in stored[1].items()})
+        # Ours must be backed up before Keras's, and see what later callbacks add.
+        siblings.add_turns(keras.callbacks.BackupAndRestore, self._note, self._after_later)
 
-    def _begin(self, fit: _Fit, epoch: int) -> BestValue:
-        """Set up what depends on the other callbacks, now that they have all begun."""
-        source = next((c for c in fit.siblings if isinstance(c, DBCCallback)), None)
-        fit.monitoring = RUNNING.get(id(source))
-        if source and fit.monitoring and self.monitor in KEYS:
-            fit.monitoring.late_listeners.append(self.on_epoch_end)
-            fit.curve, fit.every = fit.monitoring.findings.curve, source.every
-        keeper, stored, fit.backup = self._new_keeper(fit), fit.backup, None
-        if epoch > 0 and stored:
-            candidate: Candidate | None = stored.candidate
-            if fit.monitoring and self.monitor == RISK:
-                candidate = fit.monitoring.resume(stored, epoch)
-            if candidate:
-                keeper.resume(candidate, max(0, epoch - 1 - candidate.epoch) // fit.every)
-        elif epoch > 0 and fit.backup_problem:
-            warn(
-                f"Training resumes at epoch {epoch + 1}, but no best epoch before it was "
-                f"recovered ({fit.backup_problem}). Only later epochs can be kept."
-            )
-        return keeper
+    def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        if fit := self._fit:
+            fit.run.begin(epoch)
+            if epoch == fit.run.first_epoch and fit.run.is_resumed and fit.judge().should_stop:
+                fit.run.is_over, self.stopped_epoch = True, epoch - 1
+                self.model.stop_training = True
 
-    def _new_keeper(self, fit: _Fit) -> BestValue:
-        if fit.curve and (self.monitor, self.mode, self.min_delta) == (RISK, "min", 0):
-            return ByRule(fit.curve, self.start_from_epoch, self.patience)
-        usual = max(2, math.ceil(PATIENCE_EPOCHS / fit.every))
-        return BestValue(
-            self.mode, self.min_delta, usual if self.patience is None else self.patience
-        )
+    def _note(self, epoch: int, logs: dict[str, Any], may_have_changed: bool = True) -> Verdict:
+        """Add the epoch to the history, and hold the weights that the verdict calls for."""
+        fit, run = self._fit, self._fit.run
+        run.begin(epoch)
+        run.note({self.monitor: self._value(logs)})
+        fit.has_seen_key |= self.monitor in logs
+        verdict = self._follow(fit, may_have_changed)
+        wanted = verdict.best_epoch, verdict.fallback_epoch, fit.judge(epoch).fallback_epoch
+        held = {at: weights for at, weights in run.weights.items() if at in wanted}
+        fit.backup.save(replace(run.history, confusions={}), held)
+        return verdict
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
-        if (fit := self._fit) is None:
-            return
-        keeper = fit.keeper or self._begin(fit, epoch)
-        if fit.monitoring and fit.curve and fit.curve is not fit.monitoring.findings.curve:
-            fit.curve = fit.monitoring.findings.curve  # new features: earlier values do not compare
-            keeper = self._new_keeper(fit)
-        fit.keeper, fit.last_epoch, value = keeper, epoch, self._value(fit, logs or {})
-        if epoch >= self.start_from_epoch:
-            has_learned = fit.curve is None or fit.curve.has_learned(epoch)
-            keeper.see(epoch, value, has_learned, lambda: self._final_weights(fit))
-        self.best_epoch, self.best, self.best_weights = keeper.kept or (None, None, None)
-        self.wait = keeper.wait
-        if fit.monitoring:
-            fit.monitoring.writer.kept(epoch, {"epoch": self.best_epoch, "monitor": self.monitor})
-        self._back_up(fit, keeper)
-        if keeper.should_stop and not self.stopped_epoch:
-            self.stopped_epoch, self.model.stop_training = epoch, True
+        if fit := self._fit:
+            verdict = self._note(epoch, logs or {})
+            if not fit.has_seen_key and epoch + 1 - (fit.run.first_epoch or 0) == PATIENCE_EPOCHS:
+                self._warn_of_absent_key(logs or {})
+            if verdict.should_stop and not self.stopped_epoch:
+                self.stopped_epoch, self.model.stop_training = epoch, True
 
-    def _value(self, fit: _Fit, logs: dict[str, Any]) -> float:
+    def _after_later(self, epoch: int, logs: dict[str, Any]) -> None:
+        if self.monitor in KEYS and self.model.stop_training:  # which has the last epoch measured
+            self._note(epoch, logs, may_have_changed=False)
+
+    def _follow(self, fit: _Fit, may_have_changed: bool) -> Verdict:
+        if not fit.has_begun:
+            fit.has_begun = True
+            self._fit_rule_to_run(fit)
+        run, verdict = fit.run, fit.judge()
+        run.wanted |= (wanted := {verdict.best_epoch, verdict.fallback_epoch})
+        is_stale = may_have_changed or run.epoch not in run.weights
+        if self.restore_best_weights and run.epoch in wanted and is_stale:
+            with weights.as_if_ended(self.model, fit.siblings.callbacks):
+                run.weights[run.epoch] = self.model.get_weights()
+        self.best_epoch, self.wait = verdict.best_epoch, verdict.wait
+        self.best = run.history.values(self.monitor).get(self.best_epoch)  # type: ignore[arg-type]
+        self.best_weights = run.weights.get(self.best_epoch) if self.restore_best_weights else None
+        return verdict
+
+    def _fit_rule_to_run(self, fit: _Fit) -> None:
+        """Never promise more than the history and the held weights allow."""
+        run = fit.run
+        if fit.rule.name == BY_EVIDENCE and not run.is_measured:
+            fit.change_rule(name=BY_BEST_VALUE)
+            warn(
+                "DBCEarlyStopping was not begun together with a DBCCallback, so it keeps the epoch "
+                "of lowest risk. For its usual rule, run both through one keras CallbackList."
+            )
+        earlier = run.history.before(run.epoch).values(self.monitor).keys() - {run.history.start}
+        problem = fit.backup.problem if run.epoch > 0 and not earlier else None
+        for start in (*sorted(run.weights), run.epoch) if self.restore_best_weights else ():
+            if fit.judge(run.epoch).fallback_epoch not in (None, *run.weights):
+                problem = fit.backup.problem or "its weights were not held"
+                fit.change_rule(start_from_epoch=max(start, self.start_from_epoch))
+        if problem:
+            warn(
+                f"Training resumes at epoch {run.epoch + 1}, but no best epoch before it was "
+                f"recovered ({problem}). Only later epochs can be kept."
+            )
+
+    def _value(self, logs: dict[str, Any]) -> float:
         """The monitored value, the same on every worker. With `validation_freq`, it comes late."""
-        fit.epochs_without_key += math.inf if self.monitor in logs else 1
-        if fit.epochs_without_key == PATIENCE_EPOCHS:
-            self._warn_of_absent_key(logs)
         value = logs.get(self.monitor, math.nan)
-        values = np.ravel(
-            keras.ops.convert_to_numpy(value) if keras.ops.is_tensor(value) else value
-        )
+        is_tensor = keras.ops.is_tensor(value)
+        values = np.ravel(keras.ops.convert_to_numpy(value) if is_tensor else value)
         if values.size != 1 or values.dtype.kind not in "biuf":
             raise ValueError(
                 f"DBCEarlyStopping monitors {self.monitor!r}, which is {values!r:.80} and not one "
@@ -218,47 +227,30 @@ class DBCEarlyStopping(CopyableCallback):
             f"far, so it cannot stop. Pick from {list(logs)}."
         )
 
-    def _final_weights(self, fit: _Fit) -> Weights:
-        if not self.restore_best_weights:
-            return None
-        with weights.as_if_ended(self.model, fit.siblings):
-            return self.model.get_weights()
-
-    def _back_up(self, fit: _Fit, keeper: BestValue) -> None:
-        if not (fit.backup_path and keeper.fallback):
-            return
-        risk_id = fit.monitoring.risk_id if fit.monitoring else ""
-        state = keeper.fallback, keeper.kept is keeper.fallback, risk_id
-        try:
-            backup.save(fit.backup_path, Backup(*state, fit.curve.points if fit.curve else {}))
-        except OSError as error:
-            fit.backup_path = None
-            warn(
-                f"Cannot back up the best epoch ({describe(error)}). Training goes on, but a "
-                "resumed run would not know of it."
-            )
-
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
         fit, self._fit = self._fit, None
-        if fit and fit.backup and fit.backup.is_kept:  # resumed with no epoch left
-            fit.keeper, fit.last_epoch = self._new_keeper(fit), self.params["epochs"] - 1
-            fit.keeper.resume(fit.backup.candidate, 0)
-            self.best_epoch, self.best, self.best_weights = fit.backup.candidate
-        if fit is None or fit.keeper is None:
+        if fit is None:
             return
-        if 0 < fit.epochs_without_key < PATIENCE_EPOCHS:
+        fit.siblings.leave()
+        if (run := fit.run).first_epoch is None:
+            if not run.is_resumed:
+                return
+            run.begin(self.params["epochs"])
+            run.is_over = True  # as no epoch is left
+        if run.is_over:
+            self._follow(fit, may_have_changed=False)
+        elif not fit.has_seen_key and run.epoch + 1 - run.first_epoch < PATIENCE_EPOCHS:
             self._warn_of_absent_key(logs or {})
         if self.best_weights is not None:
             self.model.set_weights(self.best_weights)
-        self.reason = self._explain(fit, fit.keeper)
+        self.reason = self._explain(fit.judge(), run.epoch + (not run.is_over))
         if self.verbose:
             print(f"DBCEarlyStopping: {self.reason}")
 
-    def _explain(self, fit: _Fit, keeper: BestValue) -> str:
-        n_epochs = fit.last_epoch + 1
-        if keeper.kept is None:
-            return f"Kept the last epoch, {n_epochs}{keeper.why(self.monitor)}"
+    def _explain(self, verdict: Verdict, n_epochs: int) -> str:
+        if verdict.best_epoch is None:
+            return f"Kept the last epoch, {n_epochs}{verdict.why}"
         verb = "Kept" if self.restore_best_weights else "The best was"
         ending = "Stopped" if self.stopped_epoch else "Training ended"
-        choice = f"{verb} epoch {keeper.kept.epoch + 1}{keeper.why(self.monitor)}"
+        choice = f"{verb} epoch {verdict.best_epoch + 1}{verdict.why}"
         return f"{choice} {ending} after epoch {n_epochs}."

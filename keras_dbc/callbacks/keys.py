@@ -13,7 +13,6 @@ KEYS = {
     "dbc_bend": "bend",
     "dbc_risk": "risk",
 }
-RISK = "dbc_risk"
 
 _WORDS = {
     "min": "loss logloss error errors err entropy crossentropy hinge distance divergence "
@@ -27,9 +26,8 @@ def mode_by_name(key: str) -> str | None:
     """ "min" or "max", by the last whole word of `key` that tells."""
     if key in KEYS:
         return "max" if key == "dbc_valid" else "min"
-    words = re.findall(
-        "f1(?:score)?|[a-z]+", re.sub("(?<=[a-z])(?=[A-Z][a-z]|[A-Z]{3})", " ", key).lower()
-    )
+    spaced = re.sub("(?<=[a-z])(?=[A-Z][a-z]|[A-Z]{3})", " ", key)
+    words = re.findall("f1(?:score)?|[a-z]+", spaced.lower())
     return next((_MODES[word] for word in reversed(words) if word in _MODES), None)
 
 

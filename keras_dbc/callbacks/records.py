@@ -9,8 +9,9 @@ from keras_dbc.boundary.local import Boundary, BoundaryMeter
 from keras_dbc.boundary.picture import Picture, pair_pictures
 from keras_dbc.classifier.features import Features
 from keras_dbc.data import Dataset
-from keras_dbc.risk.rule import FORMULA, Curve
-from keras_dbc.risk.score import Confusions, Margins, Risk, RiskMeter
+from keras_dbc.risk.score import FORMULA, Margins, Risk, RiskMeter
+from keras_dbc.stopping.history import Basis, Confusions, History
+from keras_dbc.stopping.verdict import judge
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.summaries import rounded
 
@@ -21,7 +22,7 @@ _TEXT_LENGTH = 200
 
 
 def run_record(
-    features: Features, meter: RiskMeter, curve: Curve, class_names: list[str] | None
+    features: Features, meter: RiskMeter, basis: Basis, class_names: list[str] | None
 ) -> schema.RunRecord:
     """Of a run without a boundary."""
     return {
@@ -34,13 +35,13 @@ def run_record(
         "anchor_classes": [],
         "neighbor_classes": [],
         "warning": meter.stand_ins.warning,
-        "learned_error": curve.learned_error,
+        "learned_error": basis.learned_error,
         "images": None,
         "sketch": features.inputs.sketch,
         "stand_ins": list(meter.stand_ins.names),
         "risk_formula": FORMULA,
         "risk_id": meter.risk_id,
-        "clear_rise": curve.clear_rise,
+        "clear_rise": basis.clear_rise,
     }
 
 
@@ -75,15 +76,22 @@ def epoch_record(
     }
 
 
+def verdict_record(history: History) -> schema.VerdictRecord:
+    verdict, rule = judge(history), history.rule
+    return {
+        "epoch": verdict.best_epoch,
+        "monitor": rule.monitor if rule else None,
+        "status": verdict.status if history.points else None,
+        "sentence": verdict.sentence,
+    }
+
+
 def _plane(picture: Picture | None) -> schema.Plane | None:
     if picture is None:
         return None
     margins = np.rint(schema.MARGIN_SCALE * picture.margins / (picture.margins.max() or 1))
-    return {
-        "classes": picture.classes.tolist(),
-        "margins": margins.astype(int).tolist(),
-        "at_rows": picture.at_rows.tolist(),
-    }
+    classes, at_rows = picture.classes.tolist(), picture.at_rows.tolist()
+    return {"classes": classes, "margins": margins.astype(int).tolist(), "at_rows": at_rows}
 
 
 def _confusions(found: Confusions | None, meter: BoundaryMeter | None) -> list[schema.Confusion]:

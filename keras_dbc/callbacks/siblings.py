@@ -1,8 +1,9 @@
-"""Makes the other callbacks of a fit see our keys, wherever they stand, and read them safely.
+"""The other callbacks of a fit: they see our keys wherever they stand, and read them safely.
 
-The fit's own list gets a `Relay` in place of each. The user's callbacks and list are left alone.
+The running list gets extra turns for our callbacks. The user's callbacks and list are left alone.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,78 +11,94 @@ from typing import Any
 import keras
 
 from keras_dbc.callbacks.keys import KEYS, mode_by_name
-from keras_dbc.utils.keras_internals import FitCall
+from keras_dbc.utils import keras_internals
 
-Hook = Callable[[int, dict[str, Any]], None]
-_MONITORS = tuple(
-    getattr(keras.callbacks, name)
-    for name in ("EarlyStopping", "ModelCheckpoint", "OrbaxCheckpoint", "ReduceLROnPlateau")
-    if hasattr(keras.callbacks, name)
-)
+Hook = Callable[[int, dict[str, Any]], Any]
+_NAMES = "EarlyStopping", "ModelCheckpoint", "OrbaxCheckpoint", "ReduceLROnPlateau"
+_MONITORS = tuple(filter(None, (getattr(keras.callbacks, name, None) for name in _NAMES)))
 
 
-class Relay:
-    """Passes every hook on to `callback`. At an epoch's end it runs `before` first."""
+class _Turn(keras.callbacks.Callback):
+    """A further place in the list for `owner`, at an epoch's end."""
 
-    def __init__(self, callback: Any, before: Hook, objectives: dict[str, float]) -> None:
-        self.callback, self._before = callback, before
-        # KerasTuner picks a trial's best epoch from History, where a first NaN would win.
-        self._worst = objectives if isinstance(callback, keras.callbacks.History) else {}
-        self._skips_nan = _monitors_us(callback) and getattr(callback, "save_best_only", True)
+    def __init__(self, owner: Any, hook: Hook) -> None:
+        super().__init__()
+        self.owner, self.on_epoch_end = owner, hook
+
+
+class _Guard:
+    """Passes every hook on to `callback`, but no NaN of ours that would mislead it."""
+
+    def __init__(self, owner: Any, callback: Any, worst: dict[str, float]) -> None:
+        self.owner, self.callback, self._worst = owner, callback, worst
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.callback, name)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
-        self._before(epoch, logs)
         callback = self.callback
-        if worst := {key: value for key, value in self._worst.items() if math.isnan(logs[key])}:
-            logs = logs | worst
+        if isinstance(callback, keras.callbacks.History):
+            # KerasTuner picks a trial's best epoch from History, where a first NaN would win.
+            worst = {key: value for key, value in self._worst.items() if math.isnan(logs[key])}
+            callback.on_epoch_end(epoch, logs | worst if worst else logs)
         # A monitor would keep a first NaN as its best for good, and spend its patience on others.
-        if not (self._skips_nan and math.isnan(logs[callback.monitor])):
+        elif not (getattr(callback, "save_best_only", True) and math.isnan(logs[callback.monitor])):
             callback.on_epoch_end(epoch, logs)
         elif isinstance(callback, keras.callbacks.ReduceLROnPlateau):  # it also logs the rate
-            logs["learning_rate"] = float(
-                keras.ops.convert_to_numpy(callback.model.optimizer.learning_rate)
-            )
+            rate = callback.model.optimizer.learning_rate
+            logs["learning_rate"] = float(keras.ops.convert_to_numpy(rate))
 
 
-def callbacks_of(fit: FitCall | None) -> list[Any]:
-    """The fit's callbacks as the user gave them."""
-    return [c.callback if isinstance(c, Relay) else c for c in (fit.callbacks if fit else [])]
+class Siblings:
+    """The list that is beginning `owner`. Changes to it count from the next hook on.
 
+    Attributes:
+        callbacks: As the user gave them.
+    """
 
-def install_relays(fit: FitCall, ours: Any, before_earlier: Hook, before_later: Hook) -> None:
-    """The hooks run ahead of each callback that is listed before `ours`, or after it."""
-    callbacks = callbacks_of(fit)
-    if sum(isinstance(c, type(ours)) for c in callbacks) > 1:
-        raise ValueError(
-            "The callbacks list has more than one DBCCallback, and they would overwrite each "
-            "other's logs. Keep one, and call local_dbc for other settings."
-        )
-    for callback in filter(_monitors_us, callbacks):
-        if callback.mode == "auto":
-            callback.mode = mode_by_name(callback.monitor)
-    objectives = {
-        objective.name: math.inf if objective.direction == "min" else -math.inf
-        for objective in (getattr(callback, "objective", None) for callback in callbacks)
-        if getattr(objective, "name", None) in KEYS and objective is not None
-    }
-    place = next((i for i, callback in enumerate(callbacks) if callback is ours), None)
-    if place is not None:  # it may be run by a callback of the user's own instead
-        earlier = [Relay(c, before_earlier, objectives) for c in callbacks[:place]]
-        later = [Relay(c, before_later, objectives) for c in callbacks[place + 1 :]]
-        fit.replace_callbacks([*earlier, ours, *later])
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+        self._list = keras_internals.find_callback_list(owner.model)
+        self.leave()  # in case its last run was interrupted
+        given = (c for c in self._list.callbacks if not isinstance(c, _Turn))
+        self.callbacks = [c.callback if isinstance(c, _Guard) else c for c in given]
+
+    def of_type(self, kind: type) -> list[Any]:
+        return [callback for callback in self.callbacks if isinstance(callback, kind)]
+
+    def add_turns(self, kind: type, early: Hook, late: Hook) -> None:
+        """Run `early` before each earlier callback of this kind, and `late` after later ones."""
+        running = self._list.callbacks
+        if self.owner in running:  # it may be run by a callback of the user's own instead
+            place, turn = running.index(self.owner), functools.partial(_Turn, self.owner)
+            groups = [[turn(early), c] if isinstance(c, kind) else [c] for c in running[:place]]
+            groups += [[self.owner], *([c, turn(late)] for c in running[place + 1 :])]
+            self._list.callbacks = [callback for group in groups for callback in group]
+
+    def guard(self) -> None:
+        """Make Keras's monitors and KerasTuner understand our keys."""
+        for callback in filter(_monitors_us, self.callbacks):
+            if callback.mode == "auto":
+                callback.mode = mode_by_name(callback.monitor)
+        worst = {
+            objective.name: math.inf if objective.direction == "min" else -math.inf
+            for objective in (getattr(callback, "objective", None) for callback in self.callbacks)
+            if getattr(objective, "name", None) in KEYS and objective is not None
+        }
+
+        def guarded(callback: Any) -> Any:
+            is_exposed = _monitors_us(callback) or isinstance(callback, keras.callbacks.History)
+            return _Guard(self.owner, callback, worst) if is_exposed else callback
+
+        if self.owner in self.callbacks:
+            self._list.callbacks = list(map(guarded, self._list.callbacks))
+
+    def leave(self) -> None:
+        running = self._list.callbacks
+        own = [c for c in running if isinstance(c, _Turn | _Guard) and c.owner is self.owner]
+        staying = (c for c in running if not (c in own and isinstance(c, _Turn)))
+        self._list.callbacks = [c.callback if c in own else c for c in staying]
 
 
 def _monitors_us(callback: Any) -> bool:
     return isinstance(callback, _MONITORS) and getattr(callback, "monitor", None) in KEYS
-
-
-class SkipNanOfRelease1:
-    """Release 1 left one of these on each of Keras's monitors, so their pickles name it."""
-
-    monitor: Any
-
-    def __call__(self, epoch: int, logs: dict[str, float] | None = None) -> None:
-        type(self.monitor).on_epoch_end(self.monitor, epoch, logs)

@@ -7,28 +7,28 @@ from typing import Any
 from keras_dbc import data
 from keras_dbc.classifier.options import ModelOptions
 from keras_dbc.data.sampling import Sampler
-from keras_dbc.utils.keras_internals import FitCall
+from keras_dbc.data.streams import is_stream
+from keras_dbc.utils.keras_internals import FitCall, find_fit
 
 
 def read_training_data(
-    model: Any, options: ModelOptions, given: tuple[Any, Any], fit: FitCall | None
-) -> "data.Dataset | GeneratorCopy":
-    """`given` is the callback's own `x` and `y`, which come before the fit's."""
-    x, y = given
+    model: Any, options: ModelOptions, x: Any, y: Any
+) -> tuple["data.Dataset | GeneratorCopy", bool]:
+    """The data, and whether it is a stream. The callback's own `x` and `y` come before fit's."""
+    fit, labels = find_fit(model), options.label_format(model)
     if x is not None:
-        return options.load(model, x, y, fit.steps_per_epoch if fit and fit.x is x else None)
+        steps = fit.steps_per_epoch if fit and fit.x is x else None
+        return options.load(model, x, y, steps), is_stream(x)
     if fit is None:
         raise ValueError(
             "DBCCallback cannot find the training data, because it was not started by Keras's "
             "own `fit`. Pass the data yourself: DBCCallback(x, y)."
         )
     if isinstance(fit.x, Iterator):
-        return GeneratorCopy(fit, lambda: Sampler(options.label_format(model), "generator"))
+        return GeneratorCopy(fit, lambda: Sampler(labels, "generator")), True
     x = list(fit.x) if fit.y is None and isinstance(fit.x, tuple) else fit.x  # inputs, not labels
-    label_format = options.label_format(model)
-    return data.load(
-        x, fit.y, fit.sample_weight, label_format=label_format, steps=fit.steps_per_epoch
-    )
+    rows = data.load(x, fit.y, fit.sample_weight, label_format=labels, steps=fit.steps_per_epoch)
+    return rows, is_stream(x)
 
 
 class GeneratorCopy:

@@ -1,7 +1,6 @@
 """The weights that the user would end with, and ways to hold others for a while."""
 
 import contextlib
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -25,11 +24,3 @@ def as_if_ended(model: Any, callbacks: Sequence[Any]) -> contextlib.AbstractCont
     """With `use_ema=True`, `fit` ends by replacing the weights with their moving averages."""
     averages = keras_internals.moving_averages(model, callbacks)
     return holding((weight, keras.ops.convert_to_numpy(average)) for weight, average in averages)
-
-
-def checksum(weights: Iterable[Any]) -> int:
-    total = 0
-    for weight in weights:
-        values = np.ascontiguousarray(keras.ops.convert_to_numpy(weight))
-        total = zlib.crc32(values.reshape(-1).view(np.uint8).data, total)
-    return total

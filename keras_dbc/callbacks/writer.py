@@ -2,14 +2,16 @@
 
 import contextlib
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_dbc import backends
 from keras_dbc.callbacks.keys import KEYS
+from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.measurement.results import LocalDBC
 from keras_dbc.tensorboard import schema, summaries
 from keras_dbc.tensorboard.events import EventFile, new_run_suffix, resumed_run_suffix
@@ -21,29 +23,25 @@ from keras_dbc.utils.statistics import quantile_of
 class LogWriter:
     """Writes to `log_dir`, or into the run of a `keras.callbacks.TensorBoard` in `siblings`.
 
-    `is_stream` says that the same data may give other rows in another fit.
+    Of several workers, only the chief writes.
     """
 
-    def __init__(
-        self, log_dir: str | None, siblings: Sequence[Any], is_stream: bool = False
-    ) -> None:
-        self._is_stream = is_stream
+    def __init__(self, log_dir: str | None, siblings: Siblings) -> None:
         self._shared: SharedWriter | None = None
         self._folder = None if log_dir is None else Path(log_dir).expanduser()
-        for sibling in siblings:
-            if isinstance(sibling, keras.callbacks.TensorBoard) and (
-                self._folder is None or self._folder.resolve() == Path(sibling.log_dir).resolve()
-            ):
-                self._shared, self._folder = SharedWriter(sibling), None
+        for board in siblings.of_type(keras.callbacks.TensorBoard):
+            if self._folder is None or self._folder.resolve() == Path(board.log_dir).resolve():
+                self._shared, self._folder = SharedWriter(board), None
                 break
-        for sibling in siblings:  # a KerasTuner trial
-            trial_id = getattr(getattr(sibling, "trial", None), "trial_id", None)
-            if trial_id is not None and self._folder is not None:
-                self._folder /= f"trial_{trial_id}"
-                break
+        trials = (getattr(getattr(c, "trial", None), "trial_id", None) for c in siblings.callbacks)
+        if self._folder and (trial_id := next(filter(None, trials), None)):  # of KerasTuner
+            self._folder /= f"trial_{trial_id}"
+        if not backends.runtime_for(siblings.owner.model).is_chief:
+            self._shared = self._folder = None
         self._files: dict[str, EventFile] = {}
         self._suffix: str | None = None  # of the run's name, once the first epoch is known
         self._run_record: schema.RunRecord | None = None  # until it is written
+        self._verdict: schema.VerdictRecord | None = None  # the last that was
 
     @property
     def active(self) -> bool:
@@ -69,9 +67,9 @@ class LogWriter:
                 self._files[run] = EventFile(self._folder / f"{run}{self._suffix or ''}")
             self._files[run].write(summaries.serialize(values), step)
 
-    def describe(self, run: schema.RunRecord) -> None:
-        """Have the next `start` write this record."""
-        self._run_record = run
+    def describe(self, run: schema.RunRecord, is_stream: bool) -> None:
+        """Have the next `start` write this record. A stream may give other rows in another fit."""
+        self._run_record, self._is_stream = run, is_stream
 
     def start(self, epoch: int) -> None:
         """Choose the run, the first time, and write any new record of it."""
@@ -83,7 +81,6 @@ class LogWriter:
                 resumed = resumed_run_suffix(self._folder, run["data"], epoch, self._is_stream)
                 self._suffix = new_run_suffix(self._folder) if resumed is None else resumed
             self._write([summaries.record(schema.RUN_TAG, run)], epoch)
-        self.kept(epoch, {"epoch": None})  # the run may hold an earlier fit's choice
 
     def flush(self) -> None:
         """Push out what Keras's callback wrote after our turn in the last epoch."""
@@ -105,11 +102,11 @@ class LogWriter:
                 self._write(values, epoch, run)
 
     def measurement(
-        self, epoch: int, result: LocalDBC, disputed: float, record: schema.EpochRecord | None
+        self, result: LocalDBC, disputed: float, record: schema.EpochRecord | None
     ) -> None:
         if not self.active:
             return
-        self.start(epoch)
+        self.start(epoch := result.epoch or 0)
         curves = {
             "dbc_flat": result.flat_reference,
             "dbc_q25": quantile_of(result.scores, 0.25),
@@ -126,8 +123,8 @@ class LogWriter:
                 values.append(summaries.histogram(scores))
             self._write(values, epoch)
 
-    def kept(self, step: int, choice: schema.KeptRecord) -> None:
-        if self._folder is not None and self._suffix is None:  # no run has begun
-            return
-        with self._guarded():
-            self._write([summaries.record(schema.KEPT_TAG, choice)], step)
+    def verdict(self, epoch: int, record: schema.VerdictRecord) -> None:
+        if (self._shared or self._suffix is not None) and record != self._verdict:
+            self._verdict = record
+            with self._guarded():
+                self._write([summaries.record(schema.VERDICT_TAG, record)], epoch)

@@ -3,8 +3,11 @@
 import functools
 import hashlib
 import math
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import keras
 import numpy as np
 from scipy import sparse
 
@@ -19,6 +22,15 @@ _MIXING_MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111
 def _text_code(text: str | bytes) -> int:
     encoded = text.encode(errors="replace") if isinstance(text, str) else text
     return int.from_bytes(hashlib.blake2b(encoded, digest_size=6).digest())
+
+
+def checksum(tensors: Iterable[Any]) -> int:
+    """Of arrays or weights."""
+    total = 0
+    for tensor in tensors:
+        values = np.ascontiguousarray(keras.ops.convert_to_numpy(tensor))
+        total = zlib.crc32(values.reshape(-1).view(np.uint8).data, total)
+    return total
 
 
 def flatten(leaves: Sequence[np.ndarray]) -> np.ndarray:

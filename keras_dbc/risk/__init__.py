@@ -1,1 +1,1 @@
-"""The stopping signal. TensorBoard reads `rule`, so importing this loads no Keras."""
+"""The stopping signal: stand-ins for unseen rows, and the error on them."""

@@ -13,8 +13,10 @@ from scipy import sparse, special
 from keras_dbc.engine.engine import Engine
 from keras_dbc.engine.tables import Tables
 from keras_dbc.risk.stand_ins.base import StandIns
+from keras_dbc.stopping.history import Basis, Confusions
 from keras_dbc.utils.errors import DivergedError
 
+FORMULA = 2  # the version of risk's definition
 _LOG_ODDS = 3.0  # of the predicted class against all others together, on a typical training row
 _LEAST_GAIN = 0.05  # over a constant guess, as a share of its error
 _MAX_CONFUSIONS = 5000  # all the pairs of 100 classes
@@ -50,13 +52,6 @@ class Margins(NamedTuple):
     decisions: np.ndarray
     given: np.ndarray
     rivals: np.ndarray
-
-
-class Confusions(NamedTuple):
-    """Most confused first."""
-
-    pairs: np.ndarray  # (n, 2) classes
-    rates: np.ndarray  # (n,) the part of the risk that comes from taking either for the other
 
 
 @dataclass(frozen=True)
@@ -173,5 +168,6 @@ class RiskMeter:
         return Sample(logits[n:], *at_rows), Sample(logits[:n], *at_stand_ins)
 
     @property
-    def learned_error(self) -> float:
-        return learned_error(Sample(np.empty(0), *self._labels[0]))
+    def basis(self) -> Basis:
+        learned, stand_ins = learned_error(Sample(np.empty(0), *self._labels[0])), self.stand_ins
+        return Basis(self.risk_id, None, learned, stand_ins.clear_rise, not stand_ins.warning)

@@ -13,7 +13,8 @@ from tensorboard.plugins import base_plugin
 from werkzeug import wrappers
 
 from keras_dbc.boundary import plane
-from keras_dbc.risk.rule import CLEAR_RISE, Curve, Point, judge
+from keras_dbc.stopping.history import Basis, History, Point
+from keras_dbc.stopping.verdict import judge
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.runs import Reader, Series
 from keras_dbc.utils.statistics import paired_p_value
@@ -64,41 +65,45 @@ def _static(content: bytes, kind: str, request: wrappers.Request) -> Any:
 def _runs(reader: Reader, _: Any) -> list[dict[str, Any]]:
     """Every run's curves and verdict."""
     records = reader.run_records()
-    curves, choices = reader.curves(list(records)), reader.records(schema.KEPT_TAG)
+    curves, verdicts = reader.curves(list(records)), reader.records(schema.VERDICT_TAG)
     summaries = []
     for name, (record, since) in sorted(records.items()):
-        curve, choice = _risk_curve(record, curves[name]).since(since), choices.get(name, {})
-        verdict = judge(curve)
-        label = _LABELS.get(verdict.status, verdict.status.capitalize())
-        by_stopper = choice.get("epoch") is not None
+        if "status" not in (verdict := verdicts.get(name, {})):
+            verdict = _verdict_from_curves(record, curves[name], since, verdict)
+        status = verdict["status"] or "no measurement"
         summaries.append(
             {
                 "name": name,
                 **{key: record.get(key) for key in _SUMMARY_FIELDS},
                 "risk_formula": record.get("risk_formula", 1),
                 "risk_id": record.get("risk_id"),
-                "clear_rise": curve.clear_rise,
+                "clear_rise": record.get("clear_rise", Basis().clear_rise),
                 "curves": {key: list(points.items()) for key, points in curves[name].items()},
-                "status": label if curve.points else "No measurement",
-                "sentence": verdict.sentence,
-                "kept": choice["epoch"] if by_stopper else verdict.best_epoch,
-                "kept_by": choice["monitor"] if by_stopper else None,
+                "status": _LABELS.get(status, status.capitalize()),
+                "sentence": verdict["sentence"],
+                "kept": verdict["epoch"],
+                "kept_by": None if verdict["epoch"] is None else verdict["monitor"],
             }
         )
     return summaries
 
 
-def _risk_curve(record: dict[str, Any], curves: dict[str, Series]) -> Curve:
-    """The logs do not say why a value is NaN, so the weights are taken to have diverged."""
+def _verdict_from_curves(
+    record: dict[str, Any], curves: dict[str, Series], since: int, choice: dict[str, Any]
+) -> dict[str, Any]:
+    """Of formats 1 and 2. They do not say why a value is NaN, so it is taken to have diverged."""
     points = {}
     for epoch, fit in curves["dbc_risk_fit"].items():
         risk, disputed = curves["dbc_risk"].get(epoch), curves["dbc_risk_disputed"].get(epoch)
-        if risk is not None and fit is not None:
-            points[epoch] = Point(risk, fit, disputed or 0.0)
-        elif fit is None:  # and otherwise the risk has yet to be loaded
+        if epoch >= since and fit is None:
             points[epoch] = Point(has_diverged=True)
-    clear_rise = record.get("clear_rise", CLEAR_RISE)
-    return Curve(record.get("learned_error", 0), clear_rise, not record.get("warning"), points)
+        elif epoch >= since and fit is not None and risk is not None:  # else it is still loading
+            points[epoch] = Point(risk, fit, disputed or 0.0)
+    facts = {key: record[key] for key in ("learned_error", "clear_rise") if key in record}
+    verdict = judge(History(Basis(**facts, can_tell=not record.get("warning")), points=points))
+    words = {"status": verdict.status if points else None, "sentence": verdict.sentence}
+    is_by_stopper = choice.get("epoch") is not None
+    return words | (choice if is_by_stopper else {"epoch": verdict.best_epoch, "monitor": None})
 
 
 def _run(reader: Reader, args: Any) -> dict[str, Any] | None:

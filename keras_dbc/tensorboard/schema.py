@@ -1,11 +1,11 @@
 """The stored format, which docs/tensorboard.md describes. Raise the version when it changes.
 
-Format 1 lacks the fields that are `NotRequired` here.
+Older formats lack fields that are `NotRequired` here. Only format 3 has runs without sets.
 """
 
 from typing import NotRequired, TypedDict
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PLUGIN_NAME = "dbc"
 
 # Curves are ordinary scalars, named as keras.callbacks.TensorBoard names them.
@@ -15,7 +15,7 @@ TRAINING_RUN, VALIDATION_RUN = "train", "validation"
 
 # JSON records. TensorBoard keeps as few as 10 steps of a plugin's tag, so each epoch has its own.
 RUN_TAG = "dbc/run"
-KEPT_TAG = "dbc/kept"
+VERDICT_TAG = "dbc/kept"
 DETAIL_PREFIX = "dbc/epoch/"
 
 
@@ -81,8 +81,10 @@ class EpochRecord(TypedDict):
     suspects: NotRequired[list[Suspect]]
 
 
-class KeptRecord(TypedDict):
-    """The stopper's latest choice. A new fit resets `epoch` to None."""
+class VerdictRecord(TypedDict):
+    """The latest. Before format 3 it held the stopper's choice alone, or no epoch without one."""
 
-    epoch: int | None
-    monitor: NotRequired[str]
+    epoch: int | None  # to keep
+    monitor: NotRequired[str | None]  # the stopper's
+    status: NotRequired[str | None]  # None until an epoch is measured
+    sentence: NotRequired[str]

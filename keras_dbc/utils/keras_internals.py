@@ -4,6 +4,7 @@ import contextlib
 import copy
 import importlib
 import inspect
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -26,14 +27,6 @@ class FitCall:
     callback_list: Any
     epoch_iterator: Any
 
-    @property
-    def callbacks(self) -> list[Any]:
-        return list(self.callback_list.callbacks)
-
-    def replace_callbacks(self, callbacks: list[Any]) -> None:
-        """Use these from the next hook on. The user's own list is left alone."""
-        self.callback_list.callbacks = callbacks
-
     def watch_generator(self, watch: Callable[[Any], None]) -> None:
         """Show `watch` each batch that training draws from the generator `x`."""
         adapter = self.epoch_iterator.data_adapter
@@ -52,18 +45,27 @@ class FitCall:
         return self.epoch_iterator.data_adapter._first_batches
 
 
+def _callers(function: str, package: str) -> Iterator[dict[str, Any]]:
+    """The local variables of each call of one of Keras's functions that is under way."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        module = frame.f_globals.get("__name__", "")
+        if frame.f_code.co_name == function and module.startswith(f"keras.src.{package}."):
+            yield frame.f_locals
+
+
 def find_fit(model: Any) -> FitCall | None:
     """Find `model.fit` on the call stack, since no attribute holds its data."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        module = frame.f_globals.get("__name__", "")
-        if frame.f_code.co_name == "fit" and module.startswith("keras.src.backend."):
-            local = frame.f_locals
-            names = ("x", "y", "sample_weight", "steps_per_epoch", "callbacks", "epoch_iterator")
-            if local.get("self") is model and all(name in local for name in names):
-                return FitCall(*(local[name] for name in names))
-        frame = frame.f_back
-    return None
+    names = ("x", "y", "sample_weight", "steps_per_epoch", "callbacks", "epoch_iterator")
+    calls = (local for local in _callers("fit", "backend") if local["self"] is model)
+    return next((FitCall(*(local[name] for name in names)) for local in calls), None)
+
+
+def find_callback_list(model: Any) -> Any:
+    """The `CallbackList` of `model.fit`, or else the one that is beginning, or an empty one."""
+    own_loops = (local["self"] for local in _callers("on_train_begin", "callbacks"))
+    lists = (found for found in own_loops if isinstance(found, keras.callbacks.CallbackList))
+    fit = find_fit(model)
+    return fit.callback_list if fit else next(lists, None) or keras.callbacks.CallbackList()
 
 
 def all_layers(model: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The module paths that release 1's pickles name, and where their contents are now."""
+"""The module paths that earlier releases' pickles name, and where their contents are now."""
 
 import importlib
 import sys
@@ -6,13 +6,16 @@ import types
 from typing import Any
 
 _MOVED = {
+    "callbacks.findings": {"Findings": "callbacks.migration.Attributes"},
+    "callbacks.monitoring": {"Display": "callbacks.measurer.Display"},
     "checks": {"DBCWarning": "DBCWarning"},
     "classifier.classifier": {"Reading": "classifier.options.ModelOptions"},
     "comparison": {"Comparison": "Comparison", "compare": "compare"},
-    "keras_internals": {"_SkipNan": "callbacks.siblings.SkipNanOfRelease1"},
+    "keras_internals": {"_SkipNan": "callbacks.migration.SkipNanOfRelease1"},
     "measures": {},
     "measures.functions": {name: name for name in ("boundary_points", "global_dbc", "local_dbc")},
     "measures.results": {"GlobalDBC": "GlobalDBC", "LocalDBC": "LocalDBC"},
+    "risk.rule": {"Curve": "callbacks.migration.Attributes", "Point": "stopping.history.Point"},
     "rules": {"DecisionRule": "DecisionRule", "decision_rule": "decision_rule"},
     "spectrum": {"dbc_score": "dbc_score"},
 }

@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from keras_dbc.risk.rule import CLEAR_RISE_OF_VARIANTS
+from keras_dbc.data import Dataset
+from keras_dbc.risk.stand_ins.base import CLEAR_RISE_OF_VARIANTS
+from keras_dbc.utils.seeds import Seed
+
+_N_STAND_INS = 1024
+
+
+def rows_to_augment(data: Dataset, seed: int) -> np.ndarray:
+    return np.resize(data.shuffled_by_turns(Seed.STAND_INS.rng(seed)), _N_STAND_INS)
 
 
 class Augmented:

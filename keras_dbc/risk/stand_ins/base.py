@@ -2,12 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from keras_dbc.data import Dataset
-from keras_dbc.risk.rule import CLEAR_RISE
+
+CLEAR_RISE = 0.025  # with stand-ins made from neighbours, which favour a smooth model
+CLEAR_RISE_OF_VARIANTS = 0.008  # with stand-ins made from the row itself
+
+
+class Draw(NamedTuple):
+    """What strategies are built from."""
+
+    data: Dataset
+    shuffled: np.ndarray  # all its rows
+    rows: np.ndarray  # the row that each stand-in is for
+    rng: np.random.Generator
 
 
 class Strategy(Protocol):

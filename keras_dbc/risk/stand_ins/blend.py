@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_dbc.data import Dataset
-from keras_dbc.risk.rule import CLEAR_RISE
+from keras_dbc.risk.stand_ins.base import CLEAR_RISE, Draw
 
 BLENDED = (4, 8)  # how many neighbours
 
@@ -20,15 +19,13 @@ class Blend:
     name = "blended neighbours"
     clear_rise = CLEAR_RISE
 
-    def __init__(
-        self, data: Dataset, columns: Sequence[int], neighbors: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        self._data, self._columns, self.sources = data, columns, neighbors[:, : max(BLENDED)]
+    def __init__(self, draw: Draw, columns: Sequence[int], neighbors: np.ndarray) -> None:
+        self._data, self._columns, self.sources = draw.data, columns, neighbors[:, : max(BLENDED)]
         n_pairs, width = len(neighbors) // 2, self.sources.shape[1]
         # The weights sum to one, and so do their squares on average.
-        sizes = np.minimum(rng.choice(BLENDED, (n_pairs, 1)), width)
+        sizes = np.minimum(draw.rng.choice(BLENDED, (n_pairs, 1)), width)
         used = np.arange(width) < sizes
-        noise = used * rng.normal(size=used.shape) / np.sqrt(sizes)
+        noise = used * draw.rng.normal(size=used.shape) / np.sqrt(sizes)
         noise -= used * noise.sum(axis=1, keepdims=True) / sizes
         # Mirroring each blend about the neighbours' mean cancels much of the draw's luck.
         self.weights = np.concatenate([used / sizes + noise, used / sizes - noise])

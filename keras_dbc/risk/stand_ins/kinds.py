@@ -22,9 +22,7 @@ class Kind(enum.Enum):
 def kinds_of(leaves: Sequence[np.ndarray], discrete: Sequence[bool]) -> list[Kind]:
     """What each feature looks like, from a sample of rows and whether the model reads ids."""
     kinds = list(map(_kind_of, leaves, discrete))
-    lengths = {
-        leaf.shape[1] for leaf, kind in zip(leaves, kinds, strict=True) if kind is Kind.TOKENS
-    }
+    lengths = {x.shape[1] for x, kind in zip(leaves, kinds, strict=True) if kind is Kind.TOKENS}
     return [
         Kind.MASK if set(leaf.shape[1:]) & lengths and np.isin(leaf, (0, 1)).all() else kind
         for leaf, kind in zip(leaves, kinds, strict=True)

@@ -69,18 +69,15 @@ def _vectors(
         return data.vectors
     spread = 1.0
     if numbers:
-        low, high = np.quantile(
-            flatten([data.columns[i].take(sample) for i in numbers]), [0.16, 0.84], axis=0
-        )
+        values = flatten([data.columns[i].take(sample) for i in numbers])
+        low, high = np.quantile(values, [0.16, 0.84], axis=0)
         spread = float(np.median(high - low) / 2) or 1.0
     codes = np.random.default_rng(0).choice([-1.0, 1.0], (_CODES, _CODE_LENGTH))
     codes *= spread / np.sqrt(_CODE_LENGTH)
 
     def vectors(rows: np.ndarray) -> np.ndarray:
-        ids = (data.columns[i].take(rows).astype(np.int64) for i in categories)
-        return flatten(
-            [*(data.columns[i].take(rows) for i in numbers), *(codes[i % _CODES] for i in ids)]
-        )
+        coded = [codes[data.columns[i].take(rows).astype(np.int64) % _CODES] for i in categories]
+        return flatten([*(data.columns[i].take(rows) for i in numbers), *coded])
 
     return vectors
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_dbc.risk.rule import CLEAR_RISE_OF_VARIANTS
+from keras_dbc.risk.stand_ins.base import CLEAR_RISE_OF_VARIANTS
 from keras_dbc.risk.stand_ins.kinds import channels_last
 
 _SHARE = 1 / 8  # of the height and the width

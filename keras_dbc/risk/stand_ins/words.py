@@ -6,9 +6,8 @@ A model memorises a text through its rare words, and a new text has other rare w
 import numpy as np
 from scipy import sparse, stats
 
-from keras_dbc.data import Dataset
 from keras_dbc.data.columns import Column
-from keras_dbc.risk.rule import CLEAR_RISE_OF_VARIANTS
+from keras_dbc.risk.stand_ins.base import CLEAR_RISE_OF_VARIANTS, Draw
 from keras_dbc.utils.budget import BUDGET, in_steps
 
 _SWAPS_PER_WORD = 3  # a word that n rows hold is swapped with probability 3 / n
@@ -39,9 +38,7 @@ class _Vocabulary:
         # In a narrow or very large corpus few words are that rare, so rarity is relative.
         options = _SWAPS_PER_WORD * _RARITY_STEPS
         swapped = np.minimum(self._counts[:, None], options).sum(axis=0)
-        self._swaps = options[
-            min(np.searchsorted(swapped, _LEAST_SHARE * self._counts.sum()), len(options) - 1)
-        ]
+        self._swaps = options[np.searchsorted(swapped[:-1], _LEAST_SHARE * self._counts.sum())]
 
     def swapped(self, words: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not len(self._words):
@@ -65,15 +62,9 @@ class SwappedTokens:
     name = "swapped words"
     clear_rise = CLEAR_RISE_OF_VARIANTS
 
-    def __init__(
-        self,
-        data: Dataset,
-        index: int,
-        shuffled: np.ndarray,
-        rows: np.ndarray,
-        rng: np.random.Generator,
-    ) -> None:
-        column, self._index = data.columns[index], index
+    def __init__(self, draw: Draw, index: int) -> None:
+        (data, shuffled, rows, rng), self._index = draw, index
+        column = data.columns[index]
         counted = shuffled[: max(len(rows), BUDGET.sample // (16 * column.width))]
         texts = column.take(counted).reshape(len(counted), -1)
         staying, texts = special_ids(texts), np.sort(texts, axis=1)
@@ -93,19 +84,12 @@ class SwappedCounts:
     name = "swapped words"
     clear_rise = CLEAR_RISE_OF_VARIANTS
 
-    def __init__(
-        self,
-        data: Dataset,
-        index: int,
-        shuffled: np.ndarray,
-        rows: np.ndarray,
-        rng: np.random.Generator,
-    ) -> None:
-        column, self._index = data.columns[index], index
+    def __init__(self, draw: Draw, index: int) -> None:
+        (data, shuffled, rows, rng), self._index = draw, index
+        column = data.columns[index]
         own = _sparse_rows(column, rows)
-        words = _Vocabulary(_sparse_rows(column, shuffled).indices, len(shuffled)).swapped(
-            own.indices, rng
-        )
+        vocabulary = _Vocabulary(_sparse_rows(column, shuffled).indices, len(shuffled))
+        words = vocabulary.swapped(own.indices, rng)
         self._counts = sparse.csr_array((own.data, words, own.indptr), own.shape)
         row_of = np.repeat(np.arange(len(rows)), np.diff(own.indptr))
         self.changed = len(np.unique(row_of[words != own.indices])) / len(rows)

@@ -1,0 +1,50 @@
+"""How a fit that begins past epoch 0 takes up the epochs before it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from keras_dbc.callbacks.run import Run, Weights
+from keras_dbc.stopping.history import Basis, Confusions, Point
+from keras_dbc.stopping.verdict import judge
+from keras_dbc.utils.errors import warn
+
+Measure = Callable[[Weights], tuple[Point, Confusions | None] | None]
+"""Risk on the present basis with other weights, or None if that cannot be had."""
+
+
+def rebase(run: Run, basis: Basis, measure: Measure) -> None:
+    """Where earlier values do not compare with those on `basis`, measure the held weights again."""
+    old, run.history = run.history, run.history.on_basis(basis)
+    if old.basis.matches(basis):
+        return
+    for epoch, weights in run.weights.items():
+        if epoch < run.epoch and (found := measure(weights)):
+            run.history = run.history.with_point(epoch, *found)
+    if run.is_resumed and run.epoch == run.first_epoch and old.points and not run.weights:
+        warn(
+            f"Training resumes at epoch {run.epoch + 1}, but the earlier epochs were measured on "
+            "other rows or by another release, so only later ones are judged. If a stream gives "
+            "new rows on each pass, pass plain ones, as in DBCCallback(x, y)."
+        )
+
+
+def carry_on(run: Run, earlier: Run, start: Weights, measure: Measure) -> None:
+    """Continue the `earlier` run if this fit's `start` weights are those of one of its epochs.
+
+    Either way they are a candidate, so that a fit which only does harm can be undone.
+    """
+    if (found := measure(start)) is None:
+        return
+    old, new, epoch = earlier.history, run.history, run.epoch - 1
+    points = old.points if old.basis.matches(new.basis) else {}
+    same = [at for at in points if math.isclose(points[at].risk, found[0].risk, rel_tol=1e-5)]
+    if not same:
+        run.history = replace(new, start=epoch)
+    else:
+        run.history = replace(new.joined(old.before(run.epoch)), basis=new.basis)
+        run.weights = dict(earlier.weights)
+        if max(same) != epoch or judge(old).should_stop:  # it went back, or was told to
+            run.history = replace(run.history, patience_from=run.epoch)
+        epoch = min(epoch, max(same))
+    run.history, run.weights[epoch] = run.history.with_point(epoch, *found), start

@@ -1,0 +1,213 @@
+"""The measurements of one running fit."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_dbc import backends
+from keras_dbc.boundary.local import Boundary, BoundaryMeter
+from keras_dbc.callbacks import records, weights
+from keras_dbc.callbacks.keys import KEYS
+from keras_dbc.callbacks.run import Weights
+from keras_dbc.callbacks.training_data import GeneratorCopy, read_training_data
+from keras_dbc.callbacks.writer import LogWriter
+from keras_dbc.classifier.caller import build_if_needed
+from keras_dbc.classifier.features import Features
+from keras_dbc.data import Dataset
+from keras_dbc.data.hashing import checksum
+from keras_dbc.measurement.boundary import find_place, prepare_boundary
+from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
+from keras_dbc.measurement.risk import prepare_risk
+from keras_dbc.risk.score import Risk, RiskMeter
+from keras_dbc.stopping.history import RISK, Basis, Confusions, Point
+from keras_dbc.tensorboard import schema
+from keras_dbc.utils import checks
+from keras_dbc.utils.errors import DivergedError, describe, warn
+
+
+class Display(NamedTuple):
+    """The callback's options that change what is shown, and no value."""
+
+    class_names: Any
+    pictures: bool
+
+
+class Reading(NamedTuple):
+    """One epoch's measurement. What failed is NaN or None."""
+
+    epoch: int
+    checksum: int | None  # of the weights, if a later callback may yet change them
+    values: dict[str, float]  # to log
+    point: Point
+    confusions: Confusions | None
+    result: LocalDBC | None
+    record: schema.EpochRecord | None
+    problems: dict[str, Exception]  # by what failed
+
+
+class _Risk(NamedTuple):
+    features: Features
+    meter: RiskMeter
+    record: schema.RunRecord
+
+
+class Measurer:
+    """Measures the model with the weights that it has, on `given` data or else on fit's.
+
+    What it prepares, it prepares again once weights that it took for fixed have changed.
+
+    Attributes:
+        keys: Those that it logs.
+        basis: That of the latest reading, or None if risk has never been prepared.
+        class_names: As they are printed.
+    """
+
+    def __init__(
+        self, model: Any, given: tuple, options: Options, display: Display, writer: LogWriter
+    ) -> None:
+        self._model, self._options, self._display, self.writer = model, options, display, writer
+        self._source, self._is_stream = read_training_data(model, options.model, *given)
+        self._runtime = runtime = backends.runtime_for(model)
+        self.keys, self.is_chief = list(KEYS), runtime.is_chief
+        self._risk: _Risk | None = None
+        self._boundary: BoundaryMeter | None = None
+        self._checksums: dict[str, int] = {}  # of the fixed weights behind each of those two
+        self._said: set[str] = set()
+        self.basis: Basis | None = None
+
+    def prepare(self, variants: dict[str, Weights]) -> None:
+        """Raises whatever can be known before the first epoch."""
+        source, options, self._variants = self._source, self._options, variants
+        build_if_needed(self._model, source if isinstance(source, Dataset) else source.first_rows)
+        if isinstance(source, Dataset):
+            self._current_boundary(self._current_risk())
+        else:
+            features = Features(self._model, source.first_rows, options.model, options.seed)
+            self._name_classes(features)
+            find_place(features, options.model)
+
+    def _has_changed(self, part: str, fixed_weights: Sequence[Any] | None) -> bool:
+        before, self._checksums[part] = self._checksums.get(part), checksum(fixed_weights or ())
+        return before != self._checksums[part]
+
+    def _current_risk(self, epoch: int = 0) -> _Risk:
+        if self._risk and not self._has_changed("risk", self._risk.features.fixed_weights):
+            return self._risk
+        if self._risk and "measured" in self._said and self._is_first("unfrozen"):
+            print(
+                f"DBCCallback: frozen weights changed in epoch {epoch + 1}, so the features did "
+                "too. Values from here on do not compare with earlier ones."
+            )
+        self._risk = self._boundary = None  # frees the device, and stays None if this fails
+        if isinstance(self._source, GeneratorCopy):
+            self._source = self._source.dataset()
+        features = Features(self._model, self._source, self._options.model, self._options.seed)
+        meter = prepare_risk(features, self._options, self._variants)
+        self._name_classes(features)
+        if meter.stand_ins.warning and self._is_first("blind"):
+            warn(meter.stand_ins.warning)
+        self._has_changed("risk", features.fixed_weights)
+        own = self._checksums["risk"], *meter.basis[2:], *bytes.fromhex(meter.risk_id)
+        fixed, learned_error, clear_rise, can_tell, *name = self._from_chief(own)
+        risk_id = bytes(map(int, name)).hex()
+        self.basis = Basis(risk_id, int(fixed), learned_error, clear_rise, bool(can_tell))
+        record = records.run_record(features, meter, self.basis, self.class_names)
+        self.writer.describe(record, self._is_stream)
+        self._risk = _Risk(features, meter, record)
+        return self._risk
+
+    def _current_boundary(self, risk: _Risk) -> BoundaryMeter:
+        old, features = self._boundary, risk.features
+        if old and not self._has_changed("boundary", old.engine.classifier.space.fixed_weights):
+            return old
+        self._boundary = None
+        place = find_place(features, self._options.model)
+        pictures = self._display.pictures and self.writer.active
+        self._boundary = meter = prepare_boundary(place, self._options, pictures)
+        self._has_changed("boundary", place.classifier.space.fixed_weights)
+        is_auto = self._options.model.layer == "auto" and features.backbone is not None
+        if is_auto and self.is_chief and self._is_first("backbone"):
+            print(f"DBCCallback: measuring after the frozen layer {features.backbone.name!r}.")
+        thumbnails = pictures and place.data is features.inputs and not place.layers
+        record = records.with_boundary(risk.record, meter, place.layers, thumbnails)
+        self.writer.describe(record, self._is_stream)
+        return meter
+
+    def _name_classes(self, features: Features) -> None:
+        head, given = features.classifier.head, self._display.class_names
+        if features.inputs.tags is None:
+            self.class_names = checks.names("class_names", given, head.n_classes)
+            return
+        tags = checks.names("class_names", given, head.n_decisions)
+        tags = tags or [f"tag {index}" for index in range(head.n_decisions)]
+        self.class_names = [name for tag in tags for name in (f"not {tag}", tag)]
+
+    def _is_first(self, kind: str) -> bool:
+        is_first = kind not in self._said
+        self._said.add(kind)
+        return is_first
+
+    def _from_chief(self, values: Iterable[Any]) -> list[float]:
+        return self._runtime.from_chief(np.array([*values], float)).tolist()
+
+    def measure_weights(self, other: Weights) -> tuple[Point, Confusions | None] | None:
+        """Risk alone. None if it fails, or the fixed part has other weights there."""
+        risk, held = Risk(), weights.holding(zip(self._model.weights, other, strict=True))
+        with held, contextlib.suppress(Exception):
+            features, meter, _ = self._risk  # type: ignore[misc]
+            if checksum(features.fixed_weights) == self._checksums["risk"]:
+                risk = meter.measure()
+        point = Point.of(self._from_chief([risk.value, risk.fit, risk.disputed, False]))
+        return None if math.isnan(point.risk) else (point, risk.confusions)
+
+    def measure(self, epoch: int, checksum: int | None) -> Reading:
+        values, risk, problems = dict.fromkeys(self.keys, math.nan), Risk(), dict[str, Any]()
+        result = record = None
+
+        @contextlib.contextmanager
+        def attempt(part: str) -> Iterator[None]:
+            try:
+                yield
+            except Exception as error:
+                problems[part] = error
+
+        with attempt("set-up"):
+            features, meter, _ = prepared = self._current_risk(epoch)
+            self._said.add("measured")
+            with attempt("risk"):
+                risk = meter.measure()
+            boundary = Boundary.of_no_sets(self._options.n_neighbors)
+            with attempt("boundary"):
+                searcher = self._current_boundary(prepared)
+                boundary = searcher.unknown()
+                boundary = searcher.measure()
+            result = local_result(meter, risk, boundary, epoch)
+            known = [RISK] if "boundary" in problems else self.keys
+            values |= {key: getattr(result, KEYS[key]) for key in known}
+            if self.writer.active:
+                with attempt("tab's detail"):
+                    rows = records.suspects(features, meter, risk.margins, self._display.pictures)
+                    record = records.epoch_record(boundary, self._boundary, risk, rows)
+        has_diverged = isinstance(problems.get("risk"), DivergedError)
+        point = Point.of(self._from_chief([risk.value, risk.fit, risk.disputed, has_diverged]))
+        values = dict(zip(values, self._from_chief(values.values()), strict=True))
+        return Reading(epoch, checksum, values, point, risk.confusions, result, record, problems)
+
+    def warn_of_problems(self, reading: Reading) -> None:
+        failed = reading.problems
+        if any([self._is_first(part) for part in failed]):  # noqa: C419 (each must be noted)
+            warn(
+                f"The DBC measurement failed in epoch {reading.epoch + 1}, in the "
+                f"{' and the '.join(failed)} ({describe(next(iter(failed.values())))}). Training "
+                "goes on. What fails is logged as NaN, in every epoch in which it does."
+            )
+
+    def warn_of_no_score(self, results: list[LocalDBC], has_learned: bool) -> None:
+        """In a model's first epochs it is normal that DBC has no value."""
+        is_blank = bool(results) and all(math.isnan(result.mean) for result in results)
+        if is_blank and (has_learned or len(results) >= 3) and "boundary" not in self._said:
+            warn(f"In every measured epoch, {why_no_score(results[-1])}")

@@ -1,0 +1,122 @@
+"""Puts one fit's measurements in the logs, the history, the backup and TensorBoard."""
+
+import math
+import numbers
+from typing import Any
+
+from keras_dbc.callbacks import continuing, records, weights
+from keras_dbc.callbacks.backup import Backup
+from keras_dbc.callbacks.measurer import Measurer, Reading
+from keras_dbc.callbacks.run import Run, Weights
+from keras_dbc.callbacks.siblings import Siblings
+from keras_dbc.data.hashing import checksum
+from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.stopping.history import History
+
+
+class Recorder:
+    """The hooks of `DBCCallback`, for one fit. `earlier` is the run that it may continue."""
+
+    def __init__(self, measurer: Measurer, siblings: Siblings, run: Run, earlier: Run) -> None:
+        self._measurer, self._writer, self._siblings = measurer, measurer.writer, siblings
+        self._run, self._earlier = run, earlier
+        self._backups = Backup(siblings, "dbc_history"), Backup(siblings, "dbc_stand_ins")
+        self._start: Weights | None = None  # of a continued fit, until they are measured
+        self._reading: Reading | None = None
+        self.results: list[LocalDBC] = []
+        if stored := self._backups[0].load():
+            run.resume(stored[0], {})
+        stored = self._backups[1].load()
+        run.variants.update(stored[1] if stored else earlier.variants)
+        measurer.prepare(run.variants)
+        siblings.guard()
+        siblings.add_turns(object, self._before_earlier, self._after_later)
+
+    def begin_epoch(self, epoch: int) -> None:
+        self._run.begin(epoch)
+        if 0 < epoch == self._run.first_epoch and not self._run.is_resumed:
+            self._start = self._siblings.owner.model.get_weights()
+        self._writer.start(epoch)
+        self._store()  # the tab may hold an earlier fit's verdict
+        self._writer.flush()
+
+    def _before_earlier(self, epoch: int, logs: dict[str, Any]) -> None:
+        """A callback that is listed before ours needs the values too."""
+        self._fill_in(epoch, logs, may_change=True)
+        self._back_up()
+
+    def end_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
+        self._publish(self._fill_in(epoch, logs), logs)
+
+    def _after_later(self, epoch: int, logs: dict[str, Any]) -> None:
+        """If a later callback has just ended training, this epoch is the last and is measured."""
+        if not self._reading_of(epoch) and (reading := self._fill_in(epoch, logs)):
+            self._publish(reading, reading.values)
+        self._store()
+
+    def end(self) -> None:
+        self._siblings.leave()
+        history = self._run.history
+        self._measurer.warn_of_no_score(self.results, any(map(history.has_learned, history.points)))
+
+    def _reading_of(self, epoch: int) -> Reading | None:
+        return self._reading if self._reading and self._reading.epoch == epoch else None
+
+    def _is_due(self, epoch: int) -> bool:
+        run, owner = self._run, self._siblings.owner
+        is_stopping = getattr(owner.model, "stop_training", False)
+        is_last = is_stopping or epoch + 1 == (owner.params or {}).get("epochs")
+        is_first = epoch == run.first_epoch and not run.is_resumed
+        return (is_last or is_first or epoch % run.history.every == 0) and not run.is_over
+
+    def _fill_in(self, epoch: int, logs: dict, may_change: bool = False) -> Reading | None:
+        """Add our keys to the logs and the history. Returns the reading, if this epoch has one.
+
+        With `may_change`, a later call measures again if the weights are no longer the same.
+        """
+        # On JAX, asking for the model also brings the weights back from the training step.
+        model, run, reading = self._siblings.owner.model, self._run, self._reading_of(epoch)
+        run.begin(epoch)
+        if reading or self._is_due(epoch):
+            with weights.as_if_ended(model, self._siblings.callbacks):
+                now = checksum(model.weights) if may_change or reading else None
+                if reading is None or reading.checksum != now:
+                    self._reading = reading = self._measurer.measure(epoch, now)
+                    self._take_up()
+                    run.history = run.history.with_point(epoch, reading.point, reading.confusions)
+        values = reading.values if reading else dict.fromkeys(self._measurer.keys, math.nan)
+        logs.update(values)
+        new = (key for key in logs if "acc" in key and epoch not in run.history.values(key))
+        run.note(values | {k: float(logs[k]) for k in new if isinstance(logs[k], numbers.Real)})
+        return reading
+
+    def _take_up(self) -> None:
+        """Keep of the earlier epochs what compares with the latest reading."""
+        basis, measure = self._measurer.basis, self._measurer.measure_weights
+        if basis:
+            continuing.rebase(self._run, basis, measure)
+        if basis and self._start is not None:
+            continuing.carry_on(self._run, self._earlier, self._start, measure)
+        self._earlier, self._start = Run(), None
+
+    def _publish(self, reading: Reading | None, logs: dict[str, Any]) -> None:
+        """Keep and write an epoch, now that its reading is final, and warn if that failed."""
+        if reading and reading.result:
+            self.results.append(reading.result)
+            self._writer.measurement(reading.result, reading.point.disputed, reading.record)
+        self._writer.logs(self._run.epoch, logs, reading is not None)
+        self._store()
+        if reading:
+            self._measurer.warn_of_problems(reading)
+
+    def _store(self) -> None:
+        if self._writer.active:
+            self._writer.verdict(self._run.epoch, records.verdict_record(self._run.history))
+        if self._reading or self._run.is_resumed:
+            self._back_up()
+
+    def _back_up(self) -> None:
+        history, variants = self._run.history, self._run.variants
+        if variants and self._measurer.is_chief:
+            self._backups[1].save(History(history.basis), variants)
+        self._backups[0].save(history, {})

@@ -1,0 +1,153 @@
+"""The one function that turns a history into the epoch to keep, and a verdict.
+
+By evidence, it goes back to the epoch of lowest risk only if risk has clearly risen. Stand-ins
+miss some of what a model learns, so a flat curve is no reason to go back. The constants were
+chosen on the tuning part of the stopping benchmark. Sentences count epochs from 1, as Keras does.
+"""
+
+import math
+from statistics import median
+from typing import NamedTuple
+
+from keras_dbc.stopping.history import BY_EVIDENCE, History, Point, Rule
+
+PATIENCE_EPOCHS = 15  # by the best value
+_LEAST_RISE = 0.005  # below this, nothing counts as evidence
+_OVERFITTING = 0.015  # evidence beyond a clear rise, from which it is called that
+_SHARP_RISE = 0.075  # which counts at once, as when training collapses
+_DISPUTED_WEIGHT = 0.3  # what fitting disputed labels adds to a rise, per share of the rows
+_RECENT = 3  # measurements whose median is "now"
+_RISE_PATIENCE, _FLAT_PATIENCE = 10, 25  # epochs
+_FLAT_FIT = 0.01  # a training error that falls by less in that time has levelled off too
+
+
+class Verdict(NamedTuple):
+    status: str
+    sentence: str
+    best_epoch: int | None = None  # to end with if training ended now; None for "as it is"
+    fallback_epoch: int | None = None  # of the best value, to which it may yet go back
+    should_stop: bool = False
+    wait: int = 0  # how many values have come since the best
+    why: str = ""  # the rest of a sentence that names `best_epoch`
+
+
+def judge(history: History) -> Verdict:
+    rule = history.rule or Rule()
+    verdict, (best, wait) = _by_evidence(history, rule), _best_value(history, rule)
+    if rule.name == BY_EVIDENCE:
+        has_waited = max(history.points, default=0) >= history.patience_from + _RISE_PATIENCE
+        is_over = verdict.should_stop and has_waited
+        is_over = is_over if rule.patience is None else wait >= max(1, rule.patience)
+        why = f" ({verdict.status}). {verdict.sentence}"
+        return verdict._replace(should_stop=is_over, wait=wait, why=why)
+    why = f": no epoch had both a value of {rule.monitor} and a model that beat a constant guess."
+    sentence = verdict.sentence
+    if best is not None:
+        extreme = f"{rule.monitor} was {'lowest' if rule.mode == 'min' else 'highest'}"
+        why = f", where {extreme} ({history.values(rule.monitor)[best]:.4f})."
+        if best != verdict.best_epoch:
+            sentence += f" But the stopper goes by the epoch where {extreme}."
+    usual = max(2, math.ceil(PATIENCE_EPOCHS / _every(history, rule)))
+    patience = max(1, usual if rule.patience is None else rule.patience)
+    return Verdict(verdict.status, sentence, best, best, wait >= patience, wait, why)
+
+
+def _every(history: History, rule: Rule) -> int:
+    return history.every if rule.monitor.startswith("dbc") else 1
+
+
+def _best_value(history: History, rule: Rule) -> tuple[int | None, int]:
+    """Its epoch, as Keras's `EarlyStopping` finds it, and how many values have come since."""
+    best, best_value, values = None, math.inf, history.values(rule.monitor)
+    known = [e for e in sorted(values) if e >= rule.start_from_epoch and math.isfinite(values[e])]
+    for epoch in known:
+        value = values[epoch] if rule.mode == "min" else -values[epoch]
+        is_ours = rule.monitor.startswith("dbc") and epoch in history.points
+        if best_value - value > rule.min_delta and (not is_ours or history.has_learned(epoch)):
+            best, best_value = epoch, value
+    if best is None:
+        return None, 0
+    since = range(max(best + 1, history.patience_from), max(values) + 1)
+    unrecorded = sum(epoch not in values for epoch in since)  # older backups hold only the best
+    return best, sum(epoch in since for epoch in known) + unrecorded // _every(history, rule)
+
+
+def _by_evidence(history: History, rule: Rule) -> Verdict:
+    epochs = [epoch for epoch in sorted(history.points) if epoch >= rule.start_from_epoch]
+    known = [epoch for epoch in epochs if math.isfinite(history.points[epoch].risk)]
+    if not epochs:
+        past = " past start_from_epoch" if history.points else ""
+        return Verdict("cannot tell", f"No epoch{past} has been measured.")
+    verdict = _judge_known(history, known) if known else Verdict("failed", "")
+    if known[-1:] == epochs[-1:]:
+        return verdict
+    since = min(epoch for epoch in epochs if not known or epoch > known[-1])
+    if history.points[epochs[-1]].has_diverged:
+        sentence = f"Risk has been NaN since epoch {since + 1}, so the weights may have diverged."
+        return verdict._replace(status="failed", sentence=sentence, should_stop=False)
+    # The model may be sound, so an earlier epoch is kept only if it was already the better one.
+    best = epochs[-1] if verdict.best_epoch in (None, *known[-1:]) else verdict.best_epoch
+    sentence = f"The measurement of risk has failed since epoch {since + 1}."
+    return Verdict("failed", sentence, best, verdict.fallback_epoch)
+
+
+def _judge_known(history: History, epochs: list[int]) -> Verdict:
+    points, last = history.points, epochs[-1]
+    if not history.basis.can_tell:
+        sentence = "No stand-in can show overfitting on this data, so the last epoch is kept."
+        return Verdict("cannot tell", sentence, last, last)
+    learned = [epoch for epoch in epochs if history.has_learned(epoch)]
+    if not learned:
+        return Verdict("not learning", "The model is no better than a constant guess.")
+    lowest = min(reversed(learned), key=lambda epoch: points[epoch].risk)
+    later = [epoch for epoch in epochs if epoch > lowest]
+    if later and _change(history, lowest, later).evidence >= history.basis.clear_rise:
+        return _after_a_rise(history, lowest, later)
+
+    at_lowest = f"{points[lowest].risk:.3f} at epoch {lowest + 1}"
+    first_at_lowest = next(epoch for epoch in learned if points[epoch].risk == points[lowest].risk)
+    flat = [epoch for epoch in epochs if epoch >= first_at_lowest]
+    if len(flat) <= _RECENT:
+        sentence = f"Risk reached its lowest, {at_lowest} of {last + 1}."
+        return Verdict("improving", sentence, last, lowest)
+    long_ago = [epoch for epoch in flat if epoch <= last - _FLAT_PATIENCE]
+    is_done = bool(long_ago) and -_change(history, long_ago[-1], flat).fit < _FLAT_FIT
+    sentence = f"Risk has not clearly risen from its lowest, {at_lowest}."
+    return Verdict("levelled off", sentence, last, lowest, is_done)
+
+
+def _after_a_rise(history: History, lowest: int, later: list[int]) -> Verdict:
+    change, last = _change(history, lowest, later), later[-1]
+    low, now = history.points[lowest].risk, history.points[last].risk
+    rise = f"Risk rose from {low:.3f} at epoch {lowest + 1} to {now:.3f} at epoch {last + 1}"
+    if change.fit >= change.risk / 2:
+        status, sentence = "getting worse", f"{rise}, and the training error rose with it."
+    elif change.evidence >= history.basis.clear_rise + _OVERFITTING:
+        status = "overfitting"
+        sentence = f"{rise} and the training error did not follow, so the later epochs fit noise."
+    else:
+        status = "levelled off"
+        sentence = f"{rise}: too little to call overfitting, but the earlier epoch is the safer."
+    n_before = max(1, sum(epoch <= last - _RISE_PATIENCE for epoch in later))
+    since = (_change(history, lowest, later[:count]) for count in range(n_before, len(later)))
+    is_steady = all(change.evidence >= history.basis.clear_rise for change in since)
+    has_lasted = last - lowest >= _RISE_PATIENCE and len(later) > 1 and is_steady
+    return Verdict(status, sentence, lowest, lowest, has_lasted)
+
+
+class _Change(NamedTuple):
+    risk: float
+    fit: float
+    evidence: float  # that the model has got worse on unseen rows
+
+
+def _change(history: History, start: int, epochs: list[int]) -> _Change:
+    """From the epoch `start` to the last few of `epochs`."""
+    before, recent = history.points[start], [history.points[epoch] for epoch in epochs[-_RECENT:]]
+    if not 0 < recent[-1].risk - before.risk < _SHARP_RISE:  # no noise hides or explains that
+        recent = recent[-1:]
+    now = Point.of([median(values) for values in zip(*recent, strict=True)])
+    # A small rise counts for more if the model has since fitted labels that it firmly disputed.
+    rise, conceded = now.risk - before.risk, max(0.0, before.disputed - now.disputed)
+    evidence = rise + _DISPUTED_WEIGHT * conceded if rise > _LEAST_RISE else 0.0
+    return _Change(rise, now.fit - before.fit, evidence)
