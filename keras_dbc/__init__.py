@@ -43,31 +43,26 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Comparison": "analysis.comparison",
-    "DBCCallback": "callbacks.dbc_callback",
-    "DBCEarlyStopping": "callbacks.early_stopping",
-    "DBCWarning": "utils.errors",
-    "DecisionRule": "analysis.rules",
-    "GlobalDBC": "measurement.results",
-    "LocalDBC": "measurement.results",
-    "Report": "analysis.report",
-    "SuspectLabels": "analysis.suspects",
-    "boundary_points": "analysis.dbc",
-    "compare": "analysis.comparison",
-    "dbc_score": "boundary.spectrum",
-    "decision_rule": "analysis.rules",
-    "global_dbc": "analysis.dbc",
-    "local_dbc": "analysis.dbc",
-    "suspect_labels": "analysis.suspects",
+    "analysis.comparison": ("Comparison", "compare"),
+    "analysis.dbc": ("boundary_points", "global_dbc", "local_dbc"),
+    "analysis.report": ("Report",),
+    "analysis.rules": ("DecisionRule", "decision_rule"),
+    "analysis.suspects": ("SuspectLabels", "suspect_labels"),
+    "boundary.spectrum": ("dbc_score",),
+    "callbacks.dbc_callback": ("DBCCallback",),
+    "callbacks.early_stopping": ("DBCEarlyStopping",),
+    "measurement.results": ("GlobalDBC", "LocalDBC"),
+    "utils.errors": ("DBCWarning",),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name == "plots":
         return importlib.import_module(f"{__name__}.plots")
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

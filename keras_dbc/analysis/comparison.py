@@ -90,10 +90,8 @@ class Comparison(FrozenResult):
             "Risk": "{dbc_risk:.3f}",
             "Fragility": "{fragility:.3f}",
         }
-        return [["Model", *columns]] + [
-            [tables.printable(r["model"]), *(cell.format(**r) for cell in columns.values())]
-            for r in self.to_records()
-        ]
+        rows = ([r["model"], *(c.format(**r) for c in columns.values())] for r in self.to_records())
+        return [["Model", *columns], *([*map(tables.printable, row)] for row in rows)]
 
     def _notes(self) -> list[str]:
         notes = [
@@ -177,14 +175,11 @@ def compare(
             features = Features(model, data, options.model, seed)
             place = find_place(features, options.model)
             meter = prepare_risk(features, options)
-            searcher = prepare_boundary(place, options, sets=sets)
-            boundary, sets = (
-                searcher.measure(scaled(progress.advance, 1 / len(models))),
-                searcher.sets,
-            )
+            sets = (searcher := prepare_boundary(place, options, sets=sets)).sets
+            boundary = searcher.measure(scaled(progress.advance, 1 / len(models)))
             results[name] = local_result(meter, meter.measure(), boundary)
             del meter, searcher  # frees their tables before the next ones are placed
-            accuracy[name] = label_margins(features).accuracy
+            accuracy[name] = label_margins(features)[1]
         errors = fragility.perturbed_errors(Engine(place.classifier), place.data, seed)
         fragilities[name] = fragility.fragility(*errors)
     progress.finish()

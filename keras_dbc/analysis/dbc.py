@@ -72,9 +72,8 @@ def local_dbc(
     """
     options, progress = Options.of(locals()), Progress(verbose)
     features = options.features(model, x, y)
-    boundary = prepare_boundary(find_place(features, options.model), options).measure(
-        progress.advance
-    )
+    place = find_place(features, options.model)
+    boundary = prepare_boundary(place, options).measure(progress.advance)
     meter, risk = prepare_risk(features, options), Risk()
     try:
         risk = meter.measure()
@@ -170,10 +169,8 @@ def boundary_points(
         raise ValueError(
             "`a` or `b` holds text, and no input lies between two texts. Use local_dbc."
         )
-    leaves = [
-        np.concatenate([start.take(slice(None)), end.take(slice(None))])
-        for start, end in zip(starts, ends, strict=True)
-    ]
+    pairs_of_columns = zip(starts, ends, strict=True)
+    leaves = [np.concatenate([c.take(slice(None)) for c in pair]) for pair in pairs_of_columns]
     if not all(np.isfinite(leaf).all() for leaf in leaves):
         raise ValueError("`a` or `b` holds NaN or infinite values. Pass finite points.")
     sample = np.linspace(0, 2 * n - 1, TRACED_ROWS).astype(int)

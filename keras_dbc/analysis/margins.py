@@ -1,7 +1,5 @@
 """How surely a model gives each training row its label."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from keras_dbc.classifier.features import Features
@@ -11,12 +9,8 @@ from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.errors import DivergedError
 
 
-class LabelMargins(NamedTuple):
-    margins: Margins  # of the data's distinct rows, in its `order`
-    accuracy: float  # in which a row counts as often as it occurs
-
-
-def label_margins(features: Features) -> LabelMargins:
+def label_margins(features: Features) -> tuple[Margins, float]:
+    """Those of the distinct rows, in their `order`, and the accuracy, in which repeats count."""
     data, classifier, engine = features.inputs, features.classifier, Engine(features.classifier)
 
     def measure(part: slice) -> tuple[np.ndarray, ...]:
@@ -29,6 +23,4 @@ def label_margins(features: Features) -> LabelMargins:
     width = 2 * (classifier.values_per_point + classifier.head.n_classes)
     parts = zip(*in_steps(measure, len(data.order), width), strict=True)
     right, *margins = map(np.concatenate, parts)
-    return LabelMargins(
-        Margins(*margins), np.average(right, weights=data.counts[data.order]).item()
-    )
+    return Margins(*margins), float(np.average(right, weights=data.counts[data.order]))

@@ -54,9 +54,8 @@ class DecisionRule(FrozenResult):
 
     def __str__(self) -> str:
         first, second = self.class_names
-        rule = (
-            f"{first} if {self.feature_name} {self.direction} {self.threshold:.6g}, else {second}"
-        )
+        test = f"{self.feature_name} {self.direction} {self.threshold:.6g}"
+        rule = f"{first} if {test}, else {second}"
         if self.agreement is None:
             return rule
         return f"{rule} (agrees with the model on {self.agreement:.1%} of rows)"
@@ -108,7 +107,8 @@ def decision_rule(
     if feature_names is None:
         feature_names = getattr(x, "columns", None)
     features = checks.names("feature_names", feature_names, math.prod(shape))
-    names = checks.names("class_names", class_names, classifier.head.n_classes)
+    names = checks.names("class_names", class_names, n_classes := classifier.head.n_classes)
+    names = names or [f"class {label}" for label in range(n_classes)]
     engine = Engine(classifier)
 
     def logits(points: np.ndarray) -> np.ndarray:
@@ -118,10 +118,8 @@ def decision_rule(
         pair = logits(points)[:, [first, second]]
         if classifier.head.takes_log:
             pair[pair.min(axis=1) < _SATURATED_LOG] = np.nan
-        noise = (
-            _LOGIT_ROUNDING * np.abs(pair).max(axis=1) + _LOG_ROUNDING * classifier.head.takes_log
-        )
-        return pair[:, 0] - pair[:, 1], noise
+        noise = _LOGIT_ROUNDING * np.abs(pair).max(axis=1)
+        return pair[:, 0] - pair[:, 1], noise + _LOG_ROUNDING * classifier.head.takes_log
 
     weights, bias = fit_plane(margin, math.prod(shape), sample, rng)
     feature = int(np.abs(weights).argmax())
@@ -147,9 +145,7 @@ def decision_rule(
         direction=">" if sign > 0 else "<",
         agreement=agreement,
         feature_name=features[feature] if features else f"x[{feature}]",
-        class_names=(names[first], names[second])
-        if names
-        else (f"class {first}", f"class {second}"),
+        class_names=(names[first], names[second]),
     )
 
 

@@ -45,24 +45,14 @@ class SuspectLabels(FrozenResult):
         return self._records(len(self))
 
     def _records(self, count: int) -> list[dict[str, Any]]:
-        columns = {
-            "row": self.rows,
-            "tag": self.tags,
-            "given": self.given,
-            "suggested": self.suggested,
-            "score": self.scores,
-        }
-        return [
-            {name: values[i].item() for name, values in columns.items() if values is not None}
-            for i in range(min(count, len(self)))
-        ]
+        names = "row", "tag", "given", "suggested", "score"
+        arrays = self.rows, self.tags, self.given, self.suggested, self.scores
+        found = {k: v[:count].tolist() for k, v in zip(names, arrays, strict=True) if v is not None}
+        return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
     def _table(self) -> list[list[str]]:
         records = [{**r, "score": f"{r['score']:.2f}"} for r in self._records(_SHOWN)]
-        return [
-            [name.capitalize() for name in records[0]],
-            *([*map(str, r.values())] for r in records),
-        ]
+        return [[*map(str.capitalize, records[0])], *([*map(str, r.values())] for r in records)]
 
     def _notes(self) -> list[str]:
         return [f"{len(self) - _SHOWN:,} more rows are in to_records()."] * (len(self) > _SHOWN)

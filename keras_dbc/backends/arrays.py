@@ -40,11 +40,8 @@ class Arrays:
     def weighted_sums(self, values: Any, rows: Any, weights: Any) -> Any:
         """Σ weights[i, j] · values[rows[i, j]] for each i."""
         shape = (-1,) + (1,) * (len(values.shape) - 1)
-        return sum(
-            self.take(values, rows[:, j])
-            * self.reshape(self.cast(weights[:, j], values.dtype), shape)
-            for j in range(rows.shape[1])
-        )
+        weights, js = self.cast(weights, values.dtype), range(rows.shape[1])
+        return sum(self.take(values, rows[:, j]) * self.reshape(weights[:, j], shape) for j in js)
 
 
 class _Host(Arrays):

@@ -46,9 +46,8 @@ class Boundary:
     def bend(self) -> float:
         """A hyperplane crosses the middle segment at the harmonic mean of the outer two."""
         first, second, middle = self.bend_crossings.T
-        return mean_of(
-            np.abs(middle - 2 * first * second / np.maximum(first + second, np.finfo(float).tiny))
-        )
+        flat = 2 * first * second / np.maximum(first + second, np.finfo(float).tiny)
+        return mean_of(np.abs(middle - flat))
 
 
 class BoundaryMeter:
@@ -91,9 +90,8 @@ class BoundaryMeter:
             is_cut = np.isfinite(result.bend_crossings[: len(triples)]).all(axis=1)
             self._pictured_set = int(is_cut.argmax())
         result.pictured_set = index = self._pictured_set % len(triples)
-        (result.picture,) = draw_pictures(
-            self.engine, len(self.data.order), table, triples[[index]], [self._classes[index]]
-        )
+        shown = triples[[index]], [self._classes[index]]
+        (result.picture,) = draw_pictures(self.engine, len(self.data.order), table, *shown)
 
     def _search(
         self, block: Block, table: Sequence[Any], result: Boundary, advance: Advance
@@ -121,13 +119,9 @@ class BoundaryMeter:
         sets, ends = np.nonzero(wanted)[0], b[wanted]
         rows = np.concatenate([np.column_stack([a[sets], ends, ends]), triples[inside]])
         goals = classes[np.concatenate([sets, middles])]
-        at_ends = (
-            deciding(logits, ends, classes[sets]),
-            deciding(middle_logits, inside, classes[middles]),
-        )
-        segments = Segments(
-            rows, goals, deciding(logits, rows[:, 0], goals), np.concatenate(at_ends)
-        )
+        at_middles = deciding(middle_logits, inside, classes[middles])
+        at_ends = np.concatenate([deciding(logits, ends, classes[sets]), at_middles])
+        segments = Segments(rows, goals, deciding(logits, rows[:, 0], goals), at_ends)
         found = self.engine.search(table, segments, advance)
         if np.isnan(found).any():
             raise DivergedError

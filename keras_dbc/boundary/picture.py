@@ -30,9 +30,8 @@ def draw_pictures(
     """For each three rows of `table`, in the decision that its class in `labels` takes part in."""
     side = BUDGET.picture_side(engine.classifier.values_per_row, n_rows)
     weights = np.vstack([np.eye(3), grid_weights(side)])
-    logits = engine.mixed_logits(
-        table, triples.repeat(len(weights), axis=0), np.tile(weights, (len(triples), 1))
-    )
+    rows = triples.repeat(len(weights), axis=0)
+    logits = engine.mixed_logits(table, rows, np.tile(weights, (len(triples), 1)))
     parts = zip(np.split(logits, len(triples)), labels, strict=True)
     return [_picture(part, label, side) for part, label in parts]
 
@@ -43,9 +42,7 @@ def _picture(logits: np.ndarray, label: int, side: int) -> Picture | None:
     decision = label // logits.shape[2]
     classes = decision * logits.shape[2] + logits[:, decision].argmax(axis=1)
     runner_up, best = np.sort(logits[3:, decision], axis=1)[:, -2:].T
-    return Picture(
-        classes[3:].reshape(side, side), (best - runner_up).reshape(side, side), classes[:3]
-    )
+    return Picture(classes[3:].reshape(side, -1), (best - runner_up).reshape(side, -1), classes[:3])
 
 
 def pair_pictures(engine: Engine, data: Dataset, pairs: list[list[int]]) -> list[Picture | None]:

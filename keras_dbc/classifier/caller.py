@@ -101,14 +101,9 @@ class Caller:
 
 
 def as_tensor(leaf: np.ndarray) -> Any:
-    if leaf.dtype.kind != "O":
-        return keras.ops.convert_to_tensor(leaf)
-    # Only TensorFlow has tensors of text.
-    return (
-        keras.ops.convert_to_tensor(leaf, "string")
-        if keras.config.backend() == "tensorflow"
-        else leaf
-    )
+    if leaf.dtype.kind == "O" and keras.config.backend() != "tensorflow":
+        return leaf  # only TensorFlow has tensors of text
+    return keras.ops.convert_to_tensor(leaf, "string" if leaf.dtype.kind == "O" else None)
 
 
 def _ragged(padded: Any) -> Any:

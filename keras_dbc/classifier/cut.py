@@ -61,9 +61,8 @@ class Cut:
                 found[index] = keras.tree.flatten(arguments)[place]
             if len(found) < len(self.shapes):
                 outputs = call(*arguments[0], **arguments[1])
-                pairs = zip(
-                    *map(keras.tree.flatten, (self.skipped.get(number), outputs)), strict=False
-                )
+                given = keras.tree.flatten(self.skipped.get(number))
+                pairs = zip(given, keras.tree.flatten(outputs), strict=False)
                 found.update((i, _plain(t, inputs)) for i, t in pairs if isinstance(i, int))
             if len(found) == len(self.shapes):
                 raise _Reached

@@ -43,11 +43,9 @@ class Features:
         if trained is not None:
             row_bytes = sum(feature[0].nbytes for feature in trained.example)
             n_rows = BUDGET.feature_rows(row_bytes, self.backbone is not None)
-            rows = np.sort(inputs.shuffled_by_turns(Seed.FEATURE_ROWS.rng(seed))[:n_rows])
-            self.data, self.input_rows = (
-                inputs.with_inputs(rows, self._run(rows, inputs.take)),
-                rows,
-            )
+            shuffled = inputs.shuffled_by_turns(Seed.FEATURE_ROWS.rng(seed))
+            self.input_rows = rows = np.sort(shuffled[:n_rows])
+            self.data = inputs.with_inputs(rows, self._run(rows, inputs.take))
         self.data.require_numbers()
         self.classifier = Classifier.for_data(trained or self.caller, self.data, options)
         if not self.classifier.is_repeatable:

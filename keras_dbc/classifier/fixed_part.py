@@ -98,17 +98,12 @@ def _divide(
                 crossing[id(values)] = values
                 taken.setdefault(number, {})[place] = list(crossing).index(id(values))
     # Each feature has the shape in which its values were first made.
-    example = [
-        v.reshape(next((m.shape for m in made if _same(m, v)), v.shape)).copy()
-        for v in crossing.values()
-    ]
+    example = [next((m for m in made if _same(m, v)), v).astype(v.dtype) for v in crossing.values()]
     inputs = [leaf.astype(np.float32) for leaf in rows if leaf.dtype.kind != "O"]
     if all(f.dtype.kind == "f" and any(_same(f, leaf) for leaf in inputs) for f in example):
         return None, trace
-    shapes, weights = (
-        [v.shape[1:] for v in crossing.values()],
-        [w for x in layers for w in x.weights],
-    )
+    shapes = [values.shape[1:] for values in crossing.values()]
+    weights = [weight for layer in layers for weight in layer.weights]
     cut = Cut(caller, steps, shapes, taken, skipped, (), [leaf[:1] for leaf in rows], weights)
     return TrainedPart(cut, layers, example), trace
 

@@ -16,7 +16,7 @@ from keras_dbc.classifier.options import ModelOptions
 from keras_dbc.classifier.trace import Trace
 
 _SMALLEST_PROBABILITY = 1e-30
-_PROBABILITY_TOLERANCE = 0.01  # enough for half precision
+_TOLERANCE = 0.01  # of a probability: enough for half precision
 
 
 @dataclass(frozen=True)
@@ -126,9 +126,7 @@ def _can_bypass(trace: Trace, layer: Any) -> bool:
     with patches.without_activation(layer):
         z = Trace(trace.caller, trace.leaves, steps=()).outputs.reshape(len(trace.outputs), -1)
     activated = special.expit(z) if _activation(layer) == "sigmoid" else special.softmax(z, axis=1)
-    return np.allclose(
-        activated.ravel(), trace.outputs.ravel(), atol=_PROBABILITY_TOLERANCE, equal_nan=True
-    )
+    return np.allclose(activated.flat, trace.outputs.flat, atol=_TOLERANCE, equal_nan=True)
 
 
 def _gives_probabilities(outputs: np.ndarray, loss: Loss, last: Any) -> bool:
@@ -141,7 +139,7 @@ def _gives_probabilities(outputs: np.ndarray, loss: Loss, last: Any) -> bool:
         )
     bounded = bool(((outputs >= 0) & (outputs <= 1)).all())
     if outputs.shape[1] > 1:  # the winning class is the same either way
-        return bounded and np.allclose(outputs.sum(axis=1), 1, atol=_PROBABILITY_TOLERANCE)
+        return bounded and np.allclose(outputs.sum(axis=1), 1, atol=_TOLERANCE)
     signed = _activation(last) in ("linear", "tanh") or not bounded
     if loss.takes_logits or (loss.takes_logits is None and signed):
         return False

@@ -58,10 +58,8 @@ class ModelOptions:
         return vars(self)
 
     def label_format(self, model: Any) -> LabelFormat:
-        loss = read_loss(model, self.output)
-        return LabelFormat(
-            self.output, output_names(model), loss.ignore_class, not loss.is_regression
-        )
+        loss, names = read_loss(model, self.output), output_names(model)
+        return LabelFormat(self.output, names, loss.ignore_class, not loss.is_regression)
 
     def load(self, model: Any, x: Any, y: Any, steps: int | None = None) -> data.Dataset:
         """Read data that the user passed, as `model.fit` would."""

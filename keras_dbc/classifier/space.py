@@ -41,10 +41,8 @@ def find_space(trace: Trace, layer: Any, discrete: Sequence[bool]) -> Cut:
 
 
 def _cut_after(trace: Trace, steps: list[Any], free: list[int], filler: Any) -> Cut:
-    outputs, numbers = (
-        [call.outputs for call in trace.calls if call.layer in steps],
-        itertools.count(),
-    )
+    outputs = [call.outputs for call in trace.calls if call.layer in steps]
+    numbers = itertools.count()
     skipped = dict(enumerate(keras.tree.map_structure(lambda _: next(numbers), outputs)))
     shapes = [hidden.shape[1:] for hidden in keras.tree.flatten(outputs)]
     return Cut(trace.caller, steps, shapes, {}, skipped, free, filler, _fixed_weights(trace, steps))
@@ -58,10 +56,8 @@ def _entries(trace: Trace) -> list[Any]:
     """The innermost layers that turn each row's integers into floats."""
     found: list[Any] = []
     for layer, inputs, outputs in trace.calls:
-        reads_ids = isinstance(layer, layers.Embedding) or (
-            _has_kind(inputs.get(0), "biuO") and not keras_internals.all_layers(layer)
-        )
-        if not (reads_ids and _has_kind(outputs, "f")):
+        reads_ids = _has_kind(inputs.get(0), "biuO") and not keras_internals.all_layers(layer)
+        if not ((reads_ids or isinstance(layer, layers.Embedding)) and _has_kind(outputs, "f")):
             continue
         # A position embedding is the same for all rows, and has no row axis or a short one.
         if outputs.shape[0] == len(trace.outputs) and layer not in found:
@@ -73,9 +69,7 @@ def _fixed_weights(trace: Trace, cuts: Sequence[Any]) -> list[Any] | None:
     called = [layer for layer, _, _ in trace.calls]
     before = called[: 1 + max(i for i, layer in enumerate(called) if layer in cuts)]
     # A weight that belongs to no finished layer may be used by its owner before the cut.
-    owned = {
-        id(w) for layer in called if not keras_internals.all_layers(layer) for w in layer.weights
-    }
+    owned = {id(w) for x in called if not keras_internals.all_layers(x) for w in x.weights}
     loose = any(id(w) not in owned for w in trace.caller.model.trainable_weights)
     moves = loose or any(map(trace.caller.is_changed, before))
     return None if moves else [w for layer in before for w in layer.weights]

@@ -76,20 +76,14 @@ class Trace:
             return arrays[id(tensor)]
 
         self.outputs = to_numpy(caller.chosen(outputs)).astype(np.float64)
-        self.calls = [
-            Call(
-                layer, {i: array(t) for i, t in given.items()}, keras.tree.map_structure(array, out)
-            )
-            for layer, given, out in calls
-        ]
+        self.calls = [Call(layer, *keras.tree.map_structure(array, rest)) for layer, *rest in calls]
 
     def agrees_with(self, outputs: np.ndarray, rows: Any = slice(None)) -> bool:
         """Whether another call gave the outputs of these rows, up to rounding."""
         expected = self.outputs[rows]
         tolerance = 1e-3 * np.ptp(expected, axis=0).max() + 1e-5 * np.abs(expected).max()
-        return outputs.shape == expected.shape and np.allclose(
-            outputs, expected, rtol=0, atol=np.nan_to_num(tolerance), equal_nan=True
-        )
+        close = {"rtol": 0, "atol": np.nan_to_num(tolerance), "equal_nan": True}
+        return outputs.shape == expected.shape and np.allclose(outputs, expected, **close)
 
     def is_repeatable(self) -> bool:
         """Whether rows get the same outputs in another place in another batch."""

@@ -26,11 +26,7 @@ class Column:
         self.matrix: sparse.csr_array | None = to_sparse(values)
         self._values = values if self.matrix is not None else _indexable(values, name)
         self.shape = tuple(self._values.shape)
-        if (
-            library_of(values) == "pandas"
-            and hasattr(values, "to_frame")
-            and hasattr(values, "iloc")
-        ):
+        if library_of(values) == "pandas" and hasattr(values, "iloc") and values.ndim == 1:
             self.shape += (1,)  # `fit` reads a Series as a table of one column
         self.dtype = self.take(slice(0, 1)).dtype
         if self.dtype.kind not in "biufO":
@@ -128,11 +124,8 @@ def is_nested(value: Any) -> bool:
     """Whether this is a list or dict of arrays, rather than one array written as lists."""
     if isinstance(value, list | tuple) and value:
         first = value[0]
-        return (
-            isinstance(first, dict)
-            or len(getattr(first, "shape", ())) > 0
-            or (isinstance(first, tuple) and is_nested(first))
-        )
+        is_part = isinstance(first, dict) or (isinstance(first, tuple) and is_nested(first))
+        return is_part or len(getattr(first, "shape", ())) > 0
     return isinstance(value, dict)
 
 
@@ -141,10 +134,8 @@ def split_inputs(x: Any, name: str = "x") -> tuple[Any, list[Column]]:
     if not is_nested(x):
         return 0, [Column(x, name)]
     if isinstance(x, dict):  # whose values may be written as lists
-        x = {
-            k: np.asarray(v) if isinstance(v, list) and not is_nested(v) else v
-            for k, v in x.items()
-        }
+        lists = (key for key in x if isinstance(x[key], list) and not is_nested(x[key]))
+        x = dict(x) | {key: np.asarray(x[key]) for key in lists}
     columns = [
         Column(leaf, name + "".join(f"[{key!r}]" for key in path))
         for path, leaf in keras.tree.flatten_with_path(x)

@@ -71,16 +71,8 @@ class Dataset:
         incomplete = usable[~np.isfinite(positions[usable])]
         fingerprint = hashlib.sha256(distinct.tobytes()).hexdigest()[:16]
         sketch = [f"{hash_:016x}"[:12] for hash_ in distinct[:_SKETCH_ROWS].tolist()]
-        return cls(
-            structure,
-            columns,
-            order,
-            twins,
-            incomplete,
-            fingerprint,
-            sketch,
-            *facts._replace(counts=counts),
-        )
+        facts = facts._replace(counts=counts)
+        return cls(structure, columns, order, twins, incomplete, fingerprint, sketch, *facts)
 
     def with_inputs(self, rows: np.ndarray, leaves: list[np.ndarray]) -> "Dataset":
         """Some of the rows, with `leaves` in place of their inputs."""
@@ -144,10 +136,8 @@ class Dataset:
         counts = self.counts[rows].astype(float)
         if self.tags is not None:
             return counts
-        labels, totals = (
-            self.labels[rows],
-            np.bincount(self.labels[self.order], self.counts[self.order]),
-        )
+        labels = self.labels[rows]
+        totals = np.bincount(self.labels[self.order], self.counts[self.order])
         return counts * totals[labels] / np.bincount(labels, counts)[labels]
 
     @functools.cached_property

@@ -44,17 +44,13 @@ def load(
         length = "endless" if length == "unknown" and steps else length
         data = _sample(Sampler(label_format, type(x).__name__), batches, length, steps or 0)
     else:
-        data = from_arrays(*_labelled(x, y, sample_weight), label_format)
+        x, y, sample_weight = _labelled(x, y, sample_weight)
+        (structure, columns), reader = split_inputs(x), LabelReader(label_format)
+        labels, usable = reader.read(y, sample_weight, len(columns[0]))
+        facts = RowFacts(labels, usable, np.arange(len(labels)), reader.tags(labels), reader.width)
+        data = Dataset.build(structure, columns, facts)
     data.require_two_classes()
     return data
-
-
-def from_arrays(x: Any, y: Any, sample_weight: Any, label_format: LabelFormat) -> Dataset:
-    structure, columns = split_inputs(x)
-    reader = LabelReader(label_format)
-    labels, usable = reader.read(y, sample_weight, len(columns[0]))
-    facts = RowFacts(labels, usable, np.arange(len(labels)), reader.tags(labels), reader.width)
-    return Dataset.build(structure, columns, facts)
 
 
 def _labelled(x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:

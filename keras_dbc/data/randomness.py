@@ -31,11 +31,8 @@ def _as_generator(value: Any) -> _Generator | None:
     if isinstance(value, np.random.Generator):
         bits = value.bit_generator
         return _Generator(lambda: bits.state, functools.partial(setattr, bits, "state"))
-    if (
-        value is np.random
-        or isinstance(value, np.random.RandomState)
-        or (torch is not None and isinstance(value, torch.Generator))
-    ):
+    is_torchs = torch is not None and isinstance(value, torch.Generator)
+    if value is np.random or isinstance(value, np.random.RandomState) or is_torchs:
         return _Generator(value.get_state, value.set_state)
     return None
 

@@ -18,9 +18,8 @@ _TF_CARDINALITIES: dict[int, Length] = {-1: "endless", -2: "unknown"}
 def is_stream(x: Any) -> bool:
     is_array = hasattr(x, "__array__") or hasattr(x, "nnz") or keras.ops.is_tensor(x)
     is_array = is_array or (hasattr(x, "dtype") and hasattr(x, "shape"))
-    return isinstance(x, keras.utils.PyDataset) or not (
-        is_array or isinstance(x, list | tuple | dict)
-    )
+    is_whole = is_array or isinstance(x, list | tuple | dict)
+    return isinstance(x, keras.utils.PyDataset) or not is_whole
 
 
 def open_stream(stream: Any) -> tuple[Iterator[Any], Length]:

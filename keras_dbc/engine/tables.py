@@ -79,12 +79,11 @@ class Tables:
             block, inputs = ahead.result() if ahead else self._inputs(part)
             # The next block is read while this one is searched. It is placed from this thread,
             # because a new one does not inherit the current device.
-            table, following = self._engine.points(inputs), min(2 * part.stop - part.start, n)
+            table = self._engine.points(inputs)
+            following = part.stop, min(2 * part.stop - part.start, n)
             reading.clear()
             if part.stop < n:
-                reading[part.stop, following] = reader.submit(
-                    self._inputs, slice(part.stop, following)
-                )
+                reading[following] = reader.submit(self._inputs, slice(*following))
             return work(block, table)
 
         with ThreadPoolExecutor(1) as reader, self._engine.measuring():

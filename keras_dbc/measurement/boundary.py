@@ -29,9 +29,8 @@ def find_place(features: Features, options: ModelOptions) -> Place:
     backbones = [features.backbone] if is_auto and features.backbone is not None else []
     if trained and not backbones and features.inputs.holds_only_numbers:
         with contextlib.suppress(NoSpaceError):
-            whole = Classifier.for_data(features.caller, features.inputs, options).in_space_of(
-                layer
-            )
+            whole = Classifier.for_data(features.caller, features.inputs, options)
+            whole = whole.in_space_of(layer)
             return Place(whole, features.inputs, list(whole.space.steps))
     classifier = features.classifier.in_space_of(layer)
     fixed_ends = backbones or (trained.fixed_layers[-1:] if trained else [])

@@ -91,10 +91,7 @@ def boundary_2d(
     def dots(points: np.ndarray, size: int, color: str) -> Any:
         return ax.scatter(points[:, 0], points[:, 1], s=size, color=color)
 
-    entries = [
-        (dots(dataset.flat(members), 9, colors[label]), names[label])
-        for label, members in dataset.members.items()
-    ]
+    entries = [(dots(dataset.flat(m), 9, colors[c]), names[c]) for c, m in dataset.members.items()]
     entries = [*entries[:_MAX_LEGEND], (dots(found.points, 7, "black"), "boundary points")]
     legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
@@ -133,10 +130,8 @@ def boundary_gallery(
     for row, column in np.ndindex(3, count):
         box = (column - 0.47, column + 0.47, row + 0.47, row - 0.47)
         ax.imshow(images[row, column].squeeze(), extent=box, cmap="gray", vmin=0, vmax=1)
-    ends = found.classes[:count]
-    captions = [
-        f"{names[a]} →\n{names[b]}\nt = {t:.2f}" for (a, b), t in zip(ends, found.t, strict=False)
-    ]
+    shown = zip(found.classes[:count], found.t, strict=False)
+    captions = [f"{names[a]} →\n{names[b]}\nt = {t:.2f}" for (a, b), t in shown]
     ax.set(xlim=(-0.5, count - 0.5), ylim=(2.5, -0.5), frame_on=False)
     ax.set_xticks(range(count), captions, parse_math=False)
     ax.set_yticks(range(3), ["from", "boundary", "into"])

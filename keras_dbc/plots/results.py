@@ -49,10 +49,7 @@ def training_curves(
     logs = getattr(history, "history", history)
     keys = [keys] if isinstance(keys, str) else keys
     is_chosen = bool(keys)
-    keys = keys or [
-        *(k for k in logs if "acc" in k),
-        *(k for k in ("dbc_risk", "dbc") if k in logs),
-    ]
+    keys = keys or [k for k in logs if "acc" in k] + [k for k in ("dbc_risk", "dbc") if k in logs]
     if not keys or not set(keys) <= set(logs):
         raise ValueError(f"Cannot plot {list(keys)}: the history has only {list(logs)}.")
     curves = {}
@@ -72,9 +69,8 @@ def score_histogram(results: Any, *, bins: int = 40, ax: Axes | None = None) -> 
     scores = {name: r.scores[np.isfinite(r.scores)] for name, r in _named(results).items()}
     edges = np.histogram_bin_edges(np.concatenate(list(scores.values())), bins)
     ax = axes(ax)
-    bars = [
-        ax.stairs(np.histogram(s, edges)[0], edges, fill=True, alpha=0.5) for s in scores.values()
-    ]
+    counts = (np.histogram(values, edges)[0] for values in scores.values())
+    bars = [ax.stairs(heights, edges, fill=True, alpha=0.5) for heights in counts]
     ax.set(xlabel="local DBC", ylabel="sets")
     legend(ax, list(zip(bars, scores, strict=True)))
     return ax
@@ -130,10 +126,6 @@ def class_pair_matrix(
     if len(names) <= _MAX_ANNOTATED_CLASSES:
         for row, column in np.argwhere(np.isfinite(matrix)):
             value = matrix[row, column]
-            color = (
-                "white"
-                if value - np.nanmin(matrix) > 0.7 * (np.nanmax(matrix) - np.nanmin(matrix))
-                else "black"
-            )
+            color = "white" if np.greater(image.norm(value), 0.7) else "black"
             ax.text(column, row, f"{value:.2f}", ha="center", va="center", size=8, color=color)
     return ax

@@ -12,25 +12,10 @@ from tensorboard.data import provider
 from keras_dbc.tensorboard import schema
 
 _MOST_POINTS = 10_000
-_DBC_SUFFIXES = (
-    "",
-    "_q25",
-    "_q75",
-    "_flat",
-    "_valid",
-    "_bend",
-    "_risk",
-    "_risk_fit",
-    "_risk_disputed",
-)
-_DBC_CURVES = tuple(f"dbc{suffix}" for suffix in _DBC_SUFFIXES)
-_ACCURACIES = (
-    "accuracy",
-    "acc",
-    "sparse_categorical_accuracy",
-    "categorical_accuracy",
-    "binary_accuracy",
-)
+_DBC_SUFFIXES = "q25", "q75", "flat", "valid", "bend", "risk", "risk_fit", "risk_disputed"
+_DBC_CURVES = "dbc", *(f"dbc_{suffix}" for suffix in _DBC_SUFFIXES)
+_LABEL_FORMS = "sparse_categorical", "categorical", "binary"
+_ACCURACIES = "accuracy", "acc", *(f"{form}_accuracy" for form in _LABEL_FORMS)
 _TRAINING_RUN = re.compile(rf"(^|.*[/\\]){schema.TRAINING_RUN}(_\d+)?")
 
 Series = dict[int, float | None]
@@ -89,10 +74,8 @@ class Reader:
     def run_records(self) -> dict[str, tuple[dict[str, Any], int]]:
         """Each run's latest record, and the first epoch whose risk compares with the latest."""
         found = self._read(self._provider.read_tensors, schema.PLUGIN_NAME, None, [schema.RUN_TAG])
-        histories = {
-            run: tags[schema.RUN_TAG] for run, tags in found.items() if tags.get(schema.RUN_TAG)
-        }
-        return {run: (_latest(data), _comparable_since(data)) for run, data in histories.items()}
+        written = ((run, tags.get(schema.RUN_TAG)) for run, tags in found.items())
+        return {run: (_latest(data), _comparable_since(data)) for run, data in written if data}
 
 
 def _validation_twin(run: str) -> str | None:

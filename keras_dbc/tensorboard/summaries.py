@@ -35,9 +35,8 @@ def record(tag: str, content: Mapping[str, Any]) -> Any:
     value.metadata.data_class = summary_pb2.DATA_CLASS_TENSOR
     content = {"version": schema.FORMAT_VERSION, **content}
     value.tensor.dtype = types_pb2.DT_STRING
-    value.tensor.string_val.append(
-        json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
-    )
+    text = json.dumps(content, separators=(",", ":"), allow_nan=False)
+    value.tensor.string_val.append(text.encode())
     return value
 
 

@@ -45,9 +45,7 @@ def draw_curves(curves: Curves, kept_epoch: int | None, ax: Axes | None = None) 
     all_axes = [ax]
     if ax is None:
         size = (4.0 * len(panels) + 0.4, 3.4)
-        all_axes = plt.subplots(1, len(panels), figsize=size, layout="constrained", squeeze=False)[
-            1
-        ][0]
+        all_axes = [*plt.subplots(1, len(panels), figsize=size, layout="constrained")[0].axes]
     else:
         panels = {", ".join(panels): list(curves)}
     for panel, (label, keys) in zip(all_axes, panels.items(), strict=True):
