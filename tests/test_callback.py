@@ -9,6 +9,7 @@ from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
 from keras_dbc.boundary.local import BoundaryMeter
+from keras_dbc.callbacks import measurer
 from keras_dbc.risk.score import RiskMeter
 from tests.helpers import (
     KEYS,
@@ -22,6 +23,7 @@ from tests.helpers import (
     frozen,
     linear,
     measured_in_fit,
+    read_events,
     trainable,
 )
 
@@ -202,7 +204,7 @@ def test_a_failed_risk_leaves_the_boundary_and_the_later_weights(monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [
-        {"n_pairs": 0},
+        {"n_pairs": -1},
         {"n_pairs": "many"},
         {"n_pairs": 2.5},
         {"n_pairs": 10**6},
@@ -261,3 +263,29 @@ def test_bad_data_fails_before_the_first_epoch(spoil, message):
 def test_two_callbacks_are_refused():
     with pytest.raises(ValueError, match="more than one DBCCallback"):
         frozen(linear()).fit(*blobs(), callbacks=[DBCCallback(), DBCCallback()], verbose=0)
+
+
+def test_risk_alone_prepares_no_boundary_and_logs_no_key_of_it(tmp_path, monkeypatch):
+    x, y = blobs(n_classes=3)
+    expected = local_dbc(curved(n_classes=3), x, y, **SMALL).risk
+    monkeypatch.setattr(measurer, "find_place", None)
+    callback, stopper = DBCCallback(n_pairs=0, log_dir=tmp_path), DBCEarlyStopping()
+    model = frozen(curved(n_classes=3))
+    history = model.fit(x, y, epochs=3, callbacks=[callback, stopper], verbose=0).history
+    assert set(history) == {"loss", "dbc_risk"}
+    assert (
+        history["dbc_risk"] == [r.risk for r in callback.results] == [pytest.approx(expected)] * 3
+    )
+    assert (stopper.best_epoch, len(callback.report().confusions)) == (2, 3)
+    assert "sets=0" in str(callback.results[0])
+    assert all("risk" in tag for tag in read_events(tmp_path / "train") if "_dbc" in tag)
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("monitor", [DBCEarlyStopping, keras.callbacks.EarlyStopping])
+def test_a_key_of_the_boundary_cannot_be_monitored_without_one(monitor):
+    callbacks = [monitor("dbc_bend"), DBCCallback(n_pairs=0), NoEpoch()]
+    with pytest.raises(ValueError, match="'dbc_bend', which is not logged with n_pairs=0"):
+        frozen(linear()).fit(*blobs(), callbacks=callbacks, verbose=0)
+    with pytest.raises(ValueError, match="`n_pairs` must be an integer from 1"):
+        local_dbc(linear(), *blobs(), n_pairs=0)

@@ -98,3 +98,12 @@ def test_errors_name_the_model():
         compare({"a": linear(), "b": None}, X, Y)
     with pytest.raises(ValueError, match=r"Cannot measure the model 'b'.*diverged"):
         compare({"b": shifted(np.nan)}, X, Y)
+
+
+def test_without_the_boundary_the_rest_is_the_same(comparison, monkeypatch):
+    monkeypatch.setattr(Engine, "search", None)
+    found = compare({"shifted": shifted(3), NAME: curved(), "flat": linear()}, X, Y, n_pairs=0)
+    assert (found.fragility, found.recommended) == (comparison.fragility, comparison.recommended)
+    assert found.results["flat"].risk == comparison.results["flat"].risk
+    assert str(found).split()[:5] == ["Model", "Train", "acc", "Risk", "Fragility"]
+    assert np.isnan([found.p_value("flat", "shifted"), found.to_records()[0]["dbc"]]).all()

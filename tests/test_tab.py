@@ -16,6 +16,7 @@ from keras_dbc.tensorboard.events import EventFile
 from tests.browser import BROWSER_TEST, browser, expect, open_tab, tensorboard
 from tests.helpers import NO_SCORE, SetWeights, blobs, nearest_centre
 from tests.release_1.write_fixtures import STORED
+from tests.release_2.write_fixtures import STORED as STORED_2
 
 HOSTILE = '<img src=x onerror="console.error(1)">'
 GOOD = nearest_centre(64, 3)
@@ -30,7 +31,7 @@ def fit(folder, epochs, script=(), stops=True, seed=0, split=0.0, shuffled=False
     keras.utils.set_random_seed(epochs)
     model = keras.Sequential([keras.Input((8, 8, 1)), layers.Flatten(), layers.Dense(3)])
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True), metrics=["accuracy"])
-    callback = DBCCallback(n_pairs=18, n_neighbors=3, log_dir=folder, **options)
+    callback = DBCCallback(**{"n_pairs": 18, **options}, n_neighbors=3, log_dir=folder)
     stopper = DBCEarlyStopping(patience=epochs, verbose=0)
     callbacks = [SetWeights(script)] * bool(script) + [callback] + [stopper] * stops
     options = {"batch_size": 30, "validation_split": split, "verbose": 0}
@@ -70,6 +71,7 @@ def logs(tmp_path_factory):
         "poor": fit(root / "poor", 2, [POOR]),
         "split": fit(root / "split", 2, [GOOD], split=0.1),
         "sparse": fit(root / "sparse", 20, [GOOD], stops=False, seed=1, pictures=False, every=3),
+        "alone": fit(root / "alone", 3, [GOOD], n_pairs=0),
         "digits": fit_digits(root / "digits"),
     }
     with pytest.warns(DBCWarning, match="diverged"):
@@ -82,6 +84,7 @@ def logs(tmp_path_factory):
     newer = summaries.record(schema.RUN_TAG, {"version": schema.FORMAT_VERSION + 1})
     EventFile(root / "newer").write(summaries.serialize([newer]), 0)
     shutil.copytree(STORED / "logs", root / "old")
+    shutil.copytree(STORED_2 / "logs", root / "release_2")
     return root, runs
 
 
@@ -102,7 +105,7 @@ def view(server, logs):
     url, page, problems = server
     page.goto("about:blank")
     tab = open_tab(page, url)
-    expect(tab.locator("select option")).to_have_count(10)
+    expect(tab.locator("select option")).to_have_count(13)
 
     def show(run):
         tab.locator("select").select_option(f"{run}/train")
@@ -241,6 +244,13 @@ def test_switching_runs_while_the_server_is_unreachable_clears_the_details(view)
     view.problems[:] = [problem for problem in view.problems if "ERR_FAILED" not in str(problem)]
 
 
+def test_a_run_of_risk_alone_shows_nothing_of_a_boundary(view):
+    run = view.show("alone")
+    expect(view.find("#dbc_risk output")).to_have_text(f"{run.history['dbc_risk'][-1]:.3f}")
+    expect(view.find("#confusions li")).to_have_count(3)
+    expect(view.find("#dbc, #dbc_bend, #plane, #histogram, #matrix")).to_have_count(0)
+
+
 def test_diverged_weights(view):
     run = view.show("<b>")
     expect(view.find("#verdict")).to_contain_text("Measurements failing")
@@ -258,8 +268,11 @@ def test_logs_that_are_old_cut_short_or_too_new(view, logs):
     expect(view.find("#plane .crossing")).to_have_count(3)
     expect(view.find("#images canvas")).to_have_count(9)
     expect(view.find("#matrix canvas, #histogram svg")).to_have_count(2)
+    view.show("release_2")
+    expect(view.find("#verdict")).to_contain_text("Getting worse. DBCEarlyStopping kept epoch 2")
+    expect(view.find("#confusions li")).to_have_count(3)
     view.show("cut")
     view.find("#slider input").fill("9")
     assert_reads(view, logs[1]["a"].history, 9)
     view.find("select").select_option("newer")
-    expect(view.find("#warning")).to_contain_text("format 3. Upgrade")
+    expect(view.find("#warning")).to_contain_text("format 4. Upgrade")

@@ -10,6 +10,7 @@ from scipy import stats
 
 from keras_dbc.analysis import fragility
 from keras_dbc.analysis.margins import label_margins
+from keras_dbc.boundary.local import Boundary
 from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.options import check_model, preprocessing_of
 from keras_dbc.engine.engine import Engine
@@ -90,6 +91,8 @@ class Comparison(FrozenResult):
             "Risk": "{dbc_risk:.3f}",
             "Fragility": "{fragility:.3f}",
         }
+        if not any(len(result.scores) for result in self.results.values()):
+            columns = {head: columns[head] for head in ("Train acc", "Risk", "Fragility")}
         rows = ([r["model"], *(c.format(**r) for c in columns.values())] for r in self.to_records())
         return [["Model", *columns], *([*map(tables.printable, row)] for row in rows)]
 
@@ -149,7 +152,8 @@ def compare(
 
     Args:
         models: `{name: model}`.
-        x, y, n_pairs, n_neighbors, seed, from_logits, threshold, output, method, verbose: As for
+        n_pairs: The number of local sets, or 0 to leave the boundary out.
+        x, y, n_neighbors, seed, from_logits, threshold, output, method, verbose: As for
             `local_dbc`.
 
     Example:
@@ -175,16 +179,18 @@ def compare(
             features = Features(model, data, options.model, seed)
             place = find_place(features, options.model)
             meter = prepare_risk(features, options)
-            sets = (searcher := prepare_boundary(place, options, sets=sets)).sets
-            boundary = searcher.measure(scaled(progress.advance, 1 / len(models)))
+            boundary = Boundary.of_no_sets(n_neighbors)
+            if n_pairs:
+                sets = (searcher := prepare_boundary(place, options, sets=sets)).sets
+                boundary = searcher.measure(scaled(progress.advance, 1 / len(models)))
+                del searcher  # frees its table before the next one is placed
             results[name] = local_result(meter, meter.measure(), boundary)
-            del meter, searcher  # frees their tables before the next ones are placed
             accuracy[name] = label_margins(features)[1]
         errors = fragility.perturbed_errors(Engine(place.classifier), place.data, seed)
         fragilities[name] = fragility.fragility(*errors)
     progress.finish()
     for name, result in results.items():
-        if np.isnan(result.mean):
+        if n_pairs and np.isnan(result.mean):
             warn(f"{name!r}: {why_no_score(result)}")
     if premise := _broken_premise(accuracy):
         warn(premise)

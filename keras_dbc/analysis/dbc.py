@@ -71,6 +71,8 @@ def local_dbc(
     ((50,), True)
     """
     options, progress = Options.of(locals()), Progress(verbose)
+    if n_pairs != "auto":
+        checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS)
     features = options.features(model, x, y)
     place = find_place(features, options.model)
     boundary = prepare_boundary(place, options).measure(progress.advance)

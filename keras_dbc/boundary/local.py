@@ -58,6 +58,7 @@ class BoundaryMeter:
     ) -> None:
         self.engine, self.data, self.sets = engine, data, sets
         self._classes = sets.classes[1]
+        self.fixed_weights = engine.classifier.space.fixed_weights or ()
         groups = np.column_stack([sets.anchors, sets.neighbors])
         self._tables = Tables(engine, groups, data.take, data.is_sparse)
         self._grams: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}

@@ -27,7 +27,8 @@ class DBCCallback(CopyableCallback):
 
     Args:
         x, y: The data to measure on. By default, what `fit` trains on.
-        n_pairs: The number of local sets. "auto" sizes it from the data.
+        n_pairs: The number of local sets. "auto" sizes it from the data. With 0, risk is measured
+            alone, and only `dbc_risk` is logged.
         n_neighbors: k. Each set has k+1 segments.
         every: Measure in epochs 0, `every`, 2 · `every` and so on, and in a fit's first and last.
         log_dir: Where to write TensorBoard logs. By default, into the run of a

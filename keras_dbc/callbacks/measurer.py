@@ -72,7 +72,7 @@ class Measurer:
         self._model, self._options, self._display, self.writer = model, options, display, writer
         self._source, self._is_stream = read_training_data(model, options.model, *given)
         self._runtime = runtime = backends.runtime_for(model)
-        self.keys, self.is_chief = list(KEYS), runtime.is_chief
+        self.keys, self.is_chief = list(KEYS) if options.n_pairs else [RISK], runtime.is_chief
         self._risk: _Risk | None = None
         self._boundary: BoundaryMeter | None = None
         self._checksums: dict[str, int] = {}  # of the fixed weights behind each of those two
@@ -88,10 +88,11 @@ class Measurer:
         else:
             features = Features(self._model, source.first_rows, options.model, options.seed)
             self._name_classes(features)
-            find_place(features, options.model)
+            if options.n_pairs:
+                find_place(features, options.model)
 
-    def _has_changed(self, part: str, fixed_weights: Sequence[Any] | None) -> bool:
-        before, self._checksums[part] = self._checksums.get(part), checksum(fixed_weights or ())
+    def _has_changed(self, part: str, fixed_weights: Sequence[Any]) -> bool:
+        before, self._checksums[part] = self._checksums.get(part), checksum(fixed_weights)
         return before != self._checksums[part]
 
     def _current_risk(self, epoch: int = 0) -> _Risk:
@@ -120,15 +121,16 @@ class Measurer:
         self._risk = _Risk(features, meter, record)
         return self._risk
 
-    def _current_boundary(self, risk: _Risk) -> BoundaryMeter:
+    def _current_boundary(self, risk: _Risk) -> BoundaryMeter | None:
         old, features = self._boundary, risk.features
-        if old and not self._has_changed("boundary", old.engine.classifier.space.fixed_weights):
+        is_current = old and not self._has_changed("boundary", old.fixed_weights)
+        if is_current or not self._options.n_pairs:
             return old
         self._boundary = None
         place = find_place(features, self._options.model)
         pictures = self._display.pictures and self.writer.active
         self._boundary = meter = prepare_boundary(place, self._options, pictures)
-        self._has_changed("boundary", place.classifier.space.fixed_weights)
+        self._has_changed("boundary", meter.fixed_weights)
         is_auto = self._options.model.layer == "auto" and features.backbone is not None
         if is_auto and self.is_chief and self._is_first("backbone"):
             print(f"DBCCallback: measuring after the frozen layer {features.backbone.name!r}.")
@@ -182,9 +184,9 @@ class Measurer:
                 risk = meter.measure()
             boundary = Boundary.of_no_sets(self._options.n_neighbors)
             with attempt("boundary"):
-                searcher = self._current_boundary(prepared)
-                boundary = searcher.unknown()
-                boundary = searcher.measure()
+                if searcher := self._current_boundary(prepared):
+                    boundary = searcher.unknown()
+                    boundary = searcher.measure()
             result = local_result(meter, risk, boundary, epoch)
             known = [RISK] if "boundary" in problems else self.keys
             values |= {key: getattr(result, KEYS[key]) for key in known}
@@ -208,6 +210,6 @@ class Measurer:
 
     def warn_of_no_score(self, results: list[LocalDBC], has_learned: bool) -> None:
         """In a model's first epochs it is normal that DBC has no value."""
-        is_blank = bool(results) and all(math.isnan(result.mean) for result in results)
+        is_blank = self._boundary and results and all(math.isnan(result.mean) for result in results)
         if is_blank and (has_learned or len(results) >= 3) and "boundary" not in self._said:
             warn(f"In every measured epoch, {why_no_score(results[-1])}")

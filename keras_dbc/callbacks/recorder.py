@@ -28,8 +28,8 @@ class Recorder:
             run.resume(stored[0], {})
         stored = self._backups[1].load()
         run.variants.update(stored[1] if stored else earlier.variants)
+        siblings.guard(measurer.keys)
         measurer.prepare(run.variants)
-        siblings.guard()
         siblings.add_turns(object, self._before_earlier, self._after_later)
 
     def begin_epoch(self, epoch: int) -> None:

@@ -75,7 +75,7 @@ class Siblings:
             groups += [[self.owner], *([c, turn(late)] for c in running[place + 1 :])]
             self._list.callbacks = [callback for group in groups for callback in group]
 
-    def guard(self) -> None:
+    def guard(self, logged: list[str]) -> None:
         """Make Keras's monitors and KerasTuner understand our keys."""
         for callback in filter(_monitors_us, self.callbacks):
             if callback.mode == "auto":
@@ -85,6 +85,12 @@ class Siblings:
             for objective in (getattr(callback, "objective", None) for callback in self.callbacks)
             if getattr(objective, "name", None) in KEYS and objective is not None
         }
+        watched = (getattr(callback, "monitor", None) for callback in self.callbacks)
+        if absent := [k for k in (*watched, *worst) if k in [*KEYS] and k not in logged]:
+            raise ValueError(
+                f"A callback monitors {absent[0]!r}, which is not logged with n_pairs=0. Monitor "
+                '"dbc_risk", or leave `n_pairs` out.'
+            )
 
         def guarded(callback: Any) -> Any:
             is_exposed = _monitors_us(callback) or isinstance(callback, keras.callbacks.History)

@@ -108,13 +108,13 @@ class LogWriter:
             return
         self.start(epoch := result.epoch or 0)
         curves = {
-            "dbc_flat": result.flat_reference,
-            "dbc_q25": quantile_of(result.scores, 0.25),
-            "dbc_q75": quantile_of(result.scores, 0.75),
             "dbc_risk_fit": result.risk_fit,
             "dbc_risk_disputed": disputed,
             "dbc_risk_penalty": result.risk_penalty,
         }
+        if len(result.scores):
+            quartiles = {f"dbc_q{q}": quantile_of(result.scores, q / 100) for q in (25, 75)}
+            curves |= {"dbc_flat": result.flat_reference, **quartiles}
         with self._guarded():
             values = [summaries.curve_point(name, value) for name, value in curves.items()]
             if record:

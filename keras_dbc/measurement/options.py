@@ -40,7 +40,7 @@ class Options:
                 raise ValueError(f'`n_pairs` must be "auto" or an integer. Received: {n_pairs=}')
             return
         most = BUDGET.limit // (8 * (k + 1) ** 2)
-        if checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS) > most:
+        if checks.integer("n_pairs", n_pairs, 0, MAX_PAIRS) > most:
             raise ValueError(
                 f"n_pairs={n_pairs} with n_neighbors={k} needs more than the limit of 1 GiB for "
                 f"the sets' Gram matrices. Pass n_pairs={most} or fewer, or lower `n_neighbors`."

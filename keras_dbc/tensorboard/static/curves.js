@@ -89,6 +89,7 @@ function plot({ curve, title, second }, { run, lastEpoch, epoch, onPick, onHover
 function chartCard(chart, view) {
   const { curve, title, second, hint, format = fixed, compares = () => true } = chart;
   const { run, epoch } = view;
+  if (curve !== "dbc_risk" && curve.startsWith("dbc") && !run.sets) return false; // risk was measured alone
   if (!run.curves[curve].length && !curve.startsWith("dbc")) {
     return curve === "accuracy" && card(curve, title, note('Not logged. Compile the model with metrics=["accuracy"].'));
   }

@@ -13,7 +13,7 @@ function confusionsCard(record, confusions, chosen, onPair) {
     "confusions",
     "Most confused classes",
     html("ol", {}, confusions.map(item)),
-    note("The part of the risk that comes from taking either for the other. Click a pair to see its boundary."),
+    note(`The part of the risk that comes from taking either for the other.${record.sets ? " Click a pair to see its boundary." : ""}`),
   );
 }
 
@@ -27,9 +27,8 @@ export function detailCards(run, { record, detail, keptDetail, keptEpoch }, pair
   return [
     keptDetail && suspectsCard(record, keptDetail, keptEpoch),
     chosen && confusionsCard(record, confusions, chosen, onPair),
-    planeCard(record, detail, chosen),
-    histogramCard(run, detail),
-    matrixCard(record, detail),
-    imagesCard(record, detail),
+    ...(record.sets
+      ? [planeCard(record, detail, chosen), histogramCard(run, detail), matrixCard(record, detail), imagesCard(record, detail)]
+      : []),
   ];
 }
