@@ -1,4 +1,4 @@
-"""Every use of Keras's private state. A Keras upgrade that breaks us should break here."""
+"""Every use of Keras's private state. Each name has a test that fails if Keras moves it."""
 
 import contextlib
 import copy
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
+from keras.callbacks import SwapEMAWeights
 from keras.src.backend.common.masking import get_keras_mask
 from keras.src.trainers import data_adapters
 
@@ -90,8 +91,8 @@ def data_adapter(x: Any) -> Any:
 
 def direction_of(model: Any, key: str) -> str | None:
     """ "up" or "down" if one of the model's metrics logs `key`, and says which way is better."""
-    compiled = getattr(model, "_compile_metrics", None)
-    given = [getattr(compiled, name, None) for name in ("_user_metrics", "_user_weighted_metrics")]
+    compiled = model._compile_metrics if model.compiled else None
+    given = [] if compiled is None else [compiled._user_metrics, compiled._user_weighted_metrics]
     for metric in (*keras.tree.flatten(given), *model.metrics):
         name = metric if isinstance(metric, str) else getattr(metric, "name", None)
         if name and f"_{key}".endswith(f"_{name}"):  # behind "val_", or an output's name
@@ -105,19 +106,13 @@ def moving_averages(model: Any, callbacks: Iterable[Any]) -> list[tuple[Any, Any
 
     There are none while a `SwapEMAWeights` has the averages in the model already.
     """
-    if any(getattr(callback, "_ema_weights_in_model", False) for callback in callbacks):
+    if any(isinstance(c, SwapEMAWeights) and c._ema_weights_in_model for c in callbacks):
         return []
     outer = getattr(model, "optimizer", None)
     outer = getattr(outer, "inner_optimizer", outer)
-    return [
-        (weight, average)
-        for optimizer in getattr(outer, "optimizers", [outer])
-        if getattr(optimizer, "use_ema", False) and optimizer.built
-        for weight, average in zip(
-            optimizer._trainable_variables, optimizer._model_variables_moving_average, strict=True
-        )
-        if average is not None
-    ]
+    inner = [o for o in getattr(outer, "optimizers", [outer]) if getattr(o, "use_ema", False)]
+    both = ((o._trainable_variables, o._model_variables_moving_average) for o in inner if o.built)
+    return [pair for lists in both for pair in zip(*lists, strict=True) if pair[1] is not None]
 
 
 def without_persistent_workers(loader: Any) -> Any:
