@@ -12,8 +12,8 @@ from keras_dbc.utils.moved import register_old_modules
 if TYPE_CHECKING:
     from keras_dbc.analysis.comparison import Comparison, compare
     from keras_dbc.analysis.dbc import boundary_points, global_dbc, local_dbc
+    from keras_dbc.analysis.decision_rule import DecisionRule, decision_rule
     from keras_dbc.analysis.report import Report
-    from keras_dbc.analysis.rules import DecisionRule, decision_rule
     from keras_dbc.analysis.suspects import SuspectLabels, suspect_labels
     from keras_dbc.boundary.spectrum import dbc_score
     from keras_dbc.callbacks.dbc_callback import DBCCallback
@@ -46,7 +46,7 @@ _MODULES = {
     "analysis.comparison": ("Comparison", "compare"),
     "analysis.dbc": ("boundary_points", "global_dbc", "local_dbc"),
     "analysis.report": ("Report",),
-    "analysis.rules": ("DecisionRule", "decision_rule"),
+    "analysis.decision_rule": ("DecisionRule", "decision_rule"),
     "analysis.suspects": ("SuspectLabels", "suspect_labels"),
     "boundary.spectrum": ("dbc_score",),
     "callbacks.dbc_callback": ("DBCCallback",),

@@ -44,7 +44,7 @@ class Run:
         history, by_epoch = risks(self.folder)
         decision = None
         for epoch, risk in enumerate(by_epoch):
-            history = history.with_point(epoch, Point(risk.value, risk.fit, risk.disputed))
+            history = history.with_point(epoch, Point(risk.value, risk.error, risk.disputed))
             verdict = judge(history)
             if decision is None and (verdict.should_stop or epoch + 1 == len(by_epoch)):
                 decision = epoch if verdict.best_epoch is None else verdict.best_epoch, epoch + 1

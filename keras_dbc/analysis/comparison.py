@@ -18,7 +18,7 @@ from keras_dbc.measurement.boundary import find_place, prepare_boundary
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
 from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.utils import tables
+from keras_dbc.utils import printing
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import FrozenResult
 from keras_dbc.utils.progress import Progress, scaled
@@ -94,11 +94,11 @@ class Comparison(FrozenResult):
         if not any(len(result.scores) for result in self.results.values()):
             columns = {head: columns[head] for head in ("Train acc", "Risk", "Fragility")}
         rows = ([r["model"], *(c.format(**r) for c in columns.values())] for r in self.to_records())
-        return [["Model", *columns], *([*map(tables.printable, row)] for row in rows)]
+        return [["Model", *columns], *([*map(printing.printable, row)] for row in rows)]
 
     def _notes(self) -> list[str]:
         notes = [
-            f"Recommended: {tables.printable(self.recommended)}, by the lowest fragility. "
+            f"Recommended: {printing.printable(self.recommended)}, by the lowest fragility. "
             "A lower DBC need not mean a better model.",
             "Intervals and p-values cover the choice of sets, not training seeds.",
         ]
@@ -107,10 +107,10 @@ class Comparison(FrozenResult):
         return [*notes, *filter(None, [_broken_premise(self.training_accuracy)])]
 
     def __repr__(self) -> str:
-        return "\n".join([tables.as_text(self._rows()), "", *self._notes()])
+        return "\n".join([printing.as_text(self._rows()), "", *self._notes()])
 
     def _repr_html_(self) -> str:
-        return tables.as_html(self._rows(), after=self._notes())
+        return printing.as_html(self._rows(), after=self._notes())
 
 
 def _intervals(scores: np.ndarray) -> dict[str, float]:

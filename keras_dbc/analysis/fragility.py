@@ -46,11 +46,9 @@ def perturbed_errors(engine: Engine, data: Dataset, seed: int) -> tuple[float, f
     """
     same_class = same_class_triples(data, seed)
     any_class = Seed.ANY_CLASS.rng(seed).choice(data.with_repeats, same_class.shape)
-    return (
-        error_at_sums(engine, data, same_class, (1, 0.7, -0.7)),
-        error_at_sums(engine, data, same_class, (0.5, 0.5, 0)),
-        error_at_sums(engine, data, any_class, (0.7, 0.3, 0)),
-    )
+    jitter = error_at_sums(engine, data, same_class, (1, 0.7, -0.7))
+    mixup = error_at_sums(engine, data, same_class, (0.5, 0.5, 0))
+    return jitter, mixup, error_at_sums(engine, data, any_class, (0.7, 0.3, 0))
 
 
 def fragility(jitter: float, mixup: float, gi: float) -> float:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from keras_dbc.stopping.history import RISK, History
 from keras_dbc.stopping.verdict import judge
-from keras_dbc.utils import tables
+from keras_dbc.utils import printing
 from keras_dbc.utils.formats import FrozenResult
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Report(FrozenResult):
 
     def _table(self) -> list[list[str]]:
         def name(label: int) -> str:
-            return tables.printable(self.class_names[label] if self.class_names else label)
+            return printing.printable(self.class_names[label] if self.class_names else label)
 
         shown = zip(self.confusions[:_SHOWN_PAIRS], self.confusion_rates, strict=False)
         rows = [[f"{name(a)} and {name(b)}", f"{rate:.3f}"] for (a, b), rate in shown]
@@ -65,10 +65,10 @@ class Report(FrozenResult):
 
     def __repr__(self) -> str:
         headline, table = textwrap.fill(self._headline(), _LINE_LENGTH), self._table()
-        return f"{headline}\n{tables.as_text(table)}" if table else headline
+        return f"{headline}\n{printing.as_text(table)}" if table else headline
 
     def _repr_html_(self) -> str:
-        return tables.as_html(self._table(), before=[self._headline()])
+        return printing.as_html(self._table(), before=[self._headline()])
 
 
 def report_on(history: History, names: list[str] | None, stand_ins: tuple[str, ...]) -> Report:
@@ -78,6 +78,6 @@ def report_on(history: History, names: list[str] | None, stand_ins: tuple[str, .
     pairs, rates = history.confusions.get(shown) or ((), ())
     curves = {key: dict(sorted(log.items())) for key, log in history.logs.items() if "acc" in key}
     curves[RISK] = {epoch: point.risk for epoch, point in points.items()}
-    curves["dbc_risk_fit"] = {epoch: point.fit for epoch, point in points.items()}
+    curves["dbc_risk_fit"] = {epoch: point.error for epoch, point in points.items()}
     confusions = [(int(first), int(second)) for first, second in pairs], list(map(float, rates))
     return Report(*verdict[:3], *confusions, names, stand_ins, curves)

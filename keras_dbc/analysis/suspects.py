@@ -8,7 +8,7 @@ import numpy as np
 from keras_dbc.analysis.margins import label_margins
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.utils import checks, tables
+from keras_dbc.utils import checks, printing
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import FrozenResult
 
@@ -58,10 +58,10 @@ class SuspectLabels(FrozenResult):
         return [f"{len(self) - _SHOWN:,} more rows are in to_records()."] * (len(self) > _SHOWN)
 
     def __repr__(self) -> str:
-        return "\n".join([tables.as_text(self._table()), *self._notes()])
+        return "\n".join([printing.as_text(self._table()), *self._notes()])
 
     def _repr_html_(self) -> str:
-        return tables.as_html(self._table(), after=self._notes())
+        return printing.as_html(self._table(), after=self._notes())
 
 
 def suspect_labels(
@@ -98,7 +98,7 @@ def suspect_labels(
     if accuracy >= _MEMORISED_ACCURACY:
         meter = prepare_risk(features, options)
         risk = meter.measure()
-        if meter.stand_ins.blind_because or risk.value - risk.fit > _MEMORISED_GAP:
+        if meter.stand_ins.blind_because or risk.value - risk.error > _MEMORISED_GAP:
             warn(
                 f"The model gets {accuracy:.1%} of its training labels, and far fewer on "
                 "stand-ins, so it may have memorised them. It then agrees with wrong labels too, "

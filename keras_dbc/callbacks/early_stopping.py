@@ -10,10 +10,10 @@ import keras
 import numpy as np
 
 from keras_dbc import backends
-from keras_dbc.callbacks import weights
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.base import CopyableCallback
 from keras_dbc.callbacks.dbc_callback import DBCCallback
+from keras_dbc.callbacks.final_weights import as_if_ended
 from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
 from keras_dbc.callbacks.run import Run
 from keras_dbc.callbacks.siblings import Siblings
@@ -181,7 +181,7 @@ class DBCEarlyStopping(CopyableCallback):
         run.wanted |= (wanted := {verdict.best_epoch, verdict.fallback_epoch})
         is_stale = may_have_changed or run.epoch not in run.weights
         if self.restore_best_weights and run.epoch in wanted and is_stale:
-            with weights.as_if_ended(self.model, fit.siblings.callbacks):
+            with as_if_ended(self.model, fit.siblings.callbacks):
                 run.weights[run.epoch] = self.model.get_weights()
         self.best_epoch, self.wait = verdict.best_epoch, verdict.wait
         self.best = run.history.values(self.monitor).get(self.best_epoch)  # type: ignore[arg-type]

@@ -9,7 +9,8 @@ import numpy as np
 
 from keras_dbc import backends
 from keras_dbc.boundary.local import Boundary, BoundaryMeter
-from keras_dbc.callbacks import records, weights
+from keras_dbc.callbacks import records
+from keras_dbc.callbacks.final_weights import holding
 from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.run import Weights
 from keras_dbc.callbacks.training_data import GeneratorCopy, read_training_data
@@ -158,12 +159,12 @@ class Measurer:
 
     def measure_weights(self, other: Weights) -> tuple[Point, Confusions | None] | None:
         """Risk alone. None if it fails, or the fixed part has other weights there."""
-        risk, held = Risk(), weights.holding(zip(self._model.weights, other, strict=True))
+        risk, held = Risk(), holding(zip(self._model.weights, other, strict=True))
         with held, contextlib.suppress(Exception):
             features, meter, _ = self._risk  # type: ignore[misc]
             if checksum(features.fixed_weights) == self._checksums["risk"]:
                 risk = meter.measure()
-        point = Point.of(self._from_chief([risk.value, risk.fit, risk.disputed, False]))
+        point = Point.of(self._from_chief([risk.value, risk.error, risk.disputed, False]))
         return None if math.isnan(point.risk) else (point, risk.confusions)
 
     def measure(self, epoch: int, checksum: int | None) -> Reading:
@@ -195,7 +196,7 @@ class Measurer:
                     rows = records.suspects(features, meter, risk.margins, self._display.pictures)
                     record = records.epoch_record(boundary, self._boundary, risk, rows)
         has_diverged = isinstance(problems.get("risk"), DivergedError)
-        point = Point.of(self._from_chief([risk.value, risk.fit, risk.disputed, has_diverged]))
+        point = Point.of(self._from_chief([risk.value, risk.error, risk.disputed, has_diverged]))
         values = dict(zip(values, self._from_chief(values.values()), strict=True))
         return Reading(epoch, checksum, values, point, risk.confusions, result, record, problems)
 

@@ -4,8 +4,9 @@ import math
 import numbers
 from typing import Any
 
-from keras_dbc.callbacks import continuing, records, weights
+from keras_dbc.callbacks import continuing, records
 from keras_dbc.callbacks.backup import Backup
+from keras_dbc.callbacks.final_weights import as_if_ended
 from keras_dbc.callbacks.measurer import Measurer, Reading
 from keras_dbc.callbacks.run import Run, Weights
 from keras_dbc.callbacks.siblings import Siblings
@@ -78,7 +79,7 @@ class Recorder:
         model, run, reading = self._siblings.owner.model, self._run, self._reading_of(epoch)
         run.begin(epoch)
         if reading or self._is_due(epoch):
-            with weights.as_if_ended(model, self._siblings.callbacks):
+            with as_if_ended(model, self._siblings.callbacks):
                 now = checksum(model.weights) if may_change or reading else None
                 if reading is None or reading.checksum != now:
                     self._reading = reading = self._measurer.measure(epoch, now)

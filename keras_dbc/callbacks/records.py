@@ -19,6 +19,8 @@ _IMAGE_PAIRS = 8
 _CONFUSIONS, _SUSPECTS = 3, 8
 _THUMBNAIL, _SMALL_THUMBNAIL = 48, 32  # pixels a side, at most
 _TEXT_LENGTH = 200
+_NO_BOUNDARY: Any = dict.fromkeys(("layers", "anchor_classes", "neighbor_classes"), ())
+_NO_BOUNDARY |= {"sets": None, "n_neighbors": 0, "images": None}
 
 
 def run_record(
@@ -26,17 +28,12 @@ def run_record(
 ) -> schema.RunRecord:
     """Of a run without a boundary."""
     return {
+        **_NO_BOUNDARY,
         "data": features.inputs.fingerprint,
-        "sets": None,
-        "layers": [],
-        "n_neighbors": 0,
         "n_classes": features.classifier.head.n_classes,
         "class_names": class_names,
-        "anchor_classes": [],
-        "neighbor_classes": [],
         "warning": meter.stand_ins.warning,
         "learned_error": basis.learned_error,
-        "images": None,
         "sketch": features.inputs.sketch,
         "stand_ins": list(meter.stand_ins.names),
         "risk_formula": FORMULA,
@@ -78,12 +75,9 @@ def epoch_record(
 
 def verdict_record(history: History) -> schema.VerdictRecord:
     verdict, rule = judge(history), history.rule
-    return {
-        "epoch": verdict.best_epoch,
-        "monitor": rule.monitor if rule else None,
-        "status": verdict.status if history.points else None,
-        "sentence": verdict.sentence,
-    }
+    status, monitor = verdict.status if history.points else None, rule.monitor if rule else None
+    epoch, sentence = verdict.best_epoch, verdict.sentence
+    return {"epoch": epoch, "monitor": monitor, "status": status, "sentence": sentence}
 
 
 def _plane(picture: Picture | None) -> schema.Plane | None:

@@ -119,12 +119,9 @@ def _steps(model: Any, is_trained: Predicate) -> list[Any]:
 
 def _has_learned_weights(layer: Any) -> bool:
     """Whether it holds weights other than the statistics of preprocessing or normalisation."""
-    return any(
-        part.weights
-        and not keras_internals.all_layers(part)
-        and not any(kind in type(part).__module__ for kind in ("preprocessing", "normalization"))
-        for part in (layer, *keras_internals.all_layers(layer))
-    )
+    parts = (layer, *keras_internals.all_layers(layer))
+    kinds = (type(x).__module__ for x in parts if x.weights and not keras_internals.all_layers(x))
+    return any("preprocessing" not in kind and "normalization" not in kind for kind in kinds)
 
 
 def _starts_sequence(layer: Any) -> bool:

@@ -110,16 +110,11 @@ class Dataset:
         return not (len(self.incomplete_rows) or any(column.is_text for column in self.columns))
 
     @functools.cached_property
-    def by_label(self) -> dict[int, np.ndarray]:
-        """The rows of `order` that have each label."""
-        labels, starts = np.unique(self.labels[self.order], return_index=True)
-        return dict(zip(labels.tolist(), np.split(self.order, starts[1:]), strict=False))
-
-    @functools.cached_property
     def members(self) -> dict[int, np.ndarray]:
         """The rows of `order` in each class. A tag that all rows have, or none, has no classes."""
         if self.tags is None:
-            return self.by_label
+            labels, starts = np.unique(self.labels[self.order], return_index=True)
+            return dict(zip(labels.tolist(), np.split(self.order, starts[1:]), strict=False))
         return {
             2 * tag + side: self.order[present == side]
             for tag, present in enumerate(self.tags[self.order].T)

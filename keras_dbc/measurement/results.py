@@ -133,7 +133,7 @@ def local_result(
         flat_reference=mean_of(boundary.flat_scores),
         bend=boundary.bend,
         risk=risk.value,
-        risk_fit=risk.fit,
+        risk_fit=risk.error,
         risk_applies=meter.stand_ins.blind_because is None,
         epoch=epoch,
         stand_ins=meter.stand_ins.names,

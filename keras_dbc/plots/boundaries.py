@@ -76,17 +76,10 @@ def boundary_2d(
     labels = np.concatenate(list(parts))
 
     ax, colors = axes(ax, (6.8, 4.8)), [f"C{c % 10}" for c in range(len(names))]
-    ax.imshow(
-        np.ma.masked_less(labels.reshape(_GRID, _GRID), 0),
-        extent=(first[0], first[-1], second[0], second[-1]),
-        cmap=ListedColormap(colors),
-        vmin=-0.5,
-        vmax=len(names) - 0.5,
-        alpha=0.18,
-        origin="lower",
-        aspect="auto",
-        interpolation="nearest",
-    )
+    regions = np.ma.masked_less(labels.reshape(_GRID, _GRID), 0)
+    box, cmap = (first[0], first[-1], second[0], second[-1]), ListedColormap(colors)
+    image = ax.imshow(regions, cmap, extent=box, alpha=0.18, origin="lower", aspect="auto")
+    image.set(clim=(-0.5, len(names) - 0.5), interpolation="nearest")
 
     def dots(points: np.ndarray, size: int, color: str) -> Any:
         return ax.scatter(points[:, 0], points[:, 1], s=size, color=color)

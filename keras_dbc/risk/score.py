@@ -59,14 +59,14 @@ class Risk:
     """
     Attributes:
         value: The error on the stand-ins.
-        fit: The share of training rows that the model gets wrong, with classes counted alike.
+        error: The share of training rows that the model gets wrong, with classes counted alike.
         disputed: The share whose label trails by more than a typical prediction leads.
         confusions: Where the first comes from.
         margins: Those of the training rows.
     """
 
     value: float = float("nan")
-    fit: float = float("nan")
+    error: float = float("nan")
     disputed: float = 0.0
     confusions: Confusions | None = None
     margins: Margins | None = None
@@ -79,11 +79,11 @@ def score(rows: Sample, stand_ins: Sample) -> Risk:
         raise DivergedError
     stand_ins = Sample(*(part[known] for part in stand_ins))
     errors, margins = _errors(stand_ins, _scale(rows.logits)), margins_of(rows.logits, rows.targets)
-    fit = rows.even_weights[rows.logits.argmax(axis=2) != rows.targets].sum()
+    error = rows.even_weights[rows.logits.argmax(axis=2) != rows.targets].sum()
     runner_up, best = np.moveaxis(np.partition(rows.logits, -2, axis=2)[..., -2:], 2, 0)
     disputed = np.average(margins.values < -np.median(best - runner_up), weights=rows.counts)
     confusions = _confusions(errors, stand_ins.targets)
-    return Risk(float(errors.sum()), float(fit), float(disputed), confusions, margins)
+    return Risk(float(errors.sum()), float(error), float(disputed), confusions, margins)
 
 
 def _scale(logits: np.ndarray) -> float:
@@ -123,7 +123,7 @@ def margins_of(logits: np.ndarray, targets: np.ndarray) -> Margins:
 
 
 def learned_error(rows: Sample) -> float:
-    """The fit at which a model is clearly better than a constant guess."""
+    """The training error at which a model is clearly better than a constant guess."""
     chance = 1 - 1 / len(np.unique(rows.targets))
     standard_error = np.sqrt(chance * (1 - chance) * np.square(rows.even_weights).sum())
     return float(max(chance - max(2 * standard_error, _LEAST_GAIN * chance), chance / 2))
@@ -133,7 +133,7 @@ class RiskMeter:
     """Measures fixed stand-ins again and again.
 
     Attributes:
-        rows: The training rows on which the fit is measured.
+        rows: The training rows on which the training error is measured.
         risk_id: Equal where two meters have the same stand-ins and score them alike.
     """
 

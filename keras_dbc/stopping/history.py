@@ -15,14 +15,14 @@ class Point(NamedTuple):
     """One measurement. `risk.score.Risk` defines the values."""
 
     risk: float = math.nan
-    fit: float = math.nan
+    error: float = math.nan
     disputed: float = 0.0
     has_diverged: bool = False  # why the values are NaN, if they are
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Point":
-        risk, fit, disputed, has_diverged = map(float, values)
-        return cls(risk, fit, disputed, bool(has_diverged))
+        risk, error, disputed, has_diverged = map(float, values)
+        return cls(risk, error, disputed, bool(has_diverged))
 
 
 class Confusions(NamedTuple):
@@ -37,7 +37,7 @@ class Basis(NamedTuple):
 
     risk_id: str = ""  # of the data, the stand-ins and the formula
     fixed_weights: int | None = None  # their checksum, if it is known
-    learned_error: float = 1.0  # the `fit` at which a model is clearly better than a constant guess
+    learned_error: float = 1.0  # the `error` of a model that clearly beats a constant guess
     clear_rise: float = 0.025  # how far risk must rise to count as evidence
     can_tell: bool = True  # whether the stand-ins can show overfitting
 
@@ -81,7 +81,7 @@ class History:
         return self.logs.get(key, {})
 
     def has_learned(self, epoch: int) -> bool:
-        return self.points.get(epoch, Point()).fit <= self.basis.learned_error
+        return self.points.get(epoch, Point()).error <= self.basis.learned_error
 
     def with_logs(self, epoch: int, logs: Mapping[str, float]) -> "History":
         plain = {key: math.nan if math.isnan(value) else value for key, value in logs.items()}

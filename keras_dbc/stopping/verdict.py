@@ -18,7 +18,7 @@ _SHARP_RISE = 0.075  # which counts at once, as when training collapses
 _DISPUTED_WEIGHT = 0.3  # what fitting disputed labels adds to a rise, per share of the rows
 _RECENT = 3  # measurements whose median is "now"
 _RISE_PATIENCE, _FLAT_PATIENCE = 10, 25  # epochs
-_FLAT_FIT = 0.01  # a training error that falls by less in that time has levelled off too
+_FLAT_ERROR = 0.01  # a training error that falls by less in that time has levelled off too
 
 
 class Verdict(NamedTuple):
@@ -111,7 +111,7 @@ def _judge_known(history: History, epochs: list[int]) -> Verdict:
         sentence = f"Risk reached its lowest, {at_lowest} of {last + 1}."
         return Verdict("improving", sentence, last, lowest)
     long_ago = [epoch for epoch in flat if epoch <= last - _FLAT_PATIENCE]
-    is_done = bool(long_ago) and -_change(history, long_ago[-1], flat).fit < _FLAT_FIT
+    is_done = bool(long_ago) and -_change(history, long_ago[-1], flat).error < _FLAT_ERROR
     sentence = f"Risk has not clearly risen from its lowest, {at_lowest}."
     return Verdict("levelled off", sentence, last, lowest, is_done)
 
@@ -120,7 +120,7 @@ def _after_a_rise(history: History, lowest: int, later: list[int]) -> Verdict:
     change, last = _change(history, lowest, later), later[-1]
     low, now = history.points[lowest].risk, history.points[last].risk
     rise = f"Risk rose from {low:.3f} at epoch {lowest + 1} to {now:.3f} at epoch {last + 1}"
-    if change.fit >= change.risk / 2:
+    if change.error >= change.risk / 2:
         status, sentence = "getting worse", f"{rise}, and the training error rose with it."
     elif change.evidence >= history.basis.clear_rise + _OVERFITTING:
         status = "overfitting"
@@ -137,7 +137,7 @@ def _after_a_rise(history: History, lowest: int, later: list[int]) -> Verdict:
 
 class _Change(NamedTuple):
     risk: float
-    fit: float
+    error: float
     evidence: float  # that the model has got worse on unseen rows
 
 
@@ -150,4 +150,4 @@ def _change(history: History, start: int, epochs: list[int]) -> _Change:
     # A small rise counts for more if the model has since fitted labels that it firmly disputed.
     rise, conceded = now.risk - before.risk, max(0.0, before.disputed - now.disputed)
     evidence = rise + _DISPUTED_WEIGHT * conceded if rise > _LEAST_RISE else 0.0
-    return _Change(rise, now.fit - before.fit, evidence)
+    return _Change(rise, now.error - before.error, evidence)

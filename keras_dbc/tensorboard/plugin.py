@@ -74,9 +74,8 @@ def _runs(reader: Reader, _: Any) -> list[dict[str, Any]]:
         summaries.append(
             {
                 "name": name,
-                **{key: record.get(key) for key in _SUMMARY_FIELDS},
+                **{key: record.get(key) for key in (*_SUMMARY_FIELDS, "risk_id")},
                 "risk_formula": record.get("risk_formula", 1),
-                "risk_id": record.get("risk_id"),
                 "clear_rise": record.get("clear_rise", Basis().clear_rise),
                 "curves": {key: list(points.items()) for key, points in curves[name].items()},
                 "status": _LABELS.get(status, status.capitalize()),

@@ -26,16 +26,11 @@ class Reader:
     """One request's view of the event files."""
 
     def __init__(self, data_provider: Any, context: Any, experiment: str) -> None:
-        self._provider, self._context, self._experiment = data_provider, context, experiment
+        self._provider, self._context, self._id = data_provider, context, experiment
 
     def _read(self, method: Any, plugin: str, runs: Any, tags: Collection[str]) -> Any:
-        return method(
-            self._context,
-            experiment_id=self._experiment,
-            plugin_name=plugin,
-            downsample=_MOST_POINTS,
-            run_tag_filter=provider.RunTagFilter(runs=runs, tags=tags),
-        )
+        wanted = {"plugin_name": plugin, "run_tag_filter": provider.RunTagFilter(runs, tags)}
+        return method(self._context, experiment_id=self._id, downsample=_MOST_POINTS, **wanted)
 
     def records(self, tag: str, runs: Collection[str] | None = None) -> dict[str, dict[str, Any]]:
         """The latest record under `tag` in each run. One that cannot be read has a "problem"."""

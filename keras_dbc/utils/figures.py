@@ -12,14 +12,9 @@ Curves = Mapping[str, Mapping[int, float]]
 """{key: {epoch: value}}, with epochs from 0."""
 
 _LEGENDS = {"dbc_risk_fit": "training error"}
-_PANELS = {
-    "dbc_risk": "risk (lower is better)",
-    "dbc_risk_fit": "risk (lower is better)",
-    "dbc": "boundary complexity",
-    "dbc_median": "boundary complexity",
-    "dbc_bend": "bend",
-    "dbc_valid": "share of valid sets",
-}
+_PANELS = dict.fromkeys(("dbc_risk", "dbc_risk_fit"), "risk (lower is better)")
+_PANELS |= dict.fromkeys(("dbc", "dbc_median"), "boundary complexity")
+_PANELS |= {"dbc_bend": "bend", "dbc_valid": "share of valid sets"}
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:

@@ -6,6 +6,7 @@ import types
 from typing import Any
 
 _MOVED = {
+    "analysis.rules": {"DecisionRule": "DecisionRule"},
     "callbacks.findings": {"Findings": "callbacks.migration.Attributes"},
     "callbacks.monitoring": {"Display": "callbacks.measurer.Display"},
     "checks": {"DBCWarning": "DBCWarning"},
