@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.classifier.test_features import TEXTS, X, Y
 from tests.helpers import only_on, read_events
-from tests.test_preprocessing import TEXTS, X, Y
 
 # The runs are too small and too short to fit well. Any other warning of ours fails the test.
 UNDERTRAINED = "ignore:.*(DBC is NaN|Training accuracies run|n_neighbors=\\d+ needs|The model gets)"

@@ -52,6 +52,16 @@ def test_a_place_imports_only_from_those_above_it():
         assert places <= set(ORDER[: 1 + ORDER.index(path.parts[0])]), path
 
 
+def test_tests_lie_where_their_modules_do():
+    tests = Path(__file__).parent
+    assert {path.parent.name for path in tests.glob("*/test_*.py")} - set(ORDER) == {
+        folder.name for folder in tests.glob("release_*")
+    }
+    for path in (path for place in ORDER for path in tests.glob(f"{place}/test_*.py")):
+        subject = path.stem.removeprefix("test_").removesuffix("_live")
+        assert subject == path.parent.name or any((ROOT / path.parent.name).rglob(f"{subject}*"))
+
+
 def test_no_module_reads_the_private_names_of_another():
     for path, tree in MODULES.items():
         if path.name == "keras_internals.py":

@@ -27,8 +27,7 @@ def run_record(
     features: Features, meter: RiskMeter, basis: Basis, class_names: list[str] | None
 ) -> schema.RunRecord:
     """Of a run without a boundary."""
-    return {
-        **_NO_BOUNDARY,
+    return _NO_BOUNDARY | {
         "data": features.inputs.fingerprint,
         "n_classes": features.classifier.head.n_classes,
         "class_names": class_names,

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 def run(*commands):
     """Run the workers at the same time, and return what each one found."""
-    prefix = [sys.executable, "-m", "tests.distributed_worker"]
+    prefix = [sys.executable, "-m", "tests.backends.distributed_worker"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     workers = [subprocess.Popen([*prefix, *map(str, c)], **options) for c in commands]
     try:

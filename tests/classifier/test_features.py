@@ -7,6 +7,7 @@ import pytest
 from keras import layers, ops
 
 from keras_dbc import DBCCallback, compare, global_dbc, local_dbc, suspect_labels
+from tests.data.test_loading import tf_rows
 from tests.helpers import (
     NO_SCORE,
     SMALL,
@@ -20,7 +21,6 @@ from tests.helpers import (
     measured_in_fit,
     only_on,
 )
-from tests.test_data_forms import tf_rows
 
 X, Y = blobs()
 RNG = np.random.default_rng(0)

@@ -8,6 +8,7 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, compare, data, local_dbc, suspect_labels
+from tests.data.test_loading import tf_rows
 from tests.helpers import (
     SMALL,
     assert_twins,
@@ -19,7 +20,6 @@ from tests.helpers import (
     pca_score,
     read_events,
 )
-from tests.test_data_forms import tf_rows
 
 X, Y = blobs()
 BINARY = "binary_crossentropy"

@@ -6,8 +6,8 @@ import keras
 import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
+from tests.callbacks.test_early_stopping import FAIR, GOOD, assert_has
 from tests.helpers import NO_SCORE, SMALL, SetWeights, blobs, frozen, linear, read_events, trainable
-from tests.test_stopping import FAIR, GOOD, assert_has
 
 pytestmark = pytest.mark.filterwarnings(NO_SCORE)
 
@@ -31,7 +31,7 @@ def at_epoch_3(action):
 @pytest.mark.slow
 def test_a_killed_run_resumes_with_its_sets_curves_and_best_epoch(tmp_path):
     code = (
-        "import os, sys; from tests.test_resume import *; "
+        "import os, sys; from tests.callbacks.test_backup import *; "
         "fit(sys.argv[1], at_epoch_3(lambda: os.kill(os.getpid(), 9)))"
     )
     assert subprocess.run([sys.executable, "-c", code, tmp_path]).returncode != 0

@@ -11,6 +11,7 @@ from keras import layers, ops
 from scipy import sparse
 
 from keras_dbc import DBCCallback, DBCWarning, data, local_dbc
+from tests.data.test_loading import tf_rows
 from tests.helpers import (
     BACKEND,
     SMALL,
@@ -25,7 +26,6 @@ from tests.helpers import (
     only_on,
     trainable,
 )
-from tests.test_data_forms import tf_rows
 
 X, Y = blobs()
 X[np.abs(X) < 0.5] = 0

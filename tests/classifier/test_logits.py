@@ -7,6 +7,7 @@ from keras import layers, ops
 from scipy.special import logit
 
 from keras_dbc import DBCCallback, local_dbc
+from tests.callbacks.test_dbc_callback import AlwaysDropout
 from tests.helpers import (
     NO_SCORE,
     SMALL,
@@ -20,7 +21,6 @@ from tests.helpers import (
     linear,
     measured_in_fit,
 )
-from tests.test_callback import AlwaysDropout
 
 X, Y = blobs()
 

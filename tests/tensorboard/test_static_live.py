@@ -6,9 +6,9 @@ import keras
 import pytest
 
 from keras_dbc import DBCCallback
-from tests.browser import BROWSER_TEST, browser, expect, open_tab, tensorboard
 from tests.helpers import blobs, curved, frozen
 from tests.release_1.write_fixtures import STORED
+from tests.tensorboard.browser import BROWSER_TEST, browser, expect, open_tab, tensorboard
 
 pytestmark = BROWSER_TEST
 

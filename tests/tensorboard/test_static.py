@@ -13,10 +13,10 @@ from sklearn.datasets import load_digits
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
 from keras_dbc.tensorboard import schema, summaries
 from keras_dbc.tensorboard.events import EventFile
-from tests.browser import BROWSER_TEST, browser, expect, open_tab, tensorboard
 from tests.helpers import NO_SCORE, SetWeights, blobs, nearest_centre
 from tests.release_1.write_fixtures import STORED
 from tests.release_2.write_fixtures import STORED as STORED_2
+from tests.tensorboard.browser import BROWSER_TEST, browser, expect, open_tab, tensorboard
 
 HOSTILE = '<img src=x onerror="console.error(1)">'
 GOOD = nearest_centre(64, 3)

@@ -5,6 +5,7 @@ from keras import layers, ops
 
 from keras_dbc import DBCCallback, boundary_points, global_dbc, local_dbc
 from keras_dbc.engine import engine
+from tests.classifier.test_logits import Subclassed, functional
 from tests.helpers import (
     SMALL,
     blobs,
@@ -16,7 +17,6 @@ from tests.helpers import (
     pca_score,
     trainable,
 )
-from tests.test_model_forms import Subclassed, functional
 
 X, Y = blobs()
 

@@ -9,7 +9,7 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCWarning, boundary_points, data, global_dbc, local_dbc
-from keras_dbc.boundary import sets as probes
+from keras_dbc.boundary import sets as local_sets
 from tests.helpers import (
     BACKEND,
     SMALL,
@@ -174,7 +174,7 @@ def test_an_endless_stream_of_new_rows_is_cut_off(budget):
 def test_large_arrays_are_not_copied_whole():
     x, y = blobs(40_000, d=500)
     tracemalloc.start()
-    probes.draw_sets(data.load(x, y), 8, 15, 0)
+    local_sets.draw_sets(data.load(x, y), 8, 15, 0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 4

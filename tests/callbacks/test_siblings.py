@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
+from tests.callbacks.test_early_stopping import CONSTANT, FAIR, GOOD, POOR, assert_has, run
+from tests.data.test_loading import Batches
 from tests.helpers import (
     KEYS,
     NO_SCORE,
@@ -22,8 +24,6 @@ from tests.helpers import (
     read_events,
     trainable,
 )
-from tests.test_data_forms import Batches
-from tests.test_stopping import CONSTANT, FAIR, GOOD, POOR, assert_has, run
 
 pytestmark = pytest.mark.filterwarnings(NO_SCORE)
 X, Y = blobs()
