@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from keras_dbc.measurement.results import GlobalDBC, LocalDBC
     from keras_dbc.utils.errors import DBCWarning
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Comparison",
