@@ -8,18 +8,24 @@ from scipy import sparse
 
 from keras_dbc.utils.budget import BUDGET, Chunks, in_steps
 
-Features = Callable[[np.ndarray], Any]
+Vectors = Callable[[np.ndarray], Any]
 """Gives a new float64 matrix, dense or sparse, with a row of features for each row number."""
 
 _MAX_STEP = 1024
 _ORIGIN_ROWS = 15
 
 
-def nearest(features: Features, queries: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
+def nearest(features: Vectors, queries: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
+    return nearest_with_distances(features, queries, candidates, k)[0]
+
+
+def nearest_with_distances(
+    features: Vectors, queries: np.ndarray, candidates: np.ndarray, k: int, groups: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The k candidates closest to each query, nearest first. Every query is a candidate too.
 
-    A query is not its own neighbour. This runs on the host in float64, so no device's reduced
-    precision can move a neighbour.
+    A query is infinitely far from itself, and from its own group if `groups` has each row's. This
+    runs on the host in float64, so no device's reduced precision can move a neighbour.
     """
     sample = features(candidates[np.linspace(0, len(candidates) - 1, _ORIGIN_ROWS).astype(int)])
     is_sparse = sparse.issparse(sample)
@@ -36,17 +42,20 @@ def nearest(features: Features, queries: np.ndarray, candidates: np.ndarray, k: 
     by_number = np.argsort(distinct)
     width = max(width, BUDGET.step // (8 * _MAX_STEP))
 
-    def search(part: slice) -> np.ndarray:
-        return _nearest_to(centred, distinct[part], candidates, k, width)
+    def search(part: slice) -> tuple[np.ndarray, np.ndarray]:
+        return _nearest_to(centred, distinct[part], candidates, k, width, groups)
 
-    parts = list(Chunks(min(_MAX_STEP, BUDGET.sample // (8 * width))).map(search, len(distinct)))
-    return np.concatenate(parts)[by_number[np.searchsorted(distinct, queries, sorter=by_number)]]
+    parts = Chunks(min(_MAX_STEP, BUDGET.sample // (8 * width))).map(search, len(distinct))
+    rows, distances = map(np.concatenate, zip(*parts, strict=True))
+    places = by_number[np.searchsorted(distinct, queries, sorter=by_number)]
+    return rows[places], distances[places]
 
 
 def _nearest_to(
-    features: Features, queries: np.ndarray, candidates: np.ndarray, k: int, width: int
-) -> np.ndarray:
+    features: Vectors, queries: np.ndarray, candidates: np.ndarray, k: int, width: int, groups: Any
+) -> tuple[np.ndarray, np.ndarray]:
     points = features(queries)
+    norms = (points * points).sum(axis=1)
     points *= -2
 
     def distances_to(part: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -59,10 +68,13 @@ def _nearest_to(
     best: np.ndarray = np.empty((len(queries), 0))
     best_rows: np.ndarray = best.astype(np.int64)
     for rows, distances in in_steps(distances_to, len(candidates), width):
-        distances[queries[:, None] == rows] = np.inf
+        own, theirs = (queries, rows) if groups is None else (groups[queries], groups[rows])
+        distances[own[:, None] == theirs] = np.inf
         best = np.hstack([best, distances])
         best_rows = np.hstack([best_rows, np.broadcast_to(rows, distances.shape)])
         if best.shape[1] > k:
             keep = np.argpartition(best, k - 1, axis=1)[:, :k]
             best, best_rows = (np.take_along_axis(a, keep, 1) for a in (best, best_rows))
-    return np.take_along_axis(best_rows, np.argsort(best, 1, kind="stable"), 1)
+    order = np.argsort(best, 1, kind="stable")
+    best, best_rows = (np.take_along_axis(a, order, 1) for a in (best, best_rows))
+    return best_rows, np.sqrt((best + norms[:, None]).clip(0))
