@@ -6,7 +6,7 @@ import importlib
 import inspect
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import keras
@@ -24,8 +24,10 @@ class FitCall:
     x: Any
     y: Any
     sample_weight: Any
+    class_weight: Any
+    validation_split: float
     steps_per_epoch: int | None
-    callback_list: Any
+    callbacks: Any  # the CallbackList
     epoch_iterator: Any
 
     def watch_generator(self, watch: Callable[[Any], None]) -> None:
@@ -56,7 +58,7 @@ def _callers(function: str, package: str) -> Iterator[dict[str, Any]]:
 
 def find_fit(model: Any) -> FitCall | None:
     """Find `model.fit` on the call stack, since no attribute holds its data."""
-    names = ("x", "y", "sample_weight", "steps_per_epoch", "callbacks", "epoch_iterator")
+    names = [field.name for field in fields(FitCall)]
     calls = (local for local in _callers("fit", "backend") if local["self"] is model)
     return next((FitCall(*(local[name] for name in names)) for local in calls), None)
 
@@ -66,7 +68,7 @@ def find_callback_list(model: Any) -> Any:
     own_loops = (local["self"] for local in _callers("on_train_begin", "callbacks"))
     lists = (found for found in own_loops if isinstance(found, keras.callbacks.CallbackList))
     fit = find_fit(model)
-    return fit.callback_list if fit else next(lists, None) or keras.callbacks.CallbackList()
+    return fit.callbacks if fit else next(lists, None) or keras.callbacks.CallbackList()
 
 
 def all_layers(model: Any) -> list[Any]:

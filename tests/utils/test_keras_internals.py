@@ -32,12 +32,13 @@ def seen_in_fit():
     return seen
 
 
-def fit_call():
+def fit_call(**weights):
     found, model = [], frozen(linear())
     note = keras.callbacks.LambdaCallback(
         on_train_begin=lambda _: found.append(keras_internals.find_fit(model))
     )
-    model.fit(X, Y, sample_weight=Y + 1.0, validation_split=0.25, callbacks=[note], verbose=0)
+    weights = weights or {"sample_weight": Y + 1.0}
+    model.fit(X, Y, **weights, validation_split=0.25, callbacks=[note], verbose=0)
     return found[0]
 
 
@@ -125,10 +126,10 @@ CONTRACTS = {
     "fit's x": lambda _: np.array_equal(fit_call().x, X[:30]),
     "fit's y": lambda _: np.array_equal(fit_call().y, Y[:30]),
     "fit's sample_weight": lambda _: np.array_equal(fit_call().sample_weight, Y[:30] + 1),
+    "fit's class_weight": lambda _: fit_call(class_weight={0: 2}).class_weight == {0: 2},
+    "fit's validation_split": lambda _: fit_call().validation_split == 0.25,
     "fit's steps_per_epoch": lambda _: seen_in_fit().call.steps_per_epoch == 4,
-    "fit's callbacks": lambda _: (
-        seen_in_fit().callback in seen_in_fit().call.callback_list.callbacks
-    ),
+    "fit's callbacks": lambda _: seen_in_fit().callback in seen_in_fit().call.callbacks.callbacks,
     "fit's epoch_iterator": lambda _: seen_in_fit().call.epoch_iterator.data_adapter,
     "the adapter's generator": lambda _: len(seen_in_fit().drawn) >= 4,
     "_first_batches": lambda _: np.array_equal(seen_in_fit().call.first_batches[0][0], X[::4]),
