@@ -21,6 +21,8 @@ class Budget:
     table: int = 640 * 2**20  # points that are kept between epochs
     limit: int = 2**30  # whatever cannot be cut into steps
     most_rows: int = 65_536  # in a sample; a quarter of it where each is costly
+    referee_rows: int = 2400  # its time grows with the cube of these
+    referee_width: int = 1024
 
     def pool_rows(self, row_bytes: int) -> int:
         """The rows to keep of a stream."""

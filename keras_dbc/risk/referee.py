@@ -1,0 +1,138 @@
+"""A simple model whose leave-one-out predictions have a closed form: kernel ridge regression.
+
+With A = (K + λ/w)⁻¹ for the rows' weights w, the predictions for a group G of rows, by a model that
+was fitted without them, are Y_G − (A_GG)⁻¹ (AY)_G. So it has an honest error with nothing held out,
+and that error chooses the kernel's width, the ridge λ, and whether to standardise the features.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse import csgraph
+
+from keras_dbc.utils.budget import BUDGET
+
+GAMMAS = 0.03, 0.1, 0.4, 1.5, 5, 15, 50  # over the median squared distance
+RIDGES = 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10
+_START = 2, 5  # smooth, since a narrow kernel that predicts nothing is a local minimum
+_STEPS, _MOST_STEPS = ((0, 1), (1, 0), (0, -1), (-1, 0)), 8
+_ROUGHER = (1, 0), (0, -1)  # the one step that more rows may allow
+_ROUGHNESS = 0.01  # what a step must gain: blends lie near rows, where a rough fit repeats them
+_LEAST_RIDGE = 1e-3  # that float32 can take, whatever a row's weight
+
+Place = tuple[int, int]  # in those two grids
+
+
+class Fit(NamedTuple):
+    error: float  # the weighted mean square of the held-out residuals
+    held_out: np.ndarray  # (n, outputs) each row's prediction without its group
+    coefficients: np.ndarray
+
+
+def ridge_fit(k: np.ndarray, y: np.ndarray, ridges: np.ndarray, groups: np.ndarray) -> Fit:
+    """`k` is overwritten. Each row has its own ridge, and weighs as the inverse of that."""
+    k[np.diag_indices_from(k)] = 1 + np.maximum(ridges, _LEAST_RIDGE)
+    factor = linalg.cholesky(k.T, lower=True, overwrite_a=True, check_finite=False)
+    root = linalg.get_lapack_funcs("trtri", [factor])(factor, lower=True, overwrite_c=True)[0]
+    coefficients = root.T @ (root @ y.astype(k.dtype))  # A is rootᵀ root
+    residuals = coefficients / np.einsum("ij,ij->j", root, root)[:, None]
+    for group in np.flatnonzero(np.bincount(groups) > 1):
+        block = root[:, rows := np.flatnonzero(groups == group)]
+        residuals[rows] = np.linalg.solve(block.T @ block, coefficients[rows])
+    error = np.average(np.square(residuals).sum(axis=1), weights=1 / ridges)
+    return Fit(float(error), y - residuals, coefficients)
+
+
+class Referee:
+    """
+    Args:
+        x: (n, d) the rows, in random order.
+        targets: (n, decisions) their right answers.
+        weights, groups: (n,) how much each counts, and the group that it is held out with.
+        radius: Rows that are no further apart than this are held out together too.
+
+    Attributes:
+        evidence: By how many standard errors its held-out predictions beat chance.
+    """
+
+    def __init__(
+        self,
+        x: np.ndarray,
+        targets: np.ndarray,
+        weights: np.ndarray,
+        groups: np.ndarray,
+        radius: float,
+    ) -> None:
+        self._choices, codes = np.unique(targets, return_inverse=True)
+        y = (codes.reshape(targets.shape)[..., None] == np.arange(len(self._choices))).astype("f")
+        self._weights = weights / np.median(weights)
+        self._shares = np.average(y, axis=0, weights=weights)
+        self._y = (y - self._shares).reshape(len(y), -1)
+        few = slice(BUDGET.referee_rows // 4)  # enough to choose on, and far quicker
+        self._origin, self._unit = np.median(x[few], axis=0), np.ones(1)
+        self._x = x = x - self._origin
+        distances = _squared_distances(x, x)
+        together = (distances <= radius**2) | (groups[:, None] == groups)
+        self._groups = csgraph.connected_components(together, directed=False)[1]
+        place, fit = self._climb(distances[few, few], _START)
+        spread = np.subtract(*np.quantile(x[few], [0.99, 0.01], axis=0))
+        if spread.max() > 3 * np.median(spread):  # so a few features may drown the rest
+            scaled = x / (unit := np.where(spread > 0, spread, np.inf))
+            other = self._climb(_squared_distances(scaled[few], scaled[few]), _START)
+            if other[1].error < fit.error:
+                self._x, self._unit, (place, fit) = scaled, unit, other
+                distances = _squared_distances(scaled, scaled)
+        if len(x) > len(fit.held_out):
+            place, fit = self._climb(distances, place, _ROUGHER)
+        self._kernel, self._fit = _kernel_for(distances, GAMMAS[place[0]]), fit
+        # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
+        gains = (self._y * fit.held_out).sum(axis=1)
+        by_group = (np.bincount(self._groups, gains * w) for w in (1, weights))
+        # Rows predict each other, which up to doubles the variance.
+        self.evidence = max(g.sum() / (np.sqrt(2 * g @ g) or 1) for g in by_group)
+
+    def _climb(self, distances: np.ndarray, start: Place, steps: Any = _STEPS) -> tuple[Place, Fit]:
+        """The best place on the grid near `start`, for the rows whose distances are given."""
+        rows, fits = slice(len(distances)), dict[Place, Fit]()
+
+        def error(place: Place) -> float:
+            if not (0 <= place[0] < len(GAMMAS) and 0 <= place[1] < len(RIDGES)):
+                return np.inf
+            if place not in fits:
+                k = _kernel_for(distances, GAMMAS[place[0]])(distances)
+                ridges = RIDGES[place[1]] / self._weights[rows]
+                fits[place] = ridge_fit(k, self._y[rows], ridges, self._groups[rows])
+            return fits[place].error * (1 + _ROUGHNESS * (place[0] - place[1]))
+
+        best = start
+        for _ in range(_MOST_STEPS if steps is _STEPS else 1):
+            before, best = (
+                best,
+                min([best, *((best[0] + g, best[1] + r) for g, r in steps)], key=error),
+            )
+            if best == before:
+                break
+        return best, fits[best]
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """(m, decisions) the likeliest answers."""
+        k = self._kernel(_squared_distances((x - self._origin) / self._unit, self._x))
+        scores = (k @ self._fit.coefficients).reshape(len(x), *self._shares.shape) + self._shares
+        return self._choices[scores.argmax(axis=2)]
+
+
+def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    distances = a @ b.T
+    distances *= -2
+    distances += np.einsum("ij,ij->i", a, a)[:, None]
+    distances += np.einsum("ij,ij->i", b, b)
+    return distances.clip(0, 1e30, out=distances).astype(np.float32)
+
+
+def _kernel_for(distances: np.ndarray, gamma: float) -> Callable[[np.ndarray], np.ndarray]:
+    sample = distances[:256, :256]
+    rate = np.float32(-gamma / np.median(sample[sample > 0])) if sample.any() else np.float32(0)
+    # Cut off below, since arithmetic on tinier numbers is many times slower.
+    return lambda squared: np.exp(np.maximum(squared * rate, -20))
