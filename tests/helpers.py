@@ -1,5 +1,7 @@
 """Small data and models with known answers."""
 
+from typing import NamedTuple
+
 import keras
 import numpy as np
 import pytest
@@ -8,7 +10,9 @@ from sklearn.decomposition import PCA
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
-from keras_dbc import DBCCallback
+from keras_dbc import DBCCallback, DBCEarlyStopping
+from keras_dbc.data import load
+from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 
 BACKEND = keras.backend.backend()
 KEYS = ["dbc", "dbc_median", "dbc_valid", "dbc_bend", "dbc_risk"]
@@ -166,3 +170,41 @@ class Spy(keras.layers.Layer):
     @property
     def calls(self):
         return self.note.__self__
+
+
+def mlp(width, n_classes=2, units=(128, 128), rate=0.002):
+    """Large enough to memorise a few thousand rows."""
+    keras.utils.set_random_seed(0)
+    stack = [*(layers.Dense(n, "relu") for n in units), layers.Dense(n_classes, "softmax")]
+    model = keras.Sequential([keras.Input((width,)), *stack])
+    model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
+    return model
+
+
+class Stopped(NamedTuple):
+    """Accuracies on a test set, as their distance below the best epoch's."""
+
+    lost: float
+    lost_at_last: float
+    status: str
+
+
+def stopped(model, x, y, test, epochs=30, options=None, **fit_options):
+    """Train to the end, and see which epoch the stopper keeps. `options` are the callback's."""
+
+    def accuracy():
+        return np.mean(model.predict_on_batch(test[0]).argmax(axis=1) == test[1])
+
+    curve, callback = [], DBCCallback(n_pairs=0, **options or {})
+    tester = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: curve.append(accuracy()))
+    callbacks = [tester, callback, DBCEarlyStopping(patience=epochs, verbose=0)]
+    fit_options = {"batch_size": 128, "verbose": 0} | fit_options
+    model.fit(x, y, epochs=epochs, callbacks=callbacks, **fit_options)
+    return Stopped(max(curve) - accuracy(), max(curve) - curve[-1], callback.report().status)
+
+
+def drawn(x, y, discrete=(False,), named=None, mask_value=None, **options):
+    """The stand-ins, their features, and their rows' features. `options` are for loading."""
+    stand_ins = draw_stand_ins(load(x, y, **options), discrete, 0, named, mask_value)
+    made = stand_ins.make(np.arange(len(stand_ins.rows)))
+    return stand_ins, made, stand_ins.features.take(stand_ins.rows)

@@ -147,14 +147,16 @@ def compare(
     output: int | str | None = None,
     method: str = "interpolation",
     verbose: bool | str = "auto",
+    groups: Any = None,
+    stand_ins: str | Mapping[Any, str] | None = None,
 ) -> Comparison:
     """Score models that were trained on the same data, and recommend one, without a test set.
 
     Args:
         models: `{name: model}`.
         n_pairs: The number of local sets, or 0 to leave the boundary out.
-        x, y, n_neighbors, seed, from_logits, threshold, output, method, verbose: As for
-            `local_dbc`.
+        x, y, n_neighbors, seed, from_logits, threshold, output, method, verbose, groups,
+            stand_ins: As for `local_dbc`.
 
     Example:
 
@@ -175,7 +177,7 @@ def compare(
     for name, model in models.items():
         with _naming(name):
             if data is None or preprocessing_of(model):
-                data = options.model.load(model, x, y)
+                data = options.model.load(model, x, y, groups=groups)
             features = Features(model, data, options.model, seed)
             place = find_place(features, options.model)
             meter = prepare_risk(features, options)

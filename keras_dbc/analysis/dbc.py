@@ -1,5 +1,6 @@
 """The measures as functions of a trained model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -42,6 +43,8 @@ def local_dbc(
     output: int | str | None = None,
     method: str = "interpolation",
     verbose: bool | str = "auto",
+    groups: Any = None,
+    stand_ins: str | Mapping[Any, str] | None = None,
 ) -> LocalDBC:
     """Guan and Loew's local decision boundary complexity (arXiv 2009.07974), with bend and risk.
 
@@ -63,6 +66,10 @@ def local_dbc(
         output: The name or index of the output to measure, if there are several.
         method: "interpolation", or "bisection" for the slower reference search.
         verbose: Whether to show a progress bar. "auto" shows one after two seconds.
+        groups: One id for each row, such as its patient or recording. No stand-in for a row is made
+            from its own group.
+        stand_ins: Overrides the guess of how to make them: one of the names that results report,
+            or a dict of input name: name.
 
     Example:
 

@@ -1,5 +1,6 @@
 """The training rows whose labels are likeliest to be wrong."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,6 +74,8 @@ def suspect_labels(
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
+    groups: Any = None,
+    stand_ins: str | Mapping[Any, str] | None = None,
 ) -> SuspectLabels:
     """Rank the training rows by how much the model disagrees with their labels.
 
@@ -81,7 +84,7 @@ def suspect_labels(
 
     Args:
         model: A trained Keras classifier.
-        x, y, from_logits, threshold, output: As for `local_dbc`.
+        x, y, from_logits, threshold, output, groups, stand_ins: As for `local_dbc`.
         n: How many rows to return. By default, all that are trained on.
 
     Example:

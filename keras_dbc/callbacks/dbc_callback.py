@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +33,7 @@ class DBCCallback(CopyableCallback):
         every: Measure in epochs 0, `every`, 2 · `every` and so on, and in a fit's first and last.
         log_dir: Where to write TensorBoard logs. By default, into the run of a
             `keras.callbacks.TensorBoard` in the same list, or nowhere.
-        layer, seed, from_logits, threshold, output, method: As for `local_dbc`.
+        layer, seed, from_logits, threshold, output, method, groups, stand_ins: As for `local_dbc`.
         class_names: Names for the report and the DBC tab, in label order. For tags, theirs.
         pictures: Whether the logs get pictures of the boundary, and thumbnails or text of a few
             training rows.
@@ -69,6 +69,8 @@ class DBCCallback(CopyableCallback):
         class_names: Sequence[Any] | None = None,
         pictures: bool = True,
         augment: Callable[[Any], Any] | None = None,
+        groups: Any = None,
+        stand_ins: str | Mapping[Any, str] | None = None,
     ) -> None:
         self._options = Options.of(locals())
         super().__init__()

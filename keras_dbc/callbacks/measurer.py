@@ -17,6 +17,7 @@ from keras_dbc.callbacks.training_data import GeneratorCopy, read_training_data
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.classifier.caller import build_if_needed
 from keras_dbc.classifier.features import Features
+from keras_dbc.classifier.space import NoSpaceError
 from keras_dbc.data import Dataset
 from keras_dbc.data.hashing import checksum
 from keras_dbc.measurement.boundary import find_place, prepare_boundary
@@ -71,7 +72,9 @@ class Measurer:
         self, model: Any, given: tuple, options: Options, display: Display, writer: LogWriter
     ) -> None:
         self._model, self._options, self._display, self.writer = model, options, display, writer
-        self._source, self._is_stream = read_training_data(model, options.model, *given)
+        self._source, self._is_stream = read_training_data(
+            model, options.model, given, options.groups
+        )
         self._runtime = runtime = backends.runtime_for(model)
         self.keys, self.is_chief = list(KEYS) if options.n_pairs else [RISK], runtime.is_chief
         self._risk: _Risk | None = None
@@ -85,12 +88,14 @@ class Measurer:
         source, options, self._variants = self._source, self._options, variants
         build_if_needed(self._model, source if isinstance(source, Dataset) else source.first_rows)
         if isinstance(source, Dataset):
-            self._current_boundary(self._current_risk())
+            with contextlib.suppress(NoSpaceError):  # no option would help, so it only warns later
+                self._current_boundary(self._current_risk())
         else:
             features = Features(self._model, source.first_rows, options.model, options.seed)
             self._name_classes(features)
             if options.n_pairs:
-                find_place(features, options.model)
+                with contextlib.suppress(NoSpaceError):
+                    find_place(features, options.model)
 
     def _has_changed(self, part: str, fixed_weights: Sequence[Any]) -> bool:
         before, self._checksums[part] = self._checksums.get(part), checksum(fixed_weights)
@@ -113,10 +118,10 @@ class Measurer:
         if meter.stand_ins.warning and self._is_first("blind"):
             warn(meter.stand_ins.warning)
         self._has_changed("risk", features.fixed_weights)
-        own = self._checksums["risk"], *meter.basis[2:], *bytes.fromhex(meter.risk_id)
-        fixed, learned_error, clear_rise, can_tell, *name = self._from_chief(own)
+        own = self._checksums["risk"], meter.basis.learned_error, meter.basis.can_tell
+        fixed, learned, can_tell, *name = self._from_chief([*own, *bytes.fromhex(meter.risk_id)])
         risk_id = bytes(map(int, name)).hex()
-        self.basis = Basis(risk_id, int(fixed), learned_error, clear_rise, bool(can_tell))
+        self.basis = Basis(risk_id, int(fixed), learned, can_tell=bool(can_tell))
         record = records.run_record(features, meter, self.basis, self.class_names)
         self.writer.describe(record, self._is_stream)
         self._risk = _Risk(features, meter, record)

@@ -6,29 +6,37 @@ from typing import Any
 
 from keras_dbc import data
 from keras_dbc.classifier.options import ModelOptions
+from keras_dbc.data.convert import to_numpy
 from keras_dbc.data.sampling import Sampler
 from keras_dbc.data.streams import is_stream
 from keras_dbc.utils.keras_internals import FitCall, find_fit
 
 
 def read_training_data(
-    model: Any, options: ModelOptions, x: Any, y: Any
+    model: Any, options: ModelOptions, given: tuple[Any, Any], groups: Any
 ) -> tuple["data.Dataset | GeneratorCopy", bool]:
-    """The data, and whether it is a stream. The callback's own `x` and `y` come before fit's."""
-    fit, labels = find_fit(model), options.label_format(model)
+    """The data, and whether it is a stream. The callback's `given` x and y come before fit's."""
+    (x, y), fit = given, find_fit(model)
+    class_weight = fit.class_weight if fit else None
     if x is not None:
-        steps = fit.steps_per_epoch if fit and fit.x is x else None
-        return options.load(model, x, y, steps), is_stream(x)
+        steps, weights = (
+            (fit.steps_per_epoch, fit.sample_weight) if fit and fit.x is x else (None, None)
+        )
+        more = {"steps": steps, "sample_weight": weights, "groups": groups}
+        return options.load(model, x, y, class_weight, **more), is_stream(x)
     if fit is None:
         raise ValueError(
             "DBCCallback cannot find the training data, because it was not started by Keras's "
             "own `fit`. Pass the data yourself: DBCCallback(x, y)."
         )
-    if isinstance(fit.x, Iterator):
+    labels = options.label_format(model, class_weight)
+    if isinstance(fit.x, Iterator) and groups is None:
         return GeneratorCopy(fit, lambda: Sampler(labels, "generator")), True
     x = list(fit.x) if fit.y is None and isinstance(fit.x, tuple) else fit.x  # inputs, not labels
-    rows = data.load(x, fit.y, fit.sample_weight, label_format=labels, steps=fit.steps_per_epoch)
-    return rows, is_stream(x)
+    if groups is not None and fit.validation_split:  # which has cut off the last rows
+        groups = to_numpy(groups)[: math.floor(len(groups) * (1 - fit.validation_split))]
+    more = {"label_format": labels, "steps": fit.steps_per_epoch, "groups": groups}
+    return data.load(x, fit.y, fit.sample_weight, **more), is_stream(x)
 
 
 class GeneratorCopy:

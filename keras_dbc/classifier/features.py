@@ -69,6 +69,32 @@ class Features:
         parts = Chunks(size).map(run, len(rows))
         return [concatenate_padded(list(column)) for column in zip(*parts, strict=True)]
 
+    @property
+    def mask_value(self) -> float | None:
+        """What the model takes for padding in a sequence of numbers."""
+        masking = (x for x in self.caller.layers if isinstance(x, keras.layers.Masking))
+        return next((layer.mask_value for layer in masking), None)
+
+    @property
+    def input_names(self) -> dict[Any, int]:
+        """Each input's place, by its key or index in `x`, and by the name of its `Input`."""
+        paths = [path for path, _ in keras.tree.flatten_with_path(self.inputs.structure)]
+        declared = keras.tree.flatten(getattr(self.caller.model, "inputs", None) or [])
+        names = {tensor.name: index for index, tensor in enumerate(declared[: len(paths)])}
+        return names | {path[-1]: index for index, path in enumerate(paths) if path}
+
+    def made_from(self, index: int) -> list[int]:
+        """The features that change with this input."""
+        if self.trained is None:
+            return [index]
+        own = self.inputs.take(rows := self.inputs.order[:: max(1, len(self.inputs.order) // 16)])
+        other = [
+            np.roll(leaf, len(rows) // 2, axis=0) if i == index else leaf
+            for i, leaf in enumerate(own)
+        ]
+        pairs = zip(self.trained.features(own), self.trained.features(other), strict=True)
+        return [i for i, pair in enumerate(pairs) if not np.array_equal(*pair)]
+
     def of_rows(self, rows: np.ndarray) -> list[np.ndarray]:
         """The features of any rows of `inputs`, whether they are in the sample or not."""
         if self.trained is None or np.isin(rows, self.input_rows).all():

@@ -57,14 +57,18 @@ class ModelOptions:
             return {**vars(self), "layer": CopiedLayer(self.layer.name, self.layer)}
         return vars(self)
 
-    def label_format(self, model: Any) -> LabelFormat:
+    def label_format(self, model: Any, class_weight: Any = None) -> LabelFormat:
         loss, names = read_loss(model, self.output), output_names(model)
-        return LabelFormat(self.output, names, loss.ignore_class, not loss.is_regression)
+        return LabelFormat(
+            self.output, names, loss.ignore_class, not loss.is_regression, class_weight
+        )
 
-    def load(self, model: Any, x: Any, y: Any, steps: int | None = None) -> data.Dataset:
-        """Read data that the user passed, as `model.fit` would."""
-        label_format, preprocess = self.label_format(model), preprocessing_of(model)
-        return data.load(x, y, label_format=label_format, steps=steps, preprocess=preprocess)
+    def load(
+        self, model: Any, x: Any, y: Any, class_weight: Any = None, **more: Any
+    ) -> data.Dataset:
+        """Read data that the user passed, as `model.fit` would. `more` is for `data.load`."""
+        label_format, preprocess = self.label_format(model, class_weight), preprocessing_of(model)
+        return data.load(x, y, label_format=label_format, preprocess=preprocess, **more)
 
 
 def preprocessing_of(model: Any) -> Preprocess | None:

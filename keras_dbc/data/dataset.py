@@ -21,9 +21,11 @@ class RowFacts(NamedTuple):
 
     labels: np.ndarray  # (N,) as `LabelReader` gives them
     counts: np.ndarray  # (N,) how often each occurs in training: 0 if it is left out
+    weights: np.ndarray  # (N,) its weight in the loss, over all those times
     source_rows: np.ndarray  # (N,) each one's number in what the user passed
     tags: np.ndarray | None = None  # (N, tags) for multi-label data
     label_width: int = 1  # the length of a one-hot label
+    groups: np.ndarray | None = None  # (N,) numbers from 0, if the user gave any
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +39,12 @@ class Dataset:
         columns: One per input array.
         order: The usable rows, by label and then by content. Repeats of a row are left out, so
             any shuffle or repetition of the same data gives the same sequence.
-        counts: (N,) for each row of `order`, how often it occurs, repeats included.
+        counts, weights: (N,) for each row of `order`, as in `RowFacts`, with its repeats included.
         twins: (N,) the row of `order` that equals each row, or −1 for one that is left out.
         incomplete_rows: The usable rows that hold a NaN or an infinite value.
         fingerprint: Equal for equal data.
         sketch: The smallest hashes of its rows. Data sets that share rows share most of these.
-        labels, source_rows, tags, label_width: As in `RowFacts`.
+        labels, source_rows, tags, label_width, groups: As in `RowFacts`.
     """
 
     structure: Any
@@ -54,9 +56,11 @@ class Dataset:
     sketch: list[str]
     labels: np.ndarray
     counts: np.ndarray
+    weights: np.ndarray
     source_rows: np.ndarray
     tags: np.ndarray | None
     label_width: int
+    groups: np.ndarray | None
 
     @classmethod
     def build(cls, structure: Any, columns: Sequence[Column], facts: RowFacts) -> "Dataset":
@@ -71,14 +75,17 @@ class Dataset:
         incomplete = usable[~np.isfinite(positions[usable])]
         fingerprint = hashlib.sha256(distinct.tobytes()).hexdigest()[:16]
         sketch = [f"{hash_:016x}"[:12] for hash_ in distinct[:_SKETCH_ROWS].tolist()]
-        facts = facts._replace(counts=counts)
+        weights = np.bincount(rows[twin], facts.weights[usable], len(hashes))
+        facts = facts._replace(counts=counts, weights=weights)
         return cls(structure, columns, order, twins, incomplete, fingerprint, sketch, *facts)
 
     def with_inputs(self, rows: np.ndarray, leaves: list[np.ndarray]) -> "Dataset":
         """Some of the rows, with `leaves` in place of their inputs."""
-        tags = None if self.tags is None else self.tags[rows]
-        per_row = self.labels[rows], self.counts[rows], self.source_rows[rows]
-        facts = RowFacts(*per_row, tags, self.label_width)
+        tags, groups = (None if part is None else part[rows] for part in (self.tags, self.groups))
+        per_row = (
+            part[rows] for part in (self.labels, self.counts, self.weights, self.source_rows)
+        )
+        facts = RowFacts(*per_row, tags, self.label_width, groups)  # type: ignore[call-arg]
         return Dataset.build([0] * len(leaves), [Column(leaf) for leaf in leaves], facts)
 
     def require_two_classes(self) -> None:
@@ -127,12 +134,12 @@ class Dataset:
         return self.labels[rows, None] if self.tags is None else self.tags[rows].astype(np.int64)
 
     def represented(self, rows: np.ndarray) -> np.ndarray:
-        """How many rows, repeats included, each of a sample from `shuffled_by_turns` stands for."""
-        counts = self.counts[rows].astype(float)
+        """The weight of all the rows that each of a sample from `shuffled_by_turns` stands for."""
+        counts = self.weights[rows]
         if self.tags is not None:
             return counts
         labels = self.labels[rows]
-        totals = np.bincount(self.labels[self.order], self.counts[self.order])
+        totals = np.bincount(self.labels[self.order], self.weights[self.order])
         return counts * totals[labels] / np.bincount(labels, counts)[labels]
 
     @functools.cached_property

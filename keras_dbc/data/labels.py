@@ -1,7 +1,7 @@
 """Labels in any of Keras's forms, as class numbers or as tags."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from keras_dbc.utils.budget import in_steps
 
 _SUM_TOLERANCE = 0.02  # how far from 1 a one-hot label's sum may be, as in half precision
 _LARGEST_CLASS = 2**31
+_LEAST_WEIGHT = 1e-9  # of a class: one that the loss ignores still has a boundary
 
 
 def choose_output(values: Any, output: int | str | None, names: Sequence[str], what: str) -> Any:
@@ -45,12 +46,14 @@ class LabelFormat:
         output_names: The names of the model's outputs, in order, where it has them.
         ignore_class: The label that the loss passes over.
         takes_fractions: False if the loss makes many values between 0 and 1 a regression.
+        class_weight: As `fit` was given it.
     """
 
     output: int | str | None = None
     output_names: Sequence[str] = ()
     ignore_class: int | None = None
     takes_fractions: bool = True
+    class_weight: Mapping[int, float] | None = None
 
 
 class LabelReader:
@@ -67,17 +70,22 @@ class LabelReader:
         self.width = 1
 
     def read(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's label, and whether the row is trained on."""
+        """Return each row's label, and its weight in the loss, which is 0 if it is left out."""
         column = Column(self._choose(y, "y"), "y")
         if column.is_text and len(column):
             raise ValueError(
                 f"y holds text, such as {column.take(slice(0, 1)).flat[0]!r}. Pass class numbers, "
                 "for example np.unique(y, return_inverse=True)[1]."
             )
-        usable = np.ones(n_rows, bool)
+        weights = np.ones(n_rows)
         if sample_weight is not None:
-            weights = to_numpy(self._choose(sample_weight, "sample_weight"))
-            usable = (weights != 0).any(axis=tuple(range(1, weights.ndim)))
+            given = np.abs(to_numpy(self._choose(sample_weight, "sample_weight")), dtype=float)
+            weights = given.mean(axis=tuple(range(1, given.ndim)))
+        if not np.isfinite(weights).all():
+            raise ValueError(
+                "sample_weight holds NaN or infinite values. Pass 0 to leave a row out."
+            )
+        usable = weights > 0
         for name, length in (("y", len(column)), ("sample_weight", len(usable))):
             if length != n_rows:
                 raise ValueError(
@@ -99,7 +107,9 @@ class LabelReader:
 
         labels, found = np.zeros(n_rows, np.int64), [*in_steps(read_rows, n_rows, 4 * self.width)]
         labels[usable] = np.concatenate(found) if found else 0
-        return labels, usable
+        for label, weight in (self._format.class_weight or {}).items():
+            weights[labels == int(label)] *= max(weight, _LEAST_WEIGHT)
+        return labels, weights * usable
 
     def tags(self, labels: np.ndarray) -> np.ndarray | None:
         """(N, tags) which tags each label stands for, or None if every row has one class."""

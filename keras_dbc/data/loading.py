@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_dbc.data.columns import split_inputs
+from keras_dbc.data.convert import to_numpy
 from keras_dbc.data.dataset import Dataset, RowFacts
 from keras_dbc.data.labels import LabelFormat, LabelReader
 from keras_dbc.data.sampling import Sampler, unpack
@@ -29,6 +31,7 @@ def load(
     label_format: LabelFormat = LabelFormat(),  # noqa: B008 (it is frozen)
     steps: int | None = None,
     preprocess: Preprocess | None = None,
+    groups: Any = None,
 ) -> Dataset:
     """Read labelled data with at least two classes.
 
@@ -38,7 +41,10 @@ def load(
         label_format: How to read the labels.
         steps: `fit`'s `steps_per_epoch`, which marks a stream as possibly endless.
         preprocess: Turns a batch's inputs, labels and weights into what the model is fed.
+        groups: An id for each row of `x`.
     """
+    if groups is not None:
+        groups = _group_numbers(groups, x, y)
     if is_stream(x) or preprocess:
         batches, length = open_batches(x, y, sample_weight, preprocess)
         length = "endless" if length == "unknown" and steps else length
@@ -46,11 +52,33 @@ def load(
     else:
         x, y, sample_weight = _labelled(x, y, sample_weight)
         (structure, columns), reader = split_inputs(x), LabelReader(label_format)
-        labels, usable = reader.read(y, sample_weight, len(columns[0]))
-        facts = RowFacts(labels, usable, np.arange(len(labels)), reader.tags(labels), reader.width)
+        labels, weights = reader.read(y, sample_weight, len(columns[0]))
+        per_row = labels, weights > 0, weights, np.arange(len(labels))
+        facts = RowFacts(*per_row, reader.tags(labels), reader.width)
         data = Dataset.build(structure, columns, facts)
     data.require_two_classes()
-    return data
+    return data if groups is None else replace(data, groups=groups[data.source_rows])
+
+
+def _group_numbers(groups: Any, x: Any, y: Any) -> np.ndarray:
+    if is_stream(x):
+        raise ValueError(
+            f"`groups` has an id for each row, and the rows of a {type(x).__name__} have no fixed "
+            "order. Pass arrays beside it, as in DBCCallback(x, y, groups=groups)."
+        )
+    ids, n_rows = to_numpy(groups), len(split_inputs(_labelled(x, y, None)[0])[1][0])
+    if ids.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"`groups` has shape {ids.shape}, and x has {n_rows} rows. Pass an id for each."
+        )
+    names, numbers = np.unique(ids.ravel().astype(str), return_inverse=True)
+    if missing := set(names.tolist()) & {"nan", "None", "<NA>", "NaT"}:
+        raise ValueError(
+            f"`groups` holds {missing.pop()}. Give each row without a group an id of its own."
+        )
+    if len(names) < 2:
+        raise ValueError("`groups` has a single id, so no row has another to stand in for it.")
+    return numbers
 
 
 def _labelled(x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:

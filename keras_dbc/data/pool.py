@@ -12,6 +12,7 @@ class Row:
     leaves: list[Any]  # a batch of one for each input
     label: int
     source_row: int
+    weight: float
     count: int = 1
 
 
@@ -28,10 +29,11 @@ class Pool:
         self._sizes: list[tuple[int, int]] = []  # a heap with (−i, −label) for each i-th row
         self._ceilings: dict[int, int] = {}  # the smallest hash that each label gave up
 
-    def wants(self, label: int, hash_: int) -> bool:
+    def wants(self, label: int, hash_: int, weight: float) -> bool:
         """Whether to `add` this row. A repeat is counted instead."""
         if hash_ in self.rows:
             self.rows[hash_].count += 1
+            self.rows[hash_].weight += weight
             return False
         return hash_ < self._ceilings.get(label, 2**64)
 

@@ -36,13 +36,13 @@ class Sampler:
             self._structure, self._first = structure, columns
             self._pool = Pool(sum(map(_bytes_per_row, leaves)))
         self._check_shapes(columns)
-        labels, usable = self._reader.read(y, weights, len(columns[0]))
+        labels, weights = self._reader.read(y, weights, len(columns[0]))
         hashes = scan(columns, labels)[0].tolist()
-        for i in np.flatnonzero(usable).tolist():
-            if self._pool.wants(label := int(labels[i]), hashes[i]):
+        for i in np.flatnonzero(weights).tolist():
+            if self._pool.wants(label := int(labels[i]), hashes[i], weights[i]):
                 self._last_new_row = self.n_read + i
                 copies = [leaf[i : i + 1].copy() for leaf in leaves]
-                self._pool.add(Row(copies, label, self._last_new_row), hashes[i])
+                self._pool.add(Row(copies, label, self._last_new_row, weights[i]), hashes[i])
         self.n_read += len(labels)
 
     def _check_shapes(self, columns: list[Column]) -> None:
@@ -69,10 +69,13 @@ class Sampler:
             )
         rows, self._pool = list(self._pool.rows.values()), None
         labels, counts, places = np.array([(r.label, r.count, r.source_row) for r in rows]).T
+        weights = np.array([row.weight / row.count for row in rows])
         if several_passes:  # the rarest row tells how many there were
             counts = np.rint(counts / counts.min()).astype(np.int64)
         columns = [_joined([row.leaves.pop(0) for row in rows], first) for first in self._first]
-        facts = RowFacts(labels, counts, places, self._reader.tags(labels), self._reader.width)
+        facts = RowFacts(
+            labels, counts, weights * counts, places, self._reader.tags(labels), self._reader.width
+        )
         return Dataset.build(self._structure, columns, facts)
 
 

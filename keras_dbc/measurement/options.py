@@ -1,12 +1,13 @@
 """The options of a measurement, checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.options import ModelOptions, check_model
 from keras_dbc.engine import bisection
+from keras_dbc.risk.stand_ins import kinds
 from keras_dbc.utils import checks
 from keras_dbc.utils.budget import BUDGET
 
@@ -24,6 +25,8 @@ class Options:
     seed: int = 0
     method: str = "interpolation"
     augment: Callable[[Any], Any] | None = None
+    groups: Any = None
+    stand_ins: str | Mapping[Any, str] | None = None
 
     def __post_init__(self) -> None:
         k = checks.integer("n_neighbors", self.n_neighbors, 1, _MAX_NEIGHBORS)
@@ -35,6 +38,14 @@ class Options:
                 "`augment` must be a function from a batch of inputs to variants of them, such as "
                 f"a Sequential of random layers. Received: {self.augment!r:.80}"
             )
+        named = self.stand_ins.values() if isinstance(self.stand_ins, Mapping) else [self.stand_ins]
+        for name in named if self.stand_ins is not None else ():
+            checks.one_of("stand_ins", name, kinds.NAMES)
+            if (name == kinds.AUGMENTED) != (self.augment is not None):
+                raise ValueError(
+                    f"`stand_ins` asks for {name!r}, but {kinds.AUGMENTED!r} are made by "
+                    "`augment`, and take the place of all others. Pass only one of the two options."
+                )
         if isinstance(n_pairs, str):
             if n_pairs != "auto":
                 raise ValueError(f'`n_pairs` must be "auto" or an integer. Received: {n_pairs=}')
@@ -49,7 +60,8 @@ class Options:
     def features(self, model: Any, x: Any, y: Any) -> Features:
         """Check and read what the user passed to a function."""
         check_model(model)
-        return Features(model, self.model.load(model, x, y), self.model, self.seed)
+        data = self.model.load(model, x, y, groups=self.groups)
+        return Features(model, data, self.model, self.seed)
 
     @classmethod
     def of(cls, arguments: dict[str, Any]) -> "Options":

@@ -16,9 +16,10 @@ from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.stopping.history import Basis, Confusions
 from keras_dbc.utils.errors import DivergedError
 
-FORMULA = 2  # the version of risk's definition
-_LOG_ODDS = 3.0  # of the predicted class against all others together, on a typical training row
+FORMULA = 3  # the version of risk's definition
+_LOG_ODDS = 8.0  # of the predicted class against all others together, on a typical training row
 _LEAST_GAIN = 0.05  # over a constant guess, as a share of its error
+_FULL_CLASS = 20  # rows, below which a class counts for less than others in the training error
 _MAX_CONFUSIONS = 5000  # all the pairs of 100 classes
 
 
@@ -27,7 +28,7 @@ class Sample(NamedTuple):
 
     logits: np.ndarray  # (n, decisions, choices)
     targets: np.ndarray  # (n, decisions)
-    counts: np.ndarray  # (n,) how many of the data's rows each one represents
+    counts: np.ndarray  # (n,) the weight of the data's rows that each one represents
 
     @property
     def weights(self) -> np.ndarray:
@@ -39,9 +40,10 @@ class Sample(NamedTuple):
 
     @property
     def even_weights(self) -> np.ndarray:
-        """`weights`, with the same total for each class."""
+        """`weights`, with the same total for each class that is more than a few stray labels."""
         weights, targets = self.weights, self.targets
         weights /= np.bincount(targets.ravel(), weights.ravel())[targets]
+        weights *= np.bincount(targets.ravel()).clip(max=_FULL_CLASS)[targets]
         return weights / weights.sum()
 
 
@@ -95,7 +97,7 @@ def _scale(logits: np.ndarray) -> float:
 
 def _errors(sample: Sample, scale: float) -> np.ndarray:
     """The weighted probability of each wrong choice."""
-    wrong = special.softmax(scale * sample.logits.astype(float), axis=2)
+    wrong = special.softmax(scale * sample.logits, axis=2)
     np.put_along_axis(wrong, sample.targets[..., None], 0, axis=2)
     return wrong * sample.weights[..., None]
 
@@ -124,9 +126,19 @@ def margins_of(logits: np.ndarray, targets: np.ndarray) -> Margins:
 
 def learned_error(rows: Sample) -> float:
     """The training error at which a model is clearly better than a constant guess."""
-    chance = 1 - 1 / len(np.unique(rows.targets))
+    chance = 1 - np.bincount(rows.targets.ravel(), rows.even_weights.ravel()).max()
     standard_error = np.sqrt(chance * (1 - chance) * np.square(rows.even_weights).sum())
     return float(max(chance - max(2 * standard_error, _LEAST_GAIN * chance), chance / 2))
+
+
+def labelled(stand_ins: StandIns, logits: np.ndarray) -> Sample:
+    """A stand-in on which the referee and its row's label differ is scored once against each."""
+    data, share = stand_ins.features, stand_ins.referee_share
+    own, weights = data.targets(stand_ins.rows), data.represented(stand_ins.rows)
+    refereed = own if stand_ins.refereed is None else stand_ins.refereed
+    differs = (own != refereed).any(axis=1)
+    shares = np.r_[weights * (1 - share * differs), share * weights[differs]]
+    return Sample(np.r_[logits, logits[differs]], np.r_[own, refereed[differs]], shares)
 
 
 class RiskMeter:
@@ -141,7 +153,7 @@ class RiskMeter:
         self.engine, self.stand_ins, self.risk_id = engine, stand_ins, risk_id
         data, n = stand_ins.features, len(stand_ins.rows)
         self.rows = stand_ins.rows[: len(np.unique(stand_ins.rows))]
-        self._labels = [(data.targets(r), data.represented(r)) for r in (self.rows, stand_ins.rows)]
+        self._at_rows = data.targets(self.rows), data.represented(self.rows)
 
         def read(points: np.ndarray) -> list[np.ndarray]:
             """Points 0 to n − 1 are the stand-ins, and the rest are training rows."""
@@ -164,10 +176,9 @@ class RiskMeter:
         """The training rows and the stand-ins, with the logits of the current weights."""
         parts = self._tables.map(lambda block, table: self.engine.logits(table, len(block.rows)))
         logits, n = np.concatenate(parts), len(self.stand_ins.rows)
-        at_rows, at_stand_ins = self._labels
-        return Sample(logits[n:], *at_rows), Sample(logits[:n], *at_stand_ins)
+        return Sample(logits[n:], *self._at_rows), labelled(self.stand_ins, logits[:n])
 
     @property
     def basis(self) -> Basis:
-        learned, stand_ins = learned_error(Sample(np.empty(0), *self._labels[0])), self.stand_ins
-        return Basis(self.risk_id, None, learned, stand_ins.clear_rise, not stand_ins.warning)
+        learned = learned_error(Sample(np.empty(0), *self._at_rows))
+        return Basis(self.risk_id, learned_error=learned, can_tell=not self.stand_ins.warning)

@@ -79,7 +79,7 @@ def own_loop(callbacks, model, epochs):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_plain_callback_list_keeps_the_rule(order):
-    nearly = [W, GOOD[1] + np.array([2, 0, 0])]  # too small a rise to go back for
+    nearly = [W, GOOD[1] + np.array([1, 0, 0])]  # too small a rise to go back for
     model, callback, stopper = new_model(), DBCCallback(X, Y, **SMALL), DBCEarlyStopping()
     given = [SetWeights([GOOD, nearly]), *[callback, stopper][::order]]
     own_loop(callbacks := keras.callbacks.CallbackList(given, model=model), model, 3)

@@ -102,7 +102,7 @@ def test_a_table_through_feature_space():
     colour = np.array(["red", "green", "blue"], object)[(Y + (np.arange(120) % 5 == 0)) % 3]
     columns = {
         "colour": colour,
-        "code": 10**6 + Y,
+        "code": 10**6 + (Y ^ (np.arange(120) % 7 == 0)),
         "town": colour + "ville",
         "size": 1e4 * X[:, 0],
     }

@@ -20,7 +20,9 @@ from tests.helpers import (
     frozen,
     linear,
     measured_in_fit,
+    mlp,
     nearest_centre,
+    stopped,
     trainable,
 )
 
@@ -38,21 +40,15 @@ def test_risk_matches_its_definition_with_uneven_classes():
     x, y = blobs(4000)
     x, y = (part[(y == 0) | (np.arange(4000) < 400)] for part in (x, y))
     stand_ins = draw_stand_ins(data.load(x, y), [False], 0)
-    (points,), labels, rows = (
-        stand_ins.make(np.arange(4096)),
-        y[stand_ins.rows],
-        stand_ins.rows[:1024],
-    )
+    (points,), labels = stand_ins.make(np.arange(4096)), y[stand_ins.rows]
+    rows, refereed = stand_ins.rows[:1024], stand_ins.refereed[:, 0]
     there, here = ((p @ W + B + 7)[:, 0] for p in (points, x[rows]))
-    errors = expit(3 / np.median(np.abs(here)) * there * (1 - 2 * labels))
+    says_one = expit(8 / np.median(np.abs(here)) * there)
+    errors = 0.4 * np.abs(says_one - labels) + 0.6 * np.abs(says_one - refereed)
+    expected = sum(np.mean(y == c) * errors[labels == c].mean() for c in (0, 1))
     result = local_dbc(biased(), x, y, **SMALL)
-    assert (
-        0.05
-        < result.risk
-        == pytest.approx(
-            sum(np.mean(y == c) * errors[labels == c].mean() for c in (0, 1)), abs=1e-5
-        )
-    )
+    assert (labels != refereed).any()
+    assert 0.05 < result.risk == pytest.approx(expected, abs=1e-5)
     assert 0.01 < result.risk_fit == pytest.approx(1 - balanced_accuracy_score(y[rows], here > 0))
 
 
@@ -102,6 +98,60 @@ def test_repeated_rows_keep_their_majority(seed):
     assert found.results[1].risk < 0.45 < 0.55 < found.results[-1].risk
 
 
+WEIGHTS = {0: 1.0, 1: 7.0}
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("way", ["class_weight", "sample_weight", "stream", "weighted stream"])
+def test_weights_count_as_repeated_rows_do(way):
+    (x, y), weights = blobs(200), np.where(np.arange(200) % 2, 7.0, 1.0)
+    x[:60] = x[:60][::-1]  # so that a wrong choice of weights shows
+    repeats = np.repeat(np.arange(200), weights.astype(int))
+    parts = (x, y, weights) if way == "weighted stream" else (x, y)
+    batches = Batches([tuple(part[i : i + 50] for part in parts) for i in range(0, 200, 50)])
+    given = {
+        "class_weight": {"x": x, "y": y, "class_weight": WEIGHTS},
+        "sample_weight": {"x": x, "y": y, "sample_weight": 3 * weights},
+        "stream": {"x": batches, "class_weight": WEIGHTS},
+        "weighted stream": {"x": batches},
+    }[way]
+    risk = measured_in_fit(frozen(biased(), "hinge"), callback=DBCCallback(n_pairs=0), **given).risk
+    assert risk == pytest.approx(
+        local_dbc(biased(), x[repeats], y[repeats], **SMALL).risk, abs=1e-5
+    )
+    assert abs(risk - local_dbc(biased(), x, y, **SMALL).risk) > 0.02
+
+
+class Batches(keras.utils.PyDataset):
+    def __init__(self, batches):
+        super().__init__()
+        self.batches = batches
+
+    def __len__(self):
+        return len(self.batches)
+
+    def __getitem__(self, index):
+        return self.batches[index]
+
+
+@pytest.mark.slow
+@pytest.mark.any_backend
+def test_with_class_weights_it_keeps_the_balanced_accuracy():
+    rng, y = np.random.default_rng(0), np.r_[np.arange(1500) < 50, np.arange(2000) % 2]
+    x = rng.normal(size=(3500, 16)) + (y[:, None] - 0.5) * (np.arange(16) < 4)
+    weights = {0: 1500 / 2900, 1: 15.0}
+    run = stopped(mlp(16), x[:1500], y[:1500], (x[1500:], y[1500:]), class_weight=weights)
+    assert run.lost < 0.07 < 0.1 < run.lost_at_last
+
+
+@pytest.mark.any_backend
+def test_a_few_stray_labels_do_not_hide_that_a_model_has_learned():
+    (x, y), callback = blobs(1500), DBCCallback(n_pairs=0)
+    y[:8] = 2 + np.arange(8)
+    trainable(n_classes=10).fit(x, y, epochs=2, callbacks=[callback], verbose=0)
+    assert callback.report().status == "improving"
+
+
 def test_one_extreme_cell_does_not_disable_the_stopper():
     x = X.copy()
     x[3, 0] = 999_999
@@ -114,7 +164,8 @@ def test_one_extreme_cell_does_not_disable_the_stopper():
 @pytest.mark.filterwarnings(NO_SCORE)
 @pytest.mark.slow
 @pytest.mark.any_backend
-def test_on_token_ids_it_stops_before_wrong_labels_are_memorised():
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_on_token_ids_it_stops_before_wrong_labels_are_memorised(shuffle):
     rng, truth = np.random.default_rng(0), np.arange(1400) % 2
     x = np.hstack(
         [rng.integers(1, 7, (1400, 6)) + 4 * truth[:, None], rng.integers(20, 1500, (1400, 10))]
@@ -127,7 +178,7 @@ def test_on_token_ids_it_stops_before_wrong_labels_are_memorised():
     callback, stopper = DBCCallback(**SMALL), DBCEarlyStopping(verbose=0)
     options = {"validation_data": (x[400:], truth[400:]), "validation_batch_size": 1000}
     history = model.fit(
-        x[:400], y, epochs=10, shuffle=False, callbacks=[callback, stopper], verbose=0, **options
+        x[:400], y, epochs=12, shuffle=shuffle, callbacks=[callback, stopper], verbose=0, **options
     )
     test = history.history["val_accuracy"]
     assert test[stopper.best_epoch] > max(test) - 0.05 > test[-1]
@@ -142,7 +193,7 @@ def test_where_no_stand_in_can_see_it_says_so_twice_and_keeps_the_last_epoch():
     model = keras.Sequential([keras.Input((2000,)), layers.Dense(2, use_bias=False)])
     model.set_weights([np.outer(np.eye(2000)[0], [-1, 1])])
     callback, stopper = DBCCallback(**SMALL), DBCEarlyStopping()
-    with pytest.warns(DBCWarning, match="nearest neighbours share .* cannot tell"):
+    with pytest.warns(DBCWarning, match="cannot be told from the rows near it.* cannot tell"):
         frozen(model).fit(x, x[:, 0] > 0, epochs=4, callbacks=[callback, stopper], verbose=0)
     assert not callback.results[0].risk_applies
     assert (callback.report().status, stopper.best_epoch) == ("cannot tell", 3)
@@ -159,7 +210,7 @@ def test_augment_makes_the_stand_ins():
     here, there = ((p @ W + B)[:, 0] for p in (X, X / 2))
     assert result.stand_ins == ("augmented rows",)
     assert result.risk == pytest.approx(
-        expit(3 / np.median(np.abs(here)) * there * (1 - 2 * Y)).mean(), abs=2e-3
+        expit(8 / np.median(np.abs(here)) * there * (1 - 2 * Y)).mean(), abs=2e-3
     )
     assert_twins(result, local_dbc(linear(single=True), X, Y, **SMALL), risk_atol=1)
 

@@ -11,21 +11,11 @@ from sklearn.neighbors import NearestNeighbors
 
 from keras_dbc import data
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
-from tests.helpers import blobs
+from tests.helpers import blobs, drawn
 
 pytestmark = pytest.mark.any_backend
 RNG = np.random.default_rng(0)
 Y = np.arange(300) % 2
-
-
-def drawn(x, y=Y, discrete=(False,)):
-    """The stand-ins, their features, and their rows' features."""
-    stand_ins = draw_stand_ins(data.load(x, y), discrete, 0)
-    return (
-        stand_ins,
-        stand_ins.make(np.arange(len(stand_ins.rows))),
-        stand_ins.features.take(stand_ins.rows),
-    )
 
 
 def test_numbers_are_blends_of_the_nearest_other_rows():
@@ -85,7 +75,7 @@ def texts(padding, start, end, words):
 def test_tokens_keep_padding_masks_and_special_tokens(padding, start, end, words):
     ids = texts(padding, start, end, words)
     x = [ids, (ids != padding).astype("int32"), np.zeros_like(ids)]
-    stand_ins, made, own = drawn(x, discrete=[True] * 3)
+    stand_ins, made, own = drawn(x, Y, discrete=[True] * 3)
     assert stand_ins.names == (("swapped words",) if words > 3 else ("neighbours' categories",))
     for special in (padding, start, end):
         np.testing.assert_array_equal(made[0] == special, own[0] == special)
@@ -96,7 +86,7 @@ def test_tokens_keep_padding_masks_and_special_tokens(padding, start, end, words
 
 def test_rare_words_are_swapped_more_often_than_common_ones():
     ids = 2 + RNG.zipf(1.3, (300, 12)).clip(max=5000)
-    _, (made,), (own,) = drawn(ids, discrete=[True])
+    _, (made,), (own,) = drawn(ids, Y, discrete=[True])
     holders = np.array([(ids == word).any(axis=1).sum() for word in own.ravel()])
     changed = (made != own).ravel()
     assert changed[holders == 1].mean() > 0.95
@@ -108,11 +98,11 @@ def test_word_counts_keep_their_weights_whether_sparse_or_dense():
     x = sparse.random_array(
         (300, 2000), density=0.005, format="csr", dtype="float32", random_state=0
     )
-    stand_ins, (made,), (own,) = drawn(x)
+    stand_ins, (made,), (own,) = drawn(x, Y)
     assert stand_ins.names == ("swapped words",)
     np.testing.assert_allclose(made.sum(axis=1), own.sum(axis=1), rtol=1e-5)
     assert ((made > 0) & (own > 0)).sum() < 0.5 * (own > 0).sum()
-    np.testing.assert_array_equal(drawn(x.toarray())[1][0], made)
+    np.testing.assert_array_equal(drawn(x.toarray(), Y)[1][0], made)
 
 
 def test_categories_are_borrowed_beside_blended_numbers():
@@ -127,7 +117,7 @@ def test_categories_are_borrowed_beside_blended_numbers():
 
 @pytest.mark.parametrize("channel_axis", [1, 3])
 def test_photos_are_shifted_and_never_mirrored(channel_axis):
-    stand_ins, *photos = drawn(np.moveaxis(RNG.random((300, 16, 16, 3)), 3, channel_axis))
+    stand_ins, *photos = drawn(np.moveaxis(RNG.random((300, 16, 16, 3)), 3, channel_axis), Y)
     made, own = (np.moveaxis(leaves[0], channel_axis, 3)[0] for leaves in photos)
     assert stand_ins.names == ("shifted photos",)
     shifted = [np.roll(own, shift, (0, 1)) for shift in itertools.product((-2, 2), repeat=2)]
@@ -142,7 +132,7 @@ def test_digits_and_spectrograms_are_never_shifted():
         == drawn(images.repeat(3, axis=3), y)[0].names
         == ("blended neighbours",)
     )
-    stand_ins, made, own = drawn(RNG.random((300, 16, 16, 1)).repeat(3, axis=3))
+    stand_ins, made, own = drawn(RNG.random((300, 16, 16, 1)).repeat(3, axis=3), Y)
     assert "cannot tell" in stand_ins.warning
     np.testing.assert_array_equal(made, own)
 

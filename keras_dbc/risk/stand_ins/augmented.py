@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_dbc.data import Dataset
-from keras_dbc.risk.stand_ins.base import CLEAR_RISE_OF_VARIANTS
+from keras_dbc.risk.stand_ins import kinds
 from keras_dbc.utils.seeds import Seed
 
 _N_STAND_INS = 1024
@@ -16,8 +16,7 @@ def rows_to_augment(data: Dataset, seed: int) -> np.ndarray:
 class Augmented:
     """`variants` holds the features of all the stand-ins."""
 
-    name = "augmented rows"
-    clear_rise = CLEAR_RISE_OF_VARIANTS
+    name = kinds.AUGMENTED
 
     def __init__(self, variants: list[np.ndarray]) -> None:
         self._variants = variants

@@ -8,9 +8,6 @@ import numpy as np
 
 from keras_dbc.data import Dataset
 
-CLEAR_RISE = 0.025  # with stand-ins made from neighbours, which favour a smooth model
-CLEAR_RISE_OF_VARIANTS = 0.008  # with stand-ins made from the row itself
-
 
 class Draw(NamedTuple):
     """What strategies are built from."""
@@ -25,7 +22,6 @@ class Strategy(Protocol):
     """Varies one kind of feature. All its random draws are made when it is built."""
 
     name: str  # as results, warnings and the tab show it
-    clear_rise: float  # how far the error on its stand-ins must rise to be evidence
 
     def vary(self, leaves: list[np.ndarray], which: np.ndarray) -> None:
         """Replace its own features in `leaves`, which hold the rows of stand-ins `which`."""
@@ -39,27 +35,28 @@ class StandIns:
         rows: (n,) the row that each stand-in is for. A row may have several.
         strategies: Features that none of them varies stay as they are.
         blind_because: Why they cannot show overfitting, or None if they can.
+        refereed: (n, decisions) the referee's answers, if they are made from neighbours alone.
+        referee_share: How much those count. The rest of a stand-in's label is its row's.
     """
 
     features: Dataset
     rows: np.ndarray
     strategies: Sequence[Strategy]
     blind_because: str | None = None
+    refereed: np.ndarray | None = None
+    referee_share: float = 0.0
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(strategy.name for strategy in self.strategies))
 
     @property
-    def clear_rise(self) -> float:
-        return max((strategy.clear_rise for strategy in self.strategies), default=CLEAR_RISE)
-
-    @property
     def warning(self) -> str | None:
         return self.blind_because and (
             f"The risk signal does not apply to this data: {self.blind_because}. So keras_dbc "
             "cannot tell whether the model overfits, and DBCEarlyStopping keeps the last epoch. "
-            "Pass `augment=` with changes that keep a row's class, or use a validation set."
+            "Pass `stand_ins=` if the features are of another kind, `augment=` with changes that "
+            "keep a row's class, or use a validation set."
         )
 
     def make(self, which: np.ndarray) -> list[np.ndarray]:

@@ -8,22 +8,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_dbc.risk.stand_ins.base import CLEAR_RISE, Draw
+from keras_dbc.risk.stand_ins import kinds
+from keras_dbc.risk.stand_ins.base import Draw
+from keras_dbc.risk.stand_ins.padding import Padding
 
-BLENDED = (4, 8)  # how many neighbours
+SIZES = (4, 8)  # how many neighbours
 
 
 class Blend:
     """`neighbors` has a line for each stand-in. Its second half repeats its first."""
 
-    name = "blended neighbours"
-    clear_rise = CLEAR_RISE
+    name = kinds.BLENDED
 
-    def __init__(self, draw: Draw, columns: Sequence[int], neighbors: np.ndarray) -> None:
-        self._data, self._columns, self.sources = draw.data, columns, neighbors[:, : max(BLENDED)]
+    def __init__(
+        self, draw: Draw, columns: Sequence[int], neighbors: np.ndarray, padding: Padding
+    ) -> None:
+        self._padding = padding
+        self._data, self._columns, self.sources = draw.data, columns, neighbors[:, : max(SIZES)]
         n_pairs, width = len(neighbors) // 2, self.sources.shape[1]
         # The weights sum to one, and so do their squares on average.
-        sizes = np.minimum(draw.rng.choice(BLENDED, (n_pairs, 1)), width)
+        sizes = np.minimum(draw.rng.choice(SIZES, (n_pairs, 1)), width)
         used = np.arange(width) < sizes
         noise = used * draw.rng.normal(size=used.shape) / np.sqrt(sizes)
         noise -= used * noise.sum(axis=1, keepdims=True) / sizes
@@ -32,11 +36,21 @@ class Blend:
 
     def vary(self, leaves: list[np.ndarray], which: np.ndarray) -> None:
         sources, weights = self.sources[which].T, self.weights[which].T
-        for index in self._columns:
-            column = self._data.columns[index]
-            first = column.take(sources[0]).astype(np.result_type(column.dtype, np.float32))
+        real = {index: self._padding.real_steps(leaves, index) for index in self._columns}
+
+        def read(rows: np.ndarray, index: int) -> np.ndarray:
+            if real[index] is None:
+                return self._data.columns[index].take(rows)
+            return self._padding.stretched(self._data.take(rows), index, real[index])
+
+        for index, steps in real.items():
+            first = read(sources[0], index)
+            first = first.astype(np.result_type(first.dtype, np.float32))
             blend, shape = np.zeros_like(first), (-1, *[1] * (first.ndim - 1))
             # Differences keep a value exact where all the neighbours share it, however large.
             for rows, weight in zip(sources[1:], weights[1:], strict=True):
-                blend += (column.take(rows) - first) * weight.astype(blend.dtype).reshape(shape)
-            leaves[index] = np.add(blend, first, out=blend)
+                blend += (read(rows, index) - first) * weight.astype(blend.dtype).reshape(shape)
+            blend += first
+            leaves[index] = (
+                blend if steps is None else np.where(steps[..., None], blend, leaves[index])
+            )

@@ -3,19 +3,19 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_dbc.risk.stand_ins.base import CLEAR_RISE, Draw
-from keras_dbc.risk.stand_ins.blend import BLENDED
+from keras_dbc.risk.stand_ins import kinds
+from keras_dbc.risk.stand_ins.base import Draw
+from keras_dbc.risk.stand_ins.blend import SIZES
 
 
 class BorrowedCategories:
     """`neighbors` has a line for each stand-in. A cell with one of the `staying` ids is kept."""
 
-    name = "neighbours' categories"
-    clear_rise = CLEAR_RISE
+    name = kinds.BORROWED
 
     def __init__(self, draw: Draw, index: int, neighbors: np.ndarray, staying: ArrayLike) -> None:
         column, self._index = draw.data.columns[index], index
-        options = np.stack([column.take(lenders) for lenders in neighbors.T[: min(BLENDED)]])
+        options = np.stack([column.take(lenders) for lenders in neighbors.T[: min(SIZES)]])
         picks = draw.rng.integers(len(options), size=(1, *options.shape[1:]))
         own, borrowed = column.take(draw.rows), np.take_along_axis(options, picks, axis=0)[0]
         self._ids = np.where(np.isin(own, staying) | np.isin(borrowed, staying), own, borrowed)

@@ -1,16 +1,15 @@
-"""Photos, and maps of features made from them: moved a little, and never mirrored."""
+"""Photos: moved a little, and never mirrored."""
 
 import numpy as np
 
-from keras_dbc.risk.stand_ins.base import CLEAR_RISE_OF_VARIANTS
+from keras_dbc.risk.stand_ins import kinds
 from keras_dbc.risk.stand_ins.kinds import channels_last
 
 _SHARE = 1 / 8  # of the height and the width
 
 
 class Shift:
-    name = "shifted photos"
-    clear_rise = CLEAR_RISE_OF_VARIANTS
+    name = kinds.SHIFTED
 
     def __init__(self, index: int, n_stand_ins: int, rng: np.random.Generator) -> None:
         self._index, self._directions = index, rng.choice([-1, 1], (n_stand_ins, 2))

@@ -6,12 +6,14 @@ A model memorises a text through its rare words, and a new text has other rare w
 import numpy as np
 from scipy import sparse, stats
 
+from keras_dbc.data import Dataset
 from keras_dbc.data.columns import Column
-from keras_dbc.risk.stand_ins.base import CLEAR_RISE_OF_VARIANTS, Draw
+from keras_dbc.risk.stand_ins import kinds
+from keras_dbc.risk.stand_ins.base import Draw
 from keras_dbc.utils.budget import BUDGET, in_steps
 
-_SWAPS_PER_WORD = 3  # a word that n rows hold is swapped with probability 3 / n
-_LEAST_SHARE = 1 / 3  # of the words that may be swapped; the 3 is raised until so many are
+_SWAPS_PER_WORD = 6  # a word that n rows hold is swapped with probability 6 / n
+_LEAST_SHARE = 1 / 3  # of the words that may be swapped; the 6 is raised until so many are
 _RARITY_STEPS = 1.2 ** np.arange(40)
 _WINDOW = 200  # for a word this many places away, or fewer, by the number of rows that hold it
 _COMMON_SHARE = 0.1  # of rows: such a word may be a separator or the unknown token, and stays
@@ -29,9 +31,11 @@ def special_ids(texts: np.ndarray) -> np.ndarray:
 
 
 class _Vocabulary:
-    """`words` has one entry for each row that holds the word, and none for those that must stay."""
+    """`words` may be swapped, and occur once for each of their `rows`. A group counts as one."""
 
-    def __init__(self, words: np.ndarray, n_rows: int) -> None:
+    def __init__(self, data: Dataset, words: np.ndarray, rows: np.ndarray, n_rows: int) -> None:
+        if data.groups is not None:
+            words = np.unique([words, data.groups[rows]], axis=1)[0]
         distinct, counts = np.unique(words, return_counts=True)
         rare = counts <= max(_SWAPS_PER_WORD, _COMMON_SHARE * n_rows)
         self._words, self._counts = distinct[rare], counts[rare]
@@ -59,8 +63,7 @@ class SwappedTokens:
         changed: The share of the stand-ins that differ from their rows.
     """
 
-    name = "swapped words"
-    clear_rise = CLEAR_RISE_OF_VARIANTS
+    name = kinds.SWAPPED
 
     def __init__(self, draw: Draw, index: int) -> None:
         (data, shuffled, rows, rng), self._index = draw, index
@@ -68,8 +71,8 @@ class SwappedTokens:
         counted = shuffled[: max(len(rows), BUDGET.sample // (16 * column.width))]
         texts = column.take(counted).reshape(len(counted), -1)
         staying, texts = special_ids(texts), np.sort(texts, axis=1)
-        held = texts[np.diff(texts, axis=1, prepend=-1) != 0]
-        vocabulary = _Vocabulary(held[~np.isin(held, staying)], len(counted))
+        held = (np.diff(texts, axis=1, prepend=-1) != 0) & ~np.isin(texts, staying)
+        vocabulary = _Vocabulary(data, texts[held], counted[held.nonzero()[0]], len(counted))
         own = column.take(rows)
         self._ids = vocabulary.swapped(own.ravel(), rng).reshape(own.shape)
         self.changed = float((self._ids != own).reshape(len(own), -1).any(axis=1).mean())
@@ -81,14 +84,14 @@ class SwappedTokens:
 class SwappedCounts:
     """For a column with a count or weight for each word, such as TF-IDF. `changed` is as above."""
 
-    name = "swapped words"
-    clear_rise = CLEAR_RISE_OF_VARIANTS
+    name = kinds.SWAPPED
 
     def __init__(self, draw: Draw, index: int) -> None:
         (data, shuffled, rows, rng), self._index = draw, index
         column = data.columns[index]
         own = _sparse_rows(column, rows)
-        vocabulary = _Vocabulary(_sparse_rows(column, shuffled).indices, len(shuffled))
+        holders, held = _sparse_rows(column, shuffled).nonzero()
+        vocabulary = _Vocabulary(data, held, shuffled[holders], len(shuffled))
         words = vocabulary.swapped(own.indices, rng)
         self._counts = sparse.csr_array((own.data, words, own.indptr), own.shape)
         row_of = np.repeat(np.arange(len(rows)), np.diff(own.indptr))
