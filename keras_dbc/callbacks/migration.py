@@ -6,7 +6,8 @@ from typing import Any
 from keras_dbc.callbacks.measurer import Display
 from keras_dbc.callbacks.run import Run
 from keras_dbc.measurement.options import Options
-from keras_dbc.stopping.history import Basis, History, Point
+from keras_dbc.stopping.history import History, Point
+from keras_dbc.stopping.migration import FIRST_CLEAR_RISE, earlier_basis
 
 Attributes = SimpleNamespace  # in place of classes that no longer exist
 
@@ -18,12 +19,13 @@ def migrate_callback(state: dict[str, Any], version: int) -> dict[str, Any]:
         state["_options"] = Options(state.pop("_reading"), *sizes, state.pop("_method"))
         state["_display"] = Display(state.pop("_class_names"), state.pop("_pictures"))
         if results:
-            basis = Basis("", None, 1 - 1 / results[0].n_classes, can_tell=results[0].risk_applies)
+            chance, can_tell = 1 - 1 / results[0].n_classes, results[0].risk_applies
             points = {r.epoch: Point(r.risk, r.risk_fit, has_diverged=True) for r in results}
+            basis = earlier_basis(points, chance, FIRST_CLEAR_RISE, can_tell)
             history = History(basis, points=points)
     elif old := state.pop("_findings"):
         curve, names = old.curve, old.class_names
-        basis = Basis("", None, curve.learned_error, curve.clear_rise, curve.can_tell)
+        basis = earlier_basis(curve.points, curve.learned_error, curve.clear_rise, curve.can_tell)
         history = History(basis, None, state["every"], curve.points, old.confusions, old.accuracies)
     return state | {"_run": history and Run(history), "_class_names": names}
 

@@ -38,8 +38,10 @@ class Basis(NamedTuple):
     risk_id: str = ""  # of the data, the stand-ins and the formula
     fixed_weights: int | None = None  # their checksum, if it is known
     learned_error: float = 1.0  # the `error` of a model that clearly beats a constant guess
-    clear_rise: float = 0.025  # how far risk must rise to count as evidence
+    clear_rise: float = 0.01  # how far risk must rise to count as evidence
     can_tell: bool = True  # whether the stand-ins can show overfitting
+    sure_rise: float = 0.03  # the rise from which it is called overfitting
+    tie: float = 0.002  # how near the lowest risk a later epoch's must be to beat it
 
     def matches(self, new: "Basis") -> bool:
         return self.risk_id == new.risk_id and self.fixed_weights in (None, new.fixed_weights)

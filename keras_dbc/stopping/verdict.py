@@ -1,21 +1,20 @@
 """The one function that turns a history into the epoch to keep, and a verdict.
 
-By evidence, it goes back to the epoch of lowest risk only if risk has clearly risen. Stand-ins
-miss some of what a model learns, so a flat curve is no reason to go back. The constants were
-chosen on the tuning part of the stopping benchmark. Sentences count epochs from 1, as Keras does.
+By evidence, it goes back to an earlier epoch only if risk has clearly risen. Stand-ins miss some
+of what a model learns, so a flat curve is no reason to go back, and the later epoch wins a tie. The
+constants were chosen on the tuning part of the stopping benchmark.
+
+Sentences count epochs from 1, as Keras does.
 """
 
 import math
 from statistics import median
 from typing import NamedTuple
 
-from keras_dbc.stopping.history import BY_EVIDENCE, History, Point, Rule
+from keras_dbc.stopping.history import BY_EVIDENCE, History, Rule
 
 PATIENCE_EPOCHS = 15  # by the best value
-_LEAST_RISE = 0.005  # below this, nothing counts as evidence
-_OVERFITTING = 0.015  # evidence beyond a clear rise, from which it is called that
 _SHARP_RISE = 0.075  # which counts at once, as when training collapses
-_DISPUTED_WEIGHT = 0.3  # what fitting disputed labels adds to a rise, per share of the rows
 _RECENT = 3  # measurements whose median is "now"
 _RISE_PATIENCE, _FLAT_PATIENCE = 10, 25  # epochs
 _FLAT_ERROR = 0.01  # a training error that falls by less in that time has levelled off too
@@ -100,29 +99,30 @@ def _judge_known(history: History, epochs: list[int]) -> Verdict:
     if not learned:
         return Verdict("not learning", "The model is no better than a constant guess.")
     lowest = min(reversed(learned), key=lambda epoch: points[epoch].risk)
+    best = max(e for e in learned if points[e].risk <= points[lowest].risk + history.basis.tie)
     later = [epoch for epoch in epochs if epoch > lowest]
-    if later and _change(history, lowest, later).evidence >= history.basis.clear_rise:
-        return _after_a_rise(history, lowest, later)
+    if best < last and _change(history, lowest, later).risk >= history.basis.clear_rise:
+        return _after_a_rise(history, lowest, best, later)
 
     at_lowest = f"{points[lowest].risk:.3f} at epoch {lowest + 1}"
     first_at_lowest = next(epoch for epoch in learned if points[epoch].risk == points[lowest].risk)
     flat = [epoch for epoch in epochs if epoch >= first_at_lowest]
     if len(flat) <= _RECENT:
         sentence = f"Risk reached its lowest, {at_lowest} of {last + 1}."
-        return Verdict("improving", sentence, last, lowest)
+        return Verdict("improving", sentence, last, best)
     long_ago = [epoch for epoch in flat if epoch <= last - _FLAT_PATIENCE]
     is_done = bool(long_ago) and -_change(history, long_ago[-1], flat).error < _FLAT_ERROR
     sentence = f"Risk has not clearly risen from its lowest, {at_lowest}."
-    return Verdict("levelled off", sentence, last, lowest, is_done)
+    return Verdict("levelled off", sentence, last, best, is_done)
 
 
-def _after_a_rise(history: History, lowest: int, later: list[int]) -> Verdict:
+def _after_a_rise(history: History, lowest: int, best: int, later: list[int]) -> Verdict:
     change, last = _change(history, lowest, later), later[-1]
-    low, now = history.points[lowest].risk, history.points[last].risk
-    rise = f"Risk rose from {low:.3f} at epoch {lowest + 1} to {now:.3f} at epoch {last + 1}"
+    low, now = history.points[best].risk, history.points[last].risk
+    rise = f"Risk rose from {low:.3f} at epoch {best + 1} to {now:.3f} at epoch {last + 1}"
     if change.error >= change.risk / 2:
         status, sentence = "getting worse", f"{rise}, and the training error rose with it."
-    elif change.evidence >= history.basis.clear_rise + _OVERFITTING:
+    elif change.risk >= history.basis.sure_rise:
         status = "overfitting"
         sentence = f"{rise} and the training error did not follow, so the later epochs fit noise."
     else:
@@ -130,15 +130,14 @@ def _after_a_rise(history: History, lowest: int, later: list[int]) -> Verdict:
         sentence = f"{rise}: too little to call overfitting, but the earlier epoch is the safer."
     n_before = max(1, sum(epoch <= last - _RISE_PATIENCE for epoch in later))
     since = (_change(history, lowest, later[:count]) for count in range(n_before, len(later)))
-    is_steady = all(change.evidence >= history.basis.clear_rise for change in since)
+    is_steady = all(change.risk >= history.basis.clear_rise for change in since)
     has_lasted = last - lowest >= _RISE_PATIENCE and len(later) > 1 and is_steady
-    return Verdict(status, sentence, lowest, lowest, has_lasted)
+    return Verdict(status, sentence, best, best, has_lasted)
 
 
 class _Change(NamedTuple):
     risk: float
     error: float
-    evidence: float  # that the model has got worse on unseen rows
 
 
 def _change(history: History, start: int, epochs: list[int]) -> _Change:
@@ -146,8 +145,5 @@ def _change(history: History, start: int, epochs: list[int]) -> _Change:
     before, recent = history.points[start], [history.points[epoch] for epoch in epochs[-_RECENT:]]
     if not 0 < recent[-1].risk - before.risk < _SHARP_RISE:  # no noise hides or explains that
         recent = recent[-1:]
-    now = Point.of([median(values) for values in zip(*recent, strict=True)])
-    # A small rise counts for more if the model has since fitted labels that it firmly disputed.
-    rise, conceded = now.risk - before.risk, max(0.0, before.disputed - now.disputed)
-    evidence = rise + _DISPUTED_WEIGHT * conceded if rise > _LEAST_RISE else 0.0
-    return _Change(rise, now.error - before.error, evidence)
+    risk, error = (median(values) for values in zip(*(p[:2] for p in recent), strict=True))
+    return _Change(risk - before.risk, error - before.error)

@@ -13,7 +13,8 @@ from tensorboard.plugins import base_plugin
 from werkzeug import wrappers
 
 from keras_dbc.boundary import plane
-from keras_dbc.stopping.history import Basis, History, Point
+from keras_dbc.stopping.history import History, Point
+from keras_dbc.stopping.migration import FIRST_CLEAR_RISE, earlier_basis
 from keras_dbc.stopping.verdict import judge
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.runs import Reader, Series
@@ -76,7 +77,7 @@ def _runs(reader: Reader, _: Any) -> list[dict[str, Any]]:
                 "name": name,
                 **{key: record.get(key) for key in (*_SUMMARY_FIELDS, "risk_id")},
                 "risk_formula": record.get("risk_formula", 1),
-                "clear_rise": record.get("clear_rise", Basis().clear_rise),
+                "clear_rise": record.get("clear_rise", FIRST_CLEAR_RISE),
                 "curves": {key: list(points.items()) for key, points in curves[name].items()},
                 "status": _LABELS.get(status, status.capitalize()),
                 "sentence": verdict["sentence"],
@@ -98,8 +99,9 @@ def _verdict_from_curves(
             points[epoch] = Point(has_diverged=True)
         elif epoch >= since and fit is not None and risk is not None:  # else it is still loading
             points[epoch] = Point(risk, fit, disputed or 0.0)
-    facts = {key: record[key] for key in ("learned_error", "clear_rise") if key in record}
-    verdict = judge(History(Basis(**facts, can_tell=not record.get("warning")), points=points))
+    facts = record.get("learned_error", 0), record.get("clear_rise", FIRST_CLEAR_RISE)
+    basis = earlier_basis(points, *facts, not record.get("warning"))
+    verdict = judge(History(basis, points=points))
     words = {"status": verdict.status if points else None, "sentence": verdict.sentence}
     is_by_stopper = choice.get("epoch") is not None
     return words | (choice if is_by_stopper else {"epoch": verdict.best_epoch, "monitor": None})

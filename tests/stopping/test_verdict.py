@@ -12,9 +12,11 @@ pytestmark = pytest.mark.any_backend
 NAN = math.nan
 
 
-def curve(risks, fits=None, disputed=None, every=1, **options):
-    fits, disputed = fits or [0.1] * len(risks), disputed or [0] * len(risks)
-    points = map(Point, risks, fits, disputed, map(math.isnan, risks))
+def curve(risks, fits=None, every=1, **options):
+    fits = fits or [0.1] * len(risks)
+    points = (
+        Point(r, fit, has_diverged=math.isnan(r)) for r, fit in zip(risks, fits, strict=False)
+    )
     return History(
         Basis(learned_error=0.4, **options),
         points={every * i: point for i, point in enumerate(points)},
@@ -28,9 +30,10 @@ def curve(risks, fits=None, disputed=None, every=1, **options):
         ([0.3, 0.2, 0.3], [0.3, 0.308, 0.317], "overfitting", 1),
         ([0.3, 0.2, 0.3], [0.3, 0.2, 0.3], "getting worse", 1),
         ([0.3, 0.2, 0.1], [0.3, 0.2, 0.1], "improving", 2),
-        ([0.2, 0.21, 0.21, 0.22], [0.2] * 4, "levelled off", 3),
+        ([0.2, 0.205, 0.205, 0.21], [0.2] * 4, "levelled off", 3),
+        ([0.2, 0.215, 0.215, 0.22], [0.2] * 4, "levelled off", 0),
         ([0.2, 0.2, 0.2, 0.2], [0.2] * 4, "levelled off", 3),
-        ([0.2, 0.21, 0.21, 0.21, 0.25], [0.2] * 5, "levelled off", 4),
+        ([0.2, 0.205, 0.205, 0.205, 0.25], [0.2] * 5, "levelled off", 4),
         ([0.2, 0.21, 0.21, 0.21, 0.5], [0.2] * 4 + [0.5], "getting worse", 0),
         ([0.5, 0.5], [0.5, 0.5], "not learning", None),
         ([0.1, 0.3, 0.25], [0.5, 0.3, 0.2], "improving", 2),
@@ -53,11 +56,10 @@ def test_a_failure_is_dated_from_its_first_epoch():
     assert "since epoch 6," in judge(curve([0.2] * 5 + [NAN] * 2)).sentence
 
 
-def test_a_small_rise_counts_once_disputed_labels_are_fitted():
-    risks = [0.3, 0.31, 0.31, 0.31]
-    assert judge(curve(risks)).best_epoch == 3
-    assert judge(curve(risks, disputed=[0.1, 0, 0, 0])).best_epoch == 0
-    assert judge(curve([0.3] * 4, disputed=[0.1, 0, 0, 0])).best_epoch == 3
+def test_the_later_epoch_wins_a_tie_with_the_lowest():
+    verdict = judge(curve([0.2, 0.21, 0.2015, 0.203, 0.3, 0.3]))
+    assert (verdict.status, verdict.best_epoch) == ("overfitting", 2)
+    assert "at epoch 3 to" in verdict.sentence
 
 
 def first_stop(risks, fits=None, every=1):
@@ -85,4 +87,4 @@ def test_it_only_ever_names_the_latest_epoch_or_one_that_it_said_to_hold(seed):
         assert verdict.fallback_epoch in (held, epoch)
         held = verdict.fallback_epoch
         assert verdict.best_epoch in (held, epoch)
-        assert verdict.best_epoch is None or risks[verdict.best_epoch] <= risks[epoch]
+        assert verdict.best_epoch is None or risks[verdict.best_epoch] <= risks[epoch] + 0.002
