@@ -14,7 +14,7 @@ from sklearn.model_selection import StratifiedKFold
 from benchmarks.datasets.split import Split
 from benchmarks.speed.clock import timed
 from benchmarks.stopping import inputs
-from benchmarks.stopping.cases import CONFIRMATION, FROZEN, TABLES, TEXT, Case
+from benchmarks.stopping.cases import FROZEN, TABLES, TEXT, TUNING, Case
 from benchmarks.stopping.models import build
 from benchmarks.stopping.training import predict
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, suspect_labels
@@ -88,7 +88,7 @@ def main() -> None:
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", DBCWarning)
-    jobs = [(confused_classes, case) for case in CONFIRMATION if case.name in CONFUSED]
+    jobs = [(confused_classes, case) for case in TUNING if case.name in CONFUSED]
     for job, case in (*jobs, *((wrong_labels, case) for case in WRONG_LABELS)):
         if args.only in case.name:
             job(case, inputs.load(case, 0, args.data, args.cache))

@@ -5,8 +5,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from keras_dbc import DBCCallback
 from tests.browser import browser, open_tab, tensorboard
+
+from keras_dbc import DBCCallback
 from tests.helpers import blobs, trainable
 
 

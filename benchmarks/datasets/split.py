@@ -8,17 +8,28 @@ from sklearn.model_selection import train_test_split
 
 
 class Split(NamedTuple):
-    """`y_true` holds the right training labels, where `y` has wrong ones."""
+    """
+    Attributes:
+        y_true: The right training labels, where `y` has wrong ones.
+        groups: The source of each training row, where several share one.
+        class_weight: For `fit`.
+        is_balanced: Whether the classes count alike in the accuracy.
+        words: The pretrained model's id behind each of the ids in `x`.
+    """
 
     x: Any
     y: np.ndarray
     x_test: Any
     y_test: np.ndarray
     y_true: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    class_weight: dict[int, float] | None = None
+    is_balanced: bool = False
+    words: np.ndarray | None = None
 
     @property
     def n_classes(self) -> int:
-        return int(self.y_test.max()) + 1
+        return int(max(self.y.max(), self.y_test.max())) + 1
 
 
 def rows_of(x: Any, rows: Any) -> Any:

@@ -31,9 +31,24 @@ def clusters(seed: int, n_train: int = 1500) -> Split:
 def teacher(seed: int, n_train: int = 1500) -> Split:
     """Three classes in 12 Gaussian features, labelled by a random tanh network."""
     rng = np.random.default_rng(seed)
-    x = rng.normal(size=(5000, 12))
+    x = rng.normal(size=(max(5000, n_train + 3000), 12))
     logits = np.tanh(x @ rng.normal(size=(12, 16)) / 2) @ rng.normal(size=(16, 3))
     return stratified(x, logits.argmax(1), n_train, seed)
+
+
+def ringnorm(seed: int, n_train: int = 500) -> Split:
+    """Breiman's two Gaussians in 20 features, of which one lies inside the other."""
+    rng, y = np.random.default_rng(seed), np.arange(n_train + 3000) % 2
+    x = np.where(y[:, None], rng.normal(20**-0.5, 1, (len(y), 20)), rng.normal(0, 2, (len(y), 20)))
+    return stratified(x, y, n_train, seed)
+
+
+def survey(seed: int, n_train: int = 1000) -> Split:
+    """Two classes that tilt the answers to 20 questions of 30 choices each, one-hot."""
+    rng, y = np.random.default_rng(seed), np.arange(n_train + 3000) % 2
+    ids = rng.integers(30, size=(len(y), 20))
+    ids = np.where(rng.random(ids.shape) < 0.35, ids // 2 * 2 + y[:, None], ids)
+    return stratified(np.eye(30)[ids].reshape(len(y), -1), y, n_train, seed, scale=False)
 
 
 def haystack(seed: int) -> Split:
@@ -99,8 +114,9 @@ def _read(file: Path) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
 
 
 def numeric_table(name: str, folder: Path, seed: int, n_train: int | None = None) -> Split:
-    table, y, train = _read(folder / "tables" / f"{name}.csv.gz")
-    x = table.to_numpy("float32")
+    """Columns of text are one-hot encoded."""
+    table, y, train = _read(next(folder.glob(f"**/tables/{name}.csv.gz")))
+    x = pd.get_dummies(table).to_numpy("float32")
     return standardised(sampled(Split(x[train], y[train], x[~train], y[~train]), seed, n_train))
 
 

@@ -15,7 +15,7 @@ VOCABULARY = 10_000
 
 
 def texts(name: str, folder: Path, seed: int, n_train: int | None = 4000) -> Split:
-    table = pd.read_csv(folder / "text" / f"{name}.csv.gz")
+    table = pd.read_csv(next(folder.glob(f"**/text/{name}.csv.gz")))
     truth, classes = pd.factorize(table.get("true_label", table.label), sort=True)
     x, y = table.text.to_numpy(object), classes.get_indexer(table.label)
     train = (table.split == "train").to_numpy()

@@ -120,6 +120,7 @@ JOBS = {
     "many-rows": scale.many_rows,
     "many-classes": scale.many_classes,
     "sparse": scale.sparse_matrix,
+    "referee": scale.referee,
 }
 
 

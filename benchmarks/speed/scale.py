@@ -11,8 +11,10 @@ import keras
 import numpy as np
 from scipy import sparse
 
-from benchmarks.speed.clock import PeakMemory, megabytes, timed
+from benchmarks.speed.clock import PeakMemory, megabytes, steady, timed
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data
+from keras_dbc.risk.referee import Referee
+from keras_dbc.utils.budget import BUDGET
 
 
 def _table(n_rows: int) -> tuple[np.ndarray, np.ndarray, keras.Model]:
@@ -108,3 +110,25 @@ def sparse_matrix(_: Namespace) -> None:
     )
     print(callback.results[-1])
     print(f"3 epochs in {seconds:.0f} s, peak memory {memory.rise():.0f} MB beyond a bare fit")
+
+
+def referee(_: Namespace) -> None:
+    """Fitting it and labelling the stand-ins, on 1,000 rows and on the most that it ever gets."""
+
+    def fit_and_label(x: np.ndarray, y: np.ndarray, groups: np.ndarray, blends: np.ndarray) -> None:
+        Referee(x, y[:, None], np.ones(len(y)), groups, 0.0).predict(blends)
+
+    rng, most, widest = np.random.default_rng(0), BUDGET.referee_rows, BUDGET.referee_width
+    for n_rows, width, n_classes, group_size in (
+        (1000, 20, 2, 1),
+        (1000, widest, 10, 1),
+        (most, widest, 10, 1),
+        (most, widest, 10, 6),
+        (most, widest, 1000, 1),
+    ):
+        y, groups = np.arange(n_rows) % n_classes, np.arange(n_rows) % (n_rows // group_size)
+        x = rng.normal(size=(n_rows, width)) + rng.normal(size=(n_classes, width))[y] / 3
+        x[:, 0] *= 100  # so that it also tries the features standardised
+        blends = x[rng.integers(n_rows, size=BUDGET.stand_ins(width)[1])]
+        seconds = steady(functools.partial(fit_and_label, x, y, groups, blends))
+        print(f"{n_rows} × {width}, {n_classes} classes, groups of {group_size}: {seconds:.2f} s")

@@ -1,7 +1,7 @@
 """Make any steps that are missing from the cache, then compare the stopping rules.
 
-A run is trained once. To try other stand-ins, delete its logits.npz. To try another formula or
-rule, just run this again.
+A run is trained once. To try other stand-ins or another referee, delete its samples.npz. To try
+another score or rule, just run this again.
 """
 
 import argparse
@@ -12,15 +12,11 @@ import keras
 
 from benchmarks.stopping import inputs
 from benchmarks.stopping.cases import PARTS
-from benchmarks.stopping.recording import record_logits
-from benchmarks.stopping.report import Run, print_report
-from benchmarks.stopping.training import train_on_all, train_with_hold_out
+from benchmarks.stopping.recording import record_samples
+from benchmarks.stopping.report import Run, print_losses, print_verdicts
+from benchmarks.stopping.training import train_folds, train_on_all
 
-STEPS = {
-    "all.json": train_on_all,
-    "logits.npz": record_logits,
-    "hold_out.json": train_with_hold_out,
-}
+STEPS = {"all.json": train_on_all, "samples.npz": record_samples, "folds.json": train_folds}
 
 
 def main() -> None:
@@ -33,21 +29,24 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Path(".cache/stopping"))
     args = parser.parse_args()
 
+    all_runs = []
     for part in args.parts:
         runs = []
         for case, seed in ((case, seed) for case in PARTS[part] for seed in args.seeds):
             folder = args.cache / f"{case.name}-{seed}"
             folder.mkdir(parents=True, exist_ok=True)
             for file, step in STEPS.items():
-                is_needed = part == "confirmation" or step is not train_with_hold_out
+                is_needed = part == "confirmation" or step is not train_folds
                 if is_needed and not (folder / file).exists() and re.search(args.only, folder.name):
                     step(case, inputs.load(case, seed, args.data, args.cache), seed, folder)
                     keras.backend.clear_session()
                     print("made", folder / file, flush=True)
-            if (folder / "logits.npz").exists():
+            if (folder / "samples.npz").exists():
                 runs.append(Run(case, folder))
         if runs:
-            print_report(part, runs, args.each_run)
+            print_losses(part, runs, args.each_run)
+        all_runs += runs
+    print_verdicts(all_runs)
 
 
 if __name__ == "__main__":

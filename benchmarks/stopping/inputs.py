@@ -6,42 +6,48 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from benchmarks.datasets import images, signals, tables, text
+from benchmarks.datasets import images, signals, tables, text, twists
 from benchmarks.datasets.split import Split, corrupt, sampled
+from benchmarks.minilm import as_word_pieces
 from benchmarks.resnet import resnet18
 from benchmarks.stopping import cases
 
-_BACKBONE_SIZE = 96
+_BACKBONE_SIZE, _TEST_ROWS = 96, 1000
 _COMMON_WORDS = 600  # a vocabulary with no rare word, as a large or narrow corpus has
 
 
 def load(case: cases.Case, seed: int, folder: Path, cache: Path) -> Split:
     split = _with_own_labels(case, seed, folder, cache)
-    if case.noise == "real":
-        return split
-    return corrupt(
-        split if split.y_true is None else split._replace(y=split.y_true), case.noise, seed
-    )
+    if case.noise != "real":
+        clean = split if split.y_true is None else split._replace(y=split.y_true)
+        split = corrupt(clean, case.noise, seed)
+    twist = getattr(twists, case.twist, None)
+    return twist(split, np.random.default_rng([seed, 2])) if twist else split
 
 
 def _with_own_labels(case: cases.Case, seed: int, folder: Path, cache: Path) -> Split:
-    size = {"n_train": case.rows} if case.rows else {}
-    if case.kind == cases.TEXT:
+    size, model = {"n_train": case.rows} if case.rows else {}, case.model.split("+")[0]
+    if model in ("minilm", "resnet"):
+        load = _photos(case.data, folder, 32) if model == "resnet" else None
+        split = sampled(load, seed, **size) if load else text.texts(case.data, folder, seed, **size)
+        split = split._replace(x_test=split.x_test[:_TEST_ROWS], y_test=split.y_test[:_TEST_ROWS])
+        return split if load else as_word_pieces(split)
+    if any(folder.glob(f"**/text/{case.data}.csv.gz")):
         texts = text.texts(case.data, folder, seed, **size)
-        if case.model == "tfidf":
+        if model == "tfidf":
             return text.as_tfidf(texts)
         return text.as_tokens(texts, _COMMON_WORDS if "common" in case.model else text.VOCABULARY)
-    if case.kind == cases.SIGNALS:
-        return signals.signal(next(folder.glob(f"*/{case.data}.npz")), seed, **size)
+    if file := next(folder.glob(f"**/{case.data}.npz"), None):
+        return signals.signal(file, seed, **size)
     if case.kind == cases.PHOTOS:
         return sampled(_photos(case.data, folder, 32), seed, **size)
     if case.kind == cases.FROZEN:
         return sampled(_frozen_features(case.data, folder, cache), seed, **size)
     if case.data == "fashion":
-        return images.fashion(seed, 4000, 4000)
+        return images.fashion(seed, case.rows or 4000, 4000)
     if case.data == "adult":
         return tables.adult(folder, seed, **size)
-    if case.data in ("phoneme", "mammography"):
+    if any(folder.glob(f"**/tables/{case.data}.csv.gz")):
         return tables.numeric_table(case.data, folder, seed, **size)
     return getattr(images if case.kind == cases.GREY else tables, case.data)(seed, **size)
 
@@ -50,7 +56,7 @@ def _with_own_labels(case: cases.Case, seed: int, folder: Path, cache: Path) -> 
 def _photos(name: str, folder: Path, size: int) -> Split:
     if name == "cats_dogs":
         return images.photos(folder / name, 0, size)
-    x, y, x_test, y_test, y_true = images.cifar10n(folder, "worst_annotator")
+    x, y, x_test, y_test, y_true = images.cifar10n(folder, "worst_annotator")[:5]
     return Split(x[:4000], y[:4000], x_test[:2000], y_test[:2000], y_true[:4000])
 
 
@@ -63,6 +69,6 @@ def _frozen_features(name: str, folder: Path, cache: Path) -> Split:
         backbone = keras.Sequential([resize, resnet18(_BACKBONE_SIZE)])
         x, x_test = (backbone.predict(part, verbose=0) for part in (split.x, split.x_test))
         fields = split._replace(x=x, x_test=x_test)._asdict()
-        np.savez(file, **{key: value for key, value in fields.items() if value is not None})
+        np.savez(file, **{k: value for k, value in fields.items() if isinstance(value, np.ndarray)})
     with np.load(file) as stored:
         return Split(**stored)

@@ -7,6 +7,8 @@ from keras import layers
 
 from benchmarks.datasets.split import Split
 from benchmarks.datasets.text import VOCABULARY
+from benchmarks.minilm import encoder, minilm
+from benchmarks.resnet import resnet18
 from benchmarks.stopping.cases import Case
 
 _DENSE_UNITS = {
@@ -16,7 +18,8 @@ _DENSE_UNITS = {
     "head": (256,),
     "tfidf": (64,),
 }
-_EMBEDDING = 32
+_EMBEDDING, _PHOTO_SIZE = 32, 48
+_RATES = {"bag": 3e-3, "minilm": 1e-4, "resnet": 2e-4}
 
 
 def build(case: Case, split: Split, seed: int) -> keras.Model:
@@ -33,15 +36,22 @@ def build(case: Case, split: Split, seed: int) -> keras.Model:
         x = layers.Dense(units, activation="relu")(x)
         x = layers.Dropout(0.3)(x) if "dropout" in extras else x
     model = keras.Model(inputs, layers.Dense(split.n_classes)(x))
-    rate = 3e-3 if name == "bag" else 1e-3
+    rate = _RATES.get(name, 1e-3)
     if "cosine" in extras:
         steps = case.epochs * -(-len(split.y) // case.batch_size)
         rate = keras.optimizers.schedules.CosineDecay(3e-3, steps)
-    model.compile(
-        keras.optimizers.Adam(rate),
-        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        metrics=["accuracy"],
-    )
+    return _compiled(model, rate)
+
+
+def unfreeze(model: keras.Model, trainable: bool) -> keras.Model:
+    """Set whether the backbone trains. The head alone takes larger steps."""
+    model.get_layer("resnet18").trainable = trainable
+    return _compiled(model, _RATES["resnet"] if trainable else 3e-3)
+
+
+def _compiled(model: keras.Model, rate: Any) -> keras.Model:
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(rate), loss, metrics=["accuracy"])
     return model
 
 
@@ -59,6 +69,14 @@ def _body(name: str, x: Any, split: Split) -> Any:
     elif name in ("bag", "lstm"):
         pool = layers.LSTM(32) if name == "lstm" else layers.GlobalAveragePooling1D()
         x = pool(layers.Embedding(VOCABULARY, _EMBEDDING, mask_zero=True)(x))
+    elif name == "transformer":
+        x = encoder(x.shape[1], VOCABULARY, _EMBEDDING, heads=2, depth=1)(x)
+    elif name == "minilm":
+        x = minilm(x.shape[1], split.words)(x)
+    elif name == "resnet":
+        backbone = resnet18(_PHOTO_SIZE)
+        backbone.trainable = True
+        x = backbone(layers.Resizing(_PHOTO_SIZE, _PHOTO_SIZE)(x))
     elif name == "mixed":
         numbers = split.x["numbers"]
         parts = [layers.Normalization(mean=numbers.mean(0), variance=numbers.var(0))(x["numbers"])]

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.stopping.cases import KINDS, ORIGINAL, Case
+from benchmarks.stopping.cases import EARLIER, KINDS, Case
 from benchmarks.stopping.recording import risks
-from benchmarks.stopping.training import LONGEST_PATIENCE
+from benchmarks.stopping.training import PATIENCE
 from keras_dbc.stopping.history import Point
 from keras_dbc.stopping.verdict import judge
 
-OURS = "Ours"
-SMALL_TEST_SET = 300
+OURS, LAST = "Ours", "Last epoch"
 
 
 class Replay(NamedTuple):
@@ -31,12 +30,13 @@ class Run:
     folder: Path
 
     @functools.cached_property
-    def curves(self) -> dict:
-        return json.loads((self.folder / "all.json").read_text())
+    def accuracy(self) -> list[float]:
+        """On the test set, after each epoch on all the training rows."""
+        return json.loads((self.folder / "all.json").read_text())["test_accuracy"]
 
     @functools.cached_property
-    def hold_out(self) -> dict:
-        return json.loads((self.folder / "hold_out.json").read_text())
+    def folds(self) -> list[dict[str, list[float]]]:
+        return json.loads((self.folder / "folds.json").read_text())
 
     @functools.cached_property
     def replay(self) -> Replay:
@@ -44,41 +44,47 @@ class Run:
         history, by_epoch = risks(self.folder)
         decision = None
         for epoch, risk in enumerate(by_epoch):
-            history = history.with_point(epoch, Point(risk.value, risk.error, risk.disputed))
+            history = history.with_point(epoch, Point(risk.value, risk.error))
             verdict = judge(history)
             if decision is None and (verdict.should_stop or epoch + 1 == len(by_epoch)):
                 decision = epoch if verdict.best_epoch is None else verdict.best_epoch, epoch + 1
         return Replay(*decision, verdict.status)
 
-    def hold_out_epoch(self, patience: int) -> int:
-        """Keras's early stopping on `val_accuracy`."""
-        accuracy, kept = self.hold_out["val_accuracy"], 0
-        for epoch, value in enumerate(accuracy):
-            if epoch - kept > patience:
+    def _errors(self, key: str) -> np.ndarray:
+        return np.array([fold[key] for fold in self.folds]) * (1 if key == "val_loss" else -1)
+
+    def held_out_epoch(self, key: str) -> int:
+        """Keras's early stopping, on the first fold."""
+        errors, kept = self._errors(key)[0], 0
+        for epoch, error in enumerate(errors):
+            if epoch - kept > PATIENCE:
                 break
-            kept = epoch if value > accuracy[kept] else kept
+            kept = epoch if error < errors[kept] else kept
         return kept
+
+    def cross_validated_epoch(self, key: str) -> int:
+        """A slow case has only the first fold."""
+        return int(self._errors(key).mean(axis=0).argmin())
 
 
 Rule = Callable[[Run], float]  # the test accuracy of the model that it ends with
 
 RULES: dict[str, Rule] = {
-    OURS: lambda run: run.curves["test_accuracy"][run.replay.kept],
-    "Last epoch": lambda run: run.curves["test_accuracy"][-1],
+    OURS: lambda run: run.accuracy[run.replay.kept],
+    LAST: lambda run: run.accuracy[-1],
 }
-HOLD_OUTS: dict[str, Rule] = {
-    "Hold-out": lambda run: run.hold_out["test_accuracy"][run.hold_out_epoch(10)],
-    # Refitting for that many epochs gives the run on all rows, cut off there.
-    "Refit": lambda run: run.curves["test_accuracy"][run.hold_out_epoch(10)],
-    "Patient hold-out": lambda run: run.hold_out["test_accuracy"][
-        run.hold_out_epoch(LONGEST_PATIENCE)
-    ],
-    "Patient refit": lambda run: run.curves["test_accuracy"][run.hold_out_epoch(LONGEST_PATIENCE)],
+# Refitting for some number of epochs gives the run on all rows, cut off there.
+BASELINES: dict[str, Rule] = {
+    "Hold-out": lambda run: run.folds[0]["test_accuracy"][run.held_out_epoch("val_loss")],
+    "Refit, by loss": lambda run: run.accuracy[run.held_out_epoch("val_loss")],
+    "Refit, by accuracy": lambda run: run.accuracy[run.held_out_epoch("val_accuracy")],
+    "5 folds, by loss": lambda run: run.accuracy[run.cross_validated_epoch("val_loss")],
+    "5 folds, by accuracy": lambda run: run.accuracy[run.cross_validated_epoch("val_accuracy")],
 }
 
 
 def lost(rule: Rule, runs: list[Run]) -> np.ndarray:
-    return np.array([100 * (max(run.curves["test_accuracy"]) - rule(run)) for run in runs])
+    return np.array([100 * (max(run.accuracy) - rule(run)) for run in runs])
 
 
 def _print_table(heads: list[str], rows: list[list[str]]) -> None:
@@ -87,41 +93,41 @@ def _print_table(heads: list[str], rows: list[list[str]]) -> None:
     print()
 
 
-def print_report(part: str, runs: list[Run], each_run: bool) -> None:
-    has_hold_outs = all((run.folder / "hold_out.json").exists() for run in runs)
-    rules = RULES | HOLD_OUTS if has_hold_outs else RULES
+def _groups(runs: list[Run]) -> dict[str, list[Run]]:
     groups = {kind: [run for run in runs if run.case.kind == kind] for kind in KINDS} | {
         "Clean labels": [run for run in runs if run.case.noise == 0],
         "Random wrong labels": [run for run in runs if run.case.noise not in (0, "real")],
         "Real mistakes": [run for run in runs if run.case.noise == "real"],
-        "The cases of release 0.1": [run for run in runs if run.case in ORIGINAL],
+        "Trains in seconds": [run for run in runs if run.case.is_quick],
+        "The cases of release 0.2": [run for run in runs if run.case in EARLIER],
         "All": runs,
     }
+    return {name: group for name, group in groups.items() if group}
+
+
+def print_losses(part: str, runs: list[Run], each_run: bool) -> None:
+    has_folds = all((run.folder / "folds.json").exists() for run in runs)
+    rules, rows = RULES | BASELINES if has_folds else RULES, []
     print(f"### {part.capitalize()}: points lost, mean (worst)\n")
-    rows = []
-    for name, group in groups.items():
-        if group:
-            losses = [lost(rule, group) for rule in rules.values()]
-            saved = np.mean([1 - run.replay.epochs_run / run.case.epochs for run in group])
-            cells = [f"{loss.mean():.2f} ({loss.max():.1f})" for loss in losses]
-            rows.append([name, str(len(group)), *cells, f"{saved:.0%}"])
+    for name, group in _groups(runs).items():
+        losses = [lost(rule, group) for rule in rules.values()]
+        saved = np.mean([1 - run.replay.epochs_run / run.case.epochs for run in group])
+        cells = [f"{loss.mean():.2f} ({loss.max():.1f})" for loss in losses]
+        rows.append([name, str(len(group)), *cells, f"{saved:.0%}"])
     _print_table(["Data", "Runs", *rules, "Epochs saved"], rows)
-    large = [run for run in runs if run.curves["test_rows"] >= SMALL_TEST_SET]
-    print(
-        f"Our worst with {SMALL_TEST_SET} test rows or more: {lost(RULES[OURS], large).max():.1f}"
-    )
-    drop = lost(RULES["Last epoch"], runs)
-    flagged = np.array([run.replay.final_status == "overfitting" for run in runs])
-    for label, chosen in (("5 or more points below", drop >= 5), ("within 1 point of", drop <= 1)):
-        share = f"{flagged[chosen].sum()} of {chosen.sum()}"
-        print(f'"overfitting" in {share} runs that end {label} their best')
     if each_run:
+        cells = ([f"{lost(rule, [run])[0]:.1f}" for rule in rules.values()] for run in runs)
         rows = [
-            [
-                run.folder.name,
-                run.replay.final_status,
-                *(f"{lost(r, [run])[0]:.1f}" for r in rules.values()),
-            ]
-            for run in runs
+            [run.folder.name, run.replay.final_status, *losses]
+            for run, losses in zip(runs, cells, strict=True)
         ]
         _print_table(["Run", "Status at the end", *rules], rows)
+
+
+def print_verdicts(runs: list[Run]) -> None:
+    statuses, drop = np.array([run.replay.final_status for run in runs]), lost(RULES[LAST], runs)
+    print(f"{(lost(RULES[OURS], runs) > 5).sum()} of {len(runs)} runs lose over 5 points")
+    print(f'"cannot tell" in {(statuses == "cannot tell").sum()}')
+    for label, chosen in (("5 or more points below", drop >= 5), ("within 1 point of", drop <= 1)):
+        share = f"{(statuses[chosen] == 'overfitting').sum()} of {chosen.sum()}"
+        print(f'"overfitting" in {share} runs that end {label} their best')
