@@ -128,10 +128,12 @@ def _after_a_rise(history: History, lowest: int, best: int, later: list[int]) ->
     else:
         status = "levelled off"
         sentence = f"{rise}: too little to call overfitting, but the earlier epoch is the safer."
-    n_before = max(1, sum(epoch <= last - _RISE_PATIENCE for epoch in later))
+    # Where learning is slow, a lucky low takes as long to be passed.
+    patience = max(_RISE_PATIENCE, lowest - min(history.points))
+    n_before = max(1, sum(epoch <= last - patience for epoch in later))
     since = (_change(history, lowest, later[:count]) for count in range(n_before, len(later)))
     is_steady = all(change.risk >= history.basis.clear_rise for change in since)
-    has_lasted = last - lowest >= _RISE_PATIENCE and len(later) > 1 and is_steady
+    has_lasted = last - lowest >= patience and len(later) > 1 and is_steady
     return Verdict(status, sentence, best, best, has_lasted)
 
 

@@ -73,6 +73,7 @@ def first_stop(risks, fits=None, every=1):
 def test_when_it_stops():
     assert first_stop([0.2] + [0.3] * 60) == 10
     assert first_stop([0.2] + [0.3] * 60, every=10) == 20
+    assert first_stop([*np.linspace(0.3, 0.2, 21)] + [0.3] * 60) == 40
     assert first_stop([0.2] * 60) == 25
     assert first_stop([0.2] * 60, fits=list(np.linspace(0.3, 0, 60))) is None  # still learning
 
