@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.cluster import hierarchy
 from scipy.sparse import csgraph
+from scipy.spatial.distance import squareform
 
 from keras_dbc.utils.budget import BUDGET
 
@@ -20,6 +22,7 @@ _START = 2, 5  # smooth, since a narrow kernel that predicts nothing is a local 
 _STEPS, _MOST_STEPS = ((0, 1), (1, 0), (0, -1), (-1, 0)), 8
 _ROUGHER = (1, 0), (0, -1)  # the one step that more rows may allow
 _ROUGHNESS = 0.01  # what a step must gain: blends lie near rows, where a rough fit repeats them
+_REACH = 1e4  # times a usual row's largest value. Rounding swamps the distances of rows beyond it.
 _LEAST_RIDGE = 1e-3  # that float32 can take, whatever a row's weight
 
 Place = tuple[int, int]  # in those two grids
@@ -36,11 +39,12 @@ def ridge_fit(k: np.ndarray, y: np.ndarray, ridges: np.ndarray, groups: np.ndarr
     k[np.diag_indices_from(k)] = 1 + np.maximum(ridges, _LEAST_RIDGE)
     factor = linalg.cholesky(k.T, lower=True, overwrite_a=True, check_finite=False)
     root = linalg.get_lapack_funcs("trtri", [factor])(factor, lower=True, overwrite_c=True)[0]
-    coefficients = root.T @ (root @ y.astype(k.dtype))  # A is rootᵀ root
+    times = linalg.get_blas_funcs("trmm", [root])  # A is rootᵀ root
+    coefficients = times(1, root, times(1, root, y, lower=True), lower=True, trans_a=True)
     residuals = coefficients / np.einsum("ij,ij->j", root, root)[:, None]
     for group in np.flatnonzero(np.bincount(groups) > 1):
         block = root[:, rows := np.flatnonzero(groups == group)]
-        residuals[rows] = np.linalg.solve(block.T @ block, coefficients[rows])
+        residuals[rows] = np.linalg.solve(_products(block.T, block.T), coefficients[rows])
     error = np.average(np.square(residuals).sum(axis=1), weights=1 / ridges)
     return Fit(float(error), y - residuals, coefficients)
 
@@ -51,7 +55,7 @@ class Referee:
         x: (n, d) the rows, in random order.
         targets: (n, decisions) their right answers.
         weights, groups: (n,) how much each counts, and the group that it is held out with.
-        radius: Rows that are no further apart than this are held out together too.
+        radius: If not 0, the groups are instead the clusters of rows about this near each other.
 
     Attributes:
         evidence: By how many standard errors its held-out predictions beat chance.
@@ -72,9 +76,13 @@ class Referee:
         self._y = (y - self._shares).reshape(len(y), -1)
         few = slice(BUDGET.referee_rows // 4)  # enough to choose on, and far quicker
         self._origin, self._unit = np.median(x[few], axis=0), np.ones(1)
-        self._x = x = x - self._origin
+        self._reach = _REACH * np.median(np.abs(x[few] - self._origin).max(axis=1)) or np.inf
+        self._x = x = self._placed(x)
         distances = _squared_distances(x, x)
-        together = (distances <= radius**2) | (groups[:, None] == groups)
+        if radius:  # by average linkage, since copies of near rows would form one long chain
+            tree = hierarchy.average(squareform(np.sqrt(distances), checks=False))
+            groups = hierarchy.fcluster(tree, radius, "distance")
+        together = (distances == 0) | (groups[:, None] == groups)
         self._groups = csgraph.connected_components(together, directed=False)[1]
         place, fit = self._climb(distances[few, few], _START)
         spread = np.subtract(*np.quantile(x[few], [0.99, 0.01], axis=0))
@@ -86,53 +94,61 @@ class Referee:
                 distances = _squared_distances(scaled, scaled)
         if len(x) > len(fit.held_out):
             place, fit = self._climb(distances, place, _ROUGHER)
-        self._kernel, self._fit = _kernel_for(distances, GAMMAS[place[0]]), fit
+        self._kernel, self._gamma, self._fit = _kernel_for(distances), GAMMAS[place[0]], fit
         # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
         gains = (self._y * fit.held_out).sum(axis=1)
         by_group = (np.bincount(self._groups, gains * w) for w in (1, weights))
         # Rows predict each other, which up to doubles the variance.
         self.evidence = max(g.sum() / (np.sqrt(2 * g @ g) or 1) for g in by_group)
 
+    def _placed(self, x: np.ndarray) -> np.ndarray:
+        return (x - self._origin).clip(-self._reach, self._reach) / self._unit
+
     def _climb(self, distances: np.ndarray, start: Place, steps: Any = _STEPS) -> tuple[Place, Fit]:
         """The best place on the grid near `start`, for the rows whose distances are given."""
         rows, fits = slice(len(distances)), dict[Place, Fit]()
+        kernel = _kernel_for(distances)
 
         def error(place: Place) -> float:
             if not (0 <= place[0] < len(GAMMAS) and 0 <= place[1] < len(RIDGES)):
                 return np.inf
             if place not in fits:
-                k = _kernel_for(distances, GAMMAS[place[0]])(distances)
+                k = kernel(distances, GAMMAS[place[0]])
                 ridges = RIDGES[place[1]] / self._weights[rows]
                 fits[place] = ridge_fit(k, self._y[rows], ridges, self._groups[rows])
             return fits[place].error * (1 + _ROUGHNESS * (place[0] - place[1]))
 
         best = start
         for _ in range(_MOST_STEPS if steps is _STEPS else 1):
-            before, best = (
-                best,
-                min([best, *((best[0] + g, best[1] + r) for g, r in steps)], key=error),
-            )
+            near = [(best[0] + g, best[1] + r) for g, r in steps]
+            before, best = best, min([best, *near], key=error)
             if best == before:
                 break
         return best, fits[best]
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """(m, decisions) the likeliest answers."""
-        k = self._kernel(_squared_distances((x - self._origin) / self._unit, self._x))
-        scores = (k @ self._fit.coefficients).reshape(len(x), *self._shares.shape) + self._shares
+        distances = _squared_distances(self._placed(x), self._x)
+        scores = _products(self._kernel(distances, self._gamma), self._fit.coefficients.T)
+        scores = scores.reshape(len(x), *self._shares.shape) + self._shares
         return self._choices[scores.argmax(axis=2)]
 
 
+def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a bᵀ, by SciPy's BLAS. NumPy has another, and the idle threads of each slow the other's."""
+    return linalg.get_blas_funcs("gemm", [a, b])(1, b.T, a.T, trans_a=True).T
+
+
 def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    distances = a @ b.T
+    distances = _products(a, b)
     distances *= -2
     distances += np.einsum("ij,ij->i", a, a)[:, None]
     distances += np.einsum("ij,ij->i", b, b)
     return distances.clip(0, 1e30, out=distances).astype(np.float32)
 
 
-def _kernel_for(distances: np.ndarray, gamma: float) -> Callable[[np.ndarray], np.ndarray]:
+def _kernel_for(distances: np.ndarray) -> Callable[[np.ndarray, float], np.ndarray]:
     sample = distances[:256, :256]
-    rate = np.float32(-gamma / np.median(sample[sample > 0])) if sample.any() else np.float32(0)
+    usual = np.median(sample[sample > 0]) if sample.any() else np.inf
     # Cut off below, since arithmetic on tinier numbers is many times slower.
-    return lambda squared: np.exp(np.maximum(squared * rate, -20))
+    return lambda squared, gamma: np.exp(np.maximum(squared * np.float32(-gamma / usual), -20))

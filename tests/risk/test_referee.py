@@ -58,6 +58,16 @@ def test_one_huge_feature_does_not_drown_the_others():
     assert np.mean(referee(x[:400], y[:400]).predict(x[400:])[:, 0] == y[400:]) > 0.95
 
 
+@pytest.mark.parametrize("code", [-999, 1e8, 999_999_999, 3e38])
+@pytest.mark.parametrize("share", [0.005, 0.05, 0.3])
+def test_a_missing_value_code_leaves_it_working(code, share):
+    x, y = blobs(400, n_classes=3)
+    x[np.random.default_rng(0).random(400) < share, 5] = code
+    found = referee(x, y)
+    assert found.evidence > 5
+    assert np.mean(found.predict(x.astype(float))[:, 0] == y) > 0.9
+
+
 def test_weights_move_its_boundary_to_where_the_weighted_densities_meet():
     rng, y = np.random.default_rng(0), np.arange(2000) % 2
     x, grid = rng.normal(size=(2000, 1)) + 2 * y[:, None] - 1, np.linspace(-2, 2, 401)
@@ -77,6 +87,13 @@ def test_labels_that_only_a_group_shares_are_no_evidence():
     x = rng.normal(size=(80, 5))[groups] + 0.05 * rng.normal(size=(400, 5))
     y = rng.integers(2, size=80)[groups]
     assert referee(x, y, groups=groups).evidence < 2 < referee(x, y).evidence
+
+
+def test_copies_of_near_rows_do_not_join_into_one_group():
+    rng, groups = np.random.default_rng(0), np.arange(900) % 150
+    centres = rng.normal(size=(150, 3))
+    x, y = centres[groups] + 0.05 * rng.normal(size=(900, 3)), (centres[groups, :1] > 0).astype(int)
+    assert Referee(x, y, np.ones(900), np.arange(900), radius=0.8).evidence > 2
 
 
 @pytest.mark.slow
