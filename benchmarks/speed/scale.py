@@ -114,10 +114,6 @@ def sparse_matrix(_: Namespace) -> None:
 
 def referee(_: Namespace) -> None:
     """Fitting it and labelling the stand-ins, on 1,000 rows and on the most that it ever gets."""
-
-    def fit_and_label(x: np.ndarray, y: np.ndarray, groups: np.ndarray, blends: np.ndarray) -> None:
-        Referee(x, y[:, None], np.ones(len(y)), groups, 0.0).predict(blends)
-
     rng, most, widest = np.random.default_rng(0), BUDGET.referee_rows, BUDGET.referee_width
     for n_rows, width, n_classes, group_size in (
         (1000, 20, 2, 1),
@@ -130,5 +126,7 @@ def referee(_: Namespace) -> None:
         x = rng.normal(size=(n_rows, width)) + rng.normal(size=(n_classes, width))[y] / 3
         x[:, 0] *= 100  # so that it also tries the features standardised
         blends = x[rng.integers(n_rows, size=BUDGET.stand_ins(width)[1])]
-        seconds = steady(functools.partial(fit_and_label, x, y, groups, blends))
-        print(f"{n_rows} × {width}, {n_classes} classes, groups of {group_size}: {seconds:.2f} s")
+        fit = functools.partial(Referee, x, y[:, None], np.ones(n_rows), groups, 0.0)
+        times = steady(fit), steady(functools.partial(fit().predict, blends))
+        case = f"{n_rows} × {width}, {n_classes} classes, groups of {group_size}"
+        print("{}: {:.2f} s to fit, {:.2f} s to label".format(case, *times))
