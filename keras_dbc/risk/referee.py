@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 from scipy.cluster import hierarchy
 from scipy.sparse import csgraph
 from scipy.spatial.distance import squareform
@@ -76,12 +76,12 @@ class Referee:
         self._y = (y - self._shares).reshape(len(y), -1)
         few = slice(BUDGET.referee_rows // 4)  # enough to choose on, and far quicker
         self._origin, self._unit = np.median(x[few], axis=0), np.ones(1)
-        self._reach = _REACH * np.median(np.abs(x[few] - self._origin).max(axis=1)) or np.inf
+        self._size = np.median(np.abs(x[few] - self._origin).max(axis=1)) or 1.0
         self._x = x = self._placed(x)
         distances = _squared_distances(x, x)
         if radius:  # by average linkage, since copies of near rows would form one long chain
             tree = hierarchy.average(squareform(np.sqrt(distances), checks=False))
-            groups = hierarchy.fcluster(tree, radius, "distance")
+            groups = hierarchy.fcluster(tree, radius / self._size, "distance")
         together = (distances == 0) | (groups[:, None] == groups)
         self._groups = csgraph.connected_components(together, directed=False)[1]
         place, fit = self._climb(distances[few, few], _START)
@@ -97,12 +97,10 @@ class Referee:
         self._kernel, self._gamma, self._fit = _kernel_for(distances), GAMMAS[place[0]], fit
         # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
         gains = (self._y * fit.held_out).sum(axis=1)
-        by_group = (np.bincount(self._groups, gains * w) for w in (1, weights))
-        # Rows predict each other, which up to doubles the variance.
-        self.evidence = max(g.sum() / (np.sqrt(2 * g @ g) or 1) for g in by_group)
+        self.evidence = max(_z_score(np.bincount(self._groups, gains * w)) for w in (1, weights))
 
     def _placed(self, x: np.ndarray) -> np.ndarray:
-        return (x - self._origin).clip(-self._reach, self._reach) / self._unit
+        return ((x - self._origin) / self._size).clip(-_REACH, _REACH) / self._unit
 
     def _climb(self, distances: np.ndarray, start: Place, steps: Any = _STEPS) -> tuple[Place, Fit]:
         """The best place on the grid near `start`, for the rows whose distances are given."""
@@ -132,6 +130,14 @@ class Referee:
         scores = _products(self._kernel(distances, self._gamma), self._fit.coefficients.T)
         scores = scores.reshape(len(x), *self._shares.shape) + self._shares
         return self._choices[scores.argmax(axis=2)]
+
+
+def _z_score(gains: np.ndarray) -> float:
+    """Of their mean, by a t-test. Groups predict each other, which up to doubles its variance."""
+    if len(gains) < 2 or not gains.std():
+        return 0.0
+    t = gains.mean() / np.sqrt(2 * gains.var(ddof=1) / len(gains))
+    return float(-special.ndtri(special.stdtr(len(gains) - 1, -t)))
 
 
 def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:

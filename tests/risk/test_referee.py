@@ -82,6 +82,17 @@ def test_random_labels_seldom_count_as_evidence():
     assert referee(*blobs(40)).evidence > 2
 
 
+def test_a_few_large_groups_that_agree_are_evidence():
+    assert referee(*blobs(600), groups=np.arange(600) // 150).evidence > 2
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_the_features_scale_changes_nothing(scale):
+    x, y = blobs(200)
+    expected = referee(x, y).evidence
+    assert referee(scale * x.astype(float), y).evidence == pytest.approx(expected, rel=1e-3)
+
+
 def test_labels_that_only_a_group_shares_are_no_evidence():
     rng, groups = np.random.default_rng(0), np.arange(400) % 80
     x = rng.normal(size=(80, 5))[groups] + 0.05 * rng.normal(size=(400, 5))
