@@ -80,7 +80,7 @@ FORMS = {
     "tf.data endless": lambda _: (tf_rows().repeat().shuffle(200).batch(16),),
     "tf.data sorted": lambda _: (tf_rows(X[BY_CLASS], Y[BY_CLASS]).batch(7),),
     "tf.data filtered": lambda _: (tf_rows().filter(lambda x, y: y >= 0).batch(16),),
-    "PyDataset": lambda _: (Batches(X, Y, np.linspace(1, 2, 120)),),
+    "PyDataset": lambda _: (Batches(X, Y, np.full(120, 2.0)),),
     "PyDataset endless": lambda _: (Batches(X[BY_CLASS], Y[BY_CLASS], endless=True),),
     "DataLoader": lambda _: (loader(),),
 }

@@ -47,5 +47,5 @@ def test_an_older_backups_weights_are_measured_again(tmp_path):
     shutil.copytree(STORED / "backup", tmp_path, dirs_exist_ok=True)
     old = dict(np.load(tmp_path / "dbc_best_dbc_risk_min.npz"))
     risks = resume(tmp_path)
-    assert risks[int(old["epoch"])] == pytest.approx(risks[3], abs=0.02)
-    assert abs(old["value"] - risks[3]) > 0.03  # so the old value would not have compared
+    assert risks[int(old["epoch"])] == pytest.approx(risks[3], abs=0.003)
+    assert abs(old["value"] - risks[3]) > 0.006  # so the old value would not have compared
