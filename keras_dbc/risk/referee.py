@@ -5,8 +5,8 @@ was fitted without them, are Y_G − (A_GG)⁻¹ (AY)_G. So it has an honest err
 and that error chooses the kernel's width, the ridge λ, and whether to standardise the features.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -93,7 +93,7 @@ class Referee:
                 self._x, self._unit, (place, fit) = scaled, unit, other
                 distances = _squared_distances(scaled, scaled)
         if len(x) > len(fit.held_out):
-            place, fit = self._climb(distances, place, _ROUGHER)
+            place, fit = self._climb(distances, place, _ROUGHER, most=1)
         self._kernel, self._gamma, self._fit = _kernel_for(distances), GAMMAS[place[0]], fit
         # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
         gains = (self._y * fit.held_out).sum(axis=1)
@@ -102,7 +102,13 @@ class Referee:
     def _placed(self, x: np.ndarray) -> np.ndarray:
         return ((x - self._origin) / self._size).clip(-_REACH, _REACH) / self._unit
 
-    def _climb(self, distances: np.ndarray, start: Place, steps: Any = _STEPS) -> tuple[Place, Fit]:
+    def _climb(
+        self,
+        distances: np.ndarray,
+        start: Place,
+        steps: Sequence[Place] = _STEPS,
+        most: int = _MOST_STEPS,
+    ) -> tuple[Place, Fit]:
         """The best place on the grid near `start`, for the rows whose distances are given."""
         rows, fits = slice(len(distances)), dict[Place, Fit]()
         kernel = _kernel_for(distances)
@@ -117,7 +123,7 @@ class Referee:
             return fits[place].error * (1 + _ROUGHNESS * (place[0] - place[1]))
 
         best = start
-        for _ in range(_MOST_STEPS if steps is _STEPS else 1):
+        for _ in range(most):
             near = [(best[0] + g, best[1] + r) for g, r in steps]
             before, best = best, min([best, *near], key=error)
             if best == before:
