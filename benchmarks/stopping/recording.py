@@ -25,11 +25,7 @@ def default_meter(model: object, split: Split) -> RiskMeter:
 
 def record_samples(case: Case, split: Split, seed: int, folder: Path) -> None:
     meter = default_meter(model := build(case, split, seed), split)
-    store(meter, [meter.samples() for _ in replay(model, case, folder)], folder)
-
-
-def store(meter: RiskMeter, by_epoch: list[tuple[Sample, Sample]], folder: Path) -> None:
-    arrays = {}
+    by_epoch, arrays = [meter.samples() for _ in replay(model, case, folder)], {}
     for name, samples in zip(("row", "stand_in"), zip(*by_epoch, strict=True), strict=True):
         arrays[f"at_{name}s"] = np.array([sample.logits for sample in samples])
         arrays |= {f"{name}_targets": samples[0].targets, f"{name}_counts": samples[0].counts}
