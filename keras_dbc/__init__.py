@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from keras_dbc.utils.moved import register_old_modules
 
 if TYPE_CHECKING:
+    from keras_dbc.analysis.assessment import Assessment, assess
     from keras_dbc.analysis.comparison import Comparison, compare
     from keras_dbc.analysis.dbc import boundary_points, global_dbc, local_dbc
     from keras_dbc.analysis.decision_rule import DecisionRule, decision_rule
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 
 __all__ = [
+    "Assessment",
     "Comparison",
     "DBCCallback",
     "DBCEarlyStopping",
@@ -33,6 +35,7 @@ __all__ = [
     "LocalDBC",
     "Report",
     "SuspectLabels",
+    "assess",
     "boundary_points",
     "compare",
     "dbc_score",
@@ -43,6 +46,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "analysis.assessment": ("Assessment", "assess"),
     "analysis.comparison": ("Comparison", "compare"),
     "analysis.dbc": ("boundary_points", "global_dbc", "local_dbc"),
     "analysis.report": ("Report",),

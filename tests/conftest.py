@@ -15,6 +15,13 @@ for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREA
 os.environ.setdefault("MPLBACKEND", "agg")
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_survey():
+    from keras_dbc.risk.stand_ins.survey import findings_for
+
+    findings_for.cache_clear()
+
+
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     """Call it, and what is measured from then on takes an accelerator's paths."""

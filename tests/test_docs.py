@@ -30,9 +30,14 @@ def test_docstrings(name):
 
 
 def test_every_entry_point_has_an_example():
-    assert {"DBCCallback", "DBCEarlyStopping", "compare", "local_dbc", "suspect_labels"} <= set(
-        HAS_EXAMPLE
-    )
+    assert {
+        "DBCCallback",
+        "DBCEarlyStopping",
+        "assess",
+        "compare",
+        "local_dbc",
+        "suspect_labels",
+    } <= set(HAS_EXAMPLE)
 
 
 def snippets(page):

@@ -9,8 +9,11 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_dbc.risk.stand_ins.survey import findings_for
+
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    findings_for.cache_clear()  # so that each call pays for its own referee
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result

@@ -127,6 +127,6 @@ def referee(_: Namespace) -> None:
         x[:, 0] *= 100  # so that it also tries the features standardised
         blends = x[rng.integers(n_rows, size=BUDGET.stand_ins(width)[1])]
         fit = functools.partial(Referee, x, y[:, None], np.ones(n_rows), groups, 0.0)
-        times = steady(fit), steady(functools.partial(fit().predict, blends))
+        times = steady(fit), steady(functools.partial(fit().scores, blends))
         case = f"{n_rows} × {width}, {n_classes} classes, groups of {group_size}"
         print("{}: {:.2f} s to fit, {:.2f} s to label".format(case, *times))

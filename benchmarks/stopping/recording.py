@@ -12,7 +12,8 @@ from benchmarks.stopping.training import replay
 from keras_dbc.classifier.features import Features
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.risk.score import Risk, RiskMeter, Sample, learned_error, score
+from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.risk.score import Risk, Sample, learned_error, score
 from keras_dbc.stopping.history import Basis, History
 
 

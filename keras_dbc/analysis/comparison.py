@@ -1,23 +1,21 @@
-"""Trained models side by side, on the same sets."""
+"""Trained models side by side, on the same stand-ins and sets."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from keras_dbc.analysis import fragility
-from keras_dbc.analysis.margins import label_margins
+from keras_dbc.analysis.choosing import Contest
+from keras_dbc.analysis.margins import training_accuracy
+from keras_dbc.analysis.sharing import meters_for, naming
 from keras_dbc.boundary.local import Boundary
-from keras_dbc.classifier.features import Features
-from keras_dbc.classifier.options import check_model, preprocessing_of
 from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.boundary import find_place, prepare_boundary
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
-from keras_dbc.measurement.risk import prepare_risk
 from keras_dbc.utils import printing
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import FrozenResult
@@ -26,6 +24,7 @@ from keras_dbc.utils.statistics import paired_p_value
 
 _WELL_FITTED = 0.95
 _CLOSE_ACCURACY = 0.03
+_BY_ERROR = "expected error"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,20 +35,29 @@ class Comparison(FrozenResult):
         results: Each model's `LocalDBC`, by name.
         training_accuracy: Each model's accuracy on the data.
         fragility: A mean of each model's error rates on training rows that were moved toward
-            other rows. Lower is better. docs/comparing.md says how well it ranks models.
+            other rows. Lower is better.
         recommended_by: The name of the measure behind `recommended`.
+        errors: Each model's expected error, which ranks them and is no estimate of accuracy. None
+            if they share no stand-ins.
+        too_close: The other models that the data cannot tell from the recommended one.
+        caveat: Why the data cannot tell any of them apart, or None.
     """
 
     results: dict[Any, LocalDBC]
     training_accuracy: dict[Any, float]
     fragility: dict[Any, float]
     recommended_by: str = "fragility"
-    format_version: int = 1
+    format_version: int = 2
+    errors: dict[Any, float] | None = None
+    too_close: tuple[Any, ...] = ()
+    caveat: str | None = None
 
     @property
     def recommended(self) -> Any:
         """The name of the model that is likeliest to do best on new data."""
-        return min(self.fragility, key=self.fragility.__getitem__)
+        if self.errors is None:
+            return min(self.fragility, key=self.fragility.__getitem__)
+        return min(self.errors.items(), key=lambda item: (item[1], self.results[item[0]].risk))[0]
 
     def p_value(self, a: Any, b: Any) -> float:
         """One-sided Wilcoxon signed-rank test on the sets valid for both: small if a's is lower.
@@ -77,34 +85,46 @@ class Comparison(FrozenResult):
                 "dbc_risk": result.risk,
                 "fragility": self.fragility[name],
                 "recommended": name == self.recommended,
+                "expected_error": self.errors[name] if self.errors else float("nan"),
+                "too_close": name in self.too_close,
             }
             for name, result in self.results.items()
         ]
 
+    @property
+    def _has_sets(self) -> bool:
+        return any(len(result.scores) for result in self.results.values())
+
     def _rows(self) -> list[list[str]]:
         columns = {
             "Train acc": "{training_accuracy:.3f}",
+            "Expected error": "{expected_error:.3f}",
+            "Risk": "{dbc_risk:.3f}",
             "Mean DBC [95% CI]": "{dbc:.3f} [{dbc_low:.3f}, {dbc_high:.3f}]",
             "Median [95% CI]": "{dbc_median:.3f} [{dbc_median_low:.3f}, {dbc_median_high:.3f}]",
             "Valid": "{dbc_valid:.0%}",
             "Bend": "{dbc_bend:.4f}",
-            "Risk": "{dbc_risk:.3f}",
             "Fragility": "{fragility:.3f}",
         }
-        if not any(len(result.scores) for result in self.results.values()):
-            columns = {head: columns[head] for head in ("Train acc", "Risk", "Fragility")}
+        hidden = [] if self._has_sets else list(columns)[3:-1]
+        if self.errors is None:
+            hidden += ["Expected error", *(["Risk", "Fragility"] if self.caveat else [])]
+        columns = {head: cell for head, cell in columns.items() if head not in hidden}
         rows = ([r["model"], *(c.format(**r) for c in columns.values())] for r in self.to_records())
         return [["Model", *columns], *([*map(printing.printable, row)] for row in rows)]
 
     def _notes(self) -> list[str]:
-        notes = [
-            f"Recommended: {printing.printable(self.recommended)}, by the lowest fragility. "
-            "A lower DBC need not mean a better model.",
-            "Intervals and p-values cover the choice of sets, not training seeds.",
-        ]
-        if not all(result.risk_applies for result in self.results.values()):
-            notes.append("Risk cannot see overfitting on this data.")
-        return [*notes, *filter(None, [_broken_premise(self.training_accuracy)])]
+        best = printing.printable(self.recommended)
+        notes = [self.caveat or f"Recommended: {best}, by the lowest {self.recommended_by}."]
+        if self.too_close and not self.caveat:
+            others = ", ".join(map(printing.printable, self.too_close))
+            notes.append(f"Too close to tell from it: {others}.")
+        if self._has_sets:
+            notes.append(
+                "A lower DBC need not mean a better model."
+                + _broken_premise(self.training_accuracy)
+            )
+        return [*notes, "Tests and intervals cover the choice of rows, not training seeds."]
 
     def __repr__(self) -> str:
         return "\n".join([printing.as_text(self._rows()), "", *self._notes()])
@@ -128,10 +148,7 @@ def _broken_premise(accuracy: dict[Any, float]) -> str:
     low, high = min(accuracy.values()), max(accuracy.values())
     if low >= _WELL_FITTED and high - low <= _CLOSE_ACCURACY:
         return ""
-    return (
-        f"Training accuracies run from {low:.3f} to {high:.3f}. The comparison assumes that all "
-        f"are at least {_WELL_FITTED} and within {_CLOSE_ACCURACY}, so it may mislead here."
-    )
+    return f" It is meant for models that fit equally well, and these fit {low:.1%} to {high:.1%}."
 
 
 def compare(
@@ -152,6 +169,9 @@ def compare(
 ) -> Comparison:
     """Score models that were trained on the same data, and recommend one, without a test set.
 
+    All are measured on the same stand-ins, each through its own preprocessing. Where that cannot
+    be done, it warns, and every other model is `too_close` to the recommended one.
+
     Args:
         models: `{name: model}`.
         n_pairs: The number of local sets, or 0 to leave the boundary out.
@@ -169,39 +189,35 @@ def compare(
         raise ValueError(
             f'`models` must be a dict such as {{"small": a, "large": b}}. Received: {models!r:.80}'
         )
-    for name, model in models.items():
-        with _naming(name):
-            check_model(model)
-    results, accuracy, fragilities = {}, {}, {}
-    data = sets = None
-    for name, model in models.items():
-        with _naming(name):
-            if data is None or preprocessing_of(model):
-                data = options.model.load(model, x, y, groups=groups)
-            features = Features(model, data, options.model, seed)
-            place = find_place(features, options.model)
-            meter = prepare_risk(features, options)
+    features, meters, caveat = meters_for(models, x, y, options)
+    results, accuracy, fragilities, risks, sets = {}, {}, {}, {}, None
+    for name, meter in meters:
+        with naming(name):
+            place = find_place(features[name], options.model)
             boundary = Boundary.of_no_sets(n_neighbors)
             if n_pairs:
                 sets = (searcher := prepare_boundary(place, options, sets=sets)).sets
                 boundary = searcher.measure(scaled(progress.advance, 1 / len(models)))
                 del searcher  # frees its table before the next one is placed
-            results[name] = local_result(meter, meter.measure(), boundary)
-            accuracy[name] = label_margins(features)[1]
-        errors = fragility.perturbed_errors(Engine(place.classifier), place.data, seed)
-        fragilities[name] = fragility.fragility(*errors)
+            risks[name] = risk = meter.measure()
+            results[name] = local_result(meter, risk, boundary)
+            accuracy[name] = training_accuracy(features[name])
+        moved = fragility.perturbed_errors(Engine(place.classifier), place.data, seed)
+        fragilities[name] = fragility.fragility(*moved)
     progress.finish()
     for name, result in results.items():
         if n_pairs and np.isnan(result.mean):
             warn(f"{name!r}: {why_no_score(result)}")
-    if premise := _broken_premise(accuracy):
-        warn(premise)
-    return Comparison(results, accuracy, fragilities)
-
-
-@contextlib.contextmanager
-def _naming(name: Any) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, ArithmeticError) as error:
-        raise ValueError(f"Cannot measure the model {name!r}: {error}") from error
+    found, made = Comparison(results, accuracy, fragilities), meter.stand_ins
+    if caveat is None:
+        reads_layout = any(own.reads_layout for own in features.values())
+        contest = Contest(made, risks, meter.basis.learned_error, reads_layout)
+        found = replace(found, recommended_by=_BY_ERROR, errors=contest.errors)
+        if not made.blind_because:
+            return replace(found, too_close=contest.too_close_to(found.recommended))
+    caveat = (
+        f"Cannot tell which model is best: {caveat or made.blind_because}. Use a validation set."
+    )
+    warn(caveat)
+    others = tuple(name for name in models if name != found.recommended)
+    return replace(found, too_close=others, caveat=caveat)

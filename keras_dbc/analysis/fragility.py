@@ -52,6 +52,6 @@ def perturbed_errors(engine: Engine, data: Dataset, seed: int) -> tuple[float, f
 
 
 def fragility(jitter: float, mixup: float, gi: float) -> float:
-    """Their geometric mean, with jitter counted three times. The ranking benchmark chose it."""
+    """Their geometric mean, with jitter counted three times."""
     rates = np.maximum([jitter, jitter, jitter, mixup, gi], 0.5 / N_TRIPLES)  # zero hides the rest
     return float(np.exp(np.log(rates).mean()))

@@ -1,26 +1,38 @@
-"""How surely a model gives each training row its label."""
+"""A model's logits at all of its training rows, a few at a time."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from keras_dbc.classifier.features import Features
-from keras_dbc.engine.engine import Engine, predicted
-from keras_dbc.risk.score import Margins, margins_of
+from keras_dbc.engine.engine import Engine
 from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.errors import DivergedError
 
+Work = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, ...]]
+"""Gives arrays with an entry for each row, from some rows and their logits."""
 
-def label_margins(features: Features) -> tuple[Margins, float]:
-    """Those of the distinct rows, in their `order`, and the accuracy, in which repeats count."""
-    data, classifier, engine = features.inputs, features.classifier, Engine(features.classifier)
 
-    def measure(part: slice) -> tuple[np.ndarray, ...]:
-        rows = data.order[part]
-        logits, targets = engine.logits_of(features.of_rows(rows)), data.targets(rows)
+def for_all_rows(features: Features, work: Work) -> list[np.ndarray]:
+    """The distinct rows are taken in their `order`."""
+    order, classifier = features.inputs.order, features.classifier
+    engine = Engine(classifier)
+
+    def step(part: slice) -> tuple[np.ndarray, ...]:
+        logits = engine.logits_of(features.of_rows(order[part]))
         if not np.isfinite(logits).all():
             raise DivergedError
-        return (predicted(logits) == targets).mean(axis=1), *margins_of(logits, targets)
+        return work(order[part], logits)
 
     width = 2 * (classifier.values_per_point + classifier.head.n_classes)
-    parts = zip(*in_steps(measure, len(data.order), width), strict=True)
-    right, *margins = map(np.concatenate, parts)
-    return Margins(*margins), float(np.average(right, weights=data.counts[data.order]))
+    return [*map(np.concatenate, zip(*in_steps(step, len(order), width), strict=True))]
+
+
+def training_accuracy(features: Features, is_weighted: bool = False) -> float:
+    """Repeated rows count each time."""
+    data = features.inputs
+    (right,) = for_all_rows(
+        features, lambda rows, z: ((z.argmax(axis=2) == data.targets(rows)).mean(axis=1),)
+    )
+    weights = data.weights if is_weighted else data.counts
+    return float(np.average(right, weights=weights[data.order]))

@@ -4,7 +4,9 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from keras_dbc.stopping.history import RISK, History
+from keras_dbc.analysis.assessment import Assessment, assessment_of
+from keras_dbc.risk.estimate import Yardstick
+from keras_dbc.stopping.history import RISK, History, Point, is_ours
 from keras_dbc.stopping.verdict import judge
 from keras_dbc.utils import printing
 from keras_dbc.utils.formats import FrozenResult
@@ -13,7 +15,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SHOWN_PAIRS = 3
-_LINE_LENGTH = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,8 +31,12 @@ class Report(FrozenResult):
         confusion_rates: For each pair, the part of the risk that comes from mixing the two up.
         class_names: As they are printed.
         stand_ins: The names of the ways in which the stand-ins were made.
-        curves: {key: {epoch: value}} of the accuracies, the risk and its training counterpart.
+        curves: {key: {epoch: value}} of the model's metrics, the risk and the training error.
+        assessment: As `assess` gives it, at `best_epoch` or else the last. Its training accuracy
+            is that of up to 1,024 rows. None in a report that an earlier release stored.
     """
+
+    format_version = 2
 
     status: str
     sentence: str
@@ -41,6 +46,7 @@ class Report(FrozenResult):
     class_names: list[str] | None
     stand_ins: tuple[str, ...]
     curves: dict[str, dict[int, float]]
+    assessment: Assessment | None = None
 
     def plot(self) -> "Figure":
         """The curves, under the verdict."""
@@ -55,6 +61,9 @@ class Report(FrozenResult):
         keep = "" if self.best_epoch is None else f" Keep epoch {self.best_epoch + 1}."
         return f"{self.status.capitalize()}. {self.sentence}{keep}"
 
+    def _paragraphs(self) -> list[str]:
+        return [self._headline(), *([self.assessment.sentence] if self.assessment else [])]
+
     def _table(self) -> list[list[str]]:
         def name(label: int) -> str:
             return printing.printable(self.class_names[label] if self.class_names else label)
@@ -64,20 +73,23 @@ class Report(FrozenResult):
         return [["Most confused", "Risk"], *rows] if len(rows) > 1 else []
 
     def __repr__(self) -> str:
-        headline, table = textwrap.fill(self._headline(), _LINE_LENGTH), self._table()
-        return f"{headline}\n{printing.as_text(table)}" if table else headline
+        lines = [textwrap.fill(text, printing.LINE_LENGTH) for text in self._paragraphs()]
+        return "\n".join([*lines, printing.as_text(table)] if (table := self._table()) else lines)
 
     def _repr_html_(self) -> str:
-        return printing.as_html(self._table(), before=[self._headline()])
+        return printing.as_html(self._table(), before=self._paragraphs())
 
 
-def report_on(history: History, names: list[str] | None, stand_ins: tuple[str, ...]) -> Report:
+def report_on(history: History, names: list[str] | None, yardstick: Yardstick) -> Report:
     verdict = judge(history)
     points = {at: point for at, point in sorted(history.points.items()) if at != history.start}
     shown = max(points, default=0) if verdict.best_epoch is None else verdict.best_epoch
     pairs, rates = history.confusions.get(shown) or ((), ())
-    curves = {key: dict(sorted(log.items())) for key, log in history.logs.items() if "acc" in key}
+    curves = {
+        key: dict(sorted(log.items())) for key, log in history.logs.items() if not is_ours(key)
+    }
     curves[RISK] = {epoch: point.risk for epoch, point in points.items()}
     curves["dbc_risk_fit"] = {epoch: point.error for epoch, point in points.items()}
     confusions = [(int(first), int(second)) for first, second in pairs], list(map(float, rates))
-    return Report(*verdict[:3], *confusions, names, stand_ins, curves)
+    assessment = assessment_of(history.points.get(shown, Point()), yardstick)
+    return Report(*verdict[:3], *confusions, names, yardstick.stand_ins, curves, assessment)

@@ -16,6 +16,7 @@ from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.risk.estimate import Yardstick
 from keras_dbc.utils import checks
 
 
@@ -31,7 +32,7 @@ class DBCCallback(CopyableCallback):
             alone, and only `dbc_risk` is logged.
         n_neighbors: k. Each set has k+1 segments.
         every: Measure in epochs 0, `every`, 2 · `every` and so on, and in a fit's first and last.
-        log_dir: Where to write TensorBoard logs. By default, into the run of a
+        log_dir: A local or remote folder for TensorBoard logs. By default, into the run of a
             `keras.callbacks.TensorBoard` in the same list, or nowhere.
         layer, seed, from_logits, threshold, output, method, groups, stand_ins: As for `local_dbc`.
         class_names: Names for the report and the DBC tab, in label order. For tags, theirs.
@@ -39,6 +40,9 @@ class DBCCallback(CopyableCallback):
             training rows.
         augment: A function from a batch of inputs to variants of them with the same labels, such
             as your augmentation layers. Risk is then measured on those variants.
+        shared: Whether to draw the stand-ins before the model's preprocessing and frozen layers,
+            so that risks compare between models that differ there. By default, only in a trial
+            of KerasTuner or Optuna whose model has no frozen backbone.
 
     Attributes:
         results: One `LocalDBC` for each measurement of the latest fit.
@@ -50,6 +54,8 @@ class DBCCallback(CopyableCallback):
     >>> len(history.history["dbc_risk"]), callback.report().best_epoch
     (3, 2)
     """
+
+    _yardstick: Yardstick | None = None
 
     def __init__(
         self,
@@ -71,17 +77,15 @@ class DBCCallback(CopyableCallback):
         augment: Callable[[Any], Any] | None = None,
         groups: Any = None,
         stand_ins: str | Mapping[Any, str] | None = None,
+        shared: bool | None = None,
     ) -> None:
         self._options = Options.of(locals())
         super().__init__()
         checks.one_of("pictures", pictures, (True, False))
         if x is None and y is not None:
             raise ValueError("`y` was passed without `x`. Pass both, or neither to use fit's data.")
-        if not isinstance(log_dir, str | os.PathLike | None) or "://" in str(log_dir):
-            raise ValueError(
-                f"`log_dir` must be a local folder. Received: {log_dir=}. For a remote one, leave "
-                "it out and add keras.callbacks.TensorBoard(log_dir) to the callbacks."
-            )
+        if not isinstance(log_dir, str | os.PathLike | None):
+            raise ValueError(f"`log_dir` must be a folder's path or URL. Received: {log_dir=}")
         self.n_pairs, self.n_neighbors, self.seed = n_pairs, n_neighbors, seed
         self.every = checks.integer("every", every, 1)
         self.log_dir = None if log_dir is None else os.fspath(log_dir)
@@ -96,8 +100,8 @@ class DBCCallback(CopyableCallback):
             raise ValueError(
                 "This DBCCallback has no fit to report on. Pass it to `fit` in `callbacks` first."
             )
-        stand_ins = self.results[-1].stand_ins if self.results else ()
-        return report_on(self._run.history, self._class_names, stand_ins)
+        older = Yardstick(self.results[-1].stand_ins if self.results else (), "it was not measured")
+        return report_on(self._run.history, self._class_names, self._yardstick or older)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_run": self._run and Run(self._run.history)}  # no weights
@@ -121,10 +125,11 @@ class DBCCallback(CopyableCallback):
             )
         sizes: Any = {"n_pairs": self.n_pairs, "n_neighbors": self.n_neighbors, "seed": self.seed}
         options, writer = replace(self._options, **sizes), LogWriter(self.log_dir, siblings)
-        measurer = Measurer(self.model, self._data, options, self._display, writer)
+        measurer = Measurer(self.model, self._data, options, self._display, writer, siblings.trial)
         run.is_measured, run.history = True, replace(run.history, every=self.every)
         self._fit = Recorder(measurer, siblings, run, earlier)
         self._run, self.results, self._class_names = run, self._fit.results, measurer.class_names
+        self._yardstick = measurer.yardstick
 
     def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if self._fit:
@@ -133,6 +138,7 @@ class DBCCallback(CopyableCallback):
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if self._fit:
             self._fit.end_epoch(epoch, {} if logs is None else logs)
+            self._yardstick = self._fit.yardstick
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
         fit, self._fit = self._fit, None  # which frees the measured rows

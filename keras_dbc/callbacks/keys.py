@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from keras_dbc.classifier.losses import output_names
 from keras_dbc.utils import keras_internals
 
 # Each key, and the attribute of `LocalDBC` that it logs.
@@ -20,6 +21,15 @@ _WORDS = {
     "max": "acc accuracy auc auroc auprc prauc rocauc precision recall f1 f1score fbeta iou",
 }
 _MODES = {word: mode for mode, words in _WORDS.items() for word in words.split()}
+
+
+def metric_names(model: Any) -> set[str]:
+    """The keys that a model's metrics log, without its losses."""
+    losses = {"loss", *(f"{name}_loss" for name in output_names(model))}
+    try:
+        return model.get_metrics_result().keys() - losses
+    except ValueError:  # a loop of the user's own has not updated them
+        return set()
 
 
 def mode_by_name(key: str) -> str | None:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from keras_dbc.callbacks.final_weights import holding
 from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.run import Weights
 from keras_dbc.callbacks.training_data import GeneratorCopy, read_training_data
+from keras_dbc.callbacks.trials import Trial
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.classifier.caller import build_if_needed
 from keras_dbc.classifier.features import Features
@@ -24,7 +26,9 @@ from keras_dbc.measurement.boundary import find_place, prepare_boundary
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
 from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.risk.score import Risk, RiskMeter
+from keras_dbc.risk.estimate import Yardstick
+from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.risk.score import Risk
 from keras_dbc.stopping.history import RISK, Basis, Confusions, Point
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils import checks
@@ -66,11 +70,19 @@ class Measurer:
         keys: Those that it logs.
         basis: That of the latest reading, or None if risk has never been prepared.
         class_names: As they are printed.
+        yardstick: For an assessment of the latest reading.
     """
 
     def __init__(
-        self, model: Any, given: tuple, options: Options, display: Display, writer: LogWriter
+        self,
+        model: Any,
+        given: tuple,
+        options: Options,
+        display: Display,
+        writer: LogWriter,
+        trial: Trial | None,
     ) -> None:
+        self._trial, self.yardstick = trial, Yardstick()
         self._model, self._options, self._display, self.writer = model, options, display, writer
         self._source, self._is_stream = read_training_data(
             model, options.model, given, options.groups
@@ -113,11 +125,17 @@ class Measurer:
         if isinstance(self._source, GeneratorCopy):
             self._source = self._source.dataset()
         features = Features(self._model, self._source, self._options.model, self._options.seed)
-        meter = prepare_risk(features, self._options, self._variants)
+        options = self._options
+        if self._trial and options.shared is None:  # a backbone's features make better stand-ins
+            options = replace(options, shared=features.backbone is None)
+        meter = prepare_risk(features, options, self._variants)
+        self.yardstick = meter.yardstick(features)
         self._name_classes(features)
         if meter.stand_ins.warning and self._is_first("blind"):
             warn(meter.stand_ins.warning)
         self._has_changed("risk", features.fixed_weights)
+        if self._trial:
+            self._trial.note(meter.risk_id, 0 if options.shared else self._checksums["risk"])
         own = self._checksums["risk"], meter.basis.learned_error, meter.basis.can_tell
         fixed, learned, can_tell, *name = self._from_chief([*own, *bytes.fromhex(meter.risk_id)])
         risk_id = bytes(map(int, name)).hex()
@@ -169,7 +187,7 @@ class Measurer:
             features, meter, _ = self._risk  # type: ignore[misc]
             if checksum(features.fixed_weights) == self._checksums["risk"]:
                 risk = meter.measure()
-        point = Point.of(self._from_chief([risk.value, risk.error, risk.disputed, False]))
+        point = Point.of(self._from_chief(risk.point))
         return None if math.isnan(point.risk) else (point, risk.confusions)
 
     def measure(self, epoch: int, checksum: int | None) -> Reading:
@@ -198,10 +216,11 @@ class Measurer:
             values |= {key: getattr(result, KEYS[key]) for key in known}
             if self.writer.active:
                 with attempt("tab's detail"):
-                    rows = records.suspects(features, meter, risk.margins, self._display.pictures)
+                    shown = self._display.pictures, not self._is_stream
+                    rows = records.suspects(features, meter, risk.margins, *shown)
                     record = records.epoch_record(boundary, self._boundary, risk, rows)
         has_diverged = isinstance(problems.get("risk"), DivergedError)
-        point = Point.of(self._from_chief([risk.value, risk.error, risk.disputed, has_diverged]))
+        point = Point.of(self._from_chief(risk.point._replace(has_diverged=has_diverged)))
         values = dict(zip(values, self._from_chief(values.values()), strict=True))
         return Reading(epoch, checksum, values, point, risk.confusions, result, record, problems)
 

@@ -7,11 +7,13 @@ from typing import Any
 from keras_dbc.callbacks import continuing, records
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.final_weights import as_if_ended
+from keras_dbc.callbacks.keys import metric_names
 from keras_dbc.callbacks.measurer import Measurer, Reading
 from keras_dbc.callbacks.run import Run, Weights
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.data.hashing import checksum
 from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.risk.estimate import Yardstick
 from keras_dbc.stopping.history import History
 
 
@@ -24,6 +26,7 @@ class Recorder:
         self._backups = Backup(siblings, "dbc_history"), Backup(siblings, "dbc_stand_ins")
         self._start: Weights | None = None  # of a continued fit, until they are measured
         self._reading: Reading | None = None
+        self._metrics: set[str] | None = None
         self.results: list[LocalDBC] = []
         if stored := self._backups[0].load():
             run.resume(stored[0], {})
@@ -33,13 +36,16 @@ class Recorder:
         measurer.prepare(run.variants)
         siblings.add_turns(object, self._before_earlier, self._after_later)
 
+    @property
+    def yardstick(self) -> Yardstick:
+        return self._measurer.yardstick
+
     def begin_epoch(self, epoch: int) -> None:
         self._run.begin(epoch)
         if 0 < epoch == self._run.first_epoch and not self._run.is_resumed:
             self._start = self._siblings.owner.model.get_weights()
         self._writer.start(epoch)
         self._store()  # the tab may hold an earlier fit's verdict
-        self._writer.flush()
 
     def _before_earlier(self, epoch: int, logs: dict[str, Any]) -> None:
         """A callback that is listed before ours needs the values too."""
@@ -87,7 +93,9 @@ class Recorder:
                     run.history = run.history.with_point(epoch, reading.point, reading.confusions)
         values = reading.values if reading else dict.fromkeys(self._measurer.keys, math.nan)
         logs.update(values)
-        new = (key for key in logs if "acc" in key and epoch not in run.history.values(key))
+        self._metrics = metric_names(model) if self._metrics is None else self._metrics
+        shown = (key for key in logs if "acc" in key or key.removeprefix("val_") in self._metrics)
+        new = (key for key in shown if epoch not in run.history.values(key))
         run.note(values | {k: float(logs[k]) for k in new if isinstance(logs[k], numbers.Real)})
         return reading
 
@@ -113,6 +121,7 @@ class Recorder:
     def _store(self) -> None:
         if self._writer.active:
             self._writer.verdict(self._run.epoch, records.verdict_record(self._run.history))
+            self._writer.flush()
         if self._reading or self._run.is_resumed:
             self._back_up()
 

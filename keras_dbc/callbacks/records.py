@@ -9,7 +9,8 @@ from keras_dbc.boundary.local import Boundary, BoundaryMeter
 from keras_dbc.boundary.picture import Picture, pair_pictures
 from keras_dbc.classifier.features import Features
 from keras_dbc.data import Dataset
-from keras_dbc.risk.score import FORMULA, Margins, Risk, RiskMeter
+from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.risk.score import FORMULA, Margins, Risk
 from keras_dbc.stopping.history import Basis, Confusions, History
 from keras_dbc.stopping.verdict import judge
 from keras_dbc.tensorboard import schema
@@ -100,7 +101,7 @@ def _confusions(found: Confusions | None, meter: BoundaryMeter | None) -> list[s
 
 
 def suspects(
-    features: Features, meter: RiskMeter, margins: Margins | None, pictures: bool
+    features: Features, meter: RiskMeter, margins: Margins | None, pictures: bool, is_numbered: bool
 ) -> list[schema.Suspect]:
     """The measured rows whose labels the model disagrees with most."""
     if margins is None:
@@ -108,10 +109,10 @@ def suspects(
     data, n_choices = features.inputs, features.classifier.head.n_choices
     worst = np.argsort(margins.values, kind="stable")[:_SUSPECTS]
     worst = worst[margins.values[worst] < 0]
-    rows = features.input_rows[meter.rows[worst]]
+    rows = meter.rows[worst]
     return [
         {
-            "row": int(data.source_rows[row]),
+            "row": int(data.source_rows[row]) if is_numbered else None,
             "given": int(n_choices * margins.decisions[i] + margins.given[i]),
             "suggested": int(n_choices * margins.decisions[i] + margins.rivals[i]),
             "score": round(-float(margins.values[i]), 3),

@@ -11,7 +11,9 @@ from typing import Any
 import keras
 
 from keras_dbc.callbacks.keys import KEYS, mode_by_name
+from keras_dbc.callbacks.trials import Trial
 from keras_dbc.utils import keras_internals
+from keras_dbc.utils.keras_internals import monitored_by
 
 Hook = Callable[[int, dict[str, Any]], Any]
 _NAMES = "EarlyStopping", "ModelCheckpoint", "OrbaxCheckpoint", "ReduceLROnPlateau"
@@ -42,7 +44,9 @@ class _Guard:
             worst = {key: value for key, value in self._worst.items() if math.isnan(logs[key])}
             callback.on_epoch_end(epoch, logs | worst if worst else logs)
         # A monitor would keep a first NaN as its best for good, and spend its patience on others.
-        elif not (getattr(callback, "save_best_only", True) and math.isnan(logs[callback.monitor])):
+        elif not (
+            getattr(callback, "save_best_only", True) and math.isnan(logs[monitored_by(callback)])
+        ):
             callback.on_epoch_end(epoch, logs)
         elif isinstance(callback, keras.callbacks.ReduceLROnPlateau):  # it also logs the rate
             rate = callback.model.optimizer.learning_rate
@@ -66,6 +70,10 @@ class Siblings:
     def of_type(self, kind: type) -> list[Any]:
         return [callback for callback in self.callbacks if isinstance(callback, kind)]
 
+    @property
+    def trial(self) -> Trial | None:
+        return Trial.among(self.callbacks)
+
     def add_turns(self, kind: type, early: Hook, late: Hook) -> None:
         """Run `early` before each earlier callback of this kind, and `late` after later ones."""
         running = self._list.callbacks
@@ -78,14 +86,14 @@ class Siblings:
     def guard(self, logged: list[str]) -> None:
         """Make Keras's monitors and KerasTuner understand our keys."""
         for callback in filter(_monitors_us, self.callbacks):
-            if callback.mode == "auto":
+            if getattr(callback, "mode", None) == "auto":
                 callback.mode = mode_by_name(callback.monitor)
         worst = {
             objective.name: math.inf if objective.direction == "min" else -math.inf
             for objective in (getattr(callback, "objective", None) for callback in self.callbacks)
             if getattr(objective, "name", None) in KEYS and objective is not None
         }
-        watched = (getattr(callback, "monitor", None) for callback in self.callbacks)
+        watched = map(monitored_by, self.callbacks)
         if absent := [k for k in (*watched, *worst) if k in [*KEYS] and k not in logged]:
             raise ValueError(
                 f"A callback monitors {absent[0]!r}, which is not logged with n_pairs=0. Monitor "
@@ -107,4 +115,6 @@ class Siblings:
 
 
 def _monitors_us(callback: Any) -> bool:
-    return isinstance(callback, _MONITORS) and getattr(callback, "monitor", None) in KEYS
+    """Optuna's pruning callbacks count, as they would end a trial at a NaN."""
+    is_pruner = any(kind.__name__.endswith("PruningCallback") for kind in type(callback).__mro__)
+    return (is_pruner or isinstance(callback, _MONITORS)) and monitored_by(callback) in KEYS

@@ -2,8 +2,8 @@
 
 import contextlib
 import numbers
+import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -16,7 +16,7 @@ from keras_dbc.measurement.results import LocalDBC
 from keras_dbc.tensorboard import schema, summaries
 from keras_dbc.tensorboard.events import EventFile, new_run_suffix, resumed_run_suffix
 from keras_dbc.utils.errors import describe, warn
-from keras_dbc.utils.keras_internals import SharedWriter
+from keras_dbc.utils.keras_internals import SharedWriter, files
 from keras_dbc.utils.statistics import quantile_of
 
 
@@ -28,14 +28,18 @@ class LogWriter:
 
     def __init__(self, log_dir: str | None, siblings: Siblings) -> None:
         self._shared: SharedWriter | None = None
-        self._folder = None if log_dir is None else Path(log_dir).expanduser()
+        self._folder = None if log_dir is None else os.path.expanduser(log_dir)
+        trial = siblings.trial
         for board in siblings.of_type(keras.callbacks.TensorBoard):
-            if self._folder is None or self._folder.resolve() == Path(board.log_dir).resolve():
-                self._shared, self._folder = SharedWriter(board), None
+            if self._folder is None or os.path.realpath(self._folder) == os.path.realpath(
+                board.log_dir
+            ):
+                self._folder = os.fspath(board.log_dir)
+                if trial is None or trial.has_own_folder(self._folder):
+                    self._shared, self._folder = SharedWriter(board), None
                 break
-        trials = (getattr(getattr(c, "trial", None), "trial_id", None) for c in siblings.callbacks)
-        if self._folder and (trial_id := next(filter(None, trials), None)):  # of KerasTuner
-            self._folder /= f"trial_{trial_id}"
+        if self._folder and trial and not trial.has_own_folder(self._folder):
+            self._folder = files.join(self._folder, f"trial_{trial.trial_id}")
         if not backends.runtime_for(siblings.owner.model).is_chief:
             self._shared = self._folder = None
         self._files: dict[str, EventFile] = {}
@@ -64,7 +68,7 @@ class LogWriter:
             self._shared.write(summaries.serialize(values), step)
         elif self._folder is not None and values:
             if run not in self._files:
-                self._files[run] = EventFile(self._folder / f"{run}{self._suffix or ''}")
+                self._files[run] = EventFile(files.join(self._folder, run + (self._suffix or "")))
             self._files[run].write(summaries.serialize(values), step)
 
     def describe(self, run: schema.RunRecord, is_stream: bool) -> None:
@@ -83,10 +87,10 @@ class LogWriter:
             self._write([summaries.record(schema.RUN_TAG, run)], epoch)
 
     def flush(self) -> None:
-        """Push out what Keras's callback wrote after our turn in the last epoch."""
-        if self._shared is not None:
-            with self._guarded():
-                self._shared.flush()
+        """Each flush to a remote folder is an upload, so an epoch should need only one."""
+        with self._guarded():
+            for file in self._files.values() if self._folder else filter(None, [self._shared]):
+                file.flush()
 
     def logs(self, epoch: int, logs: dict[str, Any], measured: bool) -> None:
         """Write fit's logs, unless Keras's own callback does."""

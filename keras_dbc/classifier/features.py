@@ -8,8 +8,10 @@ import numpy as np
 
 from keras_dbc.classifier.caller import Caller, cannot_call
 from keras_dbc.classifier.fixed_part import find_trained_part
+from keras_dbc.classifier.inputs import trace_inputs
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.classifier.options import ModelOptions
+from keras_dbc.classifier.space import holds_ids
 from keras_dbc.classifier.trace import rows_to_trace
 from keras_dbc.data import Dataset, randomness
 from keras_dbc.data.columns import split_inputs
@@ -45,7 +47,7 @@ class Features:
             n_rows = BUDGET.feature_rows(row_bytes, self.backbone is not None)
             shuffled = inputs.shuffled_by_turns(Seed.FEATURE_ROWS.rng(seed))
             self.input_rows = rows = np.sort(shuffled[:n_rows])
-            self.data = inputs.with_inputs(rows, self._run(rows, inputs.take))
+            self.data = inputs.with_inputs(rows, self.run(rows, inputs.take))
         self.data.require_numbers()
         self.classifier = Classifier.for_data(trained or self.caller, self.data, options)
         if not self.classifier.is_repeatable:
@@ -55,7 +57,7 @@ class Features:
                 "and batch normalisation layers follow the `training` argument."
             )
 
-    def _run(self, rows: np.ndarray, read: Callable[[np.ndarray], Any]) -> list[np.ndarray]:
+    def run(self, rows: np.ndarray, read: Callable[[np.ndarray], Any]) -> list[np.ndarray]:
         """The fixed part, on what `read` gives for each batch of these rows."""
 
         def run(part: slice) -> list[np.ndarray]:
@@ -74,6 +76,21 @@ class Features:
         """What the model takes for padding in a sequence of numbers."""
         masking = (x for x in self.caller.layers if isinstance(x, keras.layers.Masking))
         return next((layer.mask_value for layer in masking), None)
+
+    @property
+    def reads_layout(self) -> bool:
+        """Whether the trained part can use the order of a series' steps or an image's pixels."""
+        fixed = self.trained.fixed_layers if self.trained else []
+        fixed = [*fixed, *(inner for x in fixed for inner in keras_internals.all_layers(x))]
+        trained = (layer for layer in self.caller.layers if layer not in fixed)
+        slides = any(hasattr(x, "kernel_size") or isinstance(x, keras.layers.RNN) for x in trained)
+        return slides or any(len(column.shape) > 2 for column in self.data.columns)
+
+    def id_inputs(self) -> list[bool]:
+        """Which of the whole model's inputs are ids or text, between which nothing lies."""
+        types, trace = trace_inputs(self.caller, rows_to_trace(self.inputs))
+        discrete = [kind.is_discrete for kind in types]
+        return discrete if holds_ids(trace, discrete) else [False] * len(discrete)
 
     @property
     def input_names(self) -> dict[Any, int]:
@@ -99,7 +116,7 @@ class Features:
         """The features of any rows of `inputs`, whether they are in the sample or not."""
         if self.trained is None or np.isin(rows, self.input_rows).all():
             return self.data.take(np.searchsorted(self.input_rows, rows))
-        return self._run(rows, self.inputs.take)
+        return self.run(rows, self.inputs.take)
 
     def of_variants(self, augment: Callable[[Any], Any], rows: np.ndarray) -> list[np.ndarray]:
         """The features of what `augment` makes of these rows of `data`."""
@@ -130,7 +147,7 @@ class Features:
             return leaves
 
         with randomness.preserved(augment):
-            features = self._run(self.input_rows[rows], variants)
+            features = self.run(self.input_rows[rows], variants)
         if not any(changed):
             raise ValueError(
                 "`augment` returned its inputs unchanged, so its variants could not show "

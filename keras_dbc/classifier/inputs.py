@@ -47,8 +47,11 @@ def trace_inputs(caller: Caller, rows: Sequence[np.ndarray]) -> tuple[list[Input
 def _input_types(caller: Caller, leaves: Sequence[np.ndarray]) -> list[InputType]:
     """Whole numbers are ids if a fraction added to them is lost before any arithmetic."""
     real, layers = caller.float_dtype, caller.layers
-    types = [InputType(real, False)] * len(leaves)
-    whole = [i for i, x in enumerate(leaves) if x.dtype.kind != "f" or (x == np.rint(x)).all()]
+    types = [
+        InputType("O", True) if x.dtype.kind == "O" else InputType(real, False) for x in leaves
+    ]
+    numbers = ((i, x) for i, x in enumerate(leaves) if x.dtype.kind != "O")
+    whole = [i for i, x in numbers if x.dtype.kind != "f" or (x == np.rint(x)).all()]
     own = [_own_dtype(leaf, real) for leaf in leaves]
     fed = [leaf.astype(dtype) for leaf, dtype in zip(leaves, own, strict=True)]
 
@@ -84,4 +87,4 @@ def _same(first: np.ndarray | None, second: np.ndarray | None) -> bool:
 def _own_dtype(leaf: np.ndarray, real: str) -> str:
     if leaf.dtype.kind in "iu":
         return "int64" if leaf.dtype.itemsize > 4 else "int32"
-    return "bool" if leaf.dtype.kind == "b" else real
+    return {"b": "bool", "O": "O"}.get(leaf.dtype.kind, real)

@@ -139,6 +139,19 @@ def _preprocessed(batches: Any, preprocess: Preprocess, source: str) -> Iterator
             yield batch
 
 
+def preprocessed_leaves(
+    structure: Any, leaves: list[np.ndarray], preprocess: Preprocess | None
+) -> list[np.ndarray]:
+    """Inputs without labels, as the model is fed them."""
+    if preprocess is None:
+        return leaves
+    inputs = preprocess(keras.tree.pack_sequence_as(structure, leaves), None, None)
+    inputs = (
+        keras.utils.unpack_x_y_sample_weight(inputs)[0] if isinstance(inputs, tuple) else inputs
+    )
+    return [column.take(slice(None)) for column in split_inputs(inputs)[1]]
+
+
 def _sample(sampler: Sampler, batches: Any, length: Length, least_steps: int) -> Dataset:
     with contextlib.closing(batches):
         for step, batch in enumerate(batches, 1):

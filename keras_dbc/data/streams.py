@@ -25,7 +25,7 @@ def is_stream(x: Any) -> bool:
 def open_stream(stream: Any) -> tuple[Iterator[Any], Length]:
     """The batches, and whether they end. Reading them leaves training's random numbers alone."""
     with randomness.preserved(stream):
-        batches, length = _batches(stream)
+        batches, length = batches_of(stream)
 
     def read() -> Iterator[Any]:
         with randomness.preserved(stream):
@@ -35,7 +35,7 @@ def open_stream(stream: Any) -> tuple[Iterator[Any], Length]:
     return read(), length
 
 
-def _batches(stream: Any) -> tuple[Iterable[Any], Length]:
+def batches_of(stream: Any) -> tuple[Iterable[Any], Length]:
     if isinstance(stream, Iterator):
         raise ValueError(
             f"x is a one-shot {type(stream).__name__}: reading it would take its batches away from "

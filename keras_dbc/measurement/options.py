@@ -27,12 +27,14 @@ class Options:
     augment: Callable[[Any], Any] | None = None
     groups: Any = None
     stand_ins: str | Mapping[Any, str] | None = None
+    shared: bool | None = None
 
     def __post_init__(self) -> None:
         k = checks.integer("n_neighbors", self.n_neighbors, 1, _MAX_NEIGHBORS)
         n_pairs = self.n_pairs
         checks.integer("seed", self.seed, 0)
         checks.one_of("method", self.method, bisection.METHODS)
+        checks.one_of("shared", self.shared, (None, True, False))
         if not (self.augment is None or callable(self.augment)):
             raise ValueError(
                 "`augment` must be a function from a batch of inputs to variants of them, such as "

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from keras_dbc.boundary.local import Boundary
-from keras_dbc.risk.score import FORMULA, Risk, RiskMeter
+from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.risk.score import FORMULA, Risk
 from keras_dbc.utils.formats import FrozenResult
 from keras_dbc.utils.statistics import mean_of, quantile_of
 

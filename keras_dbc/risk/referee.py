@@ -5,17 +5,20 @@ was fitted without them, are Y_G − (A_GG)⁻¹ (AY)_G. So it has an honest err
 and that error chooses the kernel's width, the ridge λ, and whether to standardise the features.
 """
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, sparse, special
 from scipy.cluster import hierarchy
 from scipy.sparse import csgraph
 from scipy.spatial.distance import squareform
 
+from keras_dbc.risk.calibration import Calibration, calibrate
 from keras_dbc.utils.budget import BUDGET
 
+MIN_EVIDENCE = 2.0  # standard errors by which it must beat chance to be believed
 GAMMAS = 0.03, 0.1, 0.4, 1.5, 5, 15, 50  # over the median squared distance
 RIDGES = 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10
 _START = 2, 5  # smooth, since a narrow kernel that predicts nothing is a local minimum
@@ -52,31 +55,38 @@ def ridge_fit(k: np.ndarray, y: np.ndarray, ridges: np.ndarray, groups: np.ndarr
 class Referee:
     """
     Args:
-        x: (n, d) the rows, in random order.
+        x: (n, d) the rows, in random order. Sparse ones are taken to be of like scale.
         targets: (n, decisions) their right answers.
         weights, groups: (n,) how much each counts, and the group that it is held out with.
         radius: If not 0, the groups are instead the clusters of rows about this near each other.
 
     Attributes:
+        held_out: (n, decisions, choices) each row's scores without its group.
+        choices: The answers that occur in `targets`, to which scores refer.
         evidence: By how many standard errors its held-out predictions beat chance.
+        accuracy: That of those predictions.
+        n_effective: How many independent rows of equal weight would show that as surely.
     """
 
     def __init__(
         self,
-        x: np.ndarray,
+        x: Any,
         targets: np.ndarray,
         weights: np.ndarray,
         groups: np.ndarray,
         radius: float,
     ) -> None:
-        self._choices, codes = np.unique(targets, return_inverse=True)
-        y = (codes.reshape(targets.shape)[..., None] == np.arange(len(self._choices))).astype("f")
+        self.choices, codes = np.unique(targets, return_inverse=True)
+        self._codes = codes.reshape(targets.shape)
+        y = (self._codes[..., None] == np.arange(len(self.choices))).astype("f")
         self._weights = weights / np.median(weights)
         self._shares = np.average(y, axis=0, weights=weights)
         self._y = (y - self._shares).reshape(len(y), -1)
         few = slice(BUDGET.referee_rows // 4)  # enough to choose on, and far quicker
-        self._origin, self._unit = np.median(x[few], axis=0), np.ones(1)
-        self._size = np.median(np.abs(x[few] - self._origin).max(axis=1)) or 1.0
+        self._origin, self._size, self._unit = np.zeros(1), 1.0, np.ones(1)
+        if is_dense := not sparse.issparse(x):
+            self._origin = np.median(x[few], axis=0)
+            self._size = np.median(np.abs(x[few] - self._origin).max(axis=1)) or 1.0
         self._x = x = self._placed(x)
         distances = _squared_distances(x, x)
         if radius:  # by average linkage, since copies of near rows would form one long chain
@@ -85,21 +95,36 @@ class Referee:
         together = (distances == 0) | (groups[:, None] == groups)
         self._groups = csgraph.connected_components(together, directed=False)[1]
         place, fit = self._climb(distances[few, few], _START)
-        spread = np.subtract(*np.quantile(x[few], [0.99, 0.01], axis=0))
+        spread = np.subtract(*np.quantile(x[few], [0.99, 0.01], axis=0)) if is_dense else np.ones(1)
         if spread.max() > 3 * np.median(spread):  # so a few features may drown the rest
             scaled = x / (unit := np.where(spread > 0, spread, np.inf))
             other = self._climb(_squared_distances(scaled[few], scaled[few]), _START)
             if other[1].error < fit.error:
                 self._x, self._unit, (place, fit) = scaled, unit, other
                 distances = _squared_distances(scaled, scaled)
-        if len(x) > len(fit.held_out):
+        if len(y) > len(fit.held_out):
             place, fit = self._climb(distances, place, _ROUGHER, most=1)
         self._kernel, self._gamma, self._fit = _kernel_for(distances), GAMMAS[place[0]], fit
+        self.held_out = fit.held_out.reshape(-1, *self._shares.shape) + self._shares
         # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
         gains = (self._y * fit.held_out).sum(axis=1)
         self.evidence = max(_z_score(np.bincount(self._groups, gains * w)) for w in (1, weights))
+        right = (self.held_out.argmax(axis=2) == self._codes).mean(axis=1)
+        self.accuracy, shares = float(np.average(right, weights=weights)), weights / weights.sum()
+        self.n_effective = float(1 / np.square(np.bincount(self._groups, shares)).sum())
 
-    def _placed(self, x: np.ndarray) -> np.ndarray:
+    @functools.cached_property
+    def calibration(self) -> Calibration:
+        return calibrate(self.held_out, self._codes, self._weights)
+
+    @property
+    def wrong_share(self) -> float:
+        """Of the answers that it was given."""
+        return self.calibration.noise * (1 - 1 / len(self.choices))
+
+    def _placed(self, x: Any) -> Any:
+        if sparse.issparse(x):
+            return x
         return ((x - self._origin) / self._size).clip(-_REACH, _REACH) / self._unit
 
     def _climb(
@@ -130,12 +155,11 @@ class Referee:
                 break
         return best, fits[best]
 
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """(m, decisions) the likeliest answers."""
+    def scores(self, x: Any) -> np.ndarray:
+        """(m, decisions, choices). They are near the probability of each choice."""
         distances = _squared_distances(self._placed(x), self._x)
         scores = _products(self._kernel(distances, self._gamma), self._fit.coefficients.T)
-        scores = scores.reshape(len(x), *self._shares.shape) + self._shares
-        return self._choices[scores.argmax(axis=2)]
+        return scores.reshape(-1, *self._shares.shape) + self._shares
 
 
 def _z_score(gains: np.ndarray) -> float:
@@ -151,11 +175,11 @@ def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return linalg.get_blas_funcs("gemm", [a, b])(1, b.T, a.T, trans_a=True).T
 
 
-def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    distances = _products(a, b)
+def _squared_distances(a: Any, b: Any) -> np.ndarray:
+    distances = (a @ b.T).toarray() if sparse.issparse(a) else _products(a, b)
     distances *= -2
-    distances += np.einsum("ij,ij->i", a, a)[:, None]
-    distances += np.einsum("ij,ij->i", b, b)
+    distances += (a * a).sum(axis=1)[:, None]
+    distances += (b * b).sum(axis=1)
     return distances.clip(0, 1e30, out=distances).astype(np.float32)
 
 

@@ -4,20 +4,19 @@ Errors are soft, 1 − p(label), which makes their curves far smoother than coun
 logits are first scaled to a fixed confidence, so that growing confidence alone changes nothing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
-from keras_dbc.engine.engine import Engine
-from keras_dbc.engine.tables import Tables
 from keras_dbc.risk.stand_ins.base import StandIns
-from keras_dbc.stopping.history import Basis, Confusions
+from keras_dbc.stopping.history import Confusions, Point
 from keras_dbc.utils.errors import DivergedError
 
 FORMULA = 3  # the version of risk's definition
 _LOG_ODDS = 8.0  # of the predicted class against all others together, on a typical training row
+_REFEREE_SHARE = 0.6  # of a blend's label, if the referee has seen every row
 _LEAST_GAIN = 0.05  # over a constant guess, as a share of its error
 _FULL_CLASS = 20  # rows, below which a class counts for less than others in the training error
 _MAX_CONFUSIONS = 5000  # all the pairs of 100 classes
@@ -65,6 +64,9 @@ class Risk:
         disputed: The share whose label trails by more than a typical prediction leads.
         confusions: Where the first comes from.
         margins: Those of the training rows.
+        accuracy: On the training rows.
+        regret: See `estimate.regret_of`.
+        answers: (n, decisions) the model's, at the stand-ins.
     """
 
     value: float = float("nan")
@@ -72,6 +74,13 @@ class Risk:
     disputed: float = 0.0
     confusions: Confusions | None = None
     margins: Margins | None = None
+    accuracy: float = float("nan")
+    regret: float = float("nan")
+    answers: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def point(self) -> Point:
+        return Point(self.value, self.error, self.disputed, False, self.accuracy, self.regret)
 
 
 def score(rows: Sample, stand_ins: Sample) -> Risk:
@@ -80,15 +89,20 @@ def score(rows: Sample, stand_ins: Sample) -> Risk:
     if not np.isfinite(rows.logits).all() or not known.any():
         raise DivergedError
     stand_ins = Sample(*(part[known] for part in stand_ins))
-    errors, margins = _errors(stand_ins, _scale(rows.logits)), margins_of(rows.logits, rows.targets)
-    error = rows.even_weights[rows.logits.argmax(axis=2) != rows.targets].sum()
+    errors, margins = (
+        _errors(stand_ins, scale_of(rows.logits)),
+        margins_of(rows.logits, rows.targets),
+    )
+    is_wrong = rows.logits.argmax(axis=2) != rows.targets
+    error = float(rows.even_weights[is_wrong].sum())
+    accuracy = 1 - float(np.average(is_wrong.mean(axis=1), weights=rows.counts))
     runner_up, best = np.moveaxis(np.partition(rows.logits, -2, axis=2)[..., -2:], 2, 0)
     disputed = np.average(margins.values < -np.median(best - runner_up), weights=rows.counts)
     confusions = _confusions(errors, stand_ins.targets)
-    return Risk(float(errors.sum()), float(error), float(disputed), confusions, margins)
+    return Risk(float(errors.sum()), error, float(disputed), confusions, margins, accuracy)
 
 
-def _scale(logits: np.ndarray) -> float:
+def scale_of(logits: np.ndarray) -> float:
     """By a median, because one row with an extreme value has extreme logits too."""
     n_rivals, best = logits.shape[2] - 1, logits.max(axis=2).astype(float)
     lead = np.median(best - (logits.sum(axis=2, dtype=float) - best) / n_rivals)
@@ -133,52 +147,10 @@ def learned_error(rows: Sample) -> float:
 
 def labelled(stand_ins: StandIns, logits: np.ndarray) -> Sample:
     """A stand-in on which the referee and its row's label differ is scored once against each."""
-    data, share = stand_ins.features, stand_ins.referee_share
+    data, opinion = stand_ins.features, stand_ins.opinion
     own, weights = data.targets(stand_ins.rows), data.represented(stand_ins.rows)
-    refereed = own if stand_ins.refereed is None else stand_ins.refereed
+    # A model that learns from more rows than the referee may outgrow it.
+    refereed, share = (opinion.answers, _REFEREE_SHARE * opinion.seen) if opinion else (own, 0)
     differs = (own != refereed).any(axis=1)
     shares = np.r_[weights * (1 - share * differs), share * weights[differs]]
     return Sample(np.r_[logits, logits[differs]], np.r_[own, refereed[differs]], shares)
-
-
-class RiskMeter:
-    """Measures fixed stand-ins again and again.
-
-    Attributes:
-        rows: The training rows on which the training error is measured.
-        risk_id: Equal where two meters have the same stand-ins and score them alike.
-    """
-
-    def __init__(self, engine: Engine, stand_ins: StandIns, risk_id: str) -> None:
-        self.engine, self.stand_ins, self.risk_id = engine, stand_ins, risk_id
-        data, n = stand_ins.features, len(stand_ins.rows)
-        self.rows = stand_ins.rows[: len(np.unique(stand_ins.rows))]
-        self._at_rows = data.targets(self.rows), data.represented(self.rows)
-
-        def read(points: np.ndarray) -> list[np.ndarray]:
-            """Points 0 to n − 1 are the stand-ins, and the rest are training rows."""
-            made = points < n
-            leaves = stand_ins.make(points[made])
-            for index, column in enumerate(data.columns):  # one part at a time, to save memory
-                dtype = np.result_type(leaves[index], column.dtype)
-                both = np.empty((len(points), *leaves[index].shape[1:]), dtype)
-                both[made] = leaves[index]
-                leaves[index] = both
-                both[~made] = column.take(self.rows[points[~made] - n])
-            return leaves
-
-        self._tables = Tables(engine, np.arange(n + len(self.rows))[:, None], read, data.is_sparse)
-
-    def measure(self) -> Risk:
-        return score(*self.samples())
-
-    def samples(self) -> tuple[Sample, Sample]:
-        """The training rows and the stand-ins, with the logits of the current weights."""
-        parts = self._tables.map(lambda block, table: self.engine.logits(table, len(block.rows)))
-        logits, n = np.concatenate(parts), len(self.stand_ins.rows)
-        return Sample(logits[n:], *self._at_rows), labelled(self.stand_ins, logits[:n])
-
-    @property
-    def basis(self) -> Basis:
-        learned = learned_error(Sample(np.empty(0), *self._at_rows))
-        return Basis(self.risk_id, learned_error=learned, can_tell=not self.stand_ins.warning)

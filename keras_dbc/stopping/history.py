@@ -11,6 +11,10 @@ RISK = "dbc_risk"
 BY_EVIDENCE, BY_BEST_VALUE = "evidence", "best value"
 
 
+def is_ours(key: str) -> bool:
+    return key.startswith("dbc")
+
+
 class Point(NamedTuple):
     """One measurement. `risk.score.Risk` defines the values."""
 
@@ -18,11 +22,13 @@ class Point(NamedTuple):
     error: float = math.nan
     disputed: float = 0.0
     has_diverged: bool = False  # why the values are NaN, if they are
+    accuracy: float = math.nan
+    regret: float = math.nan
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Point":
-        risk, error, disputed, has_diverged = map(float, values)
-        return cls(risk, error, disputed, bool(has_diverged))
+        point = cls(*map(float, values))  # type: ignore[arg-type]
+        return point._replace(has_diverged=bool(point.has_diverged))
 
 
 class Confusions(NamedTuple):
@@ -65,7 +71,7 @@ class History:
         rule: The stopper's, or None without one.
         every: The epochs from one measurement to the next.
         points, confusions: By epoch.
-        logs: {key: {epoch: value}} of our keys, the accuracies and whatever a stopper monitors.
+        logs: {key: {epoch: value}} of our keys, the metrics and whatever a stopper monitors.
         start: The epoch that stands for weights which were trained before this history began.
         patience_from: The epoch from which the user trained on, after training had been stopped.
     """
@@ -108,7 +114,7 @@ class History:
         """Without our own measurements, unless they compare with those on `basis`."""
         if self.basis.matches(basis):
             return replace(self, basis=basis)
-        logs = {key: values for key, values in self.logs.items() if not key.startswith("dbc")}
+        logs = {key: values for key, values in self.logs.items() if not is_ours(key)}
         return History(basis, self.rule, self.every, logs=logs)
 
     def joined(self, other: "History") -> "History":

@@ -11,7 +11,7 @@ import math
 from statistics import median
 from typing import NamedTuple
 
-from keras_dbc.stopping.history import BY_EVIDENCE, History, Rule
+from keras_dbc.stopping.history import BY_EVIDENCE, History, Rule, is_ours
 
 PATIENCE_EPOCHS = 15  # by the best value
 _SHARP_RISE = 0.075  # which counts at once, as when training collapses
@@ -52,7 +52,7 @@ def judge(history: History) -> Verdict:
 
 
 def _every(history: History, rule: Rule) -> int:
-    return history.every if rule.monitor.startswith("dbc") else 1
+    return history.every if is_ours(rule.monitor) else 1
 
 
 def _best_value(history: History, rule: Rule) -> tuple[int | None, int]:
@@ -61,8 +61,8 @@ def _best_value(history: History, rule: Rule) -> tuple[int | None, int]:
     known = [e for e in sorted(values) if e >= rule.start_from_epoch and math.isfinite(values[e])]
     for epoch in known:
         value = values[epoch] if rule.mode == "min" else -values[epoch]
-        is_ours = rule.monitor.startswith("dbc") and epoch in history.points
-        if best_value - value > rule.min_delta and (not is_ours or history.has_learned(epoch)):
+        is_measured = is_ours(rule.monitor) and epoch in history.points
+        if best_value - value > rule.min_delta and (not is_measured or history.has_learned(epoch)):
             best, best_value = epoch, value
     if best is None:
         return None, 0

@@ -65,7 +65,7 @@ class Confusion(TypedDict):
 
 
 class Suspect(TypedDict):
-    row: int
+    row: int | None  # None in a stream, whose order may change
     given: int
     suggested: int
     score: float

@@ -22,6 +22,7 @@ class Budget:
     limit: int = 2**30  # whatever cannot be cut into steps
     most_rows: int = 65_536  # in a sample; a quarter of it where each is costly
     referee_rows: int = 2400  # its time grows with the cube of these
+    opinion_rows: int = 4096  # the same, where it is asked once and about each row
     referee_width: int = 1024
 
     def pool_rows(self, row_bytes: int) -> int:

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 Curves = Mapping[str, Mapping[int, float]]
 """{key: {epoch: value}}, with epochs from 0."""
 
+_PANELS_PER_LINE = 4
 _LEGENDS = {"dbc_risk_fit": "training error"}
 _PANELS = dict.fromkeys(("dbc_risk", "dbc_risk_fit"), "risk (lower is better)")
 _PANELS |= dict.fromkeys(("dbc", "dbc_median"), "boundary complexity")
@@ -39,8 +40,10 @@ def draw_curves(curves: Curves, kept_epoch: int | None, ax: Axes | None = None) 
         panels.setdefault(_panel_of(key), []).append(key)
     all_axes = [ax]
     if ax is None:
-        size = (4.0 * len(panels) + 0.4, 3.4)
-        all_axes = [*plt.subplots(1, len(panels), figsize=size, layout="constrained")[0].axes]
+        lines = -(-len(panels) // _PANELS_PER_LINE)
+        columns = -(-len(panels) // lines)
+        figure = plt.figure(figsize=(4.0 * columns + 0.4, 3.4 * lines), layout="constrained")
+        all_axes = [figure.add_subplot(lines, columns, i + 1) for i in range(len(panels))]
     else:
         panels = {", ".join(panels): list(curves)}
     for panel, (label, keys) in zip(all_axes, panels.items(), strict=True):

@@ -13,8 +13,10 @@ import keras
 from keras.callbacks import SwapEMAWeights
 from keras.src.backend.common.masking import get_keras_mask
 from keras.src.trainers import data_adapters
+from keras.src.utils import file_utils
 
 DTYPE_POLICY = "_dtype_policy"  # where a layer keeps it
+files = file_utils  # for any path that may be remote, as Keras's callbacks use it
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,11 @@ def direction_of(model: Any, key: str) -> str | None:
     return None
 
 
+def monitored_by(callback: Any) -> Any:
+    """The key that one of Keras's or Optuna's callbacks watches, or None."""
+    return getattr(callback, "monitor", getattr(callback, "_monitor", None))
+
+
 def moving_averages(model: Any, callbacks: Iterable[Any]) -> list[tuple[Any, Any]]:
     """(weight, average) for each weight that `fit` would replace by its average at the end.
 
@@ -132,17 +139,21 @@ class SharedWriter:
     """
 
     def __init__(self, tensorboard: Any) -> None:
-        self._tensorboard = tensorboard
+        self._tensorboard, self._has_written = tensorboard, False
 
     def write(self, summary: bytes, step: int) -> None:
         writer = self._tensorboard._train_writer
         if hasattr(writer, "as_default"):
-            with writer.as_default():
+            # With `update_freq`, Keras leaves a condition that drops most steps.
+            with writer.as_default(), self._tensorboard.summary.record_if(True):
                 self._tensorboard.summary.experimental.write_raw_pb(summary, step=step)
         else:  # without TensorFlow, Keras writes with tensorboardX
             message = importlib.import_module("tensorboardX.proto.summary_pb2").Summary
             writer._get_file_writer().add_summary(message.FromString(summary), step)
-        self.flush()
+        self._has_written = True
 
     def flush(self) -> None:
-        self._tensorboard._train_writer.flush()
+        """Where that is cheap, this also pushes out what Keras's callback wrote."""
+        if self._has_written or not files.is_remote_path(self._tensorboard.log_dir):
+            self._has_written = False
+            self._tensorboard._train_writer.flush()

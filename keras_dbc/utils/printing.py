@@ -4,6 +4,8 @@ import html
 from collections.abc import Sequence
 from typing import Any
 
+LINE_LENGTH = 100
+
 
 def printable(name: Any) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))

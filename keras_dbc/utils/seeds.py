@@ -14,6 +14,7 @@ class Seed(enum.IntEnum):
     FEATURE_ROWS = 3
     SAME_CLASS = 4
     ANY_CLASS = 5
+    SECOND_OPINION = 6
 
     def rng(self, seed: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value])

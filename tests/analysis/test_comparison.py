@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from keras_dbc import DBCWarning, compare, data, local_dbc
+from keras_dbc import compare, data, local_dbc
 from keras_dbc.analysis.fragility import perturbed_errors, same_class_triples
 from keras_dbc.classifier.caller import Caller
 from keras_dbc.classifier.logits import Classifier
@@ -69,19 +69,18 @@ def test_tables_keep_names_as_text(comparison):
     lines = str(comparison).splitlines()
     assert len({len(line) for line in lines[:4]}) == 1
     assert lines[2].startswith("<b>curved</b>\\n")
-    assert "by the lowest fragility" in lines[5]
-    assert "not training seeds" in lines[6]
+    assert "by the lowest expected error" in lines[5]
+    assert "not training seeds" in lines[-1]
     assert "<b>" not in comparison._repr_html_()
     assert "&lt;b&gt;curved" in comparison._repr_html_()
 
 
-def test_warns_when_the_premise_fails():
-    with pytest.warns(DBCWarning, match="Training accuracies run from"):
-        assert "may mislead" in str(compare({"a": linear(), "b": shifted(8)}, X, Y, **SMALL))
+def test_it_says_when_the_premise_of_dbc_fails():
+    assert "fit equally well" in str(compare({"a": linear(), "b": shifted(8)}, X, Y, **SMALL))
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:Training accuracies", "ignore:.*DBC is NaN")
+@pytest.mark.filterwarnings("ignore:.*DBC is NaN")
 def test_it_never_holds_every_rows_logits():
     x, y = blobs(60_000, d=4, n_classes=1000)
     tracemalloc.start()
@@ -105,5 +104,5 @@ def test_without_the_boundary_the_rest_is_the_same(comparison, monkeypatch):
     found = compare({"shifted": shifted(3), NAME: curved(), "flat": linear()}, X, Y, n_pairs=0)
     assert (found.fragility, found.recommended) == (comparison.fragility, comparison.recommended)
     assert found.results["flat"].risk == comparison.results["flat"].risk
-    assert str(found).split()[:5] == ["Model", "Train", "acc", "Risk", "Fragility"]
+    assert str(found).split()[3:7] == ["Expected", "error", "Risk", "Fragility"]
     assert np.isnan([found.p_value("flat", "shifted"), found.to_records()[0]["dbc"]]).all()

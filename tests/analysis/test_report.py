@@ -2,6 +2,7 @@
 
 import pickle
 
+import keras
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -46,6 +47,20 @@ def test_the_report_ranks_confused_classes_and_keeps_names_as_text():
     assert "&lt;b&gt;" in report._repr_html_() and "<b>" not in report._repr_html_()
     figure = report.plot()
     assert [ax.get_ylabel() for ax in figure.axes] == ["accuracy", "risk (lower is better)"]
+    plt.close(figure)
+
+
+def test_the_plot_has_the_compiled_metrics_whatever_their_names():
+    x, y = blobs()
+    metrics = [keras.metrics.AUC(name="auc"), keras.metrics.BinaryAccuracy(name="$hit_loss")]
+    model = frozen(linear(single=True, activation="sigmoid"), "bce", metrics=metrics)
+    callback = DBCCallback(n_pairs=0)
+    logs = model.fit(x, y, epochs=2, validation_split=0.2, callbacks=[callback], verbose=0).history
+    figure = callback.report().plot()
+    drawn = {ax.get_ylabel(): [line.get_ydata() for line in ax.lines[:2]] for ax in figure.axes}
+    assert set(drawn) == {"auc", "$hit_loss", "risk (lower is better)"}
+    for name in ("auc", "$hit_loss"):
+        np.testing.assert_allclose(drawn[name], [logs[name], logs[f"val_{name}"]])
     plt.close(figure)
 
 

@@ -10,7 +10,7 @@ from keras import layers
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
 from keras_dbc.boundary.local import BoundaryMeter
 from keras_dbc.callbacks import measurer
-from keras_dbc.risk.score import RiskMeter
+from keras_dbc.risk.meter import RiskMeter
 from tests.helpers import (
     KEYS,
     SMALL,

@@ -2,6 +2,7 @@ import errno
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -96,13 +97,13 @@ def test_an_unwritable_folder_costs_only_the_logs(tmp_path):
 @pytest.mark.any_backend
 @pytest.mark.slow
 def test_a_full_disk_keeps_the_earlier_events(tmp_path, monkeypatch):
-    def half_written(self, event):
-        with self.path.open("ab") as file:
+    def half_written(self):
+        with Path(self.path).open("ab") as file:
             file.write(b"\x40\0\0")
         raise OSError(errno.ENOSPC, "No space left on device")
 
     fill = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda e, _: e == 1 and monkeypatch.setattr(EventFile, "_append", half_written)
+        on_epoch_end=lambda e, _: e == 1 and monkeypatch.setattr(EventFile, "flush", half_written)
     )
     callbacks = [DBCCallback(**SMALL, log_dir=tmp_path), fill]
     with pytest.warns(DBCWarning, match="No space left"):

@@ -11,10 +11,15 @@ from tests.helpers import blobs, mlp, stopped
 pytestmark = pytest.mark.any_backend
 
 
+class Answering(Referee):
+    def predict(self, x):
+        return self.choices[self.scores(x).argmax(axis=2)]
+
+
 def referee(x, y, weights=None, groups=None):
     weights = np.ones(len(y)) if weights is None else weights
     groups = np.arange(len(y)) if groups is None else groups
-    return Referee(np.asarray(x, float), y.reshape(len(y), -1), weights, groups, 0.0)
+    return Answering(np.asarray(x, float), y.reshape(len(y), -1), weights, groups, 0.0)
 
 
 @pytest.mark.parametrize("seed", range(4))

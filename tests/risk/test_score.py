@@ -10,6 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data, local_dbc
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
+from keras_dbc.risk.stand_ins.survey import Survey
 from tests.helpers import (
     NO_SCORE,
     SMALL,
@@ -39,9 +40,9 @@ def biased():
 def test_risk_matches_its_definition_with_uneven_classes():
     x, y = blobs(4000)
     x, y = (part[(y == 0) | (np.arange(4000) < 400)] for part in (x, y))
-    stand_ins = draw_stand_ins(data.load(x, y), [False], 0)
+    stand_ins = draw_stand_ins(Survey(data.load(x, y), [False], 0))
     (points,), labels = stand_ins.make(np.arange(4096)), y[stand_ins.rows]
-    rows, refereed = stand_ins.rows[:1024], stand_ins.refereed[:, 0]
+    rows, refereed = stand_ins.rows[:1024], stand_ins.opinion.answers[:, 0]
     there, here = ((p @ W + B + 7)[:, 0] for p in (points, x[rows]))
     says_one = expit(8 / np.median(np.abs(here)) * there)
     errors = 0.4 * np.abs(says_one - labels) + 0.6 * np.abs(says_one - refereed)

@@ -1,5 +1,6 @@
 """What every strategy provides, and the stand-ins that several make together."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -27,6 +28,22 @@ class Strategy(Protocol):
         """Replace its own features in `leaves`, which hold the rows of stand-ins `which`."""
 
 
+class Opinion(NamedTuple):
+    """What the referee makes of n stand-ins, and how good it is."""
+
+    answers: np.ndarray  # (n, decisions)
+    choices: np.ndarray  # the answers that it knows
+    chances: np.ndarray  # (n, decisions, choices) of each being a new row's label
+    accuracy: float
+    n_effective: float
+    seen: float  # the share of the rows that it learned from
+
+    def chances_of(self, answers: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(self.choices, answers).clip(max=len(self.choices) - 1)
+        chances = np.take_along_axis(self.chances, places[..., None], axis=2)[..., 0]
+        return chances * (self.choices[places] == answers)
+
+
 @dataclass(frozen=True)
 class StandIns:
     """
@@ -35,16 +52,16 @@ class StandIns:
         rows: (n,) the row that each stand-in is for. A row may have several.
         strategies: Features that none of them varies stay as they are.
         blind_because: Why they cannot show overfitting, or None if they can.
-        refereed: (n, decisions) the referee's answers, if they are made from neighbours alone.
-        referee_share: How much those count. The rest of a stand-in's label is its row's.
+        opinion: The referee's, if they are made from neighbours alone.
+        groups: Of all the rows, if they come in groups.
     """
 
     features: Dataset
     rows: np.ndarray
     strategies: Sequence[Strategy]
     blind_because: str | None = None
-    refereed: np.ndarray | None = None
-    referee_share: float = 0.0
+    opinion: Opinion | None = None
+    groups: np.ndarray | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -64,4 +81,21 @@ class StandIns:
         leaves = self.features.take(self.rows[which])
         for strategy in self.strategies:
             strategy.vary(leaves, which)
+        return leaves
+
+    @functools.cached_property
+    def point_rows(self) -> np.ndarray:
+        """A model is measured at the stand-ins, and then at the rows that have one."""
+        return np.r_[self.rows, self.rows[: len(np.unique(self.rows))]]
+
+    def points(self, which: np.ndarray) -> list[np.ndarray]:
+        """The features at these places in `point_rows`."""
+        is_made = which < len(self.rows)
+        leaves = self.make(which[is_made])
+        for index, column in enumerate(self.features.columns):  # one at a time, to save memory
+            dtype = np.result_type(leaves[index], column.dtype)
+            both = np.empty((len(which), *leaves[index].shape[1:]), dtype)
+            both[is_made] = leaves[index]
+            leaves[index] = both
+            both[~is_made] = column.take(self.point_rows[which[~is_made]])
         return leaves

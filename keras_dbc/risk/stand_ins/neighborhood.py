@@ -16,6 +16,7 @@ class Neighborhood(NamedTuple):
     neighbors: np.ndarray  # (n, k) rows, nearest first
     groups: np.ndarray | None  # of all rows: the user's, or those that overlapping windows form
     radius: float  # within which rows are copies
+    has_copies: bool  # that the user did not name
 
 
 def find_neighborhood(
@@ -32,4 +33,5 @@ def find_neighborhood(
     is_other = np.isfinite(distances) & (distances >= radius)
     picks = np.argsort(~is_other, axis=1, kind="stable")[:, : max(SIZES)]
     picks = np.where(np.take_along_axis(is_other, picks, axis=1), picks, picks[:, :1])
-    return Neighborhood(np.take_along_axis(neighbors, picks, axis=1), groups, radius)
+    has_copies = radius > 0 or groups is not data.groups
+    return Neighborhood(np.take_along_axis(neighbors, picks, axis=1), groups, radius, has_copies)

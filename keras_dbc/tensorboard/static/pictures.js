@@ -80,11 +80,11 @@ export function suspectsCard(record, { suspects }, epoch) {
     html(
       "li",
       {},
-      image && strip(image)(0, 0, `Row ${row}`),
+      image && strip(image)(0, 0, `Row ${row ?? "of the stream"}`),
       html(
         "div",
         {},
-        `Row ${row}: labelled ${className(record, given)}, looks like ${className(record, suggested)}`,
+        `${row === null ? "A row" : `Row ${row}`}: labelled ${className(record, given)}, looks like ${className(record, suggested)}`,
         text && html("q", {}, text),
       ),
     );

@@ -1,0 +1,49 @@
+"""The trial of KerasTuner or Optuna that a fit belongs to."""
+
+import inspect
+import re
+import sys
+import traceback
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from keras_dbc.utils.errors import warn
+
+_BASES: "weakref.WeakKeyDictionary[Any, set[tuple[str, int]]]" = weakref.WeakKeyDictionary()
+
+
+class Trial(NamedTuple):
+    search: Any
+    trial_id: str
+
+    @classmethod
+    def among(cls, callbacks: Sequence[Any]) -> "Trial | None":
+        """KerasTuner adds a callback that knows its trial, and Optuna passes one to a caller."""
+        for callback in callbacks:
+            if hasattr(getattr(callback, "trial", None), "trial_id"):
+                return cls(getattr(callback, "tuner", callback), callback.trial.trial_id)
+        if optuna := sys.modules.get("optuna"):
+            for frame, _ in traceback.walk_stack(inspect.currentframe()):
+                for value in (
+                    frame.f_locals.values() if frame.f_locals is not frame.f_globals else ()
+                ):
+                    if type(value) is optuna.Trial:
+                        return cls(value.study, str(value.number))
+        return None
+
+    def has_own_folder(self, folder: str) -> bool:
+        """As KerasTuner gives it on TensorFlow, or a user may."""
+        name = re.escape(self.trial_id)
+        return bool(re.search(rf"\b({name}.execution\d+|trial.?{name})\W?$", folder))
+
+    def note(self, risk_id: str, fixed_weights: int) -> None:
+        """Warn, once in a search, if its trials are measured on different stand-ins."""
+        bases = _BASES.setdefault(self.search, set())
+        if (risk_id, fixed_weights) not in bases and len(bases) == 1:
+            warn(
+                f"Trial {self.trial_id} has other stand-ins than the trials before it, so their "
+                "risks do not compare. Give every trial the same rows and, if their frozen layers "
+                "differ, pass DBCCallback(shared=True)."
+            )
+        bases.add((risk_id, fixed_weights))

@@ -1,0 +1,20 @@
+import numpy as np
+import pytest
+from scipy import special
+
+from keras_dbc.risk.calibration import calibrate
+
+
+@pytest.mark.parametrize(("n_choices", "noise"), [(2, 0), (2, 0.3), (7, 0), (7, 0.2)])
+def test_it_recovers_the_process_that_made_the_labels(n_choices, noise):
+    rng = np.random.default_rng(0)
+    scores = rng.random((20_000, 1, n_choices))
+    answers = (8 * scores + rng.gumbel(size=scores.shape)).argmax(axis=2)
+    answers = np.where(
+        rng.random(answers.shape) < noise, rng.integers(n_choices, size=answers.shape), answers
+    )
+    found = calibrate(scores, answers, np.ones(len(scores)))
+    assert found.sharpness == pytest.approx(8, rel=0.1)
+    assert found.noise == pytest.approx(noise, abs=0.02)
+    expected = (1 - noise) * special.softmax(8 * scores, axis=2) + noise / n_choices
+    np.testing.assert_allclose(found.probabilities(scores), expected, atol=0.03)
