@@ -14,7 +14,7 @@ from tests.classifier.test_features import TEXTS, X, Y
 from tests.helpers import only_on, read_events
 
 # The runs are too small and too short to fit well. Any other warning of ours fails the test.
-UNDERTRAINED = "ignore:.*(DBC is NaN|Training accuracies run|n_neighbors=\\d+ needs|The model gets)"
+UNDERTRAINED = "ignore:.*(DBC is NaN|Cannot tell which model|n_neighbors=\\d+ needs|The model gets)"
 pytestmark = [pytest.mark.slow, pytest.mark.any_backend, pytest.mark.filterwarnings(UNDERTRAINED)]
 
 
@@ -82,6 +82,13 @@ def test_transfer_learning(run, photos):
     )
     assert output.count("measuring after the frozen layer 'base'") == 1
     assert "Head: " in output and "Fine-tuning: " in output
+
+
+@pytest.mark.parametrize("name", ["tune_keras_tuner", "tune_optuna"])
+def test_tuning(run, tmp_path, name):
+    output = run(name, "--trials", 3, "--epochs", 6)
+    assert re.search(r"Expect an accuracy of about \d+%", output)
+    assert len(list(tmp_path.glob("output/*/logs/trial_*/train"))) == 3
 
 
 def test_the_papers_tables(run):
