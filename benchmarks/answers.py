@@ -37,10 +37,15 @@ def _fit(case: Case, split: Split, rows: np.ndarray | slice, *callbacks: object)
     return model
 
 
-def _ours(case: Case, split: Split) -> np.ndarray:
-    model = _fit(case, split, slice(None), DBCCallback(), DBCEarlyStopping(verbose=0))
-    found = suspect_labels(model, split.x, split.y)
-    return found.scores[np.argsort(found.rows)]
+def _ours(case: Case, split: Split, stops_early: bool) -> np.ndarray:
+    callbacks = [DBCCallback(n_pairs=0), DBCEarlyStopping(verbose=0)] * stops_early
+    longer = case if stops_early else case._replace(epochs=2 * case.epochs)
+    model = _fit(longer, split, slice(None), *callbacks)
+    found, by_row = suspect_labels(model, split.x, split.y), np.empty(len(split.y))
+    by_row[found.rows] = found.scores
+    fitted, share = np.mean(found.model_scores < 0), found.n_wrong / len(found)
+    print(f"  a model that fits {fitted:.0%} of its labels: {share:.0%} look wrong")
+    return by_row
 
 
 def _cleanlab(case: Case, split: Split, stops_early: bool) -> np.ndarray:
@@ -59,12 +64,13 @@ def _cleanlab(case: Case, split: Split, stops_early: bool) -> np.ndarray:
 
 def wrong_labels(case: Case, split: Split) -> None:
     methods = {
-        "ours": lambda: _ours(case, split),
+        "ours": lambda: _ours(case, split, True),
+        "ours, after memorising": lambda: _ours(case, split, False),
         "cleanlab": lambda: _cleanlab(case, split, False),
         "cleanlab, stopped early": lambda: _cleanlab(case, split, True),
     }
-    found = {name: timed(method) for name, method in methods.items()}
     print(f"{case.name}, {np.mean(split.y != split.y_true):.0%} wrong:", flush=True)
+    found = {name: timed(method) for name, method in methods.items()}
     for name, (seconds, scores) in found.items():
         precision = average_precision_score(split.y != split.y_true, scores)
         share = found["ours"][0] / seconds

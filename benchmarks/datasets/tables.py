@@ -43,6 +43,41 @@ def ringnorm(seed: int, n_train: int = 500) -> Split:
     return stratified(x, y, n_train, seed)
 
 
+def waveform(seed: int, n_train: int = 600) -> Split:
+    """Breiman's three classes, each a mixture of two of three triangular waves, in 21 features."""
+    rng, y = np.random.default_rng(seed), np.arange(n_train + 3000) % 3
+    waves = (6 - np.abs(np.arange(21) - np.array([[6], [10], [14]]))).clip(0)
+    share = rng.random((len(y), 1))
+    x = share * waves[y] + (1 - share) * waves[(y + 1) % 3] + rng.normal(size=(len(y), 21))
+    return stratified(x, y, n_train, seed)
+
+
+def led(seed: int, n_train: int = 800) -> Split:
+    """Breiman's digits of seven lamps that each fail one time in ten, beside 17 random lamps."""
+    rng, y = np.random.default_rng(seed), np.arange(n_train + 3000) % 10
+    lit = np.array([0x3F, 0x06, 0x5B, 0x4F, 0x66, 0x6D, 0x7D, 0x07, 0x7F, 0x6F])
+    lamps = (lit[y, None] >> np.arange(7) & 1) ^ (rng.random((len(y), 7)) < 0.1)
+    return stratified(np.c_[lamps, rng.integers(2, size=(len(y), 17))], y, n_train, seed)
+
+
+def friedman(seed: int, n_train: int = 800) -> Split:
+    """Friedman's first function of 5 among 10 features, cut into three classes."""
+    x, value = datasets.make_friedman1(n_train + 3000, noise=1, random_state=seed)
+    return stratified(x, np.digitize(value, np.quantile(value, [1 / 3, 2 / 3])), n_train, seed)
+
+
+def shells(seed: int, n_train: int = 800) -> Split:
+    """Three nested shells of one Gaussian in 10 features."""
+    x, y = datasets.make_gaussian_quantiles(
+        n_samples=n_train + 3000, n_features=10, random_state=seed
+    )
+    return stratified(x, y, n_train, seed)
+
+
+def pixels(seed: int, n_train: int = 400) -> Split:
+    return stratified(*datasets.load_digits(return_X_y=True), n_train, seed)
+
+
 def survey(seed: int, n_train: int = 1000) -> Split:
     """Two classes that tilt the answers to 20 questions of 30 choices each, one-hot."""
     rng, y = np.random.default_rng(seed), np.arange(n_train + 3000) % 2

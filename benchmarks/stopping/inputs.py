@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.datasets import images, signals, tables, text, twists
 from benchmarks.datasets.split import Split, corrupt, sampled
-from benchmarks.minilm import as_word_pieces
+from benchmarks.minilm import as_word_pieces, minilm
 from benchmarks.resnet import resnet18
 from benchmarks.stopping import cases
 
@@ -27,6 +27,8 @@ def load(case: cases.Case, seed: int, folder: Path, cache: Path) -> Split:
 
 def _with_own_labels(case: cases.Case, seed: int, folder: Path, cache: Path) -> Split:
     size, model = {"n_train": case.rows} if case.rows else {}, case.model.split("+")[0]
+    if case.kind == cases.FROZEN:
+        return sampled(_frozen_features(case.data, folder, cache), seed, **size)
     if model in ("minilm", "resnet"):
         load = _photos(case.data, folder, 32) if model == "resnet" else None
         split = sampled(load, seed, **size) if load else text.texts(case.data, folder, seed, **size)
@@ -41,15 +43,14 @@ def _with_own_labels(case: cases.Case, seed: int, folder: Path, cache: Path) -> 
         return signals.signal(file, seed, **size)
     if case.kind == cases.PHOTOS:
         return sampled(_photos(case.data, folder, 32), seed, **size)
-    if case.kind == cases.FROZEN:
-        return sampled(_frozen_features(case.data, folder, cache), seed, **size)
     if case.data == "fashion":
         return images.fashion(seed, case.rows or 4000, 4000)
     if case.data == "adult":
         return tables.adult(folder, seed, **size)
     if any(folder.glob(f"**/tables/{case.data}.csv.gz")):
         return tables.numeric_table(case.data, folder, seed, **size)
-    return getattr(images if case.kind == cases.GREY else tables, case.data)(seed, **size)
+    source = {cases.GREY: images, cases.SIGNALS: signals}.get(case.kind, tables)
+    return getattr(source, case.data)(seed, **size)
 
 
 @functools.lru_cache(maxsize=1)
@@ -60,13 +61,24 @@ def _photos(name: str, folder: Path, size: int) -> Split:
     return Split(x[:4000], y[:4000], x_test[:2000], y_test[:2000], y_true[:4000])
 
 
+def _with_backbone(name: str, folder: Path) -> tuple[Split, keras.Model]:
+    if any(folder.glob(f"**/text/{name}.csv.gz")):
+        split = as_word_pieces(text.texts(name, folder, 0, 2000))
+        return split, minilm(split.x.shape[1], split.words)
+    if name in ("fashion", "mnist"):
+        split = images.fashion(0, 1000, 2000) if name == "fashion" else images.mnist(0)
+        split = split._replace(x=split.x.repeat(3, axis=3), x_test=split.x_test.repeat(3, axis=3))
+    else:
+        split = _photos(name, folder, _BACKBONE_SIZE)
+    resize = keras.layers.Resizing(_BACKBONE_SIZE, _BACKBONE_SIZE)
+    return split, keras.Sequential([resize, resnet18(_BACKBONE_SIZE)])
+
+
 def _frozen_features(name: str, folder: Path, cache: Path) -> Split:
     """A head trains the same on stored features as on a frozen backbone, and far sooner."""
     file = cache / f"{name}-features.npz"
     if not file.exists():
-        split = _photos(name, folder, _BACKBONE_SIZE)
-        resize = keras.layers.Resizing(_BACKBONE_SIZE, _BACKBONE_SIZE)
-        backbone = keras.Sequential([resize, resnet18(_BACKBONE_SIZE)])
+        split, backbone = _with_backbone(name, folder)
         x, x_test = (backbone.predict(part, verbose=0) for part in (split.x, split.x_test))
         fields = split._replace(x=x, x_test=x_test)._asdict()
         np.savez(file, **{k: value for k, value in fields.items() if isinstance(value, np.ndarray)})

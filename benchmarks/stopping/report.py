@@ -87,7 +87,7 @@ def lost(rule: Rule, runs: list[Run]) -> np.ndarray:
     return np.array([100 * (max(run.accuracy) - rule(run)) for run in runs])
 
 
-def _print_table(heads: list[str], rows: list[list[str]]) -> None:
+def print_table(heads: list[str], rows: list[list[str]]) -> None:
     for row in (heads, ["---"] * len(heads), *rows):
         print(f"| {' | '.join(row)} |")
     print()
@@ -114,14 +114,14 @@ def print_losses(part: str, runs: list[Run], each_run: bool) -> None:
         saved = np.mean([1 - run.replay.epochs_run / run.case.epochs for run in group])
         cells = [f"{loss.mean():.2f} ({loss.max():.1f})" for loss in losses]
         rows.append([name, str(len(group)), *cells, f"{saved:.0%}"])
-    _print_table(["Data", "Runs", *rules, "Epochs saved"], rows)
+    print_table(["Data", "Runs", *rules, "Epochs saved"], rows)
     if each_run:
         cells = ([f"{lost(rule, [run])[0]:.1f}" for rule in rules.values()] for run in runs)
         rows = [
             [run.folder.name, run.replay.final_status, *losses]
             for run, losses in zip(runs, cells, strict=True)
         ]
-        _print_table(["Run", "Status at the end", *rules], rows)
+        print_table(["Run", "Status at the end", *rules], rows)
 
 
 def print_verdicts(runs: list[Run]) -> None:

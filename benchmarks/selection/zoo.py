@@ -1,4 +1,4 @@
-"""Trains the models that the ranking benchmark ranks, each with random settings."""
+"""Trains models with random settings on small grey images, until they fit their rows."""
 
 from pathlib import Path
 

@@ -1,12 +1,10 @@
 """Kendall's tau between each measure and the test error of well-fitted models.
 
-The measure that `compare` recommends by was chosen on digits and Fashion-MNIST.
-MNIST confirms it.
+That they all fit their rows is the premise of DBC.
 """
 
 import argparse
 import json
-import warnings
 from pathlib import Path
 
 import keras
@@ -14,12 +12,8 @@ import numpy as np
 from scipy.stats import kendalltau
 
 from benchmarks.datasets.split import Split
-from benchmarks.ranking import zoo
+from benchmarks.selection import zoo
 from keras_dbc import compare
-from keras_dbc.analysis.fragility import perturbed_errors
-from keras_dbc.engine.engine import Engine
-from keras_dbc.measurement.boundary import find_place
-from keras_dbc.measurement.options import Options
 
 WELL_FITTED = 0.97
 
@@ -27,21 +21,13 @@ WELL_FITTED = 0.97
 def measure(model: keras.Model, split: Split) -> dict[str, float]:
     comparison = compare({"model": model}, split.x, split.y, n_pairs=500, verbose=False)
     result = comparison.results["model"]
-    options = Options()
-    classifier, data, _ = find_place(options.features(model, split.x, split.y), options.model)
-    jitter, mixup, gi = perturbed_errors(Engine(classifier, 4096, "interpolation"), data, seed=0)
     predicted = model.predict(split.x_test, batch_size=500, verbose=0).argmax(1)
     return {
         "training accuracy": comparison.training_accuracy["model"],
         "test error": float(np.mean(predicted != split.y_test)),
         "Fragility": comparison.fragility["model"],
-        "Jitter error": jitter,
-        "Risk": result.risk,
         "Bend": result.bend,
-        "Spread of t within a set": float(np.nanmean(result.crossings.std(axis=1))),
         "DBC": result.mean,
-        "Same-class mixup error": mixup,
-        "Gi-style error": gi,
     }
 
 
@@ -69,9 +55,8 @@ def report(data: str, cache: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cache", type=Path, default=Path(".cache/ranking"))
+    parser.add_argument("--cache", type=Path, default=Path(".cache/fitted"))
     args = parser.parse_args()
-    warnings.filterwarnings("ignore", "Training accuracies")  # such models are left out
     for data in zoo.TRAINING_ROWS:
         report(data, args.cache)
 

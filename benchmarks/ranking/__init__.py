@@ -1,1 +1,0 @@
-"""How well each measure ranks trained models by test error."""

@@ -1,0 +1,1 @@
+"""How much test accuracy each way to choose among models loses."""
