@@ -43,8 +43,8 @@ def _ours(case: Case, split: Split, stops_early: bool) -> np.ndarray:
     model = _fit(longer, split, slice(None), *callbacks)
     found, by_row = suspect_labels(model, split.x, split.y), np.empty(len(split.y))
     by_row[found.rows] = found.scores
-    fitted, share = np.mean(found.model_scores < 0), found.n_wrong / len(found)
-    print(f"  a model that fits {fitted:.0%} of its labels: {share:.0%} look wrong")
+    counts = f"{found.n_wrong} {found.n_wrong_range} of {len(found)} look wrong"
+    print(f"  a model that fits {np.mean(found.model_scores < 0):.0%} of its labels: {counts}")
     return by_row
 
 

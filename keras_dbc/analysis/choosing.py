@@ -1,6 +1,6 @@
 """Which of several models does best on the same stand-ins, and which may yet be better.
 
-The constants were chosen on the selection benchmark, without its confirmation part.
+The constants were chosen on the selection benchmark's tuning and repair parts.
 """
 
 from collections.abc import Mapping
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.risk.score import Risk, Sample
-from keras_dbc.risk.stand_ins.base import StandIns
 
 _REFEREE_SHARE = 0.5  # of a stand-in's label, if the referee has seen every row
 _USUAL_FIT, _UNDERFIT_WEIGHT = 0.9, 0.5  # a sound model's training error, over the referee's error
@@ -22,22 +22,16 @@ _LEAST_LEAD, _LEAST_UNCHECKED_LEAD = 0.05, 0.2
 class Contest:
     """
     Args:
-        stand_ins: Those that all the models share.
+        meter: Any of the models', which all have the same stand-ins.
         risks: Each model's measurement on them.
-        learned_error: The training error of a model that clearly beats a constant guess.
         reads_layout: Whether a model may be right where the referee is wrong.
 
     Attributes:
         errors: Each model's expected error.
     """
 
-    def __init__(
-        self,
-        stand_ins: StandIns,
-        risks: Mapping[Any, Risk],
-        learned_error: float,
-        reads_layout: bool,
-    ) -> None:
+    def __init__(self, meter: RiskMeter, risks: Mapping[Any, Risk], reads_layout: bool) -> None:
+        stand_ins, learned_error = meter.stand_ins, meter.basis.learned_error
         data, rows, self._opinion = stand_ins.features, stand_ins.rows, stand_ins.opinion
         self._targets, self._risks = data.targets(rows), risks
         self._weights = Sample(np.empty(0), self._targets, data.represented(rows)).weights
@@ -47,7 +41,7 @@ class Contest:
         self._least_lead = _LEAST_LEAD if is_checked else _LEAST_UNCHECKED_LEAD
         self._parts = {name: self._error_by_group(risk.answers) for name, risk in risks.items()}
         self.errors = {
-            name: float(self._parts[name].sum() + self._underfit(risk, learned_error))
+            name: self._with_underfit(self._parts[name].sum(), risk, learned_error)
             for name, risk in risks.items()
         }
 
@@ -62,12 +56,11 @@ class Contest:
         share = _REFEREE_SHARE * self._opinion.seen
         return self._by_group((1 - share) * wrong + share * (1 - self._opinion.chances_of(answers)))
 
-    def _underfit(self, risk: Risk, learned_error: float) -> float:
+    def _with_underfit(self, error: float, risk: Risk, learned_error: float) -> float:
         """Stand-ins blur fine detail, and so flatter a model that has learned too little."""
-        if risk.error > learned_error:
-            return risk.error
         usual = _USUAL_FIT * (1 - self._opinion.accuracy) if self._opinion else 1
-        return _UNDERFIT_WEIGHT * max(0, 1 - risk.accuracy - usual)
+        error += _UNDERFIT_WEIGHT * max(0, 1 - risk.accuracy - usual)
+        return float(np.clip(error, risk.error if risk.error > learned_error else 0, 1))
 
     def too_close_to(self, best: Any) -> tuple[Any, ...]:
         """The others that a paired t-test over rows, or groups, does not show to be worse."""

@@ -23,6 +23,7 @@ from keras_dbc.utils.formats import FrozenResult
 
 _SHOWN = 10
 _MODEL_WEIGHT = 0.2  # of its logits as risk scales them, beside the referee's
+_WIDEST_RANGE = 1 / 3  # of the labels, for a count that still says something
 _SCALED_ROWS = 256
 # A model has memorised its labels if it fits nearly all, and does far worse on stand-ins.
 _MEMORISED_ACCURACY, _MEMORISED_GAP = 0.95, 0.15
@@ -44,6 +45,7 @@ class SuspectLabels(FrozenResult):
         model_scores, referee_scores: As `scores`, by each of the two alone.
         n_wrong: About how many labels are wrong in all, and so where to stop reading. Mistakes
             that follow a pattern are not counted. None if it cannot be told.
+        n_wrong_range: A low and a high estimate, which are far apart where the referee is weak.
         paths: Each row's file, if the data set names them.
         inputs: The rows themselves, where `rows` is None.
     """
@@ -58,6 +60,7 @@ class SuspectLabels(FrozenResult):
     model_scores: np.ndarray | None = None
     referee_scores: np.ndarray | None = None
     n_wrong: int | None = None
+    n_wrong_range: tuple[int, int] | None = None
     paths: np.ndarray | None = None
     inputs: Any = None
 
@@ -87,14 +90,16 @@ class SuspectLabels(FrozenResult):
         return [heads, *([*map(cell, record.values())] for record in records)]
 
     def _notes(self) -> list[str]:
-        notes = {
-            None: "Cannot tell how many labels are wrong.",
-            0: "No label looks wrong.",
-            1: "About 1 label looks wrong.",
-        }
-        found = [notes.get(self.n_wrong) or f"About {self.n_wrong:,} labels look wrong."]
-        if more := len(self) + 1 - len(self._table()):
-            found.append(f"{more:,} more rows are in to_records().")
+        low, high = self.n_wrong_range or (0, 0)
+        found = [f"Labels that look wrong: about {self.n_wrong or 0:,} ({low:,} to {high:,})."]
+        if not high:
+            found = [
+                "No label looks wrong."
+                if self.n_wrong_range
+                else "Cannot tell how many labels are wrong."
+            ]
+        if len(self) >= len(self._table()):
+            found.append(f"All {len(self):,} rows are in to_records().")
         if self.rows is None:
             found.append("The stream has no fixed order, so `inputs` has the rows themselves.")
         return found
@@ -143,10 +148,11 @@ def suspect_labels(
     features = options.features(model, source.stream, y)
     data, opinion = features.inputs, SecondOpinion(features, survey_of(features, options), seed)
     values, decisions, given, rivals, *apart = _margins(features, opinion)
-    n_wrong = None
-    if opinion.evidence >= MIN_EVIDENCE:
+    n_wrong = n_wrong_range = None
+    if opinion.evidence >= MIN_EVIDENCE and np.ptp(opinion.wrong_share) <= _WIDEST_RANGE:
         n_labels = np.count_nonzero(data.twins >= 0) * data.targets(data.order[:1]).size
-        n_wrong = round(opinion.wrong_share * n_labels)
+        low, high = (round(share * n_labels) for share in opinion.wrong_share.tolist())
+        n_wrong, n_wrong_range = (low + high) // 2, (low, high)
     if (n_wrong is None or opinion.reads_pixels) and np.mean(apart[0] > 0) >= _MEMORISED_ACCURACY:
         _warn_if_memorised(features, options)
 
@@ -158,7 +164,8 @@ def suspect_labels(
     at = place[data.twins[rows]]
     scores, by_model, by_referee = (-part[at].astype(float) for part in (values, *apart))
     tags = None if data.tags is None else decisions[at]
-    found = SuspectLabels(None, scores, given[at], rivals[at], tags, by_model, by_referee, n_wrong)
+    found = SuspectLabels(None, scores, given[at], rivals[at], tags, by_model, by_referee)
+    found = replace(found, n_wrong=n_wrong, n_wrong_range=n_wrong_range)
     if not source.is_numbered:
         return replace(found, inputs=keras.tree.pack_sequence_as(data.structure, data.take(rows)))
     numbers = data.source_rows[rows]

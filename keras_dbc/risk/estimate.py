@@ -1,6 +1,7 @@
 """A model's accuracy on new rows: the referee's, less what the model loses by differing from it.
 
-The constants were chosen on the tuning parts of the stopping and selection benchmarks.
+The constants were chosen on the stopping and selection benchmarks, without the latter's
+confirmation part.
 """
 
 import math

@@ -10,6 +10,7 @@ from keras_dbc.engine.tables import Read, Tables
 from keras_dbc.risk.estimate import Yardstick, regret_of
 from keras_dbc.risk.score import Risk, Sample, labelled, learned_error, score
 from keras_dbc.risk.stand_ins.base import StandIns
+from keras_dbc.risk.stand_ins.blend import SIZES
 from keras_dbc.stopping.history import Basis
 
 
@@ -65,9 +66,14 @@ class RiskMeter:
             return Yardstick(made.names, obstacle)
         if data.tags is not None:
             obstacle = "it has not been checked on multi-label data"
+        elif len(made.opinion.choices) < len(features.inputs.members):
+            return Yardstick(made.names, "the classes are too many for the referee to take all")
         elif features.reads_layout:
             obstacle = "on series and images, a network can be far better than the referee"
+        elif np.median(np.bincount(labels := data.labels[data.order])[labels]) < 2 * max(SIZES):
+            obstacle = "most classes have so few rows that a blend mixes several"
         each = data.weights[data.order] / data.counts[data.order]
         *_, accuracy, n_effective, seen = made.opinion
+        seen *= min(1, len(data.order) / len(features.inputs.order))
         is_weighted = not np.allclose(each / each[0], 1)
         return Yardstick(made.names, obstacle, accuracy, n_effective, seen, is_weighted)

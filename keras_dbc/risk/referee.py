@@ -26,6 +26,7 @@ _STEPS, _MOST_STEPS = ((0, 1), (1, 0), (0, -1), (-1, 0)), 8
 _ROUGHER = (1, 0), (0, -1)  # the one step that more rows may allow
 _ROUGHNESS = 0.01  # what a step must gain: blends lie near rows, where a rough fit repeats them
 _REACH = 1e4  # times a usual row's largest value. Rounding swamps the distances of rows beyond it.
+_SUREST = 0.25  # of the rows
 _LEAST_RIDGE = 1e-3  # that float32 can take, whatever a row's weight
 
 Place = tuple[int, int]  # in those two grids
@@ -59,12 +60,12 @@ class Referee:
         targets: (n, decisions) their right answers.
         weights, groups: (n,) how much each counts, and the group that it is held out with.
         radius: If not 0, the groups are instead the clusters of rows about this near each other.
+        n_choosing: The rows on which its settings are chosen, which is far quicker than on all.
 
     Attributes:
         held_out: (n, decisions, choices) each row's scores without its group.
         choices: The answers that occur in `targets`, to which scores refer.
         evidence: By how many standard errors its held-out predictions beat chance.
-        accuracy: That of those predictions.
         n_effective: How many independent rows of equal weight would show that as surely.
     """
 
@@ -75,6 +76,7 @@ class Referee:
         weights: np.ndarray,
         groups: np.ndarray,
         radius: float,
+        n_choosing: int = BUDGET.referee_rows // 4,
     ) -> None:
         self.choices, codes = np.unique(targets, return_inverse=True)
         self._codes = codes.reshape(targets.shape)
@@ -82,7 +84,7 @@ class Referee:
         self._weights = weights / np.median(weights)
         self._shares = np.average(y, axis=0, weights=weights)
         self._y = (y - self._shares).reshape(len(y), -1)
-        few = slice(BUDGET.referee_rows // 4)  # enough to choose on, and far quicker
+        few = slice(n_choosing)
         self._origin, self._size, self._unit = np.zeros(1), 1.0, np.ones(1)
         if is_dense := not sparse.issparse(x):
             self._origin = np.median(x[few], axis=0)
@@ -109,8 +111,7 @@ class Referee:
         # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
         gains = (self._y * fit.held_out).sum(axis=1)
         self.evidence = max(_z_score(np.bincount(self._groups, gains * w)) for w in (1, weights))
-        right = (self.held_out.argmax(axis=2) == self._codes).mean(axis=1)
-        self.accuracy, shares = float(np.average(right, weights=weights)), weights / weights.sum()
+        shares = weights / weights.sum()
         self.n_effective = float(1 / np.square(np.bincount(self._groups, shares)).sum())
 
     @functools.cached_property
@@ -118,9 +119,23 @@ class Referee:
         return calibrate(self.held_out, self._codes, self._weights)
 
     @property
-    def wrong_share(self) -> float:
-        """Of the answers that it was given."""
-        return self.calibration.noise * (1 - 1 / len(self.choices))
+    def accuracy(self) -> float:
+        """Of its calibrated held-out predictions."""
+        right = self.calibration.logits(self.held_out).argmax(axis=2) == self._codes
+        return float(np.average(right.mean(axis=1), weights=self._weights))
+
+    @property
+    def wrong_share(self) -> tuple[float, float]:
+        """Of its labels: those that look drawn at random, and those it disputes where surest.
+
+        The first errs low, as a weak referee takes noise for overlap, and the second high.
+        """
+        logits = self.calibration.logits(self.held_out)
+        leads = np.diff(np.partition(logits, -2, axis=2)[..., -2:])[..., 0]
+        weights = self._weights[:, None] * (leads >= np.quantile(leads, 1 - _SUREST))
+        disputed = np.average(logits.argmax(axis=2) != self._codes, weights=weights)
+        random = self.calibration.noise * (1 - 1 / len(self.choices))
+        return min(random, float(disputed)), max(random, float(disputed))
 
     def _placed(self, x: Any) -> Any:
         if sparse.issparse(x):

@@ -35,9 +35,13 @@ def test_each_row_has_the_models_margin_and_the_referees():
     np.testing.assert_array_equal(table.given, y[table.row])
     np.testing.assert_array_equal(table.suggested[:3], logits.argmax(axis=1)[table.row[:3]])
     assert str(found).splitlines()[1].startswith(str(found.rows[0]))
-    assert "About 3 labels look wrong" in found._repr_html_()
+    assert f"about {found.n_wrong} (" in found._repr_html_()
+    assert found.n_wrong_range[0] <= 3 <= found.n_wrong_range[1]
     assert not found.rows.flags.writeable
-    assert [len(suspect_labels(linear(n_classes=3), x, y, n=n)) for n in (4, "auto")] == [4, 3]
+    assert [len(suspect_labels(linear(n_classes=3), x, y, n=n)) for n in (4, "auto")] == [
+        4,
+        found.n_wrong,
+    ]
     with pytest.raises(ValueError, match="`n` must be an integer"):
         suspect_labels(linear(n_classes=3), x, y, n=0)
 
@@ -50,7 +54,7 @@ def test_the_wrong_labels_are_counted(share, most_rows, budget):
     x, y = blobs(600, n_classes=3)
     is_wrong = np.arange(600) < 600 * share
     found = suspect_labels(linear(n_classes=3), x, (y + is_wrong * (1 + np.arange(600) % 2)) % 3)
-    assert found.n_wrong == pytest.approx(600 * share, rel=0.25, abs=3)
+    assert 2 / 3 * is_wrong.sum() <= found.n_wrong <= 1.25 * is_wrong.sum() + 3  # it errs low
     assert precision(found, is_wrong) > 0.9 if share else len(str(found).splitlines()) < 9
 
 

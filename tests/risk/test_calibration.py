@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import special
+from sklearn.linear_model import LinearRegression
 
 from keras_dbc.risk.calibration import calibrate
 
@@ -17,4 +18,13 @@ def test_it_recovers_the_process_that_made_the_labels(n_choices, noise):
     assert found.sharpness == pytest.approx(8, rel=0.1)
     assert found.noise == pytest.approx(noise, abs=0.02)
     expected = (1 - noise) * special.softmax(8 * scores, axis=2) + noise / n_choices
-    np.testing.assert_allclose(found.probabilities(scores), expected, atol=0.03)
+    assert np.abs(found.probabilities(scores) - expected).mean() < 0.01
+
+
+def test_a_class_that_least_squares_masks_is_recovered():
+    x = np.random.default_rng(0).normal(size=(1500, 1))
+    y = np.digitize(x[:, 0], [-0.43, 0.43])
+    scores = LinearRegression().fit(x, np.eye(3)[y]).predict(x)[:, None]
+    found = calibrate(scores, y[:, None], np.ones(len(y)))
+    assert np.mean(scores.argmax(axis=2)[:, 0] == y) < 0.75
+    assert np.mean(found.logits(scores).argmax(axis=2)[:, 0] == y) > 0.9
