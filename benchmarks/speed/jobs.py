@@ -119,6 +119,7 @@ JOBS = {
     "long-fit": scale.long_fit,
     "many-rows": scale.many_rows,
     "many-classes": scale.many_classes,
+    "label-sets": scale.label_sets,
     "sparse": scale.sparse_matrix,
     "referee": scale.referee,
 }

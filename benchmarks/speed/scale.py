@@ -91,6 +91,34 @@ def many_classes(_: Namespace) -> None:
                 print(f"{name}, {n_classes} classes: {seconds:.1f} s, {peak:.0f} MB on the host")
 
 
+def label_sets(_: Namespace) -> None:
+    """What the callback takes in a fit of three epochs, with 20 rows a class."""
+    warnings.simplefilter("ignore", DBCWarning)
+    figures, rng = [], np.random.default_rng(0)
+    for n_classes in (100, 1000, 10_000):  # the first only warms the libraries up
+        y, centres = np.arange(20 * n_classes) % n_classes, rng.normal(size=(n_classes, 32))
+        x = (centres[y] + 0.5 * rng.normal(size=(len(y), 32))).astype("float32")
+        model = keras.Sequential([keras.Input((32,)), keras.layers.Dense(n_classes, "softmax")])
+        model.set_weights([centres.T, -np.square(centres).sum(axis=1) / 2])
+
+        def hooks(model: keras.Model = model, x: np.ndarray = x, y: np.ndarray = y) -> None:
+            with tempfile.TemporaryDirectory() as logs:
+                (callback := DBCCallback(x, y, log_dir=logs)).set_model(model)
+                callback.on_train_begin()
+                for epoch in range(3):
+                    callback.on_epoch_end(epoch)
+                assert np.isfinite([callback.results[-1].mean, callback.results[-1].risk]).all()
+
+        seconds = timed(hooks)[0]
+        tracemalloc.start()
+        timed(hooks)
+        figures.append((seconds, tracemalloc.get_traced_memory()[1] / 1e6))
+        tracemalloc.stop()
+    (_, small, large) = np.array(figures)
+    print("1,000 classes: {:.1f} s, {:.0f} MB allocated on the host".format(*small))
+    print("10,000 classes: {:.1f}× the time, {:.1f}× the memory".format(*large / small))
+
+
 def sparse_matrix(_: Namespace) -> None:
     """What the callback adds to a fit on 20,000 × 50,000 TF-IDF, with 100 words a row."""
     rng, n_rows, n_words = np.random.default_rng(0), 20_000, 50_000

@@ -43,11 +43,13 @@ class Comparison(FrozenResult):
         caveat: Why the data cannot tell any of them apart, or None.
     """
 
+    newest_format = 2
+
     results: dict[Any, LocalDBC]
     training_accuracy: dict[Any, float]
     fragility: dict[Any, float]
     recommended_by: str = "fragility"
-    format_version: int = 2
+    format_version: int = 1
     errors: dict[Any, float] | None = None
     too_close: tuple[Any, ...] = ()
     caveat: str | None = None
@@ -208,16 +210,17 @@ def compare(
     for name, result in results.items():
         if n_pairs and np.isnan(result.mean):
             warn(f"{name!r}: {why_no_score(result)}")
-    found, made = Comparison(results, accuracy, fragilities), meter.stand_ins
-    if caveat is None:
-        reads_layout = any(own.reads_layout for own in features.values())
-        contest = Contest(made, risks, meter.basis.learned_error, reads_layout)
+    found = Comparison(results, accuracy, fragilities, format_version=Comparison.newest_format)
+    reads_layout = any(own.reads_layout for own in features.values())
+    contest = None if caveat else Contest(meter, risks, reads_layout)
+    return _decided(found, contest, caveat or meter.stand_ins.blind_because)
+
+
+def _decided(found: Comparison, contest: Contest | None, obstacle: str | None) -> Comparison:
+    if contest:
         found = replace(found, recommended_by=_BY_ERROR, errors=contest.errors)
-        if not made.blind_because:
+        if obstacle is None:
             return replace(found, too_close=contest.too_close_to(found.recommended))
-    caveat = (
-        f"Cannot tell which model is best: {caveat or made.blind_because}. Use a validation set."
-    )
-    warn(caveat)
-    others = tuple(name for name in models if name != found.recommended)
+    warn(caveat := f"Cannot tell which model is best: {obstacle}. Use a validation set.")
+    others = tuple(name for name in found.results if name != found.recommended)
     return replace(found, too_close=others, caveat=caveat)

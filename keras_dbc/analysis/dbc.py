@@ -9,10 +9,9 @@ import numpy as np
 from keras_dbc.boundary import spectrum
 from keras_dbc.boundary.pairs import along, cross_pairs
 from keras_dbc.boundary.sets import draw_pairs
-from keras_dbc.classifier.caller import Caller
+from keras_dbc.classifier.caller import TRACED_ROWS, Caller
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.classifier.options import check_model
-from keras_dbc.classifier.trace import TRACED_ROWS
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.engine.engine import Engine

@@ -9,10 +9,9 @@ import keras
 import numpy as np
 
 from keras_dbc.analysis.hyperplane import fit_plane, not_linear
-from keras_dbc.classifier.caller import Caller
+from keras_dbc.classifier.caller import TRACED_ROWS, Caller
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.classifier.options import check_model
-from keras_dbc.classifier.trace import TRACED_ROWS
 from keras_dbc.data.columns import Column
 from keras_dbc.engine.engine import Engine, predicted
 from keras_dbc.measurement.options import Options

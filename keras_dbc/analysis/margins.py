@@ -24,7 +24,7 @@ def for_all_rows(features: Features, work: Work) -> list[np.ndarray]:
             raise DivergedError
         return work(order[part], logits)
 
-    width = 2 * (classifier.values_per_point + classifier.head.n_classes)
+    width = 2 * (features.row_width + classifier.head.n_classes)
     return [*map(np.concatenate, zip(*in_steps(step, len(order), width), strict=True))]
 
 

@@ -24,6 +24,7 @@ class Runtime(abc.ABC):
     arrays: Arrays
     replicas = 1
     is_chief = True
+    runs_alone = True  # or else every process must make each call of the model
     takes_any_rows = False  # without compiling again for each number of them
     cpu_call_bytes = BUDGET.step  # of all the activations in one call
 
@@ -40,7 +41,22 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def measuring(self) -> contextlib.AbstractContextManager[Any]:
-        """Inference in full float32 precision, with the device's own randomness set aside."""
+        """Inference mode."""
+
+    @abc.abstractmethod
+    def full_precision(self) -> contextlib.AbstractContextManager[Any]:
+        """Float32 arithmetic without TF32."""
+
+    def constant(self, array: np.ndarray, convert: Callable[[np.ndarray], Any]) -> Any:
+        """A tensor that a kernel needs in each of its calls."""
+        return convert(array)
+
+    def whole(self, tensor: Any) -> Any:
+        """A tensor that may be spread over several processes, on this one."""
+        return tensor
+
+    def require_same(self, fingerprint: str) -> None:  # noqa: B027 (most need nothing)
+        """Of the rows, if several processes must run the model together."""
 
     def buffers(self, layer: Any) -> list[Any]:
         """The tensors in `layer` that are no weights of Keras's, as a wrapped torch module has."""

@@ -1,7 +1,6 @@
 """JAX: a jitted function of the variables, split across the devices of a `DataParallel`."""
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -74,15 +73,14 @@ class BackendRuntime(Runtime):
 
         return [eager] if self.model.run_eagerly else [compiled, eager]
 
-    @contextlib.contextmanager
-    def measuring(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(jax.default_matmul_precision("highest"))
-            if self._shares_values and self._mesh is not None:
-                variables = self.model.variables
-                local = list(zip(variables, self._values(variables), strict=True))
-                stack.enter_context(keras.StatelessScope(local))
-            yield
+    def measuring(self) -> contextlib.AbstractContextManager[Any]:
+        if not self._shares_values or self._mesh is None:
+            return contextlib.nullcontext()
+        variables = self.model.variables
+        return keras.StatelessScope(list(zip(variables, self._values(variables), strict=True)))
+
+    def full_precision(self) -> contextlib.AbstractContextManager[Any]:
+        return jax.default_matmul_precision("highest")
 
     def from_chief(self, values: np.ndarray) -> np.ndarray:
         if not self._shares_values:

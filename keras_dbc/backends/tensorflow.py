@@ -1,4 +1,4 @@
-"""TensorFlow: a `tf.function`, split across the replicas of a `MirroredStrategy`."""
+"""TensorFlow: a `tf.function`, split across the replicas of a distribution strategy."""
 
 import contextlib
 import functools
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_dbc.backends.arrays import Arrays
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
+from keras_dbc.utils import threads
 from keras_dbc.utils.budget import BUDGET
 
 
@@ -47,6 +48,17 @@ def _for_any_rows(kernel: Kernel) -> Kernel:
     return run
 
 
+@contextlib.contextmanager
+def _without_tf32() -> Iterator[None]:
+    config = tf.config.experimental
+    tf32 = config.tensor_float_32_execution_enabled()
+    config.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        config.enable_tensor_float_32_execution(tf32)
+
+
 class BackendRuntime(Runtime):
     arrays = _Arrays()
     cpu_call_bytes = BUDGET.limit // 2  # oneDNN pools it, and convolves large batches twice as fast
@@ -54,13 +66,13 @@ class BackendRuntime(Runtime):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._strategy = model.distribute_strategy
-        if isinstance(self._strategy, tf.distribute.MirroredStrategy):
+        if isinstance(self._strategy, tf.distribute.MirroredStrategy | tf.distribute.TPUStrategy):
             self.replicas = self._strategy.num_replicas_in_sync
         self.takes_any_rows = self.replicas == 1 and not self.on_accelerator
 
     @property
     def on_accelerator(self) -> bool:
-        return bool(tf.config.get_visible_devices("GPU"))
+        return any(device.device_type != "CPU" for device in tf.config.list_logical_devices())
 
     def variants(self, kernel: Kernel) -> list[Kernel]:
         def stateless(values: Tensors, shared: Tensors, split: Tensors) -> Tensors:
@@ -74,7 +86,9 @@ class BackendRuntime(Runtime):
             )
             # Replicas' moving statistics differ. All must use those that would be saved.
             values = [tf.convert_to_tensor(v.value) for v in self.model.non_trainable_variables]
-            unconverted = tf.autograph.experimental.do_not_convert(stateless)
+            unconverted = tf.autograph.experimental.do_not_convert(
+                threads.with_our_overrides(stateless)
+            )
             results = self._strategy.run(unconverted, args=(values, shared, shares))
             return [tf.concat(self._strategy.experimental_local_results(r), 0) for r in results]
 
@@ -92,12 +106,8 @@ class BackendRuntime(Runtime):
         # nothing in inference.
         return [*([graph(xla=True)] if self.replicas == 1 else []), graph(xla=False), run]
 
-    @contextlib.contextmanager
-    def measuring(self) -> Iterator[None]:
-        config = tf.config.experimental
-        tf32 = config.tensor_float_32_execution_enabled()
-        config.enable_tensor_float_32_execution(False)
-        try:
-            yield
-        finally:
-            config.enable_tensor_float_32_execution(tf32)
+    def measuring(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def full_precision(self) -> contextlib.AbstractContextManager[Any]:
+        return threads.jointly("tf32", _without_tf32)

@@ -5,11 +5,12 @@ has one epoch with its value and weights, and format 2 adds the risk curve.
 """
 
 import contextlib
+import io
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import keras
 import numpy as np
@@ -19,6 +20,7 @@ from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.stopping.history import RISK, Basis, Confusions, History, Point
 from keras_dbc.utils.errors import describe, warn
 from keras_dbc.utils.formats import check_format
+from keras_dbc.utils.keras_internals import files
 
 FORMAT_VERSION = 3
 
@@ -32,15 +34,16 @@ class Backup:
 
     def __init__(self, siblings: Siblings, name: str) -> None:
         keepers = siblings.of_type(keras.callbacks.BackupAndRestore)
-        self._path = Path(keepers[0].backup_dir, f"{name}.npz") if keepers else None
+        self._path = (
+            files.join(os.fspath(keepers[0].backup_dir), f"{name}.npz") if keepers else None
+        )
         self._saved: History | None = None
         self.problem: str | None = None
 
     def save(self, history: History, arrays: Mapping[Any, Weights]) -> None:
-        """Replace the file in one step, so that a kill leaves the old one or the new one."""
         if self._path is None or history == self._saved:
             return
-        self._saved, partial = history, self._path.with_suffix(f".{os.getpid()}.npz")
+        self._saved = history
         lists = {f"confusions/{at}": found for at, found in history.confusions.items() if found}
         fields = {
             f"{name}/{index}": x.astype("float32") if x.dtype.name == "bfloat16" else x
@@ -49,17 +52,14 @@ class Backup:
         }
         plain = json.dumps(vars(history) | {"confusions": None, "rule": None})
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            np.savez(partial, version=FORMAT_VERSION, history=plain, **fields)  # type: ignore[arg-type]
-            partial.replace(self._path)
-        except OSError as error:
-            self._path = None
+            with _replacing(self._path) as file:
+                np.savez(file, version=FORMAT_VERSION, history=plain, **fields)  # type: ignore[arg-type]
+        except Exception as error:  # each remote file system has errors of its own
+            path, self._path = self._path, None
             warn(
-                f"Cannot back up {partial.name.partition('.')[0]} ({describe(error)}). Training "
-                "goes on, but a resumed run would not know of the epochs so far."
+                f"Cannot back up {path} ({describe(error)}). Training goes on, but a resumed run "
+                "would not know of the epochs so far."
             )
-            with contextlib.suppress(OSError):
-                partial.unlink()
 
     def load(self, monitor: str = RISK) -> tuple[History, dict[str, Weights]] | None:
         try:
@@ -69,8 +69,27 @@ class Backup:
             return None
 
 
-def _read(path: Path, monitor: str) -> tuple[History, dict[str, Weights]]:
-    with np.load(path) as file:
+@contextlib.contextmanager
+def _replacing(path: str) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` in one step, so that a kill leaves one or the other."""
+    with contextlib.suppress(FileExistsError):
+        files.makedirs(os.path.dirname(path))
+    if files.is_remote_path(path):  # where a file appears once it is closed
+        yield (content := io.BytesIO())
+        with files.File(path, "wb") as file:
+            file.write(content.getvalue())
+        return
+    partial = Path(path).with_suffix(f".{os.getpid()}.npz")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _read(path: str, monitor: str) -> tuple[History, dict[str, Weights]]:
+    with files.File(path, "rb") as source, np.load(io.BytesIO(source.read())) as file:
         check_format("backup", int(file["version"]), FORMAT_VERSION)
         stored = dict(file)
     if "history" not in stored:

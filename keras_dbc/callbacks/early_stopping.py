@@ -13,7 +13,7 @@ from keras_dbc import backends
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.base import CopyableCallback
 from keras_dbc.callbacks.dbc_callback import DBCCallback
-from keras_dbc.callbacks.final_weights import as_if_ended
+from keras_dbc.callbacks.final_weights import as_if_ended, restore, snapshot
 from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
 from keras_dbc.callbacks.run import Run
 from keras_dbc.callbacks.siblings import Siblings
@@ -135,7 +135,7 @@ class DBCEarlyStopping(CopyableCallback):
         self._fit, run.history = _Fit(run, rule, siblings, backup), replace(run.history, rule=rule)
         if stored := backup.load(self.monitor):
             shapes = [tuple(weight.shape) for weight in self.model.weights]
-            if any([w.shape for w in held] != shapes for held in stored[1].values()):
+            if any([w.shape for w in held[: len(shapes)]] != shapes for held in stored[1].values()):
                 backup.problem = "its weights belong to another model"
             else:
                 run.resume(stored[0], {int(epoch): held for epoch, held in stored[1].items()})
@@ -146,8 +146,7 @@ class DBCEarlyStopping(CopyableCallback):
         if fit := self._fit:
             fit.run.begin(epoch)
             if epoch == fit.run.first_epoch and fit.run.is_resumed and fit.judge().should_stop:
-                fit.run.is_over, self.stopped_epoch = True, epoch - 1
-                self.model.stop_training = True
+                fit.run.is_over = self.model.stop_training = True
 
     def _note(self, epoch: int, logs: dict[str, Any], may_have_changed: bool = True) -> Verdict:
         """Add the epoch to the history, and hold the weights that the verdict calls for."""
@@ -182,10 +181,11 @@ class DBCEarlyStopping(CopyableCallback):
         is_stale = may_have_changed or run.epoch not in run.weights
         if self.restore_best_weights and run.epoch in wanted and is_stale:
             with as_if_ended(self.model, fit.siblings.callbacks):
-                run.weights[run.epoch] = self.model.get_weights()
+                run.weights[run.epoch] = snapshot(self.model)
         self.best_epoch, self.wait = verdict.best_epoch, verdict.wait
         self.best = run.history.values(self.monitor).get(self.best_epoch)  # type: ignore[arg-type]
-        self.best_weights = run.weights.get(self.best_epoch) if self.restore_best_weights else None
+        held = run.weights.get(self.best_epoch) if self.restore_best_weights else None
+        self.best_weights = held and held[: len(self.model.weights)]
         return verdict
 
     def _fit_rule_to_run(self, fit: _Fit) -> None:
@@ -237,13 +237,14 @@ class DBCEarlyStopping(CopyableCallback):
                 return
             run.begin(self.params["epochs"])
             run.is_over = True  # as no epoch is left
+        last = max(run.history.values(self.monitor), default=0) if run.is_over else run.epoch
         if run.is_over:
-            self._follow(fit, may_have_changed=False)
+            self.stopped_epoch = last * self._follow(fit, may_have_changed=False).should_stop
         elif not fit.has_seen_key and run.epoch + 1 - run.first_epoch < PATIENCE_EPOCHS:
             self._warn_of_absent_key(logs or {})
         if self.best_weights is not None:
-            self.model.set_weights(self.best_weights)
-        self.reason = self._explain(fit.judge(), run.epoch + (not run.is_over))
+            restore(self.model, run.weights[self.best_epoch])
+        self.reason = self._explain(fit.judge(), last + 1)
         if self.verbose:
             print(f"DBCEarlyStopping: {self.reason}")
 

@@ -11,7 +11,7 @@ import numpy as np
 from keras_dbc import backends
 from keras_dbc.boundary.local import Boundary, BoundaryMeter
 from keras_dbc.callbacks import records
-from keras_dbc.callbacks.final_weights import holding
+from keras_dbc.callbacks.final_weights import holding, state_of
 from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.run import Weights
 from keras_dbc.callbacks.training_data import GeneratorCopy, read_training_data
@@ -32,7 +32,7 @@ from keras_dbc.risk.score import Risk
 from keras_dbc.stopping.history import RISK, Basis, Confusions, Point
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils import checks
-from keras_dbc.utils.errors import DivergedError, describe, warn
+from keras_dbc.utils.errors import DivergedError, describe, is_out_of_memory, warn
 
 
 class Display(NamedTuple):
@@ -52,7 +52,7 @@ class Reading(NamedTuple):
     confusions: Confusions | None
     result: LocalDBC | None
     record: schema.EpochRecord | None
-    problems: dict[str, Exception]  # by what failed
+    problems: dict[str, str]  # by what failed. An exception would keep its tensors on the device.
 
 
 class _Risk(NamedTuple):
@@ -94,9 +94,17 @@ class Measurer:
         self._checksums: dict[str, int] = {}  # of the fixed weights behind each of those two
         self._said: set[str] = set()
         self.basis: Basis | None = None
+        self.class_names: list[str] | None = None
 
     def prepare(self, variants: dict[str, Weights]) -> None:
-        """Raises whatever can be known before the first epoch."""
+        """Raises whatever can be known before the first epoch, except a lack of memory."""
+        try:
+            self._prepare(variants)
+        except Exception as error:
+            if not is_out_of_memory(error):  # which each measurement meets again, and warns of
+                raise
+
+    def _prepare(self, variants: dict[str, Weights]) -> None:
         source, options, self._variants = self._source, self._options, variants
         build_if_needed(self._model, source if isinstance(source, Dataset) else source.first_rows)
         if isinstance(source, Dataset):
@@ -152,7 +160,7 @@ class Measurer:
             return old
         self._boundary = None
         place = find_place(features, self._options.model)
-        pictures = self._display.pictures and self.writer.active
+        pictures = self._display.pictures and self.writer.active and self._runtime.runs_alone
         self._boundary = meter = prepare_boundary(place, self._options, pictures)
         self._has_changed("boundary", meter.fixed_weights)
         is_auto = self._options.model.layer == "auto" and features.backbone is not None
@@ -182,7 +190,7 @@ class Measurer:
 
     def measure_weights(self, other: Weights) -> tuple[Point, Confusions | None] | None:
         """Risk alone. None if it fails, or the fixed part has other weights there."""
-        risk, held = Risk(), holding(zip(self._model.weights, other, strict=True))
+        risk, held = Risk(), holding(zip(state_of(self._model), other, strict=False))
         with held, contextlib.suppress(Exception):
             features, meter, _ = self._risk  # type: ignore[misc]
             if checksum(features.fixed_weights) == self._checksums["risk"]:
@@ -192,14 +200,16 @@ class Measurer:
 
     def measure(self, epoch: int, checksum: int | None) -> Reading:
         values, risk, problems = dict.fromkeys(self.keys, math.nan), Risk(), dict[str, Any]()
-        result = record = None
+        result, record, has_diverged = None, None, False
 
         @contextlib.contextmanager
         def attempt(part: str) -> Iterator[None]:
             try:
                 yield
             except Exception as error:
-                problems[part] = error
+                nonlocal has_diverged
+                problems[part] = describe(error)
+                has_diverged |= part == "risk" and isinstance(error, DivergedError)
 
         with attempt("set-up"):
             features, meter, _ = prepared = self._current_risk(epoch)
@@ -219,7 +229,6 @@ class Measurer:
                     shown = self._display.pictures, not self._is_stream
                     rows = records.suspects(features, meter, risk.margins, *shown)
                     record = records.epoch_record(boundary, self._boundary, risk, rows)
-        has_diverged = isinstance(problems.get("risk"), DivergedError)
         point = Point.of(self._from_chief(risk.point._replace(has_diverged=has_diverged)))
         values = dict(zip(values, self._from_chief(values.values()), strict=True))
         return Reading(epoch, checksum, values, point, risk.confusions, result, record, problems)
@@ -229,7 +238,7 @@ class Measurer:
         if any([self._is_first(part) for part in failed]):  # noqa: C419 (each must be noted)
             warn(
                 f"The DBC measurement failed in epoch {reading.epoch + 1}, in the "
-                f"{' and the '.join(failed)} ({describe(next(iter(failed.values())))}). Training "
+                f"{' and the '.join(failed)} ({next(iter(failed.values()))}). Training "
                 "goes on. What fails is logged as NaN, in every epoch in which it does."
             )
 

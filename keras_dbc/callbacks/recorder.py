@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_dbc.callbacks import continuing, records
 from keras_dbc.callbacks.backup import Backup
-from keras_dbc.callbacks.final_weights import as_if_ended
+from keras_dbc.callbacks.final_weights import as_if_ended, snapshot
 from keras_dbc.callbacks.keys import metric_names
 from keras_dbc.callbacks.measurer import Measurer, Reading
 from keras_dbc.callbacks.run import Run, Weights
@@ -43,7 +43,7 @@ class Recorder:
     def begin_epoch(self, epoch: int) -> None:
         self._run.begin(epoch)
         if 0 < epoch == self._run.first_epoch and not self._run.is_resumed:
-            self._start = self._siblings.owner.model.get_weights()
+            self._start = snapshot(self._siblings.owner.model)
         self._writer.start(epoch)
         self._store()  # the tab may hold an earlier fit's verdict
 

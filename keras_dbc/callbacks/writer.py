@@ -64,8 +64,8 @@ class LogWriter:
             )
 
     def _write(self, values: list[Any], step: int, run: str = schema.TRAINING_RUN) -> None:
-        if self._shared is not None:
-            self._shared.write(summaries.serialize(values), step)
+        if self._shared is not None and values:
+            self._shared.write(summaries.serialize(values), step, run == schema.VALIDATION_RUN)
         elif self._folder is not None and values:
             if run not in self._files:
                 self._files[run] = EventFile(files.join(self._folder, run + (self._suffix or "")))
@@ -94,7 +94,7 @@ class LogWriter:
 
     def logs(self, epoch: int, logs: dict[str, Any], measured: bool) -> None:
         """Write fit's logs, unless Keras's own callback does."""
-        if self._folder is None or self._suffix is None:
+        if self._shared.writes_logs if self._shared else self._suffix is None:
             return
         runs: dict[str, list[Any]] = {schema.TRAINING_RUN: [], schema.VALIDATION_RUN: []}
         for key, value in logs.items():

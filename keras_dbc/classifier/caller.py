@@ -1,8 +1,8 @@
 """Calls a model on a flat list of inputs, and leaves its state as it was."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
@@ -14,7 +14,10 @@ from keras_dbc.data import Dataset
 from keras_dbc.data.labels import choose_output
 from keras_dbc.data.randomness import SavedStates
 from keras_dbc.utils import keras_internals
-from keras_dbc.utils.errors import describe
+from keras_dbc.utils.errors import describe, is_out_of_memory
+
+TRACED_ROWS = 7  # few other axes have this length, so it marks the axis of rows
+_T = TypeVar("_T")
 
 
 class Caller:
@@ -44,7 +47,7 @@ class Caller:
                 )
         self.model, self.output, self.runtime = model, output, backends.runtime_for(model)
         self._structure, self._ragged = structure, ragged
-        self.full_precision = True
+        self.full_precision, self.traced_rows = True, TRACED_ROWS
         self._draws_random_numbers: bool | None = None  # until the first call has shown
         self._changed = set(map(id, model.trainable_weights))
 
@@ -54,7 +57,8 @@ class Caller:
         return cls(model, data.structure, output, ragged)
 
     def chosen(self, outputs: Any) -> Any:
-        return choose_output(outputs, self.output, output_names(self.model), "The model's output")
+        names = output_names(self.model)
+        return self.runtime.whole(choose_output(outputs, self.output, names, "The model's output"))
 
     def all_outputs(self, leaves: Sequence[Any], training: bool = False) -> Any:
         leaves = [_ragged(x) if i in self._ragged else x for i, x in enumerate(leaves)]
@@ -84,11 +88,26 @@ class Caller:
         saved = None if self._draws_random_numbers is False else SavedStates()
         try:
             fixed = patches.deterministic([self.model, *self.layers], self.full_precision)
-            with self.runtime.measuring(), fixed:
+            exact = self.runtime.full_precision if self.full_precision else contextlib.nullcontext
+            with self.runtime.measuring(), exact(), fixed:
                 yield
         finally:
             if saved is not None:
                 self._draws_random_numbers = saved.rewind() or bool(self._draws_random_numbers)
+
+    def as_it_can(self, attempt: Callable[[], _T]) -> _T:
+        """Try a first call, and again with fewer rows, or in the model's own precision."""
+        while True:
+            try:
+                with self.measuring():
+                    return attempt()
+            except Exception as error:
+                if is_out_of_memory(error) and self.traced_rows > 2:
+                    self.traced_rows = max(2, self.traced_rows // 2)
+                elif self.full_precision and not is_out_of_memory(error):
+                    self.full_precision = False
+                else:
+                    raise
 
     @property
     def float_dtype(self) -> str:
@@ -113,9 +132,9 @@ def _ragged(padded: Any) -> Any:
     return tf.RaggedTensor.from_tensor(padded, padding=tf.zeros(padded.shape[2:], padded.dtype))
 
 
-def cannot_call(error: Exception, leaves: Sequence[np.ndarray]) -> ValueError:
+def cannot_call(error: Exception, leaves: Sequence[np.ndarray]) -> Exception:
     """The error for a model that fails on rows of the data."""
-    if isinstance(error, ValueError) and "`output=`" in str(error):
+    if is_out_of_memory(error) or (isinstance(error, ValueError) and "`output=`" in str(error)):
         return error
     kinds = [f"{'text' if x.dtype.kind == 'O' else x.dtype} {(None, *x.shape[1:])}" for x in leaves]
     return ValueError(

@@ -5,6 +5,7 @@ order, are watched, skipped or given other arguments. So a cut works inside any 
 """
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,6 +76,7 @@ class Cut:
 
     def all_outputs(self, point: Sequence[Any]) -> Any:
         """Run the model from the cut onwards."""
+        constant = functools.partial(self.caller.runtime.constant, convert=as_tensor)
 
         def substitute(number: int, layer: Any, call: Any, arguments: patches.Arguments) -> Any:
             args, kwargs = arguments
@@ -93,11 +95,11 @@ class Cut:
             return layer(*args, **kwargs)  # not `call`, so that masks come from the point
 
         def tensor_for(output: int | np.ndarray) -> Any:
-            return point[output] if isinstance(output, int) else as_tensor(output)
+            return point[output] if isinstance(output, int) else constant(output)
 
         if not self.steps:
             return self.caller.all_outputs(point)
-        inputs = [*map(as_tensor, self.filler or ()), *point[self.n_coordinates :]]
+        inputs = [*map(constant, self.filler or ()), *point[self.n_coordinates :]]
         for index, value in zip(self.free, point[len(self.shapes) :], strict=False):
             inputs[index] = value
         with patches.intercepted(self.steps, substitute):

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_dbc.classifier.caller import Caller, cannot_call
-from keras_dbc.classifier.fixed_part import find_trained_part
+from keras_dbc.classifier.fixed_part import TrainedPart, find_trained_part
 from keras_dbc.classifier.inputs import trace_inputs
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.classifier.options import ModelOptions
@@ -34,19 +34,19 @@ class Features:
         input_rows: The row of `inputs` behind each row of `data`.
         classifier: The trained part, on those features.
         fixed_weights: The weights behind them.
+        row_width: The most values that a row has, as inputs or as features.
     """
 
     def __init__(self, model: Any, inputs: Dataset, options: ModelOptions, seed: int) -> None:
         self.caller, self.inputs = Caller.for_data(model, inputs, options.output), inputs
+        self.caller.runtime.require_same(inputs.fingerprint)
         self.trained = trained = find_trained_part(self.caller, rows_to_trace(inputs))
         self.backbone: Any = trained.backbone if trained else None
         self.fixed_weights = (trained and trained.cut.fixed_weights) or ()
+        self.row_width = inputs.n_features
         self.data, self.input_rows = inputs, np.arange(len(inputs.labels))
         if trained is not None:
-            row_bytes = sum(feature[0].nbytes for feature in trained.example)
-            n_rows = BUDGET.feature_rows(row_bytes, self.backbone is not None)
-            shuffled = inputs.shuffled_by_turns(Seed.FEATURE_ROWS.rng(seed))
-            self.input_rows = rows = np.sort(shuffled[:n_rows])
+            self.input_rows = rows = np.sort(self._rows_that_fit(trained, seed))
             self.data = inputs.with_inputs(rows, self.run(rows, inputs.take))
         self.data.require_numbers()
         self.classifier = Classifier.for_data(trained or self.caller, self.data, options)
@@ -56,6 +56,22 @@ class Features:
                 "the batch, so its boundary is blurred and the scores are noisy. Let its random "
                 "and batch normalisation layers follow the `training` argument."
             )
+
+    def _rows_that_fit(self, trained: TrainedPart, seed: int) -> np.ndarray:
+        """Features are padded to the longest text's, so a few very long ones are left out first."""
+        inputs, has_backbone = self.inputs, self.backbone is not None
+        rows, lengths = inputs.shuffled_by_turns(Seed.FEATURE_ROWS.rng(seed)), inputs.text_lengths
+
+        def most(rows: np.ndarray) -> int:
+            longest = rows[[lengths[rows].argmax()]]
+            example = self.run(longest, inputs.take) if lengths.any() else trained.example
+            self.row_width = max(self.row_width, sum(feature[0].size for feature in example))
+            return BUDGET.feature_rows(sum(feature[0].nbytes for feature in example), has_backbone)
+
+        if (n_rows := most(rows)) < len(rows) and lengths.any():
+            rows = rows[lengths[rows] <= 2 * np.quantile(lengths[rows], 0.99)]
+            n_rows = most(rows)
+        return inputs.first_of(rows, n_rows)
 
     def run(self, rows: np.ndarray, read: Callable[[np.ndarray], Any]) -> list[np.ndarray]:
         """The fixed part, on what `read` gives for each batch of these rows."""
@@ -67,7 +83,7 @@ class Features:
             except Exception as error:
                 raise cannot_call(error, leaves) from error
 
-        size = BUDGET.batch_rows(self.inputs.n_features, self.backbone is not None)
+        size = BUDGET.batch_rows(self.row_width, self.backbone is not None)
         parts = Chunks(size).map(run, len(rows))
         return [concatenate_padded(list(column)) for column in zip(*parts, strict=True)]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_dbc.classifier.caller import Caller, as_tensor
 from keras_dbc.classifier.cut import After, Cut
-from keras_dbc.classifier.trace import TRACED_ROWS, Trace
+from keras_dbc.classifier.trace import Trace
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.utils import keras_internals
 
@@ -62,24 +62,34 @@ def find_trained_part(caller: Caller, rows: Sequence[np.ndarray]) -> TrainedPart
         return caller.is_changed(layer) or (is_frozen and _has_learned_weights(layer))
 
     is_frozen, rows = not caller.model.trainable_weights, caller.as_in_fit(rows)
+
+    def attempt() -> TrainedPart | None:
+        caller.note_statistics(few := [leaf[: caller.traced_rows] for leaf in rows])
+        part, trace = _divide(caller, few, is_trained)
+        if part and _ends_inside_a_sequence_model(part):
+            part, trace = _divide(caller, few, lambda x: is_trained(x) or _starts_sequence(x))
+        if part is None:
+            return None
+        # In a batch of another size, the features must give the same outputs as the inputs.
+        outputs = Trace(part, [feature[1:] for feature in part.example], steps=()).outputs
+        part.full_precision = True  # until it turns out to need half precision too
+        return (
+            part if np.isfinite(outputs).all() and trace.agrees_with(outputs, np.s_[1:]) else None
+        )
+
     try:
-        with caller.measuring():
-            caller.note_statistics(rows)
-            part, trace = _divide(caller, rows, is_trained)
-            if part and _ends_inside_a_sequence_model(part):
-                part, trace = _divide(caller, rows, lambda x: is_trained(x) or _starts_sequence(x))
-            if part is None:
-                return None
-            # In a batch of another size, the features must give the same outputs as the inputs.
-            outputs = Trace(part, [feature[1:] for feature in part.example], steps=()).outputs
+        return caller.as_it_can(attempt)
     except Exception:  # if the fault is the model's own, its next call reports it
+        caller.full_precision = True
         return None
-    return part if np.isfinite(outputs).all() and trace.agrees_with(outputs, np.s_[1:]) else None
 
 
 def _divide(
     caller: Caller, rows: list[np.ndarray], is_trained: Predicate
 ) -> tuple[TrainedPart | None, Trace]:
+    def has_rows(values: np.ndarray | None) -> bool:
+        return values is not None and values.shape[:1] == rows[0].shape[:1]
+
     steps = _steps(caller.model, is_trained)
     trace, spoiled = Trace(caller, rows, steps), Trace(caller, rows, steps, is_trained)
     layers, skipped, taken = [], {}, dict[int, dict[int, int]]()
@@ -89,12 +99,12 @@ def _divide(
         fixed = {i: v for i, v in call.tensors.items() if _same(v, twin.tensors.get(i))}
         if len(fixed) == len(call.tensors) and not is_trained(call.layer):
             layers += [call.layer] if isinstance(call.layer, keras.Layer) else []
-            if all(map(_has_rows, keras.tree.flatten(call.outputs))):
+            if all(map(has_rows, keras.tree.flatten(call.outputs))):
                 made += keras.tree.flatten(call.outputs)
                 skipped[number] = keras.tree.map_structure(lambda v: v[:1].copy(), call.outputs)
             continue
         for place, values in fixed.items():
-            if _has_rows(values):
+            if has_rows(values):
                 crossing[id(values)] = values
                 taken.setdefault(number, {})[place] = list(crossing).index(id(values))
     # Each feature has the shape in which its values were first made.
@@ -133,10 +143,6 @@ def _ends_inside_a_sequence_model(part: TrainedPart) -> bool:
     """A frozen embedding's vectors have lost the padding mask, and say less than the ids do."""
     has_steps = any(feature.ndim > 2 and feature.dtype.kind == "f" for feature in part.example)
     return has_steps and any(map(_starts_sequence, part.fixed_layers))
-
-
-def _has_rows(values: np.ndarray | None) -> bool:
-    return values is not None and values.shape[:1] == (TRACED_ROWS,)
 
 
 def _same(first: np.ndarray | None, second: np.ndarray | None) -> bool:

@@ -33,15 +33,15 @@ def as_fed(leaves: Sequence[np.ndarray], types: Sequence[InputType]) -> list[np.
 
 def trace_inputs(caller: Caller, rows: Sequence[np.ndarray]) -> tuple[list[InputType], Trace]:
     """Each input's type, and a call of the model on the rows in those types."""
+
+    def attempt() -> tuple[list[InputType], Trace]:
+        few = [leaf[np.arange(caller.traced_rows) % len(leaf)] for leaf in rows]
+        return (types := _input_types(caller, few)), Trace(caller, as_fed(few, types))
+
     try:
-        with caller.measuring():
-            types = _input_types(caller, rows)
-            return types, Trace(caller, as_fed(rows, types))
+        return caller.as_it_can(attempt)
     except Exception as error:
-        if not caller.full_precision:
-            raise cannot_call(error, rows) from error
-    caller.full_precision = False  # the model may cast to half precision itself
-    return trace_inputs(caller, rows)
+        raise cannot_call(error, rows) from error
 
 
 def _input_types(caller: Caller, leaves: Sequence[np.ndarray]) -> list[InputType]:

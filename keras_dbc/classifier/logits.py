@@ -14,7 +14,7 @@ from keras_dbc.classifier.inputs import trace_inputs
 from keras_dbc.classifier.losses import read_loss
 from keras_dbc.classifier.options import ModelOptions
 from keras_dbc.classifier.space import find_space, holds_ids
-from keras_dbc.classifier.trace import TRACED_ROWS, Trace, rows_to_trace
+from keras_dbc.classifier.trace import Trace, rows_to_trace
 from keras_dbc.data import Dataset
 
 
@@ -43,7 +43,6 @@ class Classifier:
         has_tags: bool = False,
     ) -> None:
         self.caller, loss = caller, read_loss(caller.model, options.output)
-        rows = [leaf[np.arange(TRACED_ROWS) % len(leaf)] for leaf in rows]
         self.inputs, trace = trace_inputs(caller, rows)
         self._rows, self.values_per_row = trace.leaves, trace.values_per_row
         self.values_per_point = sum(leaf[0].size for leaf in rows)

@@ -1,4 +1,4 @@
-"""Temporary changes to a model's layers. They last for one call, and work inside any model."""
+"""Temporary changes to a model's layers. They work inside any model, and only in this thread."""
 
 import contextlib
 import functools
@@ -10,27 +10,13 @@ import keras
 from keras import layers
 
 from keras_dbc.utils import keras_internals
+from keras_dbc.utils.threads import overridden, seen_here
 
 _NOISE = (layers.Dropout, layers.GaussianNoise, layers.GaussianDropout, layers.AlphaDropout)
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Handler = Callable[[int, Any, Callable[..., Any], Arguments], Any]
 """A function of a call's number, its layer, the layer's own `call`, and the arguments."""
-
-
-@contextlib.contextmanager
-def _overridden(layer: Any, name: str, value: Any) -> Iterator[None]:
-    """Replace an attribute of one layer for a while, unseen by Keras's state tracking."""
-    state, absent = vars(layer), object()
-    previous = state.get(name, absent)
-    state[name] = value
-    try:
-        yield
-    finally:
-        if previous is absent:
-            del state[name]
-        else:
-            state[name] = previous
 
 
 def _unchanged(inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -43,16 +29,16 @@ def deterministic(all_layers: Sequence[Any], full_precision: bool) -> Iterator[N
     with contextlib.ExitStack() as stack:
         for layer in all_layers:
             if isinstance(layer, _NOISE):
-                stack.enter_context(_overridden(layer, "call", _unchanged))
+                stack.enter_context(overridden(layer, "call", _unchanged))
             if full_precision and layer.dtype_policy.name.startswith("mixed_"):
                 policy = keras.DTypePolicy("float32")
-                stack.enter_context(_overridden(layer, keras_internals.DTYPE_POLICY, policy))
+                stack.enter_context(overridden(layer, keras_internals.DTYPE_POLICY, policy))
         yield
 
 
 def without_activation(layer: Any) -> contextlib.AbstractContextManager[None]:
     name = "call" if isinstance(layer, layers.Softmax) else "activation"
-    return _overridden(layer, name, _unchanged)
+    return overridden(layer, name, _unchanged)
 
 
 @contextlib.contextmanager
@@ -75,8 +61,8 @@ def intercepted(watched: Sequence[Any], handle: Handler, nested: bool = False) -
 
     with contextlib.ExitStack() as stack:
         for layer in watched:
-            call = functools.partial(intercept, layer, layer.call)
-            stack.enter_context(_overridden(layer, "call", call))
+            call = functools.partial(intercept, layer, seen_here(layer, "call"))
+            stack.enter_context(overridden(layer, "call", call))
         yield
 
 

@@ -1,5 +1,6 @@
 """An eager call of a model on a few rows, to learn how it behaves before anything is compiled."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,12 +8,10 @@ import keras
 import numpy as np
 
 from keras_dbc.classifier import patches
-from keras_dbc.classifier.caller import Caller, as_tensor
+from keras_dbc.classifier.caller import TRACED_ROWS, Caller, as_tensor
 from keras_dbc.data import Dataset
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.utils import keras_internals
-
-TRACED_ROWS = 7  # few other axes have this length, so it marks the axis of rows
 
 
 def rows_to_trace(data: Dataset) -> list[np.ndarray]:
@@ -50,7 +49,16 @@ class Trace:
         spoils: Callable[[Any], bool] | None = None,
     ) -> None:
         self.caller, self.leaves = caller, leaves
-        watched, calls = caller.layers if steps is None else steps, []
+        watched, self.calls = caller.layers if steps is None else steps, list[Call]()
+        arrays: dict[int, tuple[weakref.ref[Any], np.ndarray | None]] = {}
+
+        def array(tensor: Any) -> np.ndarray | None:
+            """Copied at once, so that the device holds no more than in a plain call."""
+            if not keras.ops.is_tensor(tensor):
+                return None
+            if id(tensor) not in arrays or arrays[id(tensor)][0]() is not tensor:
+                arrays[id(tensor)] = weakref.ref(tensor), _values(tensor)
+            return arrays[id(tensor)][1]
 
         def record(_: int, layer: Any, call: Any, arguments: patches.Arguments) -> Any:
             flat, outputs = keras.tree.flatten(arguments), call(*arguments[0], **arguments[1])
@@ -58,7 +66,8 @@ class Trace:
             # A mask that an earlier layer attached to a tensor travels with it, and is no argument.
             masks = {id(keras_internals.mask_of(tensor)) for tensor in tensors.values()}
             masks.add(id(arguments[1]["mask"] if patches.has_attached_mask(arguments) else None))
-            calls.append((layer, {i: t for i, t in tensors.items() if id(t) not in masks}, outputs))
+            taken = {i: array(tensor) for i, tensor in tensors.items() if id(tensor) not in masks}
+            self.calls.append(Call(layer, taken, keras.tree.map_structure(array, outputs)))
             return keras.tree.map_structure(_nan, outputs) if spoils and spoils(layer) else outputs
 
         in_steps = {id(w) for step in watched for w in getattr(step, "weights", ())}
@@ -68,15 +77,7 @@ class Trace:
             keras.StatelessScope([(weight, _nan(weight.value)) for weight in loose]),
         ):
             outputs = caller.all_outputs([as_tensor(leaf) for leaf in leaves])
-        arrays: dict[int, np.ndarray | None] = {}
-
-        def array(tensor: Any) -> np.ndarray | None:
-            if id(tensor) not in arrays:
-                arrays[id(tensor)] = _values(tensor)
-            return arrays[id(tensor)]
-
         self.outputs = to_numpy(caller.chosen(outputs)).astype(np.float64)
-        self.calls = [Call(layer, *keras.tree.map_structure(array, rest)) for layer, *rest in calls]
 
     def agrees_with(self, outputs: np.ndarray, rows: Any = slice(None)) -> bool:
         """Whether another call gave the outputs of these rows, up to rounding."""
@@ -100,7 +101,7 @@ class Trace:
 
 def _values(tensor: Any) -> np.ndarray | None:
     try:
-        return to_numpy(tensor) if keras.ops.is_tensor(tensor) else None
+        return to_numpy(tensor)
     except (TypeError, NotImplementedError, ValueError):
         return None
 

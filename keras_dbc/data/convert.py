@@ -23,7 +23,7 @@ def to_numpy(value: Any) -> np.ndarray:
     if is_ragged(value):
         value = value.to_tensor()
     if library_of(value) == "torch":
-        value = value.detach().cpu()
+        value = (value.full_tensor() if hasattr(value, "full_tensor") else value).detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value
     array = np.asarray(value)
     return array.astype(np.float32) if array.dtype.type.__name__ == "bfloat16" else array

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from keras_dbc.data.columns import Column
 from keras_dbc.data.hashing import flatten, scan
+from keras_dbc.utils.budget import BUDGET
 
 _SMALLEST_IMAGE = 8  # pixels a side
 _SKETCH_ROWS = 32
@@ -154,6 +155,22 @@ class Dataset:
             return rng.permutation(self.order)
         turns = np.concatenate([rng.permutation(len(rows)) for rows in self.members.values()])
         return self.order[np.argsort(turns + rng.random(len(turns)), kind="stable")]
+
+    def first_of(self, shuffled: np.ndarray, n_rows: int) -> np.ndarray:
+        """So many rows of `shuffled_by_turns`. Where classes are too many, some are left out."""
+        labels, depth = self.labels[shuffled], BUDGET.class_rows(n_rows)
+        classes, first, sizes = np.unique(labels, return_index=True, return_counts=True)
+        by_turn = np.argsort(first)
+        n_classes = 1 + np.searchsorted(np.cumsum(sizes[by_turn].clip(max=depth)), n_rows)
+        is_kept = np.isin(labels, classes[by_turn[:n_classes]]) | (self.tags is not None)
+        return shuffled[is_kept][:n_rows]
+
+    @functools.cached_property
+    def text_lengths(self) -> np.ndarray:
+        """(N,) the characters in each row."""
+        texts = (c.take(slice(None)).reshape(len(c), -1) for c in self.columns if c.is_text)
+        lengths = (np.vectorize(len, otypes=[int])(cells).sum(axis=1) for cells in texts)
+        return sum(lengths, np.zeros(len(self.labels), int))
 
     @property
     def n_features(self) -> int:

@@ -19,11 +19,13 @@ class Row:
 class Pool:
     """Keeps each label's rows with the smallest hashes.
 
-    When it is full, the largest class gives up a row, so rare classes are kept whole.
+    When it is full, the largest class gives up a row, so rare classes are kept whole. Once all are
+    too small for that, the last class gives up its rows.
     """
 
     def __init__(self, row_bytes: int) -> None:
         self.capacity = BUDGET.pool_rows(row_bytes)
+        self._depth = BUDGET.class_rows(self.capacity)
         self.rows: dict[int, Row] = {}  # by hash
         self._hashes: dict[int, list[int]] = {}  # for each label, a heap of negated hashes
         self._sizes: list[tuple[int, int]] = []  # a heap with (−i, −label) for each i-th row
@@ -40,7 +42,7 @@ class Pool:
     def add(self, row: Row, hash_: int) -> None:
         self.rows[hash_] = row
         heapq.heappush(hashes := self._hashes.setdefault(row.label, []), -hash_)
-        heapq.heappush(self._sizes, (-len(hashes), -row.label))
+        heapq.heappush(self._sizes, (-max(len(hashes), self._depth), -row.label))
         if len(self.rows) > self.capacity:
             largest = -heapq.heappop(self._sizes)[1]
             self._ceilings[largest] = -heapq.heappop(self._hashes[largest])

@@ -5,14 +5,14 @@ import functools
 import pickle
 import random
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_dbc.utils.threads import others_run_user_code
+
 _NESTED = ("dataset", "sampler", "batch_sampler")  # attributes that may hold generators in turn
-_WATCH_SECONDS = 0.02
 
 
 class _Generator(NamedTuple):
@@ -34,7 +34,7 @@ def _as_generator(value: Any) -> _Generator | None:
     is_torchs = torch is not None and isinstance(value, torch.Generator)
     if value is np.random or isinstance(value, np.random.RandomState) or is_torchs:
         return _Generator(value.get_state, value.set_state)
-    return None
+    return value if isinstance(value, _Generator) else None
 
 
 def _attributes(owner: Any, depth: int = 3) -> Iterator[Any]:
@@ -45,29 +45,41 @@ def _attributes(owner: Any, depth: int = 3) -> Iterator[Any]:
             yield from _attributes(value, depth - 1)
 
 
+def _global_generators() -> list[Any]:
+    found: list[Any] = [random, np.random]
+    if torch := sys.modules.get("torch"):
+        devices = (module for module in (torch.cuda, torch.xpu) if module.is_initialized())
+        found += [torch.default_generator, *(g for d in devices for g in d.default_generators)]
+        if torch.backends.mps.is_available():
+            found.append(_Generator(torch.mps.get_rng_state, torch.mps.set_rng_state))
+    return found
+
+
 class SavedStates:
-    """The global generators, and those that `stream` holds, as they are now."""
+    """The global generators, and those that `stream` holds, as they are now.
+
+    Nothing tells which thread has drawn from a global one. So they are left alone while another
+    thread runs the user's code, which would otherwise get its numbers twice.
+    """
 
     def __init__(self, stream: Any = None) -> None:
-        torch = sys.modules.get("torch")
-        shared = [random, np.random, *([torch.default_generator] if torch else [])]
-        generators = filter(None, map(_as_generator, [*shared, *_attributes(stream)]))
-        self._saved = [(g, g.get_state(), g.snapshot()) for g in generators]
+        shared, self._was_alone = _global_generators(), not others_run_user_code()
+        own = (value for value in _attributes(stream) if not any(value is g for g in shared))
+        self._shared, self._own = (
+            [(g, g.get_state(), g.snapshot()) for g in filter(None, map(_as_generator, values))]
+            for values in (shared, own)
+        )
 
     def rewind(self) -> bool:
         """Return whether any generator had moved."""
-        moved = [(g, state) for g, state, before in self._saved if g.snapshot() != before]
-        for generator, state in moved:
-            if not _is_in_use(generator):
-                generator.set_state(state)
-        return bool(moved)
-
-
-def _is_in_use(generator: _Generator) -> bool:
-    """Whether another thread is drawing from it, and would get its numbers twice if rewound."""
-    before = generator.snapshot()
-    time.sleep(_WATCH_SECONDS)
-    return generator.snapshot() != before
+        shared, own = (
+            [(g, state) for g, state, before in saved if g.snapshot() != before]
+            for saved in (self._shared, self._own)
+        )
+        is_alone = bool(shared) and self._was_alone and not others_run_user_code()
+        for generator, state in (*own, *(shared if is_alone else ())):
+            generator.set_state(state)
+        return bool(shared or own)
 
 
 @contextlib.contextmanager

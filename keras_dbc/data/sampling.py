@@ -11,6 +11,7 @@ from keras_dbc.data.dataset import Dataset, RowFacts
 from keras_dbc.data.hashing import scan
 from keras_dbc.data.labels import LabelFormat, LabelReader
 from keras_dbc.data.pool import Pool, Row
+from keras_dbc.utils.budget import BUDGET
 
 _ENDLESS_POOLS = 4  # pools' worth of rows to read from an endless stream that never repeats
 _MIN_REPEATS = 2048  # rows with nothing new among them, before a stream counts as repeating
@@ -67,7 +68,7 @@ class Sampler:
             raise ValueError(
                 f"The {self._source} is empty, or has no usable rows. Pass data with two classes."
             )
-        rows, self._pool = list(self._pool.rows.values()), None
+        rows, self._pool = _within_the_limit(self._pool.rows), None
         labels, counts, places = np.array([(r.label, r.count, r.source_row) for r in rows]).T
         weights = np.array([row.weight / row.count for row in rows])
         if several_passes:  # the rarest row tells how many there were
@@ -87,6 +88,16 @@ def unpack(batch: Any, source: str) -> tuple[Any, Any, Any]:
             "Have it yield (inputs, labels) or (inputs, labels, sample_weight)."
         )
     return batch[0], batch[1], batch[2] if len(batch) == 3 else None
+
+
+def _within_the_limit(by_hash: dict[int, Row]) -> list[Row]:
+    """Rows are padded to the longest, so the longest are left out until the rest fit."""
+    rows = [by_hash[key] for key in sorted(by_hash)]
+    sizes = np.array([sum(x.nbytes for x in row.leaves if not sparse.issparse(x)) for row in rows])
+    by_size = np.argsort(sizes, kind="stable")
+    n_fitting = np.count_nonzero(sizes[by_size] * np.arange(1, len(rows) + 1) <= BUDGET.limit)
+    kept = {id(rows[i]) for i in by_size[: max(n_fitting, BUDGET.pool_rows(sizes.max()))]}
+    return [row for row in by_hash.values() if id(row) in kept]
 
 
 def _bytes_per_row(leaf: Any) -> int:

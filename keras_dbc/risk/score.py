@@ -19,7 +19,7 @@ _LOG_ODDS = 8.0  # of the predicted class against all others together, on a typi
 _REFEREE_SHARE = 0.6  # of a blend's label, if the referee has seen every row
 _LEAST_GAIN = 0.05  # over a constant guess, as a share of its error
 _FULL_CLASS = 20  # rows, below which a class counts for less than others in the training error
-_MAX_CONFUSIONS = 5000  # all the pairs of 100 classes
+_LISTED_CLASSES, _MAX_CONFUSIONS = 100, 5000  # all the pairs of so many classes are listed
 
 
 class Sample(NamedTuple):
@@ -117,17 +117,27 @@ def _errors(sample: Sample, scale: float) -> np.ndarray:
 
 
 def _confusions(errors: np.ndarray, targets: np.ndarray) -> Confusions:
-    _, n_decisions, n_choices = errors.shape
-    if n_decisions > 1:
+    if (n_decisions := errors.shape[1]) > 1:
         pairs, rates = np.arange(2 * n_decisions).reshape(-1, 2), errors.sum(axis=(0, 2))
     else:
-        n = len(targets)
-        by_label = sparse.csr_array((np.ones(n), (targets[:, 0], np.arange(n))), (n_choices, n))
-        matrix = by_label @ errors[:, 0]
-        pairs = np.column_stack(np.triu_indices(n_choices, 1))
-        rates = (matrix + matrix.T)[tuple(pairs.T)]
+        pairs, rates = _likeliest_pairs(errors[:, 0], targets[:, 0])
     worst = np.argsort(-rates, kind="stable")[:_MAX_CONFUSIONS]
     return Confusions(pairs[worst], rates[worst])
+
+
+def _likeliest_pairs(errors: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Only the labels that occur get a line of the matrix, to keep it small."""
+    n, n_classes = errors.shape
+    present = np.union1d(labels, np.arange(min(n_classes, _LISTED_CLASSES)))
+    lines = np.searchsorted(present, labels), np.arange(n)
+    matrix = sparse.csr_array((np.ones(n, errors.dtype), lines), (len(present), n)) @ errors
+    both = matrix[:, present]
+    matrix[:, present] = np.where(present[:, None] < present, both + both.T, -1)
+    count = min(_MAX_CONFUSIONS, matrix.size)
+    least = max(0, np.partition(matrix.ravel(), -count)[-count])
+    places = np.r_[np.flatnonzero(matrix > least), np.flatnonzero(matrix == least)[:count]]
+    first, second = np.divmod(places, n_classes)
+    return np.sort(np.c_[present[first], second], axis=1), matrix.ravel()[places]
 
 
 def margins_of(logits: np.ndarray, targets: np.ndarray) -> Margins:

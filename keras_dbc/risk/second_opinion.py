@@ -26,7 +26,7 @@ class SecondOpinion:
 
     Attributes:
         evidence: As the referee's.
-        wrong_share: The share of labels that look drawn at random, and are wrong.
+        wrong_share: A low and a high estimate of the share of labels that are wrong.
         reads_pixels: Whether it has to go by photos, about which it knows little.
     """
 
@@ -48,9 +48,8 @@ class SecondOpinion:
 
         def fit(view: View, rows: np.ndarray) -> Referee:
             radius = near.radius if near and view is views.get("points") else 0
-            return Referee(
-                view(rows), data.targets(rows), data.represented(rows), groups[rows], radius
-            )
+            facts = data.targets(rows), data.represented(rows), groups[rows]
+            return Referee(view(rows), *facts, radius, n_choosing=BUDGET.opinion_rows // 3)
 
         views = _views(features, survey, samples[0])
         tried = {name: fit(view, samples[0]) for name, view in views.items()}
@@ -60,7 +59,7 @@ class SecondOpinion:
         self._places = np.zeros(len(groups), int)
         self._places[shuffled] = np.arange(len(shuffled))
         self.evidence = min(referee.evidence for referee in self._referees)
-        self.wrong_share = float(np.mean([referee.wrong_share for referee in self._referees]))
+        self.wrong_share = np.mean([referee.wrong_share for referee in self._referees], axis=0)
         self.reads_pixels = name == "points" and Kind.PHOTOS in survey.kinds
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
@@ -73,7 +72,7 @@ class SecondOpinion:
             else:
                 scores = referee.scores(self._view(rows[own]))
             cells = np.ix_(own, np.arange(logits.shape[1]), referee.choices)
-            logits[cells] = referee.calibration.sharpness * scores
+            logits[cells] = referee.calibration.logits(scores)
         return logits
 
 
@@ -92,7 +91,7 @@ def _views(features: Features, survey: Survey, sample: np.ndarray) -> dict[str, 
             def step(part: slice) -> sparse.csr_array:
                 return _words_held(features.of_rows(rows[part]), survey.kinds)
 
-            return sparse.vstack(list(in_steps(step, len(rows), features.data.n_features)))
+            return sparse.vstack(list(in_steps(step, len(rows), features.row_width)))
 
         rarity = 1 + np.log((1 + len(sample)) / (1 + words(sample).sum(axis=0)))
 

@@ -27,7 +27,11 @@ class Budget:
 
     def pool_rows(self, row_bytes: int) -> int:
         """The rows to keep of a stream."""
-        return max(2, min(self.most_rows, self.limit // max(1, row_bytes)))
+        return max(4, min(self.most_rows, self.limit // max(1, row_bytes)))
+
+    def class_rows(self, n_rows: int) -> int:
+        """Those that a class in a sample of this size should have, so that a row has neighbours."""
+        return int(np.clip(n_rows // 4, 2, 16))
 
     def feature_rows(self, row_bytes: int, has_backbone: bool) -> int:
         """The rows to run through a fixed part."""

@@ -20,6 +20,7 @@ class FrozenResult:
     """
 
     format_version = 1
+    newest_format = 0  # if `format_version` is a field, whose default cannot change
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -31,6 +32,7 @@ class FrozenResult:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         kind = type(self)
-        check_format(kind.__name__, state.get("format_version", 1), kind.format_version)
+        newest = kind.newest_format or kind.format_version
+        check_format(kind.__name__, state.get("format_version", 1), newest)
         vars(self).update(state)
         self.__post_init__()

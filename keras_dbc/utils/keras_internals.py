@@ -132,28 +132,36 @@ def without_persistent_workers(loader: Any) -> Any:
 
 
 class SharedWriter:
-    """Writes through a `keras.callbacks.TensorBoard`'s own writer of its training run.
+    """Writes through a `keras.callbacks.TensorBoard`'s own writers.
 
     A second event file in that folder would not do: TensorBoard's Python loader follows one
     growing file per run.
     """
 
     def __init__(self, tensorboard: Any) -> None:
-        self._tensorboard, self._has_written = tensorboard, False
+        self._tensorboard, self._unflushed = tensorboard, set[Any]()
 
-    def write(self, summary: bytes, step: int) -> None:
-        writer = self._tensorboard._train_writer
+    @property
+    def writes_logs(self) -> bool:
+        """With `update_freq`, Keras's callback leaves a condition that drops most of its epochs."""
+        if not hasattr(writer := self._tensorboard._train_writer, "as_default"):
+            return True
+        with writer.as_default():
+            return bool(self._tensorboard.summary.should_record_summaries())
+
+    def write(self, summary: bytes, step: int, is_validation: bool) -> None:
+        board = self._tensorboard
+        self._unflushed.add(writer := board._val_writer if is_validation else board._train_writer)
         if hasattr(writer, "as_default"):
-            # With `update_freq`, Keras leaves a condition that drops most steps.
             with writer.as_default(), self._tensorboard.summary.record_if(True):
                 self._tensorboard.summary.experimental.write_raw_pb(summary, step=step)
         else:  # without TensorFlow, Keras writes with tensorboardX
             message = importlib.import_module("tensorboardX.proto.summary_pb2").Summary
             writer._get_file_writer().add_summary(message.FromString(summary), step)
-        self._has_written = True
 
     def flush(self) -> None:
         """Where that is cheap, this also pushes out what Keras's callback wrote."""
-        if self._has_written or not files.is_remote_path(self._tensorboard.log_dir):
-            self._has_written = False
-            self._tensorboard._train_writer.flush()
+        if not files.is_remote_path(self._tensorboard.log_dir):
+            self._unflushed.add(self._tensorboard._train_writer)
+        while self._unflushed:
+            self._unflushed.pop().flush()

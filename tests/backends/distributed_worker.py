@@ -97,5 +97,36 @@ def torch_worker(index, store, folder, monitor):
     }
 
 
+def torch_shard(index, store, folder, seeds):
+    """One of two processes under ModelParallel, each with half of every kernel."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    import torch
+
+    torch.distributed.init_process_group("gloo", f"file://{store}", world_size=2, rank=int(index))
+    from keras import distribution
+
+    from keras_dbc import DBCCallback, DBCEarlyStopping, local_dbc
+    from tests.helpers import SMALL, blobs, trainable
+
+    layouts = distribution.LayoutMap(
+        distribution.DeviceMesh((1, 2), ["batch", "model"], ["cpu:0", "cpu:1"])
+    )
+    layouts[".*kernel"] = None, "model"
+    x, y = blobs(64, seed=int(seeds[int(index)]))
+    callback = DBCCallback(**SMALL, log_dir=f"{folder}/{index}")
+    with distribution.ModelParallel(layout_map=layouts, auto_shard_dataset=False).scope():
+        model = trainable()
+        try:
+            model.fit(
+                x, y, epochs=3, batch_size=16, callbacks=[callback, DBCEarlyStopping()], verbose=0
+            )
+        except ValueError as error:
+            return str(error)
+        weights = model.get_weights()
+    (whole := trainable()).set_weights(weights)
+    torch.distributed.destroy_process_group()
+    return [[r.risk, r.mean] for r in (callback.results[-1], local_dbc(whole, x, y, **SMALL))]
+
+
 if __name__ == "__main__":
     print("RESULT", json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)

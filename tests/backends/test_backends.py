@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 
@@ -52,3 +53,16 @@ def test_two_workers_agree_and_only_the_chief_writes(monitor, tmp_path, tmp_path
     assert [folder.name for folder in tmp_path.iterdir()] == ["0"]
     written = read_events(tmp_path / "0/train")["epoch_dbc_risk"]
     np.testing.assert_allclose(list(written.values()), risks, rtol=1e-6)
+
+
+@only_on("torch")
+@pytest.mark.skipif(keras.__version__ < "3.16", reason="ModelParallel is for JAX alone")
+def test_a_model_that_is_spread_over_two_processes_is_measured_as_one(tmp_path, tmp_path_factory):
+    def workers(seeds):
+        store = tmp_path_factory.mktemp("torch") / "store"
+        return run(*(["torch_shard", i, store, tmp_path, seeds] for i in (0, 1)))
+
+    for spread, whole in workers("00"):
+        np.testing.assert_allclose(spread, whole, atol=1e-4, equal_nan=False)
+    assert [folder.name for folder in tmp_path.iterdir()] == ["0"]
+    assert all("have different rows" in error for error in workers("01"))

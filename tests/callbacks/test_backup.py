@@ -1,13 +1,25 @@
+import contextlib
 import json
 import subprocess
 import sys
 
 import keras
+import numpy as np
 import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
-from tests.callbacks.test_early_stopping import FAIR, GOOD, assert_has
-from tests.helpers import NO_SCORE, SMALL, SetWeights, blobs, frozen, linear, read_events, trainable
+from tests.callbacks.test_early_stopping import FAIR, GOOD, B, W, assert_has
+from tests.helpers import (
+    BACKEND,
+    NO_SCORE,
+    SMALL,
+    SetWeights,
+    blobs,
+    frozen,
+    linear,
+    read_events,
+    trainable,
+)
 
 pytestmark = pytest.mark.filterwarnings(NO_SCORE)
 
@@ -61,6 +73,74 @@ def test_a_resume_with_no_epoch_left_still_restores_the_best(tmp_path):
     with pytest.raises(ZeroDivisionError):
         fit(tmp_path, at_epoch_3(lambda: 1 / 0))
     assert_has(fit(tmp_path, epochs=3)[0], GOOD)
+
+
+@pytest.mark.any_backend
+def test_a_remote_backup_holds_all_that_a_resume_needs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        fit(remote := f"ram://{tmp_path.name}", at_epoch_3(lambda: 1 / 0))
+    model, stopper = fit(remote)
+    assert (model.history.epoch[0], stopper.best_epoch, stopper.stopped_epoch) == (3, 1, 5)
+    assert_has(model, GOOD)
+    assert not list(tmp_path.iterdir())
+
+
+class Kill(keras.callbacks.Callback):
+    """Raises in the hook that finds no time left. Several share one clock."""
+
+    def __init__(self, clock):
+        super().__init__()
+        self.clock = clock
+
+    def tick(self, *_, **__):
+        self.clock[0] -= 1
+        if not self.clock[0]:
+            raise SystemExit
+
+    on_train_begin = on_epoch_begin = on_train_batch_end = on_epoch_end = on_train_end = tick
+
+
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 12))]
+)
+def test_a_fit_that_is_killed_at_random_ends_as_the_unbroken_one(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    script = [[W, B + np.array([shift, 0])] for shift in rng.uniform(0, 9, 8)]
+    order, every, patience = rng.permutation(3), int(rng.integers(1, 3)), int(rng.integers(1, 6))
+    model = frozen(linear(), run_eagerly=BACKEND != "jax")
+
+    def outcome(ticks):
+        model.set_weights([W, B])
+        model._initial_epoch = None  # as in a new process
+        callback = DBCCallback(n_pairs=0, every=every)
+        stopper = DBCEarlyStopping(patience=patience, verbose=0)
+        three, clock = (
+            [callback, stopper, keras.callbacks.BackupAndRestore(tmp_path / "b")],
+            [ticks],
+        )
+        callbacks = [
+            SetWeights(script),
+            *(c for i in order for c in (Kill(clock), three[i])),
+            Kill(clock),
+        ]
+        model.fit(*blobs(), epochs=8, batch_size=120, callbacks=callbacks, verbose=0)
+        report = callback.report()
+        words = (
+            stopper.best_epoch,
+            stopper.reason,
+            report.status,
+            report.sentence,
+            report.best_epoch,
+        )
+        return words, model.get_weights()[1].tolist(), -clock[0]
+
+    *expected, n_ticks = outcome(0)
+    for _ in range(4):
+        for ticks in (*rng.integers(1, n_ticks + 1, 2), 0):
+            with contextlib.suppress(SystemExit):
+                assert list(outcome(ticks)[:2]) == expected
+                break
 
 
 @pytest.mark.slow

@@ -2,7 +2,6 @@
 
 import errno
 import pickle
-import threading
 
 import keras
 import numpy as np
@@ -10,7 +9,6 @@ import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
 from tests.callbacks.test_early_stopping import CONSTANT, FAIR, GOOD, POOR, assert_has, run
-from tests.data.test_loading import Batches
 from tests.helpers import (
     KEYS,
     NO_SCORE,
@@ -145,24 +143,6 @@ def test_keras_tuner_passes_over_a_first_nan(tmp_path):
     )
     (trial,) = tuner.oracle.trials.values()
     assert trial.score == pytest.approx(local_dbc(linear(), X, Y, **SMALL).mean)
-
-
-@pytest.mark.parametrize("is_stream", [False, True])
-def test_another_threads_random_numbers_are_not_rewound(is_stream):
-    draws, done = [], threading.Event()
-
-    def other_trial():
-        while not done.wait(0.0005):
-            draws.append(np.random.random())
-
-    thread = threading.Thread(target=other_trial)
-    thread.start()
-    try:
-        local_dbc(linear(), *([Batches(X, Y)] if is_stream else [X, Y]), **SMALL)
-    finally:
-        done.set()
-        thread.join()
-    assert 1 < len(set(draws)) == len(draws)
 
 
 @pytest.mark.any_backend

@@ -1,4 +1,5 @@
 import errno
+import fnmatch
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
 from keras_dbc.tensorboard.events import EventFile
+from keras_dbc.utils.keras_internals import files
 from tests.helpers import KEYS, SMALL, blobs, curved, frozen, only_on, read_events, trainable
 from tests.release_1.server import answer, plugin_routes
 
@@ -66,6 +68,36 @@ def test_a_remote_folder_through_keras_tensorboard(tmp_path):
         [v for _, v in run["curves"]["dbc_risk"]], history["dbc_risk"], rtol=1e-6
     )
     assert run["status"] == "Still improving"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("update_freq", [4, 100])
+def test_every_epoch_is_written_once_whatever_keras_update_freq(tmp_path, update_freq):
+    board = keras.callbacks.TensorBoard(tmp_path, write_graph=False, update_freq=update_freq)
+    options = {"epochs": 4, "validation_split": 0.2, "verbose": 0}
+    frozen(curved()).fit(*blobs(), callbacks=[DBCCallback(**SMALL), board], **options)
+    events = read_events(tmp_path / "train") | {
+        "val": read_events(tmp_path / "validation")["epoch_loss"]
+    }
+    for tag in ("epoch_dbc_risk", "epoch_dbc_risk_fit", "epoch_loss", "val"):
+        assert list(events[tag]) == [0, 1, 2, 3]
+    assert {f"dbc/epoch/{epoch}" for epoch in range(4)} <= set(events)
+
+
+@pytest.mark.any_backend
+def test_a_remote_log_dir_is_continued_and_uploaded_once_an_epoch(tmp_path, monkeypatch):
+    opened, open_file, remote = [], files.File, f"ram://bucket/{tmp_path.name}"
+    monkeypatch.setattr(
+        files, "File", lambda path, mode: opened.append(mode) or open_file(path, mode)
+    )
+    model, callbacks = frozen(curved()), [DBCCallback(**SMALL, log_dir=remote), DBCEarlyStopping()]
+    for start, stop in [(0, 5), (5, 6), (0, 1)]:
+        model.fit(*blobs(), initial_epoch=start, epochs=stop, callbacks=callbacks, verbose=0)
+    assert opened.count("ab") == 7 + 3  # and once as each fit begins
+    assert sorted(name.strip("/") for name in files.listdir(remote)) == ["train", "train_2"]
+    for name in fnmatch.filter(files.listdir(f"{remote}/train"), "events*"):
+        files.copy(f"{remote}/train/{name}", str(tmp_path / name))
+    assert list(read_events(tmp_path)["epoch_dbc_risk"]) == list(range(6))
 
 
 @pytest.mark.any_backend

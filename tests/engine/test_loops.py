@@ -9,7 +9,9 @@ import pytest
 from keras import layers, ops
 
 from keras_dbc import DBCCallback, local_dbc
+from keras_dbc.backends import runtime_for
 from keras_dbc.engine import engine, loops
+from keras_dbc.engine.engine import Engine
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import DivergedError, is_out_of_memory
 from tests.helpers import (
@@ -22,6 +24,7 @@ from tests.helpers import (
     frozen,
     measured_in_fit,
     only_on,
+    trainable,
 )
 
 X, Y = blobs(n_classes=3)
@@ -166,7 +169,8 @@ def test_xla_is_tried_whatever_fit_uses_and_dropped_if_a_layer_rejects_it(as_on_
 
 
 @only_on("torch")
-def test_torch_waits_for_the_device_once_a_step(as_on_a_gpu, monkeypatch):
+@pytest.mark.parametrize("has_backbone", [False, True])
+def test_torch_waits_for_the_device_once_a_step(as_on_a_gpu, monkeypatch, has_backbone):
     """It waits to read a value, to copy a constant over, and to learn a shape from the data."""
     from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -186,7 +190,9 @@ def test_torch_waits_for_the_device_once_a_step(as_on_a_gpu, monkeypatch):
     as_on_a_gpu()
     monkeypatch.setattr(loops, "on_device", watched)
     monkeypatch.setattr(loops, "step", lambda *a: events.append("step") or step(*a))
-    local_dbc(curved(single=True, activation="sigmoid"), *blobs(), **SMALL, method="bisection")
+    model = curved(single=True, activation="sigmoid")
+    model.get_layer("hidden").trainable = not has_backbone
+    local_dbc(model, *blobs(), **SMALL, layer="auto", method="bisection")
     assert events[events.index("step") :] == ["step", "wait"] * 8
 
 
@@ -212,3 +218,53 @@ def test_tf32_is_off_while_measuring_and_only_then():
     assert seen
     assert all(seen)
     assert not precision_setting()
+
+
+@only_on("torch")
+def test_torchs_two_interfaces_to_tf32_both_keep_working(monkeypatch):
+    from torch import backends
+
+    if not hasattr(backends.cudnn, "conv"):
+        pytest.skip("this torch has one")
+    spy = Spy()
+    spy.note = lambda _: backends.cudnn.allow_tf32  # which raises where the two disagree
+    assert_twins(
+        local_dbc(curved(between=[spy]), *blobs(), **SMALL), local_dbc(curved(), *blobs(), **SMALL)
+    )
+    monkeypatch.setattr(backends, "fp32_precision", "tf32")
+    local_dbc(curved(), *blobs(), **SMALL)
+    assert backends.cuda.matmul.fp32_precision == "tf32"
+    backends.fp32_precision = "ieee"
+    assert backends.cuda.matmul.fp32_precision == backends.cudnn.conv.fp32_precision == "ieee"
+
+
+@only_on("tensorflow")
+def test_a_tpu_counts_as_an_accelerator(monkeypatch):
+    import tensorflow as tf
+
+    runtime = runtime_for(curved())
+    assert not runtime.on_accelerator
+    monkeypatch.setattr(
+        tf.config, "list_logical_devices", lambda: [tf.config.LogicalDevice("/TPU:0", "TPU")]
+    )
+    assert runtime.on_accelerator
+
+
+@only_on("jax")
+@pytest.mark.filterwarnings("ignore:The DBC measurement failed")
+@pytest.mark.parametrize("fails", [False, True])
+def test_nothing_stays_on_the_device_while_the_model_trains(as_on_a_gpu, monkeypatch, fails):
+    import jax
+
+    def count(*_):
+        gc.collect()
+        held.append(sum(array.nbytes for array in jax.live_arrays()))
+
+    held, wide = [], [keras.layers.Dense(2000), keras.layers.Dense(6)]
+    model, counter = trainable(extra=[wide.pop, wide.pop]), keras.callbacks.LambdaCallback(count)
+    as_on_a_gpu()
+    if fails:
+        monkeypatch.setattr(Engine, "search", lambda *_: 1 / 0)
+    for callbacks in ([], [DBCCallback(**SMALL)]):
+        model.fit(*blobs(), epochs=2, callbacks=[*callbacks, counter], verbose=0)
+    assert held[3] - held[1] < 4 * 2000  # one row's activations

@@ -23,7 +23,7 @@ def unpickled(name):
 
 
 def as_json(value):
-    return json.loads(json.dumps(attributes(value)))
+    return json.loads(json.dumps(attributes(value), default=str))
 
 
 @pytest.mark.any_backend
@@ -37,7 +37,9 @@ def test_pickles_open_whole_and_can_be_stored_again(name):
 
 @pytest.mark.any_backend
 def test_an_unpickled_callback_gives_the_same_report():
-    assert_holds(as_json(unpickled("DBCCallback").report()), EXPECTED["attributes"]["Report"])
+    report = unpickled("DBCCallback").report()  # which is made now, in the newest format
+    expected = EXPECTED["attributes"]["Report"] | {"format_version": report.format_version}
+    assert_holds(as_json(report), expected)
 
 
 @pytest.mark.any_backend

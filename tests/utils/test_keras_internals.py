@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
+from optuna_integration import KerasPruningCallback
 
 from keras_dbc.utils import keras_internals
 from tests.helpers import blobs, frozen, linear
@@ -150,11 +151,15 @@ CONTRACTS = {
     "_ema_weights_in_model": lambda _: not averages(keras.callbacks.SwapEMAWeights(True))[1],
     "_iterator": lambda _: loader_iterator(),
     "_train_writer": lambda folder: callable(board(folder)._train_writer.flush),
+    "_val_writer": lambda folder: callable(board(folder)._val_writer.flush),
+    "file_utils": lambda _: keras_internals.files.is_remote_path("gs://bucket"),
+    "_monitor": lambda _: keras_internals.monitored_by(KerasPruningCallback(None, "a")) == "a",
     "TensorBoard's summary": lambda folder: board(folder).summary.experimental.write_raw_pb,
     "_get_file_writer": file_writer,
 }
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("name", CONTRACTS)
 def test_contract(name, tmp_path):
     assert CONTRACTS[name](tmp_path), f"Keras no longer keeps {name} as keras_internals expects"

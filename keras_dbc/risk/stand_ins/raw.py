@@ -51,7 +51,7 @@ def encode(raw: Dataset, discrete: Sequence[bool], seed: int) -> Coded:
     if not any(coders):
         return Coded(raw, np.arange(len(raw.labels)), [_as_it_is] * len(coders))
     row_bytes = 4 * sum(_MOST_WORDS if column.is_text else column.width for column in raw.columns)
-    rows = shuffled[: BUDGET.feature_rows(row_bytes, has_backbone=False)]
+    rows = raw.first_of(shuffled, BUDGET.feature_rows(row_bytes, has_backbone=False))
     coded = [
         code(values) if code else (values, _as_it_is)
         for code, values in zip(coders, raw.take(rows), strict=True)
