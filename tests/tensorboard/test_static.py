@@ -82,7 +82,8 @@ def logs(tmp_path_factory):
     (root / "cut/train").mkdir(parents=True)
     (root / "cut/train" / file.name).write_bytes(file.read_bytes()[: file.stat().st_size // 5])
     newer = summaries.record(schema.RUN_TAG, {"version": schema.FORMAT_VERSION + 1})
-    EventFile(root / "newer").write(summaries.serialize([newer]), 0)
+    (events := EventFile(str(root / "newer"))).write(summaries.serialize([newer]), 0)
+    events.flush()
     shutil.copytree(STORED / "logs", root / "old")
     shutil.copytree(STORED_2 / "logs", root / "release_2")
     return root, runs

@@ -10,7 +10,7 @@ from tests.helpers import blobs, curved, frozen
 from tests.release_1.write_fixtures import STORED
 from tests.tensorboard.browser import BROWSER_TEST, browser, expect, open_tab, tensorboard
 
-pytestmark = BROWSER_TEST
+pytestmark = [*BROWSER_TEST, pytest.mark.oldest]
 
 
 @pytest.fixture
