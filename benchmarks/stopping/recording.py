@@ -21,7 +21,8 @@ def default_meter(model: object, split: Split) -> RiskMeter:
     """What `DBCCallback()` prepares. It is told of no groups."""
     options = Options()
     data = options.model.load(model, split.x, split.y, split.class_weight)
-    return prepare_risk(Features(model, data, options.model, options.seed), options)
+    features = Features(model, data, options.model, options.seed)
+    return prepare_risk(features, options, is_budgeted=True)
 
 
 def record_samples(case: Case, split: Split, seed: int, folder: Path) -> None:

@@ -114,7 +114,7 @@ def global_dbc(
     """
     checks.integer("n_pairs", n_pairs, 2, MAX_PAIRS)
     options, progress = Options.of({**locals(), "n_neighbors": 1}), Progress(verbose)
-    classifier, data, _ = find_place(options.features(model, x, y), options.model)
+    classifier, data, *_ = find_place(options.features(model, x, y), options.model)
     check_points_fit(n_pairs, classifier.values_per_point)
     pairs, classes = draw_pairs(data, n_pairs, seed)
     engine = Engine(classifier, n_pairs, method)

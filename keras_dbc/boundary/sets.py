@@ -7,7 +7,6 @@ import numpy as np
 
 from keras_dbc.data import Dataset
 from keras_dbc.neighbors.exact import nearest
-from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.seeds import Seed
 
@@ -59,9 +58,7 @@ def draw_pairs(
     return rows, np.array(list(data.members))[places]
 
 
-def draw_sets(data: Dataset, n_pairs: int | str, n_neighbors: int, seed: int) -> LocalSets:
-    if isinstance(n_pairs, str):
-        n_pairs = BUDGET.local_sets(len(data.order), data.n_features)
+def draw_sets(data: Dataset, n_pairs: int, n_neighbors: int, seed: int) -> LocalSets:
     k = _fit_neighborhood(data, n_neighbors)
     (anchors, b), classes = draw_pairs(data, n_pairs, seed, k + 1)
     neighbors = np.repeat(b[:, None], k + 1, axis=1)

@@ -136,7 +136,8 @@ class Measurer:
         options = self._options
         if self._trial and options.shared is None:  # a backbone's features make better stand-ins
             options = replace(options, shared=features.backbone is None)
-        meter = prepare_risk(features, options, self._variants)
+        must_compare = self._trial or options.shared  # with models of any cost
+        meter = prepare_risk(features, options, self._variants, is_budgeted=not must_compare)
         self.yardstick = meter.yardstick(features)
         self._name_classes(features)
         if meter.stand_ins.warning and self._is_first("blind"):

@@ -1,5 +1,6 @@
 """A model's trained part, and the features that its fixed part makes of the data, once."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from keras_dbc.data import Dataset, randomness
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.convert import concatenate_padded
 from keras_dbc.utils import keras_internals
-from keras_dbc.utils.budget import BUDGET, Chunks
+from keras_dbc.utils.budget import BUDGET, Chunks, Cost
 from keras_dbc.utils.errors import describe, warn
 from keras_dbc.utils.seeds import Seed
 
@@ -86,6 +87,12 @@ class Features:
         size = BUDGET.batch_rows(self.row_width, self.backbone is not None)
         parts = Chunks(size).map(run, len(rows))
         return [concatenate_padded(list(column)) for column in zip(*parts, strict=True)]
+
+    def cost(self, measured: Classifier) -> Cost:
+        """Training goes once through the fixed part, and three times through the rest."""
+        fixed = sum(math.prod(w.shape) for w in self.fixed_weights) if self.backbone else 0
+        epoch = len(self.inputs.order) * (fixed + 3 * self.classifier.work_per_row)
+        return Cost(epoch, measured.work_per_row)
 
     @property
     def mask_value(self) -> float | None:

@@ -1,5 +1,6 @@
 """An eager call of a model on a few rows, to learn how it behaves before anything is compiled."""
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -97,6 +98,25 @@ class Trace:
         """The size of one row's inputs and activations."""
         arrays = keras.tree.flatten([list(self.leaves), [call.outputs for call in self.calls]])
         return max(1, sum(map(np.size, arrays)) // len(self.outputs))
+
+    @property
+    def work_per_row(self) -> int:
+        """About its multiply-adds: each kernel's size, times the places where it is applied."""
+        return self.values_per_row + sum(map(_multiply_adds, self.calls)) // len(self.outputs)
+
+
+def _multiply_adds(call: Call) -> int:
+    layer, is_recurrent = call.layer, isinstance(call.layer, keras.layers.RNN)
+    inner = [] if is_recurrent else keras_internals.all_layers(layer)
+    is_cell = hasattr(layer, "state_size") and not is_recurrent  # it is counted with its RNN
+    if is_cell or isinstance(layer, keras.layers.Embedding):
+        return 0
+    theirs = {id(weight) for part in inner for weight in part.weights}
+    size = sum(math.prod(w.shape) for w in layer.weights if w.ndim > 1 and id(w) not in theirs)
+    # A strided layer has fewer places in its output, and one that splits heads has in its input.
+    ends = [*call.tensors.values(), *([] if is_recurrent else keras.tree.flatten(call.outputs))]
+    places = (math.prod(end.shape[:-1]) for end in ends if np.ndim(end) > 1)
+    return size * (max if is_recurrent else min)(places, default=0)
 
 
 def _values(tensor: Any) -> np.ndarray | None:

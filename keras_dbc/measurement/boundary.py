@@ -12,6 +12,7 @@ from keras_dbc.classifier.space import NoSpaceError
 from keras_dbc.data import Dataset
 from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.options import Options
+from keras_dbc.utils.budget import BUDGET, Cost
 
 
 class Place(NamedTuple):
@@ -20,6 +21,7 @@ class Place(NamedTuple):
     classifier: Classifier
     data: Dataset  # the rows that it takes
     layers: list[Any]  # whose outputs are its space; none at the inputs
+    cost: Cost
 
 
 def find_place(features: Features, options: ModelOptions) -> Place:
@@ -31,10 +33,11 @@ def find_place(features: Features, options: ModelOptions) -> Place:
         with contextlib.suppress(NoSpaceError):
             whole = Classifier.for_data(features.caller, features.inputs, options)
             whole = whole.in_space_of(layer)
-            return Place(whole, features.inputs, list(whole.space.steps))
+            return Place(whole, features.inputs, list(whole.space.steps), features.cost(whole))
     classifier = features.classifier.in_space_of(layer)
     fixed_ends = backbones or (trained.fixed_layers[-1:] if trained else [])
-    return Place(classifier, features.data, list(classifier.space.steps) or fixed_ends)
+    layers = list(classifier.space.steps) or fixed_ends
+    return Place(classifier, features.data, layers, features.cost(classifier))
 
 
 def prepare_boundary(
@@ -42,6 +45,9 @@ def prepare_boundary(
 ) -> BoundaryMeter:
     """`pictures` adds a picture of the boundary. `sets` are reused if they fit the rows."""
     if sets is None or sets.data != place.data.fingerprint:
-        sets = draw_sets(place.data, options.n_pairs, options.n_neighbors, options.seed)
+        n_pairs = options.n_pairs
+        if isinstance(n_pairs, str):
+            n_pairs = BUDGET.local_sets(place.cost, len(place.data.order))
+        sets = draw_sets(place.data, n_pairs, options.n_neighbors, options.seed)
     engine = Engine(place.classifier, sets.neighbors.size + len(sets.bend_pairs), options.method)
     return BoundaryMeter(engine, place.data, sets, pictures)

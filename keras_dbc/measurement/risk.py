@@ -21,6 +21,7 @@ from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 from keras_dbc.risk.stand_ins.raw import Coded, encode
 from keras_dbc.risk.stand_ins.survey import Survey
+from keras_dbc.utils.budget import BUDGET
 
 
 class Shared(NamedTuple):
@@ -75,11 +76,15 @@ def survey_of(features: Features, options: Options) -> Survey:
 
 
 def prepare_risk(
-    features: Features, options: Options, variants: dict[str, list[np.ndarray]] | None = None
+    features: Features,
+    options: Options,
+    variants: dict[str, list[np.ndarray]] | None = None,
+    is_budgeted: bool = False,
 ) -> RiskMeter:
     """Draw the stand-ins, once, to be measured with whatever weights the model has.
 
     No seed governs `augment`, so what it made is kept in `variants`, and reused for the same rows.
+    With `is_budgeted`, a costly model gets only as many as an epoch of its training can hide.
     """
     data, augment, drawn = features.data, options.augment, ""
     if augment is not None:
@@ -94,6 +99,8 @@ def prepare_risk(
         return Shared.draw(features.inputs, [features], options).meter(features, options.seed)
     else:
         stand_ins = draw_stand_ins(survey_of(features, options))
+    if is_budgeted:
+        stand_ins = stand_ins.at_most(BUDGET.measured_stand_ins(features.cost(features.classifier)))
     risk_id = _risk_id(features.inputs.fingerprint, stand_ins, options.seed, drawn)
     return RiskMeter(Engine(features.classifier), stand_ins, risk_id, features.input_rows)
 

@@ -2,13 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from keras_dbc.utils.errors import is_out_of_memory
 
 _T = TypeVar("_T")
+_RISK_SHARE, _BOUNDARY_SHARE = 0.07, 0.03  # of an epoch's arithmetic
+_FEWEST_STAND_INS = 256  # set by the stopping benchmark
+_FEWEST_SETS, _SET_PASSES = 4, 90  # 16 segments, each with an end and 4 to 5 steps
+
+
+class Cost(NamedTuple):
+    """In multiply-adds. They are counted and not timed, so that a seed fixes every result."""
+
+    epoch: int  # of training
+    row: int  # of measuring one
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Budget:
     referee_rows: int = 2400  # its time grows with the cube of these
     opinion_rows: int = 4096  # the same, where it is asked once and about each row
     referee_width: int = 1024
+    free_work: int = 2**30  # multiply-adds that are not worth saving: some 20 ms on two cores
 
     def pool_rows(self, row_bytes: int) -> int:
         """The rows to keep of a stream."""
@@ -66,17 +77,20 @@ class Budget:
         """Segments in one search on a device, which cannot be interrupted or report progress."""
         return min(128 * n_slots, 2**17, self.step // (8 * n_classes))
 
-    def local_sets(self, n_rows: int, n_features: int) -> int:
-        """For `n_pairs="auto"`. An epoch's cost grows with the rows."""
-        if n_rows < 8192 and n_features > 1024:  # as with photos: short epochs and costly sets
-            return max(16, n_rows // 128)
-        return int(np.clip(n_rows // 2000, 64, 512))
+    def local_sets(self, cost: Cost, n_rows: int) -> int:
+        """For `n_pairs="auto"`. A mean over sets gains little from more than these."""
+        enough = int(np.clip(n_rows // 2000, 16, 512))
+        return int(np.clip(self._passes(cost, _BOUNDARY_SHARE) / _SET_PASSES, _FEWEST_SETS, enough))
+
+    def measured_stand_ins(self, cost: Cost) -> int:
+        """The most to measure in each epoch. Every two come with a training row."""
+        return max(_FEWEST_STAND_INS, int(self._passes(cost, _RISK_SHARE) / 1.5) // 64 * 64)
+
+    def _passes(self, cost: Cost, share: float) -> float:
+        return max(share * cost.epoch, self.free_work) / cost.row
 
     def stand_ins(self, n_features: int) -> tuple[int, int, int]:
-        """Rows, stand-ins, and those that are enough if none is made from neighbours.
-
-        The more a row costs, the fewer there are. Halving the blends makes stopping worse.
-        """
+        """Rows, stand-ins to draw, and those that are enough if none is made from neighbours."""
         if n_features > 16_384:
             return 512, 1024, 512
         return 1024, 4096 if n_features <= 256 else 2048, 2048

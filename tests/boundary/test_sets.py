@@ -55,11 +55,3 @@ def test_a_small_class_serves_as_anchor():
 def test_the_neighbourhood_shrinks_when_most_classes_are_small():
     with pytest.warns(DBCWarning, match="Using n_neighbors=5"):
         assert local_sets.draw_sets(data.load(*blobs(12)), 4, 15, 0).neighbors.shape == (4, 6)
-
-
-def test_auto_grows_with_the_data():
-    sizes = [
-        len(local_sets.draw_sets(data.load(*blobs(n, d=2)), "auto", 1, 0).anchors)
-        for n in (100, 60_000, 400_000)
-    ]
-    assert sizes == [64, 64, 200]

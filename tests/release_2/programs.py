@@ -54,7 +54,7 @@ CASES = {
 def scores(case):
     """What the callback logs and what `local_dbc` returns, for fixed weights and seeds."""
     model, x, y = CASES[case]()
-    logs = frozen(model).fit(x, y, callbacks=[DBCCallback(seed=3)], verbose=0).history
+    logs = frozen(model).fit(x, y, callbacks=[DBCCallback(n_pairs=64, seed=3)], verbose=0).history
     result = local_dbc(model, x, y, **SMALL, layer="auto", seed=1)
     return {
         "logged": {key: values[0] for key, values in logs.items() if key.startswith("dbc")},

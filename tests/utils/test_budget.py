@@ -1,13 +1,16 @@
-"""The one loop over chunks."""
+"""The one loop over chunks, and sizes that follow a model's cost."""
 
 import keras
 import numpy as np
 import pytest
+from keras import layers
 
-from keras_dbc import local_dbc
+from keras_dbc import DBCCallback, assess, local_dbc
 from keras_dbc.engine.engine import Engine
-from keras_dbc.utils.budget import Chunks, in_steps
-from tests.helpers import SMALL, Spy, assert_twins, blobs, curved
+from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.risk import prepare_risk
+from keras_dbc.utils.budget import BUDGET, Chunks, Cost, in_steps
+from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen
 
 
 @pytest.mark.any_backend
@@ -62,3 +65,59 @@ def test_tables_shrink_when_memory_runs_out(monkeypatch):
     monkeypatch.setattr(Engine, "points", limited)
     assert_twins(local_dbc(curved(), *blobs(), **SMALL), twin, atol=1e-5)
     assert max(sizes) > 4096
+
+
+@pytest.mark.parametrize(
+    ("shape", "layer", "multiply_adds"),
+    [
+        ((300,), lambda: layers.Dense(200), 300 * 200),
+        ((9, 9, 30), lambda: layers.Conv2D(40, 3, strides=2), 4 * 4 * 3 * 3 * 30 * 40),
+        ((10, 30), lambda: layers.LSTM(50), 10 * 4 * (30 + 50) * 50),
+        ((10, 90), lambda: layers.EinsumDense("abc,cde->abde", (10, 4, 50)), 10 * 90 * 4 * 50),
+    ],
+)
+def test_a_row_s_arithmetic_is_counted(shape, layer, multiply_adds):
+    stack = [layer(), layers.Flatten(), layers.Dense(1, "sigmoid")]
+    x, y = blobs(20, d=int(np.prod(shape)))
+    model = keras.Sequential([keras.Input(shape), *stack])
+    counted = Options().features(model, x.reshape(-1, *shape), y).classifier.work_per_row
+    assert counted == pytest.approx(multiply_adds, rel=0.06)
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("n_rows", [5000, 20_000, 500_000])
+def test_above_its_floors_a_measurement_takes_at_most_a_tenth_of_an_epoch(n_rows):
+    cost = Cost(epoch=3 * n_rows * 10**8, row=10**8)
+    passes = 1.5 * BUDGET.measured_stand_ins(cost) + 90 * BUDGET.local_sets(cost, n_rows)
+    assert 0.07 <= passes / (3 * n_rows) <= 0.1
+
+
+def costly(x):
+    """At 4 million multiply-adds a row."""
+    wide = [layers.RepeatVector(16), layers.Dense(512), layers.Dense(512)]
+    last = [layers.GlobalAveragePooling1D(), layers.Dense(2)]
+    return frozen(keras.Sequential([keras.Input(x.shape[1:]), *wide, *last]))
+
+
+def test_a_costly_model_is_measured_on_less_unless_runs_must_compare():
+    x, y = blobs(300)
+    model, callback = costly(x), DBCCallback()
+    model.fit(x, y, callbacks=[callback], verbose=0)
+    light = DBCCallback()
+    frozen(curved()).fit(x, y, callbacks=[light], verbose=0)
+    assert [len(c.results[0].scores) for c in (callback, light)] == [4, 16]
+    assert len(local_dbc(model, x, y, n_pairs="auto").scores) == 4
+    whole = assess(model, x, y).risk
+    assert 0 < abs(callback.results[0].risk - whole) < 0.1
+    logs = model.fit(x, y, callbacks=[DBCCallback(n_pairs=0, shared=True)], verbose=0).history
+    assert logs["dbc_risk"] == [pytest.approx(whole, abs=1e-3)]
+
+
+@pytest.mark.any_backend
+def test_fewer_stand_ins_are_some_of_all_with_their_own_rows_and_labels():
+    x, y = blobs(300)
+    every = prepare_risk(Options().features(curved(), x, y), Options()).stand_ins
+    few, places = every.at_most(256), np.r_[:128, 2048 : 2048 + 128]
+    np.testing.assert_array_equal(few.make(np.arange(256)), every.make(places))
+    np.testing.assert_array_equal(few.opinion.answers, every.opinion.answers[places])
+    np.testing.assert_array_equal(few.points(np.arange(256, 384))[0], x[every.rows[:128]])

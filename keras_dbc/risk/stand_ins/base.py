@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -54,6 +54,7 @@ class StandIns:
         blind_because: Why they cannot show overfitting, or None if they can.
         opinion: The referee's, if they are made from neighbours alone.
         groups: Of all the rows, if they come in groups.
+        drawn: The place of each among those that the strategies drew, if they are only some.
     """
 
     features: Dataset
@@ -62,6 +63,17 @@ class StandIns:
     blind_because: str | None = None
     opinion: Opinion | None = None
     groups: np.ndarray | None = None
+    drawn: np.ndarray | None = None
+
+    def at_most(self, n: int) -> "StandIns":
+        """From the start of each half, since blends in the second mirror those in the first."""
+        if n >= len(self.rows):
+            return self
+        drawn = np.add.outer([0, len(self.rows) // 2], np.arange(n // 2)).ravel()
+        opinion = self.opinion and self.opinion._replace(
+            answers=self.opinion.answers[drawn], chances=self.opinion.chances[drawn]
+        )
+        return replace(self, rows=self.rows[drawn], opinion=opinion, drawn=drawn)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -80,13 +92,14 @@ class StandIns:
         """The features of these stand-ins."""
         leaves = self.features.take(self.rows[which])
         for strategy in self.strategies:
-            strategy.vary(leaves, which)
+            strategy.vary(leaves, which if self.drawn is None else self.drawn[which])
         return leaves
 
     @functools.cached_property
     def point_rows(self) -> np.ndarray:
-        """A model is measured at the stand-ins, and then at the rows that have one."""
-        return np.r_[self.rows, self.rows[: len(np.unique(self.rows))]]
+        """A model is measured at the stand-ins, and then at rows that have one."""
+        first = self.rows if self.drawn is None else self.rows[: len(self.rows) // 2]
+        return np.r_[self.rows, first[: len(np.unique(first))]]
 
     def points(self, which: np.ndarray) -> list[np.ndarray]:
         """The features at these places in `point_rows`."""
