@@ -9,6 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from keras_dbc.backends import jax_programs
 from keras_dbc.backends.arrays import Arrays
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
 
@@ -62,7 +63,7 @@ class BackendRuntime(Runtime):
             whole, rows = PartitionSpec(), PartitionSpec("rows")
             specs = {"in_specs": (whole, whole, rows), "out_specs": rows}
             mapped = jax.shard_map(stateless, mesh=self._mesh, check_vma=False, **specs)
-        jitted = jax.jit(mapped)
+        jitted = (jax.jit if self._distribution else jax_programs.jit)(mapped)
 
         def compiled(shared: Tensors, split: Tensors) -> Tensors:
             return jitted(self._values(variables), shared, split)
