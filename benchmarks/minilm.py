@@ -13,7 +13,7 @@ from benchmarks.datasets.split import Split
 _NAME, _WIDTH, _HEADS, _DEPTH = "sentence-transformers/all-MiniLM-L6-v2", 384, 12, 3
 
 
-class _Positions(layers.Layer):
+class Positions(layers.Layer):
     def build(self, shape: tuple[int, ...]) -> None:
         self.table = self.add_weight(shape=shape[1:], initializer="uniform")
 
@@ -25,7 +25,7 @@ def encoder(length: int, n_words: int, width: int, heads: int, depth: int) -> ke
     """From ids, of which 0 pads, to the mean of the last states."""
     ids = keras.Input((length,), dtype="int32")
     is_word = ops.not_equal(ids, 0)
-    x = _Positions(name="positions")(layers.Embedding(n_words, width, name="words")(ids))
+    x = Positions(name="positions")(layers.Embedding(n_words, width, name="words")(ids))
     x = layers.LayerNormalization(epsilon=1e-12, name="norm")(x)
     for i in range(depth):
         attend = layers.MultiHeadAttention(heads, width // heads, name=f"attention{i}")

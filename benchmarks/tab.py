@@ -5,10 +5,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.browser import browser, open_tab, tensorboard
-
 from keras_dbc import DBCCallback
 from tests.helpers import blobs, trainable
+from tests.tensorboard.browser import browser, open_tab, tensorboard
 
 
 def main() -> None:

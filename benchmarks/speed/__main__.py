@@ -10,7 +10,7 @@ from benchmarks.speed.jobs import JOBS, run
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS))
-    parser.add_argument("--data", type=Path, default=Path(), help="holds text/ and cats_dogs/")
+    parser.add_argument("--data", type=Path, default=Path(), help="see docs/benchmarks.md")
     parser.add_argument("--epochs", type=int, help="shortens the callback jobs")
     parser.add_argument("--cache", type=Path, default=Path(".cache/speed"))
     args = parser.parse_args()

@@ -1,5 +1,6 @@
 """Time and memory. Memory is the process's resident size, read on Linux only."""
 
+import importlib
 import re
 import time
 from collections.abc import Callable
@@ -14,6 +15,8 @@ from keras_dbc.risk.stand_ins.survey import findings_for
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     findings_for.cache_clear()  # so that each call pays for its own referee
+    if keras.backend.backend() == "jax":  # and for its own compilation
+        importlib.import_module("keras_dbc.backends.jax_programs").PROGRAMS.clear()
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result
@@ -42,9 +45,3 @@ class PeakMemory:
 
     def rise(self) -> float:
         return megabytes("VmHWM") - self._start
-
-
-def validation_pass(model: keras.Model, x: np.ndarray, y: np.ndarray, batch_size: int) -> float:
-    """The time of `evaluate` on a tenth of the rows."""
-    n = len(x) // 10
-    return steady(lambda: model.evaluate(x[:n], y[:n], batch_size=batch_size, verbose=0))

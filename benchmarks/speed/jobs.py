@@ -11,9 +11,12 @@ import numpy as np
 
 from benchmarks.datasets import images, tables, text
 from benchmarks.datasets.split import Split
+from benchmarks.minilm import as_word_pieces
 from benchmarks.resnet import resnet18
 from benchmarks.speed import baselines, cases, costs, scale
-from benchmarks.speed.clock import PeakMemory, timed, validation_pass
+from benchmarks.speed.clock import PeakMemory, timed
+from benchmarks.speed.fits import SPLIT, VARIANTS, fit_cost
+from benchmarks.speed.networks import small_vit
 from benchmarks.stopping import cases as stopping_cases
 from benchmarks.stopping import models as stopping_models
 from keras_dbc import DBCCallback, DBCWarning, local_dbc
@@ -22,13 +25,7 @@ _REPEATS = 5
 
 
 def _logged_fit(model: keras.Model, x: Any, y: Any, epochs: int, batch_size: int = 32) -> None:
-    """The default callback, with TensorBoard output, as a share of the rest of the same fit."""
-    with tempfile.TemporaryDirectory() as logs:
-        callback = DBCCallback(log_dir=logs)
-        cost = costs.fit_cost(model, x, y, callback, epochs=epochs, batch_size=batch_size)
-    print(f"{callback.results[-1]}, on {callback.results[-1].stand_ins}\n{cost}")
-    ratio = cost.measurement / validation_pass(model, x, y, batch_size)
-    print(f"measurement / 10% validation pass: {ratio:.2f}")
+    print(fit_cost(model, x, y, epochs=epochs, batch_size=batch_size))
 
 
 def callback_cost(name: str, args: Namespace) -> None:
@@ -43,6 +40,20 @@ def text_model(args: Namespace) -> None:
     case = stopping_cases.Case(stopping_cases.TEXT, "sst2", "textcnn", 0, args.epochs or 15)
     split = text.as_tokens(text.texts(case.data, args.data, 0, None))
     _logged_fit(stopping_models.build(case, split, 0), split.x, split.y, case.epochs)
+
+
+def fine_tuning(args: Namespace) -> None:
+    """The first three layers of MiniLM, on 1,000 texts of sst2."""
+    case = stopping_cases.Case(stopping_cases.TUNED, "sst2", "minilm", 0, args.epochs or 4)
+    split = as_word_pieces(text.texts(case.data, args.data, 0, 1000))
+    _logged_fit(stopping_models.build(case, split, 0), split.x, split.y, case.epochs)
+
+
+def vision_transformer(args: Namespace) -> None:
+    """From scratch, on 2,000 photos of CIFAR-10."""
+    split = images.cifar10n(args.data)
+    keras.utils.set_random_seed(0)
+    _logged_fit(small_vit(), split.x[:2000], split.y[:2000], args.epochs or 10, 64)
 
 
 def analysis_cost(name: str, args: Namespace) -> None:
@@ -84,32 +95,39 @@ def small_tables(_: Namespace) -> None:
     """30 epochs with the callback and its logs, and with a validation split, against a bare fit."""
     for name, split in (("cancer", tables.cancer(0)), ("digits", images.digits(0))):
 
-        def fit(split: Split = split, **options: object) -> float:
+        def fit(split: Split = split, epochs: int = 30, **options: object) -> float:
             hidden = [keras.layers.Dense(units, "relu") for units in (128, 64)]
             last = keras.layers.Dense(split.n_classes, "softmax")
             model = keras.Sequential(
                 [keras.Input(split.x.shape[1:]), keras.layers.Flatten(), *hidden, last]
             )
             model.compile("adam", "sparse_categorical_crossentropy")
-            return timed(lambda: model.fit(split.x, split.y, epochs=30, verbose=0, **options))[0]
+            return timed(lambda: model.fit(split.x, split.y, epochs=epochs, verbose=0, **options))[
+                0
+            ]
 
-        def with_logs() -> float:
+        def with_logs(options: dict) -> float:
             with tempfile.TemporaryDirectory() as logs:
-                return fit(callbacks=[DBCCallback(log_dir=logs)])
+                return fit(callbacks=[DBCCallback(log_dir=logs, **options)])
+
+        def each() -> list[float]:
+            """With a split, 30 / 0.8 epochs take as many steps."""
+            return [fit(), *map(with_logs, VARIANTS.values()), fit(epochs=38, validation_split=0.2)]
 
         fit()  # a process's first fit is slow with or without the callback
-        times = np.array([(fit(), with_logs(), fit(validation_split=0.1)) for _ in range(_REPEATS)])
-        bare, ours, held_out = np.median(times, axis=0)
-        print(
-            f"{name}: {ours / bare:.2f}× a bare fit of {bare:.2f} s, and {times[0, 1] / bare:.2f}× "
-            f"the first time; validation_split=0.1 {held_out / bare:.2f}×"
-        )
+        times = np.array([each() for _ in range(_REPEATS)])
+        bare, *others = np.median(times, axis=0)
+        print(f"{name}: a bare fit takes {bare:.2f} s")
+        for label, usual, first in zip([*VARIANTS, SPLIT], others, times[0, 1:], strict=True):
+            print(f"  {label}: {usual / bare:.2f}×, and {first / bare:.2f}× the first time")
 
 
 JOBS = {
     "callback-frozen": frozen_backbone,
     "callback-small": small_tables,
     "callback-text": text_model,
+    "callback-minilm": fine_tuning,
+    "callback-vit": vision_transformer,
     "callback-fashion": functools.partial(callback_cost, "fashion"),
     "callback-photos": functools.partial(callback_cost, "photos"),
     "analysis-cancer": functools.partial(analysis_cost, "cancer"),

@@ -1,0 +1,86 @@
+"""What the callback adds to a fit, beside what a validation split adds."""
+
+import tempfile
+import time
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from benchmarks.speed.clock import timed
+from keras_dbc import DBCCallback
+
+VARIANTS = {"default": {}, "n_pairs=0": {"n_pairs": 0}}
+SPLIT = "validation_split=0.2"
+
+
+class _Timed(keras.callbacks.Callback):
+    """Runs a callback in a list of its own, so that several can be timed in one fit."""
+
+    def __init__(self, callback: DBCCallback) -> None:
+        super().__init__()
+        self.callback, self.seconds = callback, list[float]()
+
+    def _time(self, hook: Any, *args: Any) -> None:
+        # A device may still be training, which is not the callback's time.
+        keras.ops.convert_to_numpy(self.model.trainable_variables[-1])
+        self.seconds.append(timed(lambda: hook(*args))[0])
+
+    def on_train_begin(self, logs: dict) -> None:
+        self._list = keras.callbacks.CallbackList([self.callback], model=self.model, **self.params)
+        self._time(self._list.on_train_begin, {})
+
+    def on_epoch_end(self, epoch: int, logs: dict) -> None:
+        self._list.on_epoch_begin(epoch)
+        self._time(self._list.on_epoch_end, epoch, dict(logs))
+
+    def on_train_end(self, logs: dict) -> None:
+        self._time(self._list.on_train_end, {})
+
+
+class _Validation(keras.callbacks.Callback):
+    seconds = 0.0
+
+    def on_test_begin(self, logs: dict) -> None:
+        self.seconds -= time.perf_counter()
+
+    def on_test_end(self, logs: dict) -> None:
+        self.seconds += time.perf_counter()
+
+
+class FitCost(NamedTuple):
+    """Seconds."""
+
+    hooks: dict[str, list[float]]  # of each variant: set-up, each epoch, and the end
+    validation: float
+    bare: float
+
+    def __str__(self) -> str:
+        lines = [
+            f"training alone: {self.bare:.1f} s",
+            f"{SPLIT}: {self.validation / self.bare:.1%}",
+        ]
+        for name, (set_up, first, *later, end) in self.hooks.items():
+            lines.append(
+                f"{name}: {sum(self.hooks[name]) / self.bare:.1%} (set-up {set_up:.2f} s, first "
+                f"measurement {first:.2f} s, later ones {np.median(later):.3f} s, end {end:.2f} s)"
+            )
+        return "\n".join(lines)
+
+
+def fit_cost(model: keras.Model, x: np.ndarray, y: np.ndarray, **options: Any) -> FitCost:
+    """Each variant of the callback, with its logs, and validation, all timed within one fit.
+
+    At equal training steps, a split of 0.2 evaluates one row for every four that it trains on.
+    """
+    held, validation = (x[: len(x) // 4], y[: len(y) // 4]), _Validation()
+    with tempfile.TemporaryDirectory() as logs:
+        ours = {
+            name: _Timed(DBCCallback(x, y, log_dir=f"{logs}/{name}", **given))
+            for name, given in VARIANTS.items()
+        }
+        options |= {"callbacks": [validation, *ours.values()], "validation_data": held}
+        total, _ = timed(lambda: model.fit(x, y, verbose=0, **options))
+    hooks = {name: each.seconds for name, each in ours.items()}
+    bare = total - validation.seconds - sum(map(sum, hooks.values()))
+    return FitCost(hooks, validation.seconds, bare)
