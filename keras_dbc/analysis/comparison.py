@@ -8,7 +8,6 @@ import numpy as np
 from scipy import stats
 
 from keras_dbc.analysis import fragility
-from keras_dbc.analysis.choosing import Contest
 from keras_dbc.analysis.margins import training_accuracy
 from keras_dbc.analysis.sharing import meters_for, naming
 from keras_dbc.boundary.local import Boundary
@@ -16,6 +15,8 @@ from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.boundary import find_place, prepare_boundary
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
+from keras_dbc.risk.contest import Contest
+from keras_dbc.stopping.standing import Standing, too_close_to
 from keras_dbc.utils import printing
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import FrozenResult
@@ -212,15 +213,19 @@ def compare(
             warn(f"{name!r}: {why_no_score(result)}")
     found = Comparison(results, accuracy, fragilities, format_version=Comparison.newest_format)
     reads_layout = any(own.reads_layout for own in features.values())
-    contest = None if caveat else Contest(meter, risks, reads_layout)
-    return _decided(found, contest, caveat or meter.stand_ins.blind_because)
+    contest = Contest(meter, reads_layout)
+    standings = {} if caveat else {name: contest.standing(risk) for name, risk in risks.items()}
+    return _decided(found, standings, caveat or meter.stand_ins.blind_because)
 
 
-def _decided(found: Comparison, contest: Contest | None, obstacle: str | None) -> Comparison:
-    if contest:
-        found = replace(found, recommended_by=_BY_ERROR, errors=contest.errors)
-        if obstacle is None:
-            return replace(found, too_close=contest.too_close_to(found.recommended))
-    warn(caveat := f"Cannot tell which model is best: {obstacle}. Use a validation set.")
+def _decided(found: Comparison, standings: dict[Any, Standing], obstacle: str | None) -> Comparison:
+    errors = {name: standing.error for name, standing in standings.items()}
+    found = replace(found, recommended_by=_BY_ERROR, errors=errors) if standings else found
     others = tuple(name for name in found.results if name != found.recommended)
+    if obstacle is None:
+        best = standings[found.recommended]
+        return replace(
+            found, too_close=tuple(n for n in others if too_close_to(best, standings[n]))
+        )
+    warn(caveat := f"Cannot tell which model is best: {obstacle}. Use a validation set.")
     return replace(found, too_close=others, caveat=caveat)
