@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from keras_dbc.boundary import spectrum
-from keras_dbc.boundary.picture import Picture, draw_pictures
 from keras_dbc.boundary.sets import LocalSets
 from keras_dbc.data import Dataset
 from keras_dbc.data.convert import to_numpy
@@ -29,8 +28,6 @@ class Boundary:
     flat_scores: np.ndarray  # (P,)
     crossings: np.ndarray  # (P, k+1)
     bend_crossings: np.ndarray  # (Q, 3) t toward a bend pair's two rows, then their midpoint
-    picture: Picture | None = None
-    pictured_set: int = 0
 
     @classmethod
     def unknown(cls, rows: np.ndarray, classes: np.ndarray, n_bends: int) -> "Boundary":
@@ -51,19 +48,16 @@ class Boundary:
 
 
 class BoundaryMeter:
-    """Measures fixed sets again and again. `pictures` adds a `Picture` to each result."""
+    """Measures fixed sets again and again."""
 
-    def __init__(
-        self, engine: Engine, data: Dataset, sets: LocalSets, pictures: bool = False
-    ) -> None:
+    def __init__(self, engine: Engine, data: Dataset, sets: LocalSets) -> None:
         self.engine, self.data, self.sets = engine, data, sets
         self._classes = sets.classes[1]
         self.fixed_weights = engine.classifier.space.fixed_weights or ()
         groups = np.column_stack([sets.anchors, sets.neighbors])
         self._tables = Tables(engine, groups, data.take, data.is_sparse)
         self._grams: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
-        self._pictures, self._rows = pictures, data.source_rows[groups]
-        self._pictured_set: int | None = None
+        self._rows = data.source_rows[groups]
 
     def unknown(self) -> Boundary:
         return Boundary.unknown(self._rows, self.sets.classes, len(self.sets.bend_pairs))
@@ -79,48 +73,35 @@ class BoundaryMeter:
             scores = spectrum.gram_scores(gram, result.crossings[block.groups], n_features)
             result.scores[block.groups] = scores
             result.flat_scores[block.groups] = np.where(np.isnan(scores), np.nan, flat_scores)
-            if self._pictures and block.groups.start == 0:
-                self._add_picture(block, table, result)
 
         self._tables.map(fill_in)
         return result
-
-    def _add_picture(self, block: Block, table: Sequence[Any], result: Boundary) -> None:
-        triples = _triples(block, self.sets.bend_pairs[block.groups])
-        if self._pictured_set is None:  # prefer a plane that the first model's boundary cuts
-            is_cut = np.isfinite(result.bend_crossings[: len(triples)]).all(axis=1)
-            self._pictured_set = int(is_cut.argmax())
-        result.pictured_set = index = self._pictured_set % len(triples)
-        shown = triples[[index]], [self._classes[index]]
-        (result.picture,) = draw_pictures(self.engine, len(self.data.order), table, *shown)
 
     def _search(
         self, block: Block, table: Sequence[Any], result: Boundary, advance: Advance
     ) -> None:
         a, b, classes = block.local[:, 0], block.local[:, 1:], self._classes[block.groups]
-        logits = self.engine.logits(table, len(block.rows))
+        pairs = self.sets.bend_pairs[block.groups]
+        logits, middle_logits = self._ends_and_middles(
+            block, table, triples := _triples(block, pairs)
+        )
         if not np.isfinite(logits).all():
             raise DivergedError
         straddles = is_inside(logits, b, classes[:, None]) & ~is_inside(logits, a, classes)[:, None]
         valid = straddles.all(axis=1)
 
         # Bend takes its pairs from invalid sets too, so that wrong labels do not silence it.
-        pairs = self.sets.bend_pairs[block.groups]
         in_set, columns = np.arange(len(pairs))[:, None], pairs[:, 1:]
         wanted = np.repeat(valid[:, None], b.shape[1], axis=1)
         bends = straddles[in_set, columns].all(axis=1)
         wanted[in_set[bends], columns[bends]] = True
-        triples = _triples(block, pairs)[bends]
-        halves = np.tile([0, 0.5, 0.5], (len(triples), 1))
-        middle_logits = self.engine.mixed_logits(table, triples, halves)
-        middles = np.flatnonzero(bends)
-        inside = np.flatnonzero(is_inside(middle_logits, np.arange(len(middles)), classes[middles]))
-        middles = middles[inside]
+        is_in = is_inside(middle_logits, in_set[:, 0], classes[: len(pairs)])
+        middles = np.flatnonzero(bends & is_in)
 
         sets, ends = np.nonzero(wanted)[0], b[wanted]
-        rows = np.concatenate([np.column_stack([a[sets], ends, ends]), triples[inside]])
+        rows = np.concatenate([np.column_stack([a[sets], ends, ends]), triples[middles]])
         goals = classes[np.concatenate([sets, middles])]
-        at_middles = deciding(middle_logits, inside, classes[middles])
+        at_middles = deciding(middle_logits, middles, classes[middles])
         at_ends = np.concatenate([deciding(logits, ends, classes[sets]), at_middles])
         segments = Segments(rows, goals, deciding(logits, rows[:, 0], goals), at_ends)
         found = self.engine.search(table, segments, advance)
@@ -132,6 +113,15 @@ class BoundaryMeter:
         result.crossings[block.groups][valid] = t[valid]
         result.bend_crossings[block.groups][:, :2] = t[in_set, columns]
         result.bend_crossings[block.groups][middles, 2] = found[len(ends) :]
+
+    def _ends_and_middles(
+        self, block: Block, table: Sequence[Any], triples: np.ndarray
+    ) -> list[np.ndarray]:
+        """The logits at the table's rows and at the bend pairs' midpoints, in one pass."""
+        n = len(block.rows)
+        rows = np.r_[np.arange(n).repeat(3).reshape(n, 3), triples]
+        weights = np.repeat([[1, 0, 0], [0, 0.5, 0.5]], [n, len(triples)], axis=0)
+        return np.split(self.engine.mixed_logits(table, rows, weights), [n])
 
     def _count_features(self, table: Sequence[Any]) -> int:
         coordinates = table[: self.engine.classifier.space.n_coordinates]

@@ -133,6 +133,7 @@ class DBCEarlyStopping(CopyableCallback):
         rule = Rule(name, *choice, self.patience, self.start_from_epoch)
         backup = Backup(siblings, re.sub(r"\W", "_", f"dbc_best_{self.monitor}_{self.mode}"))
         self._fit, run.history = _Fit(run, rule, siblings, backup), replace(run.history, rule=rule)
+        run.restores |= self.restore_best_weights
         if stored := backup.load(self.monitor):
             shapes = [tuple(weight.shape) for weight in self.model.weights]
             if any([w.shape for w in held[: len(shapes)]] != shapes for held in stored[1].values()):

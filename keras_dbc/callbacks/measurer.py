@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_dbc import backends
 from keras_dbc.boundary.local import Boundary, BoundaryMeter
-from keras_dbc.callbacks import records
+from keras_dbc.callbacks import exhibits, records
 from keras_dbc.callbacks.final_weights import holding, state_of
 from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.run import Weights
@@ -26,10 +26,12 @@ from keras_dbc.measurement.boundary import find_place, prepare_boundary
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
 from keras_dbc.measurement.risk import prepare_risk
+from keras_dbc.risk.contest import Contest
 from keras_dbc.risk.estimate import Yardstick
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.risk.score import Risk
 from keras_dbc.stopping.history import RISK, Basis, Confusions, Point
+from keras_dbc.stopping.standing import Standing
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import DivergedError, describe, is_out_of_memory, warn
@@ -49,15 +51,17 @@ class Reading(NamedTuple):
     checksum: int | None  # of the weights, if a later callback may yet change them
     values: dict[str, float]  # to log
     point: Point
-    confusions: Confusions | None
+    basis: Basis | None
+    risk: Risk
+    boundary: Boundary
     result: LocalDBC | None
-    record: schema.EpochRecord | None
     problems: dict[str, str]  # by what failed. An exception would keep its tensors on the device.
 
 
 class _Risk(NamedTuple):
     features: Features
     meter: RiskMeter
+    contest: Contest
     record: schema.RunRecord
 
 
@@ -143,15 +147,16 @@ class Measurer:
         if meter.stand_ins.warning and self._is_first("blind"):
             warn(meter.stand_ins.warning)
         self._has_changed("risk", features.fixed_weights)
+        behind_stand_ins = 0 if options.shared else self._checksums["risk"]
         if self._trial:
-            self._trial.note(meter.risk_id, 0 if options.shared else self._checksums["risk"])
+            self._trial.note(meter.risk_id, behind_stand_ins)
         own = self._checksums["risk"], meter.basis.learned_error, meter.basis.can_tell
         fixed, learned, can_tell, *name = self._from_chief([*own, *bytes.fromhex(meter.risk_id)])
         risk_id = bytes(map(int, name)).hex()
         self.basis = Basis(risk_id, int(fixed), learned, can_tell=bool(can_tell))
-        record = records.run_record(features, meter, self.basis, self.class_names)
+        record = records.run_record(features, meter, self.basis, self.class_names, behind_stand_ins)
         self.writer.describe(record, self._is_stream)
-        self._risk = _Risk(features, meter, record)
+        self._risk = _Risk(features, meter, Contest(meter, features.reads_layout), record)
         return self._risk
 
     def _current_boundary(self, risk: _Risk) -> BoundaryMeter | None:
@@ -161,13 +166,12 @@ class Measurer:
             return old
         self._boundary = None
         place = find_place(features, self._options.model)
-        pictures = self._display.pictures and self.writer.active and self._runtime.runs_alone
-        self._boundary = meter = prepare_boundary(place, self._options, pictures)
+        self._boundary = meter = prepare_boundary(place, self._options)
         self._has_changed("boundary", meter.fixed_weights)
         is_auto = self._options.model.layer == "auto" and features.backbone is not None
         if is_auto and self.is_chief and self._is_first("backbone"):
             print(f"DBCCallback: measuring after the frozen layer {features.backbone.name!r}.")
-        thumbnails = pictures and place.data is features.inputs and not place.layers
+        thumbnails = self._display.pictures and place.data is features.inputs and not place.layers
         record = records.with_boundary(risk.record, meter, place.layers, thumbnails)
         self.writer.describe(record, self._is_stream)
         return meter
@@ -193,7 +197,7 @@ class Measurer:
         """Risk alone. None if it fails, or the fixed part has other weights there."""
         risk, held = Risk(), holding(zip(state_of(self._model), other, strict=False))
         with held, contextlib.suppress(Exception):
-            features, meter, _ = self._risk  # type: ignore[misc]
+            features, meter, *_ = self._risk  # type: ignore[misc]
             if checksum(features.fixed_weights) == self._checksums["risk"]:
                 risk = meter.measure()
         point = Point.of(self._from_chief(risk.point))
@@ -201,7 +205,7 @@ class Measurer:
 
     def measure(self, epoch: int, checksum: int | None) -> Reading:
         values, risk, problems = dict.fromkeys(self.keys, math.nan), Risk(), dict[str, Any]()
-        result, record, has_diverged = None, None, False
+        result, boundary, has_diverged = None, Boundary.of_no_sets(self._options.n_neighbors), False
 
         @contextlib.contextmanager
         def attempt(part: str) -> Iterator[None]:
@@ -213,11 +217,10 @@ class Measurer:
                 has_diverged |= part == "risk" and isinstance(error, DivergedError)
 
         with attempt("set-up"):
-            features, meter, _ = prepared = self._current_risk(epoch)
+            meter = (prepared := self._current_risk(epoch)).meter
             self._said.add("measured")
             with attempt("risk"):
                 risk = meter.measure()
-            boundary = Boundary.of_no_sets(self._options.n_neighbors)
             with attempt("boundary"):
                 if searcher := self._current_boundary(prepared):
                     boundary = searcher.unknown()
@@ -225,14 +228,31 @@ class Measurer:
             result = local_result(meter, risk, boundary, epoch)
             known = [RISK] if "boundary" in problems else self.keys
             values |= {key: getattr(result, KEYS[key]) for key in known}
-            if self.writer.active:
-                with attempt("tab's detail"):
-                    shown = self._display.pictures, not self._is_stream
-                    rows = records.suspects(features, meter, risk.margins, *shown)
-                    record = records.epoch_record(boundary, self._boundary, risk, rows)
         point = Point.of(self._from_chief(risk.point._replace(has_diverged=has_diverged)))
         values = dict(zip(values, self._from_chief(values.values()), strict=True))
-        return Reading(epoch, checksum, values, point, risk.confusions, result, record, problems)
+        return Reading(epoch, checksum, values, point, self.basis, risk, boundary, result, problems)
+
+    def standing(self, reading: Reading) -> Standing | None:
+        if self._risk is None or not reading.risk.answers.size:
+            return None
+        return self._risk.contest.standing(reading.risk)
+
+    def exhibits(self, reading: Reading, weights_of: int) -> schema.Exhibits:
+        """The pictures are drawn with the model's present weights, which are of this epoch."""
+        if self._risk is None:
+            return {}
+        shown, risk = self._display.pictures, reading.risk
+        data, meter = self._risk.features.inputs, self._risk.meter
+        found = exhibits.suspects(data, meter, risk, shown, not self._is_stream)
+        painter = self._boundary if shown and self._runtime.runs_alone else None
+        found |= {"plane": None, "confusions": [], "drawn_at": weights_of if painter else None}
+        with contextlib.suppress(Exception):  # the measurement has warned of the same fault
+            found["confusions"] = exhibits.confusions(risk, None)
+            if painter:
+                own = reading.boundary if weights_of == reading.epoch else None
+                found["plane"] = exhibits.plane(painter, own)
+                found["confusions"] = exhibits.confusions(risk, painter)
+        return found
 
     def warn_of_problems(self, reading: Reading) -> None:
         failed = reading.problems

@@ -6,6 +6,7 @@ from typing import Any
 
 from keras_dbc.callbacks import continuing, records
 from keras_dbc.callbacks.backup import Backup
+from keras_dbc.callbacks.details import Details
 from keras_dbc.callbacks.final_weights import as_if_ended, snapshot
 from keras_dbc.callbacks.keys import metric_names
 from keras_dbc.callbacks.measurer import Measurer, Reading
@@ -22,7 +23,7 @@ class Recorder:
 
     def __init__(self, measurer: Measurer, siblings: Siblings, run: Run, earlier: Run) -> None:
         self._measurer, self._writer, self._siblings = measurer, measurer.writer, siblings
-        self._run, self._earlier = run, earlier
+        self._run, self._earlier, self._details = run, earlier, Details(measurer, siblings, run)
         self._backups = Backup(siblings, "dbc_history"), Backup(siblings, "dbc_stand_ins")
         self._start: Weights | None = None  # of a continued fit, until they are measured
         self._reading: Reading | None = None
@@ -45,7 +46,7 @@ class Recorder:
         if 0 < epoch == self._run.first_epoch and not self._run.is_resumed:
             self._start = snapshot(self._siblings.owner.model)
         self._writer.start(epoch)
-        self._store()  # the tab may hold an earlier fit's verdict
+        self._store(has_ended=False)  # the tab may hold an earlier fit's verdict
 
     def _before_earlier(self, epoch: int, logs: dict[str, Any]) -> None:
         """A callback that is listed before ours needs the values too."""
@@ -59,7 +60,7 @@ class Recorder:
         """If a later callback has just ended training, this epoch is the last and is measured."""
         if not self._reading_of(epoch) and (reading := self._fill_in(epoch, logs)):
             self._publish(reading, reading.values)
-        self._store()
+        self._store(self._is_last(epoch))
 
     def end(self) -> None:
         self._siblings.leave()
@@ -69,10 +70,13 @@ class Recorder:
     def _reading_of(self, epoch: int) -> Reading | None:
         return self._reading if self._reading and self._reading.epoch == epoch else None
 
-    def _is_due(self, epoch: int) -> bool:
-        run, owner = self._run, self._siblings.owner
+    def _is_last(self, epoch: int) -> bool:
+        owner = self._siblings.owner
         is_stopping = getattr(owner.model, "stop_training", False)
-        is_last = is_stopping or epoch + 1 == (owner.params or {}).get("epochs")
+        return is_stopping or epoch + 1 == (owner.params or {}).get("epochs")
+
+    def _is_due(self, epoch: int) -> bool:
+        run, is_last = self._run, self._is_last(epoch)
         is_first = epoch == run.first_epoch and not run.is_resumed
         return (is_last or is_first or epoch % run.history.every == 0) and not run.is_over
 
@@ -90,7 +94,8 @@ class Recorder:
                 if reading is None or reading.checksum != now:
                     self._reading = reading = self._measurer.measure(epoch, now)
                     self._take_up()
-                    run.history = run.history.with_point(epoch, reading.point, reading.confusions)
+                    confusions = reading.risk.confusions
+                    run.history = run.history.with_point(epoch, reading.point, confusions)
         values = reading.values if reading else dict.fromkeys(self._measurer.keys, math.nan)
         logs.update(values)
         self._metrics = metric_names(model) if self._metrics is None else self._metrics
@@ -110,17 +115,22 @@ class Recorder:
 
     def _publish(self, reading: Reading | None, logs: dict[str, Any]) -> None:
         """Keep and write an epoch, now that its reading is final, and warn if that failed."""
+        is_last = self._is_last(self._run.epoch)
         if reading and reading.result:
             self.results.append(reading.result)
-            self._writer.measurement(reading.result, reading.point.disputed, reading.record)
+            self._writer.measurement(reading.result, reading.point.disputed)
+            self._details.add(reading, is_last)
         self._writer.logs(self._run.epoch, logs, reading is not None)
-        self._store()
+        self._store(is_last)
         if reading:
             self._measurer.warn_of_problems(reading)
 
-    def _store(self) -> None:
+    def _store(self, has_ended: bool) -> None:
+        if has_ended:
+            self._details.add_best()
         if self._writer.active:
-            self._writer.verdict(self._run.epoch, records.verdict_record(self._run.history))
+            verdict = records.verdict_record(self._run, self.yardstick, has_ended)
+            self._writer.verdict(self._run.epoch, verdict)
             self._writer.flush()
         if self._reading or self._run.is_resumed:
             self._back_up()

@@ -19,6 +19,7 @@ class Run:
         variants: What `augment` made, by the rows that it was given.
         wanted: The epochs whose weights are to outlast the present one.
         is_measured: Whether a `DBCCallback` takes part.
+        restores: Whether a stopper is to restore the best epoch's weights.
         is_resumed: Whether the history is from a backup.
         is_over: Whether it had stopped by then, so that no further epoch counts.
         first_epoch, epoch: Of this fit, once one has begun.
@@ -29,6 +30,7 @@ class Run:
     variants: dict[str, Weights] = field(default_factory=dict)
     wanted: set[int | None] = field(default_factory=set)
     is_measured: bool = False
+    restores: bool = False
     is_resumed: bool = False
     is_over: bool = False
     first_epoch: int | None = None

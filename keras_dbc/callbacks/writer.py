@@ -105,9 +105,7 @@ class LogWriter:
             for run, values in runs.items():
                 self._write(values, epoch, run)
 
-    def measurement(
-        self, result: LocalDBC, disputed: float, record: schema.EpochRecord | None
-    ) -> None:
+    def measurement(self, result: LocalDBC, disputed: float) -> None:
         if not self.active:
             return
         self.start(epoch := result.epoch or 0)
@@ -121,11 +119,13 @@ class LogWriter:
             curves |= {"dbc_flat": result.flat_reference, **quartiles}
         with self._guarded():
             values = [summaries.curve_point(name, value) for name, value in curves.items()]
-            if record:
-                values.append(summaries.record(f"{schema.DETAIL_PREFIX}{epoch}", record))
             if (scores := result.scores[np.isfinite(result.scores)]).size:
                 values.append(summaries.histogram(scores))
             self._write(values, epoch)
+
+    def detail(self, epoch: int, record: schema.EpochRecord) -> None:
+        with self._guarded():
+            self._write([summaries.record(f"{schema.DETAIL_PREFIX}{epoch}", record)], epoch)
 
     def verdict(self, epoch: int, record: schema.VerdictRecord) -> None:
         if (self._shared or self._suffix is not None) and record != self._verdict:

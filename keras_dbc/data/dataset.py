@@ -1,7 +1,6 @@
 """Labelled rows, in an order that depends on their content alone."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,11 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from keras_dbc.data.columns import Column
-from keras_dbc.data.hashing import flatten, scan
+from keras_dbc.data.hashing import Identity, flatten, scan, with_labels
 from keras_dbc.utils.budget import BUDGET
 
 _SMALLEST_IMAGE = 8  # pixels a side
-_SKETCH_ROWS = 32
 
 
 class RowFacts(NamedTuple):
@@ -43,8 +41,7 @@ class Dataset:
         counts, weights: (N,) for each row of `order`, as in `RowFacts`, with its repeats included.
         twins: (N,) the row of `order` that equals each row, or −1 for one that is left out.
         incomplete_rows: The usable rows that hold a NaN or an infinite value.
-        fingerprint: Equal for equal data.
-        sketch: The smallest hashes of its rows. Data sets that share rows share most of these.
+        identity, input_identity: Of the rows with their labels, and without.
         labels, source_rows, tags, label_width, groups: As in `RowFacts`.
     """
 
@@ -53,8 +50,8 @@ class Dataset:
     order: np.ndarray
     twins: np.ndarray
     incomplete_rows: np.ndarray
-    fingerprint: str
-    sketch: list[str]
+    identity: Identity
+    input_identity: Identity
     labels: np.ndarray
     counts: np.ndarray
     weights: np.ndarray
@@ -65,8 +62,8 @@ class Dataset:
 
     @classmethod
     def build(cls, structure: Any, columns: Sequence[Column], facts: RowFacts) -> "Dataset":
-        hashes, positions = scan(columns, facts.labels)
-        usable = np.flatnonzero(facts.counts)
+        of_inputs, positions = scan(columns)
+        hashes, usable = with_labels(of_inputs, facts.labels), np.flatnonzero(facts.counts)
         distinct, first, twin = np.unique(hashes[usable], return_index=True, return_inverse=True)
         rows, counts = usable[first], np.zeros(len(hashes), np.int64)
         counts[rows] = np.bincount(twin, facts.counts[usable])
@@ -74,11 +71,14 @@ class Dataset:
         twins[usable] = rows[twin]
         order = rows[np.lexsort((positions[rows], facts.labels[rows]))]
         incomplete = usable[~np.isfinite(positions[usable])]
-        fingerprint = hashlib.sha256(distinct.tobytes()).hexdigest()[:16]
-        sketch = [f"{hash_:016x}"[:12] for hash_ in distinct[:_SKETCH_ROWS].tolist()]
+        own, bare = Identity.of(distinct), Identity.of(with_labels(of_inputs[rows], 0))
         weights = np.bincount(rows[twin], facts.weights[usable], len(hashes))
         facts = facts._replace(counts=counts, weights=weights)
-        return cls(structure, columns, order, twins, incomplete, fingerprint, sketch, *facts)
+        return cls(structure, columns, order, twins, incomplete, own, bare, *facts)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.identity.fingerprint
 
     def with_inputs(self, rows: np.ndarray, leaves: list[np.ndarray]) -> "Dataset":
         """Some of the rows, with `leaves` in place of their inputs."""

@@ -5,7 +5,7 @@ import hashlib
 import math
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -17,6 +17,20 @@ from keras_dbc.utils.budget import BUDGET, in_steps
 # The constants of the SplitMix64 generator, which spread a number's bits evenly.
 _LABEL_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MIXING_MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))
+_SKETCH_ROWS = 32
+
+
+class Identity(NamedTuple):
+    """Of a set of rows."""
+
+    fingerprint: str  # equal for equal sets
+    sketch: list[str]  # their smallest hashes, most of which overlapping sets share
+
+    @classmethod
+    def of(cls, hashes: np.ndarray) -> "Identity":
+        distinct = np.unique(hashes)
+        sketch = [f"{hash_:016x}"[:12] for hash_ in distinct[:_SKETCH_ROWS].tolist()]
+        return cls(hashlib.sha256(distinct.tobytes()).hexdigest()[:16], sketch)
 
 
 def _text_code(text: str | bytes) -> int:
@@ -48,7 +62,7 @@ def _coefficients(n_features: int) -> tuple[np.ndarray, np.ndarray]:
     return bits[n_features:] | np.uint64(1), bits[:n_features] / 2.0**64 - 0.5
 
 
-def scan(columns: Sequence[Column], labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def scan(columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarray]:
     """Each row's hash, and its position, which is NaN or infinite if one of its values is.
 
     The position is a fixed projection of the row. Sorting by it, unlike by the hash, gives the
@@ -66,13 +80,18 @@ def scan(columns: Sequence[Column], labels: np.ndarray) -> tuple[np.ndarray, np.
         matrix = columns[0].matrix
         hashes, positions = _sparse_hashes(matrix, multipliers), matrix @ direction
     else:
-        hashes, positions = np.empty(len(labels), np.uint64), np.empty(len(labels))
-        for rows, *found in in_steps(read, len(labels), n_features, BUDGET.cache):
+        hashes, positions = np.empty(n := len(columns[0]), np.uint64), np.empty(n)
+        for rows, *found in in_steps(read, n, n_features, BUDGET.cache):
             hashes[rows], positions[rows] = found
-    hashes += labels.astype(np.uint64) * _LABEL_MULTIPLIER
+    return hashes, positions
+
+
+def with_labels(hashes: np.ndarray, labels: Any) -> np.ndarray:
+    """Hashes of the rows and their labels together, evenly spread."""
+    hashes = hashes + np.asarray(labels).astype(np.uint64) * _LABEL_MULTIPLIER
     for multiplier in _MIXING_MULTIPLIERS:
         hashes = (hashes ^ (hashes >> np.uint64(31))) * multiplier
-    return hashes, positions
+    return hashes
 
 
 def _sparse_hashes(matrix: sparse.csr_array, multipliers: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy import sparse
 from keras_dbc.data.columns import Column, split_inputs
 from keras_dbc.data.convert import concatenate_padded
 from keras_dbc.data.dataset import Dataset, RowFacts
-from keras_dbc.data.hashing import scan
+from keras_dbc.data.hashing import scan, with_labels
 from keras_dbc.data.labels import LabelFormat, LabelReader
 from keras_dbc.data.pool import Pool, Row
 from keras_dbc.utils.budget import BUDGET
@@ -38,7 +38,7 @@ class Sampler:
             self._pool = Pool(sum(map(_bytes_per_row, leaves)))
         self._check_shapes(columns)
         labels, weights = self._reader.read(y, weights, len(columns[0]))
-        hashes = scan(columns, labels)[0].tolist()
+        hashes = with_labels(scan(columns)[0], labels).tolist()
         for i in np.flatnonzero(weights).tolist():
             if self._pool.wants(label := int(labels[i]), hashes[i], weights[i]):
                 self._last_new_row = self.n_read + i

@@ -41,13 +41,13 @@ def find_place(features: Features, options: ModelOptions) -> Place:
 
 
 def prepare_boundary(
-    place: Place, options: Options, pictures: bool = False, sets: LocalSets | None = None
+    place: Place, options: Options, sets: LocalSets | None = None
 ) -> BoundaryMeter:
-    """`pictures` adds a picture of the boundary. `sets` are reused if they fit the rows."""
+    """`sets` are reused if they fit the rows."""
     if sets is None or sets.data != place.data.fingerprint:
         n_pairs = options.n_pairs
         if isinstance(n_pairs, str):
             n_pairs = BUDGET.local_sets(place.cost, len(place.data.order))
         sets = draw_sets(place.data, n_pairs, options.n_neighbors, options.seed)
     engine = Engine(place.classifier, sets.neighbors.size + len(sets.bend_pairs), options.method)
-    return BoundaryMeter(engine, place.data, sets, pictures)
+    return BoundaryMeter(engine, place.data, sets)

@@ -64,6 +64,7 @@ class Risk:
         disputed: The share whose label trails by more than a typical prediction leads.
         confusions: Where the first comes from.
         margins: Those of the training rows.
+        usual_lead: Of the predicted class over the runner-up, on them.
         accuracy: On the training rows.
         regret: See `estimate.regret_of`.
         answers: (n, decisions) the model's, at the stand-ins.
@@ -74,6 +75,7 @@ class Risk:
     disputed: float = 0.0
     confusions: Confusions | None = None
     margins: Margins | None = None
+    usual_lead: float = float("nan")
     accuracy: float = float("nan")
     regret: float = float("nan")
     answers: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -97,9 +99,10 @@ def score(rows: Sample, stand_ins: Sample) -> Risk:
     error = float(rows.even_weights[is_wrong].sum())
     accuracy = 1 - float(np.average(is_wrong.mean(axis=1), weights=rows.counts))
     runner_up, best = np.moveaxis(np.partition(rows.logits, -2, axis=2)[..., -2:], 2, 0)
-    disputed = np.average(margins.values < -np.median(best - runner_up), weights=rows.counts)
+    lead = float(np.median(best - runner_up))
+    disputed = np.average(margins.values < -lead, weights=rows.counts)
     confusions = _confusions(errors, stand_ins.targets)
-    return Risk(float(errors.sum()), error, float(disputed), confusions, margins, accuracy)
+    return Risk(float(errors.sum()), error, float(disputed), confusions, margins, lead, accuracy)
 
 
 def scale_of(logits: np.ndarray) -> float:

@@ -82,7 +82,9 @@ def _by_evidence(history: History, rule: Rule) -> Verdict:
         return verdict
     since = min(epoch for epoch in epochs if not known or epoch > known[-1])
     if history.points[epochs[-1]].has_diverged:
-        sentence = f"Risk has been NaN since epoch {since + 1}, so the weights may have diverged."
+        sentence = (
+            f"Risk has had no value since epoch {since + 1}, so the weights may have diverged."
+        )
         return verdict._replace(status="failed", sentence=sentence, should_stop=False)
     # The model may be sound, so an earlier epoch is kept only if it was already the better one.
     best = epochs[-1] if verdict.best_epoch in (None, *known[-1:]) else verdict.best_epoch

@@ -13,20 +13,13 @@ from tensorboard.plugins import base_plugin
 from werkzeug import wrappers
 
 from keras_dbc.boundary import plane
-from keras_dbc.stopping.history import History, Point
-from keras_dbc.stopping.migration import FIRST_CLEAR_RISE, earlier_basis
-from keras_dbc.stopping.verdict import judge
 from keras_dbc.tensorboard import schema
-from keras_dbc.tensorboard.runs import Reader, Series
+from keras_dbc.tensorboard.relations import against
+from keras_dbc.tensorboard.runs import Reader
+from keras_dbc.tensorboard.verdicts import summaries
 from keras_dbc.utils.statistics import paired_p_value
 
 _TYPES = {"js": "text/javascript", "css": "text/css"}
-_SUMMARY_FIELDS = ("data", "sets", "layers", "warning", "problem", "sketch", "stand_ins")
-_LABELS = {
-    "not learning": "Not learning yet",
-    "improving": "Still improving",
-    "failed": "Measurements failing",
-}
 
 
 class DBCPlugin(base_plugin.TBPlugin):
@@ -43,6 +36,7 @@ class DBCPlugin(base_plugin.TBPlugin):
 
     def get_plugin_apps(self) -> dict[str, Any]:
         views = {"/runs": _runs, "/run": _run, "/epoch": _epoch, "/compare": _compare}
+        views["/against"] = _against
         apps = {path: functools.partial(self._serve, view) for path, view in views.items()}
         for file in (resources.files(__package__) / "static").iterdir():
             if kind := _TYPES.get(file.name.rpartition(".")[2]):
@@ -64,47 +58,13 @@ def _static(content: bytes, kind: str, request: wrappers.Request) -> Any:
 
 
 def _runs(reader: Reader, _: Any) -> list[dict[str, Any]]:
-    """Every run's curves and verdict."""
-    records = reader.run_records()
-    curves, verdicts = reader.curves(list(records)), reader.records(schema.VERDICT_TAG)
-    summaries = []
-    for name, (record, since) in sorted(records.items()):
-        if "status" not in (verdict := verdicts.get(name, {})):
-            verdict = _verdict_from_curves(record, curves[name], since, verdict)
-        status = verdict["status"] or "no measurement"
-        summaries.append(
-            {
-                "name": name,
-                **{key: record.get(key) for key in (*_SUMMARY_FIELDS, "risk_id")},
-                "risk_formula": record.get("risk_formula", 1),
-                "clear_rise": record.get("clear_rise", FIRST_CLEAR_RISE),
-                "curves": {key: list(points.items()) for key, points in curves[name].items()},
-                "status": _LABELS.get(status, status.capitalize()),
-                "sentence": verdict["sentence"],
-                "kept": verdict["epoch"],
-                "kept_by": None if verdict["epoch"] is None else verdict["monitor"],
-            }
-        )
-    return summaries
+    return summaries(reader)
 
 
-def _verdict_from_curves(
-    record: dict[str, Any], curves: dict[str, Series], since: int, choice: dict[str, Any]
-) -> dict[str, Any]:
-    """Of formats 1 and 2. They do not say why a value is NaN, so it is taken to have diverged."""
-    points = {}
-    for epoch, fit in curves["dbc_risk_fit"].items():
-        risk, disputed = curves["dbc_risk"].get(epoch), curves["dbc_risk_disputed"].get(epoch)
-        if epoch >= since and fit is None:
-            points[epoch] = Point(has_diverged=True)
-        elif epoch >= since and fit is not None and risk is not None:  # else it is still loading
-            points[epoch] = Point(risk, fit, disputed or 0.0)
-    facts = record.get("learned_error", 0), record.get("clear_rise", FIRST_CLEAR_RISE)
-    basis = earlier_basis(points, *facts, not record.get("warning"))
-    verdict = judge(History(basis, points=points))
-    words = {"status": verdict.status if points else None, "sentence": verdict.sentence}
-    is_by_stopper = choice.get("epoch") is not None
-    return words | (choice if is_by_stopper else {"epoch": verdict.best_epoch, "monitor": None})
+def _against(reader: Reader, args: Any) -> dict[str, Any] | None:
+    """How each run compares with the given one."""
+    runs = {run["name"]: run for run in summaries(reader)}
+    return against(reader, runs, args["run"]) if args["run"] in runs else None
 
 
 def _run(reader: Reader, args: Any) -> dict[str, Any] | None:
@@ -113,7 +73,11 @@ def _run(reader: Reader, args: Any) -> dict[str, Any] | None:
 
 
 def _epoch(reader: Reader, args: Any) -> dict[str, Any] | None:
-    return reader.details([args["run"]], [int(args["epoch"])])[0]
+    """With the exhibits of the latest epoch that has any."""
+    (detail,) = reader.details([args["run"]], [epoch := int(args["epoch"])])
+    if detail is None or detail.get("exhibits_at", epoch) == epoch:
+        return detail
+    return (reader.details([args["run"]], [detail["exhibits_at"]])[0] or {}) | detail
 
 
 def _compare(reader: Reader, args: Any) -> list[dict[str, Any] | None]:

@@ -14,8 +14,9 @@ from keras_dbc.tensorboard import schema
 _MOST_POINTS = 10_000
 _DBC_SUFFIXES = "q25", "q75", "flat", "valid", "bend", "risk", "risk_fit", "risk_disputed"
 _DBC_CURVES = "dbc", *(f"dbc_{suffix}" for suffix in _DBC_SUFFIXES)
-_LABEL_FORMS = "sparse_categorical", "categorical", "binary"
-_ACCURACIES = "accuracy", "acc", *(f"{form}_accuracy" for form in _LABEL_FORMS)
+_NO_METRIC = re.compile("dbc.*|(.*_)?loss|learning_rate|lr")
+_MOST_METRICS = 3
+METRIC = "metric/"
 _TRAINING_RUN = re.compile(rf"(^|.*[/\\]){schema.TRAINING_RUN}(_\d+)?")
 
 Series = dict[int, float | None]
@@ -28,7 +29,7 @@ class Reader:
     def __init__(self, data_provider: Any, context: Any, experiment: str) -> None:
         self._provider, self._context, self._id = data_provider, context, experiment
 
-    def _read(self, method: Any, plugin: str, runs: Any, tags: Collection[str]) -> Any:
+    def _read(self, method: Any, plugin: str, runs: Any, tags: Any) -> Any:
         wanted = {"plugin_name": plugin, "run_tag_filter": provider.RunTagFilter(runs, tags)}
         return method(self._context, experiment_id=self._id, downsample=_MOST_POINTS, **wanted)
 
@@ -45,32 +46,45 @@ class Reader:
         return [_latest(data) if data else None for data in series]
 
     def curves(self, runs: Collection[str]) -> dict[str, dict[str, Series]]:
-        """{run: {curve: series}}, with those of each run's validation twin."""
+        """{run: {curve: series}}, with those of each run's validation twin.
+
+        The model's metrics go by "metric/<name>", and one that is named like it by "accuracy" too.
+        """
         twins = {run: _validation_twin(run) for run in runs}
-        tags = [schema.CURVE_PREFIX + name for name in (*_DBC_CURVES, *_ACCURACIES, "loss")]
         wanted = [*twins, *filter(None, twins.values())]
-        found = self._read(self._provider.read_scalars, "scalars", wanted, tags) if runs else {}
+        found = self._read(self._provider.read_scalars, "scalars", wanted, None) if runs else {}
 
-        def series(run: str | None, *names: str) -> Series:
-            """The first of `names` that the run has."""
-            stored = (found.get(run, {}).get(schema.CURVE_PREFIX + name) for name in names)
-            return _series(next(filter(None, stored), []))
+        def series(run: str | None, name: str) -> Series:
+            return _series(found.get(run, {}).get(schema.CURVE_PREFIX + name, []))
 
-        return {
-            run: {
-                **{name: series(run, name) for name in (*_DBC_CURVES, "loss")},
-                "accuracy": series(run, *_ACCURACIES),
-                "val_accuracy": series(twin, *_ACCURACIES),
-                "val_loss": series(twin, "loss"),
+        def of_run(run: str, twin: str | None) -> dict[str, Series]:
+            metrics = _metrics(found.get(run, {}))
+            accuracy = next((name for name in metrics if "acc" in name.lower()), "accuracy")
+            both = {"loss": "loss", "accuracy": accuracy} | {METRIC + m: m for m in metrics}
+            return {
+                **{name: series(run, name) for name in _DBC_CURVES},
+                **{key: series(run, name) for key, name in both.items()},
+                **{f"val_{key}": series(twin, name) for key, name in both.items()},
             }
-            for run, twin in twins.items()
-        }
+
+        return {run: of_run(run, twin) for run, twin in twins.items()}
 
     def run_records(self) -> dict[str, tuple[dict[str, Any], int]]:
         """Each run's latest record, and the first epoch whose risk compares with the latest."""
         found = self._read(self._provider.read_tensors, schema.PLUGIN_NAME, None, [schema.RUN_TAG])
         written = ((run, tags.get(schema.RUN_TAG)) for run, tags in found.items())
         return {run: (_latest(data), _comparable_since(data)) for run, data in written if data}
+
+
+def _metrics(tags: Collection[str]) -> list[str]:
+    """Accuracies first, and the plainest of those."""
+    names = (
+        tag.removeprefix(schema.CURVE_PREFIX) for tag in tags if tag.startswith(schema.CURVE_PREFIX)
+    )
+    metrics = (name for name in names if not _NO_METRIC.fullmatch(name))
+    return sorted(metrics, key=lambda m: ("acc" not in m.lower(), "top" in m, len(m), m))[
+        :_MOST_METRICS
+    ]
 
 
 def _validation_twin(run: str) -> str | None:

@@ -43,6 +43,9 @@ class RunRecord(TypedDict):
     risk_formula: NotRequired[int]
     risk_id: NotRequired[str]  # risks compare only where this is equal
     clear_rise: NotRequired[float]
+    inputs: NotRequired[str]  # as `data` and `sketch`, of the rows without their labels
+    input_sketch: NotRequired[list[str]]
+    fixed_weights: NotRequired[int]  # a checksum of those that the stand-ins depend on
 
 
 class Plane(TypedDict):
@@ -53,6 +56,7 @@ class Plane(TypedDict):
     at_rows: NotRequired[list[int]]  # the classes predicted at the three rows
     set: NotRequired[int]  # in an epoch's own picture, the local set that the rows are from
     crossings: NotRequired[list[float | None]]  # and its bend segments' crossings
+    pair: NotRequired[list[int]]  # or else the classes of the anchor and of the other two
 
 
 MARGIN_SCALE = 999
@@ -62,6 +66,7 @@ class Confusion(TypedDict):
     pair: list[int]
     rate: float
     plane: Plane | None
+    unpredicted: NotRequired[int | None]  # the class that it lacks a row for, if it has no plane
 
 
 class Suspect(TypedDict):
@@ -73,12 +78,40 @@ class Suspect(TypedDict):
     image: Images | None
 
 
-class EpochRecord(TypedDict):
+class Exhibits(TypedDict, total=False):
+    """What only some epochs have since format 3."""
+
+    plane: Plane | None
+    confusions: list[Confusion]
+    suspects: list[Suspect]  # before format 3, the worst 8 of all that the model gets wrong
+    n_measured: int  # the rows that those are among
+    no_suspects: str | None  # why the model cannot tell
+    drawn_at: int | None  # the epoch whose weights made the pictures, if any were asked for
+
+
+class StandingRecord(TypedDict):
+    """`stopping.standing.Standing` describes the fields."""
+
+    error: float
+    parts: list[float]
+    shares: list[float]
+    answers: str  # the low byte of each, compressed by zlib, in base64
+    least_lead: float
+
+
+class EpochRecord(Exhibits):
     scores: list[float | None]
     image_crossings: list[float | None]
-    plane: Plane | None
-    confusions: NotRequired[list[Confusion]]
-    suspects: NotRequired[list[Suspect]]
+    exhibits_at: NotRequired[int]  # the latest epoch up to this one that has them
+    standing: NotRequired[StandingRecord | None]  # in an epoch that may be kept
+
+
+class AssessmentRecord(TypedDict):
+    sentence: str
+    accuracy: float | None
+    interval: list[float | None]
+    training_accuracy: float | None
+    referee_accuracy: float | None
 
 
 class VerdictRecord(TypedDict):
@@ -88,3 +121,8 @@ class VerdictRecord(TypedDict):
     monitor: NotRequired[str | None]  # the stopper's
     status: NotRequired[str | None]  # None until an epoch is measured
     sentence: NotRequired[str]
+    has_diverged: NotRequired[bool]  # in the last measured epoch
+    has_ended: NotRequired[bool]
+    last_epoch: NotRequired[int]
+    restores: NotRequired[bool]  # whether the model is to end with the weights of `epoch`
+    assessment: NotRequired[AssessmentRecord | None]

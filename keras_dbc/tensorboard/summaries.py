@@ -1,15 +1,18 @@
 """Values as TensorBoard's protocol buffers, built without TensorFlow."""
 
+import base64
 import json
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto import summary_pb2, types_pb2
 
+from keras_dbc.stopping.standing import Standing
 from keras_dbc.tensorboard import schema
 
-_BINS = 30
+_BINS, _GROUPS = 30, 64
 
 
 def curve_point(name: str, value: float) -> Any:
@@ -44,6 +47,23 @@ def serialize(values: list[Any]) -> bytes:
     return summary_pb2.Summary(value=values).SerializeToString()
 
 
-def rounded(values: np.ndarray, digits: int = 6) -> list[float | None]:
+def rounded(values: Any, digits: int = 6) -> list[float | None]:
     """A vector as a JSON list, with None for what is not finite."""
     return [round(float(value), digits) if np.isfinite(value) else None for value in values]
+
+
+def packed(standing: Standing) -> schema.StandingRecord:
+    error, parts, shares, answers, _, least_lead = standing.folded(_GROUPS)
+    return {
+        "error": error,
+        "parts": parts.round(7).tolist(),
+        "shares": shares.round(7).tolist(),
+        "answers": base64.b64encode(zlib.compress(answers.astype(np.uint8).tobytes(), 1)).decode(),
+        "least_lead": least_lead,
+    }
+
+
+def unpacked(record: schema.StandingRecord) -> Standing:
+    answers = np.frombuffer(zlib.decompress(base64.b64decode(record["answers"])), np.uint8)
+    parts, shares = np.array(record["parts"]), np.array(record["shares"])
+    return Standing(record["error"], parts, shares, answers, None, record["least_lead"])

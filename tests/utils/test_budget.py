@@ -10,7 +10,7 @@ from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.risk import prepare_risk
 from keras_dbc.utils.budget import BUDGET, Chunks, Cost, in_steps
-from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen
+from tests.helpers import NO_SCORE, SMALL, Spy, assert_twins, blobs, curved, frozen
 
 
 @pytest.mark.any_backend
@@ -99,6 +99,7 @@ def costly(x):
     return frozen(keras.Sequential([keras.Input(x.shape[1:]), *wide, *last]))
 
 
+@pytest.mark.filterwarnings("ignore:DBC is NaN", NO_SCORE)
 def test_a_costly_model_is_measured_on_less_unless_runs_must_compare():
     x, y = blobs(300)
     model, callback = costly(x), DBCCallback()

@@ -101,6 +101,15 @@ class StandIns:
         first = self.rows if self.drawn is None else self.rows[: len(self.rows) // 2]
         return np.r_[self.rows, first[: len(np.unique(first))]]
 
+    @property
+    def vouched_for(self) -> np.ndarray:
+        """For each measured row, whether the referee gives its label to half its stand-ins."""
+        measured = self.point_rows[len(self.rows) :]
+        if self.opinion is None:
+            return np.zeros(len(measured), bool)
+        agrees = (self.opinion.answers == self.features.targets(self.rows)).all(axis=1)
+        return np.bincount(self.rows, agrees - 0.5)[measured] >= 0
+
     def points(self, which: np.ndarray) -> list[np.ndarray]:
         """The features at these places in `point_rows`."""
         is_made = which < len(self.rows)

@@ -1,0 +1,99 @@
+"""What the DBC tab shows of a few epochs only: pictures, confused classes and suspect rows."""
+
+import base64
+
+import numpy as np
+
+from keras_dbc.boundary.local import Boundary, BoundaryMeter
+from keras_dbc.boundary.picture import Absent, Picture, pair_pictures, set_picture
+from keras_dbc.data import Dataset
+from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.risk.score import Risk
+from keras_dbc.tensorboard import schema
+from keras_dbc.tensorboard.summaries import rounded
+
+_CONFUSIONS = 3
+_SUSPECT_LEAD = 0.7  # by which a label must trail, as a share of a typical prediction's lead
+_THUMBNAILS, _THUMBNAIL_PIXELS, _TEXT_LENGTH = 24, 32, 200
+
+
+def confusions(risk: Risk, meter: BoundaryMeter | None) -> list[schema.Confusion]:
+    """With two classes there is nothing to rank. `meter` draws each pair's boundary."""
+    if risk.confusions is None or len(risk.confusions.pairs) < 2:
+        return []
+    pairs = [(a, b) for a, b in risk.confusions.pairs[:_CONFUSIONS].tolist()]
+    pictures = pair_pictures(meter, pairs) if meter else [Absent()] * len(pairs)
+    return [
+        {
+            "pair": list(pair),
+            "rate": round(float(rate), 5),
+            "plane": _plane(picture),
+            "unpredicted": picture.unpredicted if isinstance(picture, Absent) else None,
+        }
+        for pair, rate, picture in zip(pairs, risk.confusions.rates, pictures, strict=False)
+    ]
+
+
+def plane(meter: BoundaryMeter, boundary: Boundary | None) -> schema.Plane | None:
+    """A local set's, if `boundary` has one to show, or else one between the first set's classes."""
+    if boundary is not None:
+        index, picture = set_picture(meter, boundary)
+        if found := _plane(picture):
+            return found | {"set": index, "crossings": rounded(boundary.bend_crossings[index], 4)}
+    first, second = meter.sets.classes[:, 0].tolist()
+    found = _plane(*pair_pictures(meter, [(first, second)]))
+    return found and found | {"pair": [first, second]}
+
+
+def _plane(picture: Picture | Absent) -> schema.Plane | None:
+    if isinstance(picture, Absent):
+        return None
+    margins = np.rint(schema.MARGIN_SCALE * picture.margins / (picture.margins.max() or 1))
+    classes, at_rows = picture.classes.tolist(), picture.at_rows.tolist()
+    return {"classes": classes, "margins": margins.astype(int).tolist(), "at_rows": at_rows}
+
+
+def suspects(
+    data: Dataset, meter: RiskMeter, risk: Risk, pictures: bool, is_numbered: bool
+) -> schema.Exhibits:
+    """The measured labels that the model clearly disputes, unless the referee upholds them."""
+    if (margins := risk.margins) is None:
+        return {"suspects": [], "no_suspects": "the model's predictions could not be measured"}
+    if risk.error > meter.basis.learned_error:
+        return {"suspects": [], "no_suspects": "the model is no better than a constant guess"}
+    if meter.stand_ins.blind_because:
+        return {"suspects": [], "no_suspects": meter.stand_ins.blind_because}
+    worst = np.argsort(margins.values, kind="stable")
+    is_disputed = margins.values < -_SUSPECT_LEAD * risk.usual_lead
+    worst = worst[(is_disputed & ~meter.stand_ins.vouched_for)[worst]]
+    first_classes = meter.engine.classifier.head.n_choices * margins.decisions
+    listed: list[schema.Suspect] = [
+        {
+            "row": int(data.source_rows[row]) if is_numbered else None,
+            "given": int(first_classes[i] + margins.given[i]),
+            "suggested": int(first_classes[i] + margins.rivals[i]),
+            "score": round(-float(margins.values[i]), 3),
+            "text": _text(data, row) if pictures else None,
+            "image": None,
+        }
+        for i, row in zip(worst, meter.rows[worst], strict=True)
+    ]
+    for suspect, row in zip(listed, meter.rows[worst[: _THUMBNAILS * pictures]], strict=False):
+        suspect["image"] = images(data, np.array([row]), _THUMBNAIL_PIXELS)
+    return {"suspects": listed, "n_measured": len(meter.rows), "no_suspects": None}
+
+
+def _text(data: Dataset, row: int) -> str | None:
+    cells = [cell for c in data.columns if c.is_text for cell in c.take(np.array([row])).flat]
+    texts = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in cells)
+    return ", ".join(texts)[:_TEXT_LENGTH] or None
+
+
+def images(data: Dataset, rows: np.ndarray, most_pixels: int) -> schema.Images | None:
+    """Thumbnails of at most so many pixels a side, if the rows are images."""
+    if (shape := data.image_shape) is None:
+        return None
+    stride = -(-max(shape[:2]) // most_pixels)
+    small = np.nan_to_num(data.flat(rows).reshape(-1, *shape)[:, ::stride, ::stride, :3])
+    pixels = np.rint(255 * (small - small.min()) / (np.ptp(small) or 1)).astype(np.uint8)
+    return {"shape": list(pixels.shape[1:]), "pixels": base64.b64encode(pixels.tobytes()).decode()}
