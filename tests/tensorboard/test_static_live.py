@@ -31,7 +31,7 @@ def test_it_starts_empty_follows_the_theme_and_holds_still_on_updates(view, tmp_
     page.locator("app-header-dark-mode-toggle button").click()
     page.get_by_role("menuitem", name="Light").click()
     expect(tab.locator("html")).not_to_have_class("dark")
-    chart, states = tab.locator("#dbc_bend svg"), []
+    chart, states = tab.locator("#dbc_bend > svg"), []
 
     def watch(epoch, _):
         if epoch == 2:  # a run whose name sorts first
@@ -42,9 +42,8 @@ def test_it_starts_empty_follows_the_theme_and_holds_still_on_updates(view, tmp_
             if epoch == 1:
                 chart.focus()
             expect(chart).to_be_focused()
-            states.append(
-                (chart.evaluate("() => scrollY"), chart.locator(".curve").get_attribute("stroke"))
-            )
+            place = chart.evaluate("node => Math.round(node.getBoundingClientRect().top)")
+            states.append((place, chart.locator(".curve").get_attribute("stroke")))
 
     callbacks = [
         keras.callbacks.TensorBoard(tmp_path, write_graph=False),
@@ -52,5 +51,5 @@ def test_it_starts_empty_follows_the_theme_and_holds_still_on_updates(view, tmp_
         keras.callbacks.LambdaCallback(on_epoch_begin=watch),
     ]
     frozen(curved(), metrics=["accuracy"]).fit(*blobs(), epochs=4, callbacks=callbacks, verbose=0)
-    assert states[0][0] > 0
+    assert states[0][0] < 500  # so the page has scrolled
     assert states == [states[0]] * 3

@@ -19,9 +19,9 @@ export function extent(values, padding = 0.06) {
   return [low - margin, high + margin];
 }
 
-/** Returns the chart, its two scales, and the top and bottom of its plotting area. */
-export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, height = 190 }) {
-  const [width, left, right, top, bottom] = [330, 44, 322, 14, height - 34];
+/** Returns the chart, its two scales, the top and bottom of its plotting area, and a way to clip to that. */
+export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, width = 330, height = 190 }) {
+  const [left, right, top, bottom] = [48, width - 8, 16, height - 36];
   const x = (v) => left + ((v - xRange[0]) / (xRange[1] - xRange[0])) * (right - left);
   const y = (v) => bottom - ((v - yRange[0]) / (yRange[1] - yRange[0])) * (bottom - top);
   const text = (px, py, anchor, content) =>
@@ -33,7 +33,7 @@ export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, height = 
       svg("line", { class: "grid", x1: left, x2: right, y1: y(v), y2: y(v) }),
       text(left - 6, y(v) + 4, "end", v),
     ]),
-    ticks(...xRange, 6, wholeX ? 1 : 0).map((v) => text(x(v), bottom + 15, "middle", v)),
+    ticks(...xRange, 6, wholeX ? 1 : 0).map((v) => text(x(v), bottom + 17, "middle", v)),
     text((left + right) / 2, height - 3, "middle", xLabel),
   );
   const xAt = (event) => {
@@ -41,5 +41,7 @@ export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, height = 
     const share = (((event.clientX - box.left) / box.width) * width - left) / (right - left);
     return xRange[0] + share * (xRange[1] - xRange[0]);
   };
-  return { chart, x, y, top, bottom, xAt };
+  const box = { x: left, y: top, width: right - left, height: bottom - top };
+  const within = (...marks) => svg("svg", { ...box, "aria-hidden": true, viewBox: Object.values(box).join(" ") }, ...marks);
+  return { chart, x, y, top, bottom, xAt, within };
 }

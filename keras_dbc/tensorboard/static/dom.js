@@ -47,25 +47,29 @@ export const note = (text) => html("p", { class: "note" }, text);
 export const card = (id, title, ...children) =>
   html("section", { class: "card", id }, html("h3", {}, title), ...children);
 
-/** A value is null where it was NaN, and undefined where it was not logged. */
-const shown = (value, format) => (value === undefined ? "–" : value === null ? "NaN" : format(value));
+const shown = (value, format) => (value == null ? "–" : format(value));
 
 export const fixed = (value, digits = 3) => shown(value, (v) => v.toFixed(digits));
 
-export const percent = (value) => shown(value, (v) => `${(100 * v).toFixed(1)}%`);
+export const percent = (value, digits = 1) => shown(value, (v) => `${(100 * v).toFixed(digits)}%`);
+
+export const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+
+/** A name of any length on one line. The whole of it shows on hover. */
+export const clipped = (name) => html("span", { class: "clipped", title: name }, name);
 
 export const className = (record, index) => record.class_names?.[index] ?? `class ${index}`;
 
-const PALETTE = [
-  [59, 130, 220], [232, 126, 32], [160, 112, 224], [214, 77, 112], [38, 166, 120],
-  [184, 158, 24], [32, 170, 196], [166, 116, 88], [214, 110, 196], [128, 140, 152],
-];
+const LUMINANCE = 0.25; // which has a contrast of 3 with both themes' cards
+const HUE_STEP = 137.5; // degrees: the golden angle, which spreads any number of hues well
 
-/** Past the palette's end, each round is darker or lighter than the last. */
+/** Each hue is far from those just before it. All are equally light. */
 export function paletteRgb(index) {
-  const round = Math.floor(index / PALETTE.length);
-  const [toward, share] = [round % 2 ? 0 : 255, round && 0.25 + 0.4 / round];
-  return PALETTE[index % PALETTE.length].map((c) => Math.round(c + share * (toward - c)));
+  const hue = (215 + HUE_STEP * index) / 60;
+  const pure = [5, 3, 1].map((n) => (n + hue) % 6).map((k) => (1 - Math.max(0, Math.min(k, 4 - k, 1))) ** 2.2);
+  const light = 0.2126 * pure[0] + 0.7152 * pure[1] + 0.0722 * pure[2];
+  const linear = pure.map((c) => (light > LUMINANCE ? (c * LUMINANCE) / light : c + ((1 - c) * (LUMINANCE - light)) / (1 - light)));
+  return linear.map((c) => Math.round(255 * c ** (1 / 2.2)));
 }
 
 export const palette = (index) => `rgb(${paletteRgb(index)})`;

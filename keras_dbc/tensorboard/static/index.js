@@ -1,30 +1,41 @@
 // The DBC tab: its state, its requests, and the page's outline.
+import { answerPanel, emptyPage, missingRun, runPicker, slider } from "./answer.js";
 import { comparisonCard } from "./comparison.js";
-import { curveCards } from "./curves.js";
-import { detailCards } from "./details.js";
-import { card, html, note, palette, patch } from "./dom.js";
-import { readLink, writeLink } from "./link.js";
-import { keptLabel, loggedEpochs, measuredEpochs, nearest, sharesRows, shownEpoch } from "./runs.js";
+import { boundaryCharts, riskChart, trainingCharts } from "./curves.js";
+import { boundaryCards, fixCards } from "./details.js";
+import { html, palette, patch } from "./dom.js";
+import { onLinkChange, readLink, writeLink } from "./link.js";
+import { loggedEpochs, measuredEpochs, nearest, sharesRows, shownEpoch } from "./runs.js";
 
 const REFRESH_MS = 3000;
 
 const state = {
-  ...readLink(), // the selected run's name, its epoch (null follows the one to keep), hidden overlays
+  ...readLink(),
   runs: [],
   answer: null, // the last one, to redraw only on a change
   hovered: null,
-  pair: null,
   loaded: null, // the details on show
+  against: null, // how the other runs compare with the one on show
 };
 const colors = new Map(); // by run, in the order first seen
-const page = Object.fromEntries(
-  ["error", "header", "curves", "slider", "details", "table"].map((id) => [id, html("div", { id })]),
-);
+const ids = ["error", "picker", "header", "chart", "slider", "fixes", "table", "curves", "shapes", "details"];
+const page = Object.fromEntries(ids.map((id) => [id, html("div", { id })]));
+const section = (id, title, ...parts) => html("section", { id }, title && html("h2", {}, title), parts);
+const sections = {
+  answer: section("answer", null, page.header, html("div", { class: "card" }, page.chart, page.slider)),
+  fix: section("fix", "What to fix", page.fixes),
+  runs: section("runs", "Which run is better", page.table),
+  training: section("training", "Training", page.curves),
+  boundary: section("boundary", "The decision boundary", page.shapes, page.details),
+};
 let latestRequest = 0;
 
-const selected = () => state.runs.find((run) => run.name === state.name) ?? state.runs[0];
+const selected = () => state.runs.find((run) => run.name === state.name);
 
 const currentEpoch = (run) => nearest(loggedEpochs(run), state.epoch ?? shownEpoch(run));
+
+/** What was loaded, if it is of this run. */
+const own = (loaded, run) => (loaded?.name === run.name ? loaded : null);
 
 async function get(route, parameters = []) {
   const response = await fetch(new URL(`../${route}?${new URLSearchParams(parameters)}`, import.meta.url));
@@ -38,127 +49,86 @@ function report(error) {
 }
 
 function change(changes) {
-  Object.assign(state, { name: selected().name, hovered: null }, changes);
+  Object.assign(state, { hovered: null }, changes);
   writeLink(state);
-  draw();
+  update();
 }
 
-const select = (name) => change({ name, epoch: null, pair: null });
+const actions = {
+  select: (name) => change({ name, epoch: null, pair: null }),
+  pick: (epoch) => change({ epoch: epoch == null ? null : nearest(loggedEpochs(selected()), epoch) }),
+  choosePair: (pair) => change({ pair }),
+  sort: (sort) => change({ sort }),
+  showRuns: () => sections.runs.scrollIntoView(),
+  overlay(names, isShown) {
+    for (const name of names) state.hidden[isShown ? "delete" : "add"](name);
+    change({});
+  },
+  hover(position) {
+    const epoch = position == null ? null : nearest(loggedEpochs(selected()), position);
+    if (epoch === state.hovered) return;
+    state.hovered = epoch;
+    drawCharts(selected());
+  },
+};
 
-const pick = (epoch) => change({ epoch: nearest(loggedEpochs(selected()), epoch) });
-
-function toggle(name) {
-  if (!state.hidden.delete(name)) state.hidden.add(name);
-  change({});
-}
-
-function hover(position) {
-  const epoch = position == null ? null : nearest(loggedEpochs(selected()), position);
-  if (epoch === state.hovered) return;
-  state.hovered = epoch;
-  drawCurves(selected());
-}
-
-function drawEmpty() {
-  for (const part of Object.values(page)) patch(part);
-  page.header.append(
-    card(
-      "empty",
-      "No DBC logs in this folder yet",
-      html("p", {}, "Add the callback to fit, and its curves will appear here as the model trains."),
-      html("pre", {}, 'from keras_dbc import DBCCallback\n\nmodel.fit(x, y, epochs=30, callbacks=[DBCCallback(log_dir="logs")])'),
-      note("log_dir must be the folder that you gave to --logdir, or one inside it."),
-    ),
-  );
-}
-
-function drawHeader(run) {
-  const options = state.runs.map(({ name }) => html("option", { value: name, selected: name === run.name }, name));
-  const picker = html("select", { "aria-label": "Run", change: (event) => select(event.target.value) }, options);
-  const keep = run.kept_by
-    ? `DBCEarlyStopping kept epoch ${run.kept + 1}, by ${run.kept_by}.`
-    : `Epoch ${run.kept + 1} is the one to keep.`;
-  const verdict = run.problem ? "Cannot read this run" : `${run.status}. ${run.kept == null ? "" : keep}`;
-  const standIns = run.stand_ins?.length > 0 && ` Risk is measured on ${run.stand_ins.join(" and ")}.`;
-  const warning = run.problem ?? run.warning;
-  patch(
-    page.header,
-    html("label", {}, "Run", picker),
-    html(
-      "div",
-      {},
-      html("h2", { id: "verdict" }, verdict),
-      html("p", { id: "sentence" }, !run.problem && [run.sentence, standIns]),
-      warning && html("p", { id: "warning" }, warning),
-    ),
-  );
-}
-
-function drawCurves(run) {
+function drawCharts(run) {
   const overlays = state.runs.filter((r) => r !== run && sharesRows(r, run) && !state.hidden.has(r.name));
-  const epoch = state.hovered ?? currentEpoch(run);
-  patch(page.curves, curveCards({ run, overlays, epoch, onPick: pick, onHover: hover }));
+  const view = { run, overlays, epoch: state.hovered ?? currentEpoch(run), actions };
+  patch(page.chart, riskChart(view));
+  patch(page.curves, trainingCharts(view));
+  patch(page.shapes, boundaryCharts(view));
 }
 
-function drawSlider(run) {
-  const [epochs, epoch] = [loggedEpochs(run), currentEpoch(run)];
-  const measured = nearest(measuredEpochs(run), epoch);
-  const range = { type: "range", min: 0, max: epochs.length - 1, value: epochs.indexOf(epoch) };
-  patch(
-    page.slider,
-    html(
-      "output",
-      {},
-      `Epoch ${epoch + 1} of ${epochs.at(-1) + 1}`,
-      epoch === run.kept && ` (${keptLabel(run)})`,
-      measured !== epoch && ` was not measured. The cards below are from epoch ${measured + 1}.`,
-    ),
-    html("input", { ...range, "aria-label": "Epoch", input: (event) => pick(epochs[event.target.value]) }),
-    html(
-      "button",
-      { click: () => change({ epoch: null }), disabled: run.kept == null || epoch === run.kept },
-      `Go to the ${keptLabel(run)} epoch`,
-    ),
-  );
-}
-
-function drawDetails(run) {
-  const onPair = (pair) => {
-    state.pair = pair;
-    drawDetails(run);
-  };
-  const loaded = state.loaded?.name === run.name ? state.loaded : null;
-  patch(page.details, loaded ? detailCards(run, loaded, state.pair, onPair) : []);
+function draw() {
+  const run = selected();
+  const isMeasured = run && !run.problem && measuredEpochs(run).length > 0;
+  const shown = { answer: run, fix: isMeasured, runs: run && state.runs.length > 1, training: isMeasured };
+  shown.boundary = isMeasured && run.sets;
+  for (const [id, node] of Object.entries(sections)) node.hidden = !shown[id];
+  if (!state.runs.length) return patch(page.picker, emptyPage());
+  patch(page.picker, runPicker(state.runs, run, actions), !run && missingRun(state.name));
+  if (!run) return;
+  const [loaded, against] = [own(state.loaded, run), own(state.against, run)];
+  patch(page.header, answerPanel(run, against, actions));
+  drawCharts(run);
+  patch(page.slider, isMeasured && slider(run, currentEpoch(run), actions));
+  patch(page.table, shown.runs && comparisonCard(state, run, against, actions));
+  patch(page.fixes, loaded ? fixCards(run, loaded, state.pair, actions) : []);
+  patch(page.details, loaded && run.sets ? boundaryCards(run, loaded) : []);
   page.details.dataset.shown = loaded ? `${run.name}:${loaded.epoch + 1}` : "";
 }
 
-async function loadDetails(run, request) {
+async function loadDetails(run) {
+  if (run.problem || !measuredEpochs(run).length) return null;
   const [epoch, keptEpoch] = [currentEpoch(run), shownEpoch(run)].map((e) => nearest(measuredEpochs(run), e));
   const detailOf = (e) => get("epoch", { run: run.name, epoch: e });
   const shown = detailOf(epoch);
   const requests = [get("run", { run: run.name }), shown, keptEpoch === epoch ? shown : detailOf(keptEpoch)];
-  try {
-    const [record, detail, keptDetail] = await Promise.all(requests);
-    if (request === latestRequest) state.loaded = { name: run.name, epoch, keptEpoch, record, detail, keptDetail };
-  } catch (error) {
-    if (state.loaded?.epoch !== epoch) state.loaded = null;
-    report(error);
-  }
-  if (request === latestRequest) drawDetails(run);
+  const [record, detail, keptDetail] = await Promise.all(requests);
+  return { name: run.name, epoch, keptEpoch, record, detail, keptDetail };
 }
 
-function draw() {
-  if (!state.runs.length) return drawEmpty();
+async function loadAgainst({ name }) {
+  const { answer, against } = state;
+  if (against?.name === name && against.answer === answer) return against;
+  return { name, answer, ...(state.runs.length > 1 && (await get("against", { run: name }))) };
+}
+
+/** Draws at once, and again when the run's details have come. */
+async function update() {
+  state.name ??= state.runs[0]?.name;
   const [run, request] = [selected(), ++latestRequest];
-  state.name ??= run.name;
-  drawHeader(run);
-  drawCurves(run);
-  const actions = { hidden: state.hidden, onToggle: toggle, onSelect: select };
-  patch(page.table, state.runs.length > 1 && comparisonCard(state.runs, run, actions));
-  if (state.loaded?.name !== run.name) drawDetails(run); // which clears the last run's
-  if (run.problem || !measuredEpochs(run).length) return patch(page.slider);
-  drawSlider(run);
-  loadDetails(run, request);
+  draw();
+  if (!run) return;
+  try {
+    const [loaded, against] = await Promise.all([loadDetails(run), loadAgainst(run)]);
+    if (request === latestRequest) Object.assign(state, { loaded, against });
+  } catch (error) {
+    if (state.loaded?.epoch !== nearest(measuredEpochs(run), currentEpoch(run))) state.loaded = null;
+    report(error);
+  }
+  if (request === latestRequest) draw();
 }
 
 async function refresh() {
@@ -170,7 +140,7 @@ async function refresh() {
       if (answer !== state.answer) {
         for (const { name } of runs) if (!colors.has(name)) colors.set(name, palette(colors.size));
         Object.assign(state, { answer, runs: runs.map((run) => ({ ...run, color: colors.get(run.name) })) });
-        draw();
+        update();
       }
     }
   } catch (error) {
@@ -188,8 +158,13 @@ function followTheme() {
 }
 
 export function render() {
+  for (const node of Object.values(sections)) node.hidden = true;
   document.head.append(html("link", { rel: "stylesheet", href: new URL("style.css", import.meta.url) }));
-  document.body.append(html("main", {}, Object.values(page)));
+  document.body.append(html("main", {}, page.error, page.picker, Object.values(sections)));
   followTheme();
+  onLinkChange((link) => {
+    Object.assign(state, link, { hovered: null });
+    update();
+  });
   refresh();
 }

@@ -4,20 +4,32 @@
 const host = window.parent;
 const PREFIX = "dbc";
 
-export function readLink() {
-  const settings = new URLSearchParams(host.location.hash.slice(1));
+/** The run's name, its epoch (null follows the one to keep), and the choices made on its page. */
+export function readLink(address = host.location) {
+  const settings = new URLSearchParams(address.hash.slice(1));
   const get = (key) => settings.get(PREFIX + key);
   const epoch = Number.parseInt(get("Epoch"), 10);
   return {
     name: get("Run"),
     epoch: epoch >= 1 ? epoch - 1 : null,
     hidden: new Set(get("Hidden")?.split("\n")),
+    pair: get("Pair"),
+    sort: get("Sort"),
   };
 }
 
-export function writeLink({ name, epoch, hidden }) {
+/** For a link that is pasted into the open page, and for the Back button. */
+export function onLinkChange(listener) {
+  host.addEventListener("hashchange", ({ newURL }) => {
+    const link = new URL(newURL);
+    if (link.hash.slice(1).split("&")[0] === PREFIX) listener(readLink(link));
+  });
+}
+
+export function writeLink({ name, epoch, hidden, pair, sort }) {
   const [tab, ...settings] = host.location.hash.slice(1).split("&");
-  const ours = Object.entries({ Run: name, Epoch: epoch != null && epoch + 1, Hidden: [...hidden].join("\n") })
+  const values = { Run: name, Epoch: epoch != null && epoch + 1, Hidden: [...hidden].join("\n"), Pair: pair, Sort: sort };
+  const ours = Object.entries(values)
     .filter(([, value]) => value)
     .map(([key, value]) => `${PREFIX}${key}=${encodeURIComponent(value)}`);
   const url = new URL(host.location);

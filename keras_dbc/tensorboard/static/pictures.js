@@ -1,5 +1,5 @@
-// One epoch's pictures: the boundary on a plane, images at its crossings, and suspect rows.
-import { card, className, fixed, html, note, palette, paletteRgb, raster, svg, swatch } from "./dom.js";
+// One epoch's pictures: the boundary on a plane, and images at its crossings.
+import { card, className, clipped, fixed, html, note, palette, paletteRgb, raster, svg, swatch } from "./dom.js";
 
 const SIZE = 240;
 
@@ -19,18 +19,27 @@ function classAt({ classes, margins }, px, py) {
 
 const ROWS = [[0, 0], [1, -1], [1, 1]]; // where the three training rows lie
 
-/** The chosen pair's plane, or else the epoch's own, with the labels of its anchor and other rows. */
-function chosenPlane(record, detail, confusion) {
-  if (confusion) return [confusion.plane, ...confusion.pair];
-  const set = detail.plane?.set;
-  return [detail.plane, record.anchor_classes[set], record.neighbor_classes[set]];
+/** Why the boundary between the two classes is not in the picture, or null if it is. */
+function flaw(record, { classes }, pair) {
+  const lacking = pair.find((c) => !classes.flat().includes(c));
+  if (lacking != null) return `No point of this plane is predicted as ${className(record, lacking)}, so their boundary is not in it.`;
+  const meets = (a, b) => a !== b && pair.includes(a) && pair.includes(b);
+  const touch = classes.some((row, r) => row.some((c, i) => meets(c, row[i + 1]) || meets(c, classes[r + 1]?.[i])));
+  return touch ? null : "The two do not meet on this plane: another class lies between them.";
 }
 
-export function planeCard(record, detail, confusion) {
-  const [plane, from, into] = chosenPlane(record, detail, confusion);
-  if (!plane) {
-    return card("plane", "Boundary", note("No picture: the callback had pictures=False, or this measurement failed."));
-  }
+function whyNoPicture(record, unpredicted, epoch) {
+  if (epoch == null) return "No picture was drawn: the callback had pictures=False, or this measurement failed.";
+  const model = `the model of epoch ${epoch + 1}`;
+  if (unpredicted == null) return `No picture: ${model} gave no usable prediction of one of these classes.`;
+  return `No picture: ${model} predicts ${className(record, unpredicted)} for none of the rows that were tried, so that class has no boundary to show.`;
+}
+
+export function planeCard(id, record, { plane, pair, unpredicted }, epoch) {
+  const [from, into] = pair;
+  const title = html("span", {}, "Boundary between ", clipped(className(record, from)), " and ", clipped(className(record, into)));
+  if (!plane) return card(id, title, html("p", { class: "why" }, whyNoPicture(record, unpredicted, epoch)));
+  const why = flaw(record, plane, pair);
   const shown = [...new Set([from, into, ...plane.classes.flat()])];
   const scale = (value, [low, high]) => (SIZE * (value - low)) / (high - low);
   const at = (along, across) => [scale(along, record.along), scale(across, record.across)];
@@ -46,22 +55,25 @@ export function planeCard(record, detail, confusion) {
     ROWS.map((place, i) => dot(at(...place), { class: "row", r: 6, fill: palette(i ? 1 : 0) })),
     (plane.crossings ?? []).map((t, i) => t != null && dot(at(t, t * ends[i]), { class: "crossing", r: 4 })),
   );
-  const colorAt = (x, y) => [...paletteRgb(shown.indexOf(classAt(plane, x, y))), 110];
+  const colors = new Map(shown.map((c, i) => [c, [...paletteRgb(i), i < 2 ? 150 : 60]]));
+  const colorAt = (x, y) => colors.get(classAt(plane, x, y));
   const regions = raster(SIZE, SIZE, colorAt, { "aria-label": "Predictions on a plane through three training rows" });
   return card(
-    "plane",
-    `Boundary between ${className(record, from)} and ${className(record, into)}`,
+    id,
+    title,
     html("div", { class: "plane" }, regions, marks),
-    html("p", { class: "legend" }, shown.map((c, i) => html("span", {}, swatch(palette(i)), className(record, c)))),
+    html("p", { class: "legend" }, shown.map((c, i) => html("span", {}, swatch(palette(i)), clipped(className(record, c))))),
+    why && html("p", { class: "why" }, why),
     note(
-      "Predictions around three training rows (dots). A cross marks a misclassified row." +
+      `The predictions of epoch ${epoch + 1} around three training rows (dots).` +
+        (ROWS.some(isWrong) ? " A cross marks a misclassified row." : "") +
         (plane.crossings ? " The white points line up if the boundary is flat." : ""),
     ),
   );
 }
 
 /** A function that draws image `index` of a stored strip, blended by `t` with the next one. */
-function strip({ shape: [height, width, channels], pixels: encoded }) {
+export function strip({ shape: [height, width, channels], pixels: encoded }) {
   const pixels = Uint8Array.from(atob(encoded), (c) => c.charCodeAt(0));
   const length = height * width * channels;
   return (index, t, label) => {
@@ -72,26 +84,6 @@ function strip({ shape: [height, width, channels], pixels: encoded }) {
       });
     return raster(width, height, colorAt, { "aria-label": label });
   };
-}
-
-export function suspectsCard(record, { suspects }, epoch) {
-  if (!suspects) return null; // format 1 has none
-  const item = ({ row, given, suggested, text, image }) =>
-    html(
-      "li",
-      {},
-      image && strip(image)(0, 0, `Row ${row ?? "of the stream"}`),
-      html(
-        "div",
-        {},
-        `${row === null ? "A row" : `Row ${row}`}: labelled ${className(record, given)}, looks like ${className(record, suggested)}`,
-        text && html("q", {}, text),
-      ),
-    );
-  const hint = suspects.length
-    ? `The measured rows that the model of epoch ${epoch + 1} disagrees with most. suspect_labels ranks all rows.`
-    : "The model agrees with every measured label. It may have memorised them.";
-  return card("suspects", "Likeliest wrong labels", html("ul", {}, suspects.map(item)), note(hint));
 }
 
 export function imagesCard(record, detail) {

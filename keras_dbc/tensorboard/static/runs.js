@@ -14,14 +14,18 @@ export const shownEpoch = (run) => run.kept ?? measuredEpochs(run).at(-1);
 export const nearest = (epochs, wanted) =>
   epochs.reduce((a, b) => (Math.abs(b - wanted) < Math.abs(a - wanted) ? b : a), epochs[0]);
 
-export const keptLabel = (run) => (run.kept_by ? "kept" : "best");
+export const keptLabel = (run) => (run.is_restored ? "kept" : run.warning ? "last" : "best");
+
+/** trial_2 comes before trial_10. */
+export const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
 
 const MIN_SHARED = 0.3; // of the smallest row hashes, for two runs to be on one data set
 
-/** Whether two runs train on the same rows, or on different splits of them. */
+/** Whether two runs train on the same rows, whatever their labels, or on different splits of them. */
 export function sharesRows(a, b) {
-  const shared = (a.sketch ?? []).filter((hash) => b.sketch?.includes(hash));
-  return a.data === b.data || (shared.length > 0 && shared.length >= MIN_SHARED * a.sketch.length);
+  const sketch = a.input_sketch && b.input_sketch ? "input_sketch" : "sketch";
+  const shared = (a[sketch] ?? []).filter((hash) => b[sketch]?.includes(hash));
+  return a.data === b.data || (shared.length > 0 && shared.length >= MIN_SHARED * a[sketch].length);
 }
 
 export const sameSpace = (a, b) => JSON.stringify(a.layers) === JSON.stringify(b.layers);

@@ -11,9 +11,10 @@ const NO_SCORES =
   "No set has a score in this epoch. A set needs all its neighbours predicted correctly, " +
   "which is rare early in training or with wrong labels.";
 
-export function histogramCard(run, detail) {
+export function histogramCard(run, detail, epoch) {
+  const title = `Local scores at epoch ${epoch + 1}`;
   const scores = detail.scores.filter((score) => score != null);
-  if (!scores.length) return card("histogram", "Local scores", note(NO_SCORES));
+  if (!scores.length) return card("histogram", title, note(NO_SCORES));
   // The axis spans the whole run's quartiles, so that it holds still as the slider moves.
   const quartiles = [...run.curves.dbc_q25, ...run.curves.dbc_q75].map(([, value]) => value);
   const range = extent([...scores, ...extent(quartiles, 0.5)], 0.01);
@@ -37,7 +38,7 @@ export function histogramCard(run, detail) {
     );
   });
   const valid = `${scores.length} of ${detail.scores.length} sets are valid.`;
-  return card("histogram", "Local scores", chart, note(`${SET} ${valid}`));
+  return card("histogram", title, chart, note(`${SET} ${valid}`));
 }
 
 function pairMeans(record, scores) {
