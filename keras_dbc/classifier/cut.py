@@ -38,6 +38,8 @@ class Cut:
         filler: One row of inputs, to call the model with. None if the layers before the cut also
             make a padding mask: then each point carries its nearer end's inputs.
         fixed_weights: The weights that set a row's coordinates, or None if training moves them.
+        given: By call, the tensors that it is known to make: {place among its outputs: number}. A
+            mask may be taken only at the model's end, and need not wait for that.
     """
 
     caller: Caller
@@ -48,6 +50,7 @@ class Cut:
     free: Sequence[int] = ()
     filler: Sequence[np.ndarray] | None = None
     fixed_weights: Sequence[Any] | None = ()
+    given: dict[int, dict[int, int]] = field(default_factory=dict)
 
     @property
     def n_coordinates(self) -> int:
@@ -65,6 +68,8 @@ class Cut:
                 given = keras.tree.flatten(self.skipped.get(number))
                 pairs = zip(given, keras.tree.flatten(outputs), strict=False)
                 found.update((i, _plain(t, inputs)) for i, t in pairs if isinstance(i, int))
+                for place, index in self.given.get(number, {}).items():
+                    found[index] = keras.tree.flatten(outputs)[place]
             if len(found) == len(self.shapes):
                 raise _Reached
             return outputs

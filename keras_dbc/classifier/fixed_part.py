@@ -114,8 +114,16 @@ def _divide(
         return None, trace
     shapes = [values.shape[1:] for values in crossing.values()]
     weights = [weight for layer in layers for weight in layer.weights]
-    cut = Cut(caller, steps, shapes, taken, skipped, (), [leaf[:1] for leaf in rows], weights)
+    given = {number: _places(trace.calls[number].outputs, list(crossing)) for number in skipped}
+    filler = [leaf[:1] for leaf in rows]
+    cut = Cut(caller, steps, shapes, taken, skipped, (), filler, weights, given)
     return TrainedPart(cut, layers, example), trace
+
+
+def _places(outputs: Any, wanted: list[int]) -> dict[int, int]:
+    """Of the outputs whose ids are wanted: {place among them: place in `wanted`}."""
+    ids = map(id, keras.tree.flatten(outputs))
+    return {place: wanted.index(each) for place, each in enumerate(ids) if each in wanted}
 
 
 def _steps(model: Any, is_trained: Predicate) -> list[Any]:

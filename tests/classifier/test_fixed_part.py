@@ -9,6 +9,7 @@ import pytest
 from keras import layers, ops
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, local_dbc
+from keras_dbc.measurement.options import Options
 from tests.helpers import (
     NO_SCORE,
     SMALL,
@@ -249,3 +250,16 @@ def test_a_layer_whose_statistics_change_is_not_fixed(make, layer, capsys):
     np.testing.assert_allclose(callback.results[-1].crossings, expected.crossings, atol=1e-4)
     assert callback.results[-1].risk == pytest.approx(expected.risk, abs=1e-5)
     np.testing.assert_array_equal(*(m.predict_on_batch(FEATURES) for m in (model, fit())))
+
+
+def test_a_mask_that_is_taken_last_does_not_run_the_trained_layers():
+    ids = np.random.default_rng(0).integers(9, size=(200, 5))
+    inputs, spy = keras.Input((5,), dtype="int32"), Spy()
+    is_word = keras.ops.not_equal(inputs, 0)
+    states = layers.Embedding(9, 4)(inputs) * keras.ops.cast(is_word, "float32")[..., None]
+    pooled = layers.GlobalAveragePooling1D()(spy(layers.Dense(4)(states)), mask=is_word)
+    model, options = frozen(keras.Model(inputs, layers.Dense(2)(pooled))), Options()
+    features = options.features(model, ids, ids[:, 0] % 2)
+    leaves = features.data.take(np.arange(200))
+    assert any(np.array_equal(leaf, ids != 0) for leaf in leaves)
+    assert max(filter(None, spy.calls)) < 20
