@@ -180,3 +180,12 @@ def test_groups_are_cut_as_validation_split_cuts_the_rows():
 def test_bad_groups_are_refused_before_training(data, groups, message):
     with pytest.raises(ValueError, match=message):
         frozen(linear()).fit(*data, callbacks=[DBCCallback(groups=groups), NoEpoch()], verbose=0)
+
+
+def test_windows_are_found_among_so_many_rows_that_a_part_is_probed_first():
+    rng, y = np.random.default_rng(0), np.arange(6000) // 10 % 2
+    windows = np.lib.stride_tricks.sliding_window_view(rng.normal(size=(600, 104)), 32, axis=1)
+    others, order = rng.normal(size=(6000, 32)), rng.permutation(6000)
+    groups = window_groups(load(windows[:, ::8].reshape(6000, 32), y), [0], order)
+    assert len(np.unique(groups)) < 700
+    assert window_groups(load(others, y), [0], order) is None

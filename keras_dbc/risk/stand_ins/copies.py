@@ -82,14 +82,23 @@ def _are_between(geometry: Geometry, rows: np.ndarray, candidates: np.ndarray) -
 
 
 def window_groups(data: Dataset, numbers: Sequence[int], rows: np.ndarray) -> np.ndarray | None:
-    """If `rows` are overlapping windows, a group for each row of `data`: its stretch of one class.
-
-    Two windows hold the same run of values, at different places. Comparing only each row's runs of
-    smallest hash finds most such pairs, as in Broder's MinHash.
-    """
+    """If `rows` are overlapping windows, a group for each row of `data`: its stretch of a class."""
     width = sum(data.columns[index].width for index in numbers)
     if data.is_sparse or width < _RUN + _RUNS_PER_ROW:
         return None
+    # A probe settles most data. Among a part of the rows, fewer find a partner in proportion.
+    for part in (1 / 8, 1) if len(rows) > _PROBED_ROWS**2 else (1,):
+        groups = _overlapping(data, numbers, some := rows[: int(part * len(rows))], width)
+        if np.mean(np.bincount(groups)[groups[some]] > 1) <= _USUAL * part:
+            return None
+    return groups
+
+
+def _overlapping(data: Dataset, numbers: Sequence[int], rows: np.ndarray, width: int) -> np.ndarray:
+    """Two windows hold the same run of values, at different places.
+
+    Comparing only each row's runs of smallest hash finds most such pairs, as in Broder's MinHash.
+    """
 
     def smallest_runs(part: slice) -> np.ndarray:
         x = flatten([data.columns[index].take(rows[part]) for index in numbers])
@@ -109,5 +118,4 @@ def window_groups(data: Dataset, numbers: Sequence[int], rows: np.ndarray) -> np
     is_link = (np.diff(hashes) == 0) & (hashes[1:] != _NO_RUN) & (np.diff(places) != 0)
     is_link &= np.diff(data.labels[owners]) == 0
     links, n = (owners[:-1][is_link], owners[1:][is_link]), len(data.labels)
-    groups = csgraph.connected_components(sparse.coo_array((is_link[is_link], links), (n, n)))[1]
-    return groups if np.mean(np.bincount(groups)[groups[rows]] > 1) > _USUAL else None
+    return csgraph.connected_components(sparse.coo_array((is_link[is_link], links), (n, n)))[1]
