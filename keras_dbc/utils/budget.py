@@ -10,7 +10,7 @@ from keras_dbc.utils.errors import is_out_of_memory
 
 _T = TypeVar("_T")
 _RISK_SHARE, _BOUNDARY_SHARE = 0.07, 0.03  # of an epoch's arithmetic
-_FEWEST_STAND_INS = 256  # set by the stopping benchmark
+_FEWEST_STAND_INS = 384  # set by the stopping benchmark
 _FEWEST_SETS, _SET_PASSES = 4, 90  # 16 segments, each with an end and 4 to 5 steps
 
 
