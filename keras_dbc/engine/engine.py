@@ -109,7 +109,7 @@ class Engine:
         n_coordinates, weights = self.classifier.space.n_coordinates, weights.astype("float32")
 
         def points(chunk: np.ndarray) -> Tensors:
-            if (weights[chunk, 0] == 1).all():
+            if (weights[chunk] == [1, 0, 0]).all():
                 return self._take(table, rows[chunk, 0])
             recipe = self.place([rows[chunk], weights[chunk]])
             return mix(self._xp, table, n_coordinates, *recipe)
