@@ -95,7 +95,7 @@ def verdict_record(run: Run, yardstick: Yardstick, has_ended: bool) -> schema.Ve
         "sentence": verdict.sentence,
         "has_diverged": last.has_diverged,
         "has_ended": has_ended,
-        "last_epoch": run.epoch,
+        "last_epoch": run.epoch if has_ended else None,
         "restores": run.restores,
         "assessment": assessment if history.points else None,
     }

@@ -123,6 +123,6 @@ class VerdictRecord(TypedDict):
     sentence: NotRequired[str]
     has_diverged: NotRequired[bool]  # in the last measured epoch
     has_ended: NotRequired[bool]
-    last_epoch: NotRequired[int]
+    last_epoch: NotRequired[int | None]  # once it has
     restores: NotRequired[bool]  # whether the model is to end with the weights of `epoch`
     assessment: NotRequired[AssessmentRecord | None]
