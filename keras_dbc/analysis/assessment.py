@@ -105,12 +105,11 @@ def assess(
         seed, from_logits, threshold, output, groups, stand_ins: As for `local_dbc`.
         augment: As for `DBCCallback`.
 
-    Example:
-
-    >>> found = assess(model, x, y)
-    >>> low, high = found.accuracy_interval
-    >>> 0.9 < low < found.accuracy <= high
-    True
+    Examples:
+        >>> found = assess(model, x, y)
+        >>> low, high = found.accuracy_interval
+        >>> 0.9 < low < found.accuracy <= high
+        True
     """
     options = Options.of(locals())
     features = options.features(model, x, y)

@@ -178,14 +178,13 @@ def compare(
     Args:
         models: `{name: model}`.
         n_pairs: The number of local sets, or 0 to leave the boundary out.
-        x, y, n_neighbors, seed, from_logits, threshold, output, method, verbose, groups,
-            stand_ins: As for `local_dbc`.
+        x, y, n_neighbors, seed, groups, stand_ins: As for `local_dbc`.
+        from_logits, threshold, output, method, verbose: Likewise.
 
-    Example:
-
-    >>> comparison = compare({"first": model, "second": other_model}, x, y, n_pairs=50)
-    >>> comparison.recommended in ("first", "second")
-    True
+    Examples:
+        >>> comparison = compare({"first": model, "second": other_model}, x, y, n_pairs=50)
+        >>> comparison.recommended in ("first", "second")
+        True
     """
     options, progress = Options.of(locals()), Progress(verbose)
     if not isinstance(models, Mapping) or not models:

@@ -70,11 +70,10 @@ def local_dbc(
         stand_ins: Overrides the guess of how to make them: one of the names that results report,
             or a dict of input name: name.
 
-    Example:
-
-    >>> result = local_dbc(model, x, y, n_pairs=50)
-    >>> result.scores.shape, 0 < result.mean < 1
-    ((50,), True)
+    Examples:
+        >>> result = local_dbc(model, x, y, n_pairs=50)
+        >>> result.scores.shape, 0 < result.mean < 1
+        ((50,), True)
     """
     options, progress = Options.of(locals()), Progress(verbose)
     if n_pairs != "auto":

@@ -84,11 +84,10 @@ def decision_rule(
         class_names: One per class, in label order.
         from_logits, threshold, output: As for `local_dbc`.
 
-    Example:
-
-    >>> rule = decision_rule(linear_model, x=x, class_names=["no", "yes"])
-    >>> rule.weights.shape, rule.class_names
-    ((6,), ('yes', 'no'))
+    Examples:
+        >>> rule = decision_rule(linear_model, x=x, class_names=["no", "yes"])
+        >>> rule.weights.shape, rule.class_names
+        ((6,), ('yes', 'no'))
     """
     options = Options.of(locals())
     check_model(model)

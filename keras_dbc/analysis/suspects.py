@@ -135,12 +135,11 @@ def suspect_labels(
         n: How many rows to return. By default, all that are trained on. "auto" gives as many as
             look wrong, and at least the top one.
 
-    Example:
-
-    >>> wrong = y.copy()
-    >>> wrong[7] = 1 - wrong[7]
-    >>> suspect_labels(model, x, wrong, n="auto").rows
-    array([7])
+    Examples:
+        >>> wrong = y.copy()
+        >>> wrong[7] = 1 - wrong[7]
+        >>> suspect_labels(model, x, wrong, n="auto").rows
+        array([7])
     """
     options = Options.of(locals())
     count = None if n is None or n == "auto" else checks.integer("n", n, 1)

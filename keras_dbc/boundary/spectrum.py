@@ -86,10 +86,9 @@ def dbc_score(points: ArrayLike) -> float:
     Returns:
         The score, or NaN if all the points coincide.
 
-    Example:
-
-    >>> round(dbc_score([[1, 0], [0, 1], [-1, 0], [0, -1]]), 6)
-    1.0
+    Examples:
+        >>> round(dbc_score([[1, 0], [0, 1], [-1, 0], [0, -1]]), 6)
+        1.0
     """
     array = np.asarray(points.detach().cpu() if hasattr(points, "detach") else points)  # type: ignore
     if array.ndim < 2 or len(array) < 2 or array[0].size < 2:

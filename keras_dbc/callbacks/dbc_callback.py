@@ -28,8 +28,8 @@ class DBCCallback(CopyableCallback):
 
     Args:
         x, y: The data to measure on. By default, what `fit` trains on.
-        n_pairs: The number of local sets. "auto" sizes it from the data. With 0, risk is measured
-            alone, and only `dbc_risk` is logged.
+        n_pairs: The number of local sets. "auto" sizes it from an epoch's arithmetic. With 0,
+            risk is measured alone, and only `dbc_risk` is logged.
         n_neighbors: k. Each set has k+1 segments.
         every: Measure in epochs 0, `every`, 2 · `every` and so on, and in a fit's first and last.
         log_dir: A local or remote folder for TensorBoard logs. By default, into the run of a
@@ -41,18 +41,17 @@ class DBCCallback(CopyableCallback):
         augment: A function from a batch of inputs to variants of them with the same labels, such
             as your augmentation layers. Risk is then measured on those variants.
         shared: Whether to draw the stand-ins before the model's preprocessing and frozen layers,
-            so that risks compare between models that differ there. By default, only in a trial
-            of KerasTuner or Optuna whose model has no frozen backbone.
+            and as many whatever the model costs, so that risks compare between any models. By
+            default, only in a trial of KerasTuner or Optuna whose model has no frozen backbone.
 
     Attributes:
         results: One `LocalDBC` for each measurement of the latest fit.
 
-    Example:
-
-    >>> callback = DBCCallback()
-    >>> history = model.fit(x, y, epochs=3, callbacks=[callback], verbose=0)
-    >>> len(history.history["dbc_risk"]), callback.report().best_epoch
-    (3, 2)
+    Examples:
+        >>> callback = DBCCallback()
+        >>> history = model.fit(x, y, epochs=3, callbacks=[callback], verbose=0)
+        >>> len(history.history["dbc_risk"]), callback.report().best_epoch
+        (3, 2)
     """
 
     _yardstick: Yardstick | None = None

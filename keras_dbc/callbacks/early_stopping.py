@@ -70,12 +70,11 @@ class DBCEarlyStopping(CopyableCallback):
         stopped_epoch: The epoch in which it stopped training, or 0.
         reason: Which epoch was kept and why, in words. Epochs count from 1 here, as Keras prints.
 
-    Example:
-
-    >>> stopper = DBCEarlyStopping(verbose=0)
-    >>> history = model.fit(x, y, epochs=3, callbacks=[DBCCallback(), stopper], verbose=0)
-    >>> stopper.best_epoch
-    2
+    Examples:
+        >>> stopper = DBCEarlyStopping(verbose=0)
+        >>> history = model.fit(x, y, epochs=3, callbacks=[DBCCallback(), stopper], verbose=0)
+        >>> stopper.best_epoch
+        2
     """
 
     def __init__(
