@@ -2,19 +2,36 @@
 
 import doctest
 import importlib
+import os
 import re
+import sys
 from pathlib import Path
 
 import keras
+import nbclient
+import nbformat
+import numpy as np
 import pytest
 
 import keras_dbc
-from tests.helpers import blobs, curved, frozen, linear, trainable
+from tests.classifier.test_features import TEXTS
+from tests.helpers import BACKEND, blobs, curved, frozen, linear, trainable
 
 pytestmark = pytest.mark.any_backend
 ROOT = Path(__file__).parents[1]
 X, Y = blobs()
 HAS_EXAMPLE = [name for name in keras_dbc.__all__ if ">>>" in getattr(keras_dbc, name).__doc__]
+CHECK_THE_TUTORIAL = """
+import json, urllib.request
+from tensorboard import manager
+
+assert report.status == "overfitting" and kept > last + 0.05
+assert is_wrong[suspects.rows].mean() > 0.8
+assert abs(found.accuracy - measured) < 0.05
+(server,) = manager.get_all()
+runs = json.load(urllib.request.urlopen(f"http://localhost:{server.port}/data/plugin/dbc/runs"))
+assert "Overfitting" in [run["headline"] for run in runs]
+"""
 
 
 @pytest.mark.parametrize("name", HAS_EXAMPLE)
@@ -40,20 +57,63 @@ def test_every_entry_point_has_an_example():
     } <= set(HAS_EXAMPLE)
 
 
-def snippets(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+def code_in(text):
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
 
 
 @pytest.mark.slow
 def test_the_readme(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     keras.utils.set_random_seed(0)
-    exec("\n".join(snippets("README.md")), {})
+    exec("\n".join(code_in((ROOT / "README.md").read_text("utf-8"))), {})
     assert "Overfitting. Risk rose" in capsys.readouterr().out
 
 
+RECIPES = re.split("\n## ", (ROOT / "docs/recipes.md").read_text("utf-8"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", RECIPES[1:], ids=lambda recipe: recipe.partition("\n")[0])
+def test_the_recipes(recipe, tmp_path, monkeypatch):
+    if "TextVectorization" in recipe and BACKEND != "tensorflow":
+        pytest.skip("Keras takes raw text on TensorFlow only")
+    monkeypatch.chdir(tmp_path)
+    model = trainable()
+    names = {"x": X, "y": Y, "model": model, "backbone": model.get_layer("hidden")}
+    names["patient_ids"] = np.arange(len(Y)) // 3
+    names["texts"] = np.array(TEXTS, "O")
+    exec("\n".join(code_in(RECIPES[0] + recipe)), names)
+    trained = names.get("candidate", names["model"])
+    assert np.isfinite(trained.history.history["dbc_risk"]).all()
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_and_serves_the_tab(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # where TensorBoard lists its servers
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", 4)
+    notebook.cells.append(nbformat.v4.new_code_cell(CHECK_THE_TUTORIAL))
+    # The kernel's process group, and so its TensorBoard, ends with the kernel.
+    nbclient.execute(notebook, cwd=tmp_path, shutdown_kernel="immediate")
+    (inline,) = (cell for cell in notebook.cells if "%tensorboard" in cell.source)
+    assert "<iframe" in str(inline.outputs)
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"::: keras_dbc\.(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"))
+    assert set(listed) == {*keras_dbc.__all__, "plots"}
+
+
+def test_the_readmes_tables_repeat_the_results():
+    tables = re.findall(r"^\|.*", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    pages = (ROOT / "docs/speed.md", *ROOT.glob("docs/results/*.md"))
+    results = " ".join(page.read_text("utf-8") for page in pages)
+    assert set(re.findall(r"\d+\.\d+", " ".join(tables))) <= set(re.findall(r"\d+\.\d+", results))
+
+
 def test_links_between_pages_lead_somewhere():
-    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
