@@ -34,8 +34,7 @@ class Case(NamedTuple):
         return self.model.split("+")[0] in ("mlp", "bag", "tfidf")
 
 
-# The cases that releases 0.1 and 0.2 were measured on.
-EARLIER = [
+TUNING = [
     Case(TEXT, "trec", "bag", 0, 40),
     Case(TEXT, "trec", "bag", 0.2, 40),
     Case(TEXT, "trec", "textcnn", 0, 20),
@@ -149,10 +148,6 @@ EARLIER = [
     Case(FROZEN, "cifar10n", "head", 0, 40, rows=1000),
     Case(FROZEN, "cifar10n", "head", "real", 40, rows=3000),
     Case(FROZEN, "cifar10n", "linear", "real", 60, rows=1000),
-]
-
-TUNING = [
-    *EARLIER,
     Case(TEXT, "trec", "transformer", 0, 15, rows=2000),
     Case(TEXT, "trec", "transformer", 0.25, 15, rows=2000),
     Case(SMALL, "ringnorm", "mlp", 0, 60),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.stopping.cases import EARLIER, KINDS, Case
+from benchmarks.stopping.cases import KINDS, Case
 from benchmarks.stopping.recording import risks
 from benchmarks.stopping.training import PATIENCE
 from keras_dbc.stopping.history import Point
@@ -99,7 +99,6 @@ def _groups(runs: list[Run]) -> dict[str, list[Run]]:
         "Random wrong labels": [run for run in runs if run.case.noise not in (0, "real")],
         "Real mistakes": [run for run in runs if run.case.noise == "real"],
         "Trains in seconds": [run for run in runs if run.case.is_quick],
-        "The cases of release 0.2": [run for run in runs if run.case in EARLIER],
         "All": runs,
     }
     return {name: group for name, group in groups.items() if group}
