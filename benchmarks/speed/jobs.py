@@ -21,7 +21,7 @@ from benchmarks.stopping import cases as stopping_cases
 from benchmarks.stopping import models as stopping_models
 from keras_dbc import DBCCallback, DBCWarning, local_dbc
 
-_REPEATS = 5
+_REPEATS = 3
 
 
 def _logged_fit(model: keras.Model, x: Any, y: Any, epochs: int, batch_size: int = 32) -> None:
@@ -53,7 +53,7 @@ def vision_transformer(args: Namespace) -> None:
     """From scratch, on 2,000 photos of CIFAR-10."""
     split = images.cifar10n(args.data)
     keras.utils.set_random_seed(0)
-    _logged_fit(small_vit(), split.x[:2000], split.y[:2000], args.epochs or 10, 64)
+    _logged_fit(small_vit(), split.x[:2000], split.y[:2000], args.epochs or 6, 64)
 
 
 def analysis_cost(name: str, args: Namespace) -> None:

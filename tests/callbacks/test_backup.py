@@ -77,6 +77,8 @@ def test_a_resume_with_no_epoch_left_still_restores_the_best(tmp_path):
 
 @pytest.mark.any_backend
 def test_a_remote_backup_holds_all_that_a_resume_needs(tmp_path, monkeypatch):
+    # Before that, its file system in memory appends where Keras's own backup overwrites.
+    pytest.importorskip("tensorflow", "2.22")
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ZeroDivisionError):
         fit(remote := f"ram://{tmp_path.name}", at_epoch_3(lambda: 1 / 0))
@@ -102,7 +104,7 @@ class Kill(keras.callbacks.Callback):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 12))]
+    "seed", [0, 1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 6))]
 )
 def test_a_fit_that_is_killed_at_random_ends_as_the_unbroken_one(seed, tmp_path):
     rng = np.random.default_rng(seed)

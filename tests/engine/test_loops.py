@@ -207,7 +207,8 @@ def precision_setting():
         return jax.config.jax_default_matmul_precision == "highest"
     import torch
 
-    return torch.backends.cudnn.rnn.fp32_precision == "ieee"
+    cudnn = torch.backends.cudnn
+    return cudnn.rnn.fp32_precision == "ieee" if hasattr(cudnn, "conv") else not cudnn.allow_tf32
 
 
 def test_tf32_is_off_while_measuring_and_only_then():
