@@ -14,6 +14,11 @@ VARIANTS = {"default": {}, "n_pairs=0": {"n_pairs": 0}}
 SPLIT = "validation_split=0.2"
 
 
+def _finish_training(model: keras.Model) -> None:
+    """A device, or JAX on a CPU, may still be at it when a hook is called."""
+    keras.ops.convert_to_numpy(model.trainable_variables[-1])
+
+
 class _Timed(keras.callbacks.Callback):
     """Runs a callback in a list of its own, so that several can be timed in one fit."""
 
@@ -22,8 +27,7 @@ class _Timed(keras.callbacks.Callback):
         self.callback, self.seconds = callback, list[float]()
 
     def _time(self, hook: Any, *args: Any) -> None:
-        # A device may still be training, which is not the callback's time.
-        keras.ops.convert_to_numpy(self.model.trainable_variables[-1])
+        _finish_training(self.model)
         self.seconds.append(timed(lambda: hook(*args))[0])
 
     def on_train_begin(self, logs: dict) -> None:
@@ -42,6 +46,7 @@ class _Validation(keras.callbacks.Callback):
     seconds = 0.0
 
     def on_test_begin(self, logs: dict) -> None:
+        _finish_training(self.model)
         self.seconds -= time.perf_counter()
 
     def on_test_end(self, logs: dict) -> None:
