@@ -94,7 +94,7 @@ def test_above_its_floors_a_measurement_takes_at_most_a_tenth_of_an_epoch(n_rows
 
 def costly(x):
     """At 4 million multiply-adds a row."""
-    wide = [layers.RepeatVector(16), layers.Dense(512), layers.Dense(512)]
+    wide = [layers.Dense(512), layers.RepeatVector(16), layers.Dense(512)]
     last = [layers.GlobalAveragePooling1D(), layers.Dense(2)]
     return frozen(keras.Sequential([keras.Input(x.shape[1:]), *wide, *last]))
 
@@ -103,6 +103,7 @@ def costly(x):
 def test_a_costly_model_is_measured_on_less_unless_runs_must_compare():
     x, y = blobs(300)
     x /= x.std(axis=0)  # as shared stand-ins would scale it
+    keras.utils.set_random_seed(0)
     model, callback = costly(x), DBCCallback()
     model.fit(x, y, callbacks=[callback], verbose=0)
     light = DBCCallback()
