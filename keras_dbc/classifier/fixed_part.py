@@ -13,6 +13,7 @@ import numpy as np
 
 from keras_dbc.classifier.caller import Caller, as_tensor
 from keras_dbc.classifier.cut import After, Cut
+from keras_dbc.classifier.inputs import does_arithmetic
 from keras_dbc.classifier.trace import Trace
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.utils import keras_internals
@@ -109,8 +110,7 @@ def _divide(
                 taken.setdefault(number, {})[place] = list(crossing).index(id(values))
     # Each feature has the shape in which its values were first made.
     example = [next((m for m in made if _same(m, v)), v).astype(v.dtype) for v in crossing.values()]
-    inputs = [leaf.astype(np.float32) for leaf in rows if leaf.dtype.kind != "O"]
-    if all(f.dtype.kind == "f" and any(_same(f, leaf) for leaf in inputs) for f in example):
+    if _are_inputs(example, rows) or _only_masks_ids(trace, taken):
         return None, trace
     shapes = [values.shape[1:] for values in crossing.values()]
     weights = [weight for layer in layers for weight in layer.weights]
@@ -118,6 +118,37 @@ def _divide(
     filler = [leaf[:1] for leaf in rows]
     cut = Cut(caller, steps, shapes, taken, skipped, (), filler, weights, given)
     return TrainedPart(cut, layers, example), trace
+
+
+def _are_inputs(features: list[np.ndarray], rows: list[np.ndarray]) -> bool:
+    inputs = [leaf.astype(np.float32) for leaf in rows if leaf.dtype.kind != "O"]
+    return all(f.dtype.kind == "f" and any(_same(f, leaf) for leaf in inputs) for f in features)
+
+
+def _only_masks_ids(trace: Trace, taken: dict[int, dict[int, int]]) -> bool:
+    """Whether embeddings take the inputs as they are, and all else that is taken is a mask.
+
+    Masks are cheap to make again, and may be made only after trained layers have run.
+    """
+    embedded = set()
+    for number, places in taken.items():
+        layer, tensors, _ = trace.calls[number]
+        for values in (tensors[place] for place in places):
+            own = {i for i, leaf in enumerate(trace.leaves) if np.array_equal(leaf, values)}
+            if own and _only_embeds(layer):
+                embedded |= own
+            elif own or not np.isin(values, (0, 1)).all():
+                return False
+    return len(embedded) == len(trace.leaves)
+
+
+def _only_embeds(layer: Any) -> bool:
+    embeds = any(isinstance(part, keras.layers.Embedding) for part in _parts(layer))
+    return embeds and not any(map(does_arithmetic, _parts(layer)))
+
+
+def _parts(layer: Any) -> list[Any]:
+    return [layer, *keras_internals.all_layers(layer)] if isinstance(layer, keras.Layer) else []
 
 
 def _places(outputs: Any, wanted: list[int]) -> dict[int, int]:
@@ -137,14 +168,13 @@ def _steps(model: Any, is_trained: Predicate) -> list[Any]:
 
 def _has_learned_weights(layer: Any) -> bool:
     """Whether it holds weights other than the statistics of preprocessing or normalisation."""
-    parts = (layer, *keras_internals.all_layers(layer))
-    kinds = (type(x).__module__ for x in parts if x.weights and not keras_internals.all_layers(x))
+    leaves = (x for x in _parts(layer) if x.weights and not keras_internals.all_layers(x))
+    kinds = (type(leaf).__module__ for leaf in leaves)
     return any("preprocessing" not in kind and "normalization" not in kind for kind in kinds)
 
 
 def _starts_sequence(layer: Any) -> bool:
-    parts = (layer, *keras_internals.all_layers(layer)) if isinstance(layer, keras.Layer) else ()
-    return any(isinstance(part, keras.layers.Embedding | keras.layers.Masking) for part in parts)
+    return any(isinstance(x, keras.layers.Embedding | keras.layers.Masking) for x in _parts(layer))
 
 
 def _ends_inside_a_sequence_model(part: TrainedPart) -> bool:

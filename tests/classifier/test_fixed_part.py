@@ -253,13 +253,28 @@ def test_a_layer_whose_statistics_change_is_not_fixed(make, layer, capsys):
 
 
 def test_a_mask_that_is_taken_last_does_not_run_the_trained_layers():
-    ids = np.random.default_rng(0).integers(9, size=(200, 5))
-    inputs, spy = keras.Input((5,), dtype="int32"), Spy()
-    is_word = keras.ops.not_equal(inputs, 0)
-    states = layers.Embedding(9, 4)(inputs) * keras.ops.cast(is_word, "float32")[..., None]
-    pooled = layers.GlobalAveragePooling1D()(spy(layers.Dense(4)(states)), mask=is_word)
-    model, options = frozen(keras.Model(inputs, layers.Dense(2)(pooled))), Options()
-    features = options.features(model, ids, ids[:, 0] % 2)
-    leaves = features.data.take(np.arange(200))
-    assert any(np.array_equal(leaf, ids != 0) for leaf in leaves)
+    rng = np.random.default_rng(0)
+    series = rng.normal(size=(200, 5, 2)) * rng.integers(2, size=(200, 5, 1))
+    inputs, spy = keras.Input((5, 2)), Spy()
+    is_real = ops.any(ops.not_equal(inputs, 0), axis=2)
+    states = layers.Dense(4)(inputs) * ops.cast(is_real, "float32")[..., None]
+    pooled = layers.GlobalAveragePooling1D()(spy(layers.Dense(4)(states)), mask=is_real)
+    model = frozen(keras.Model(inputs, layers.Dense(2)(pooled)))
+    leaves = Options().features(model, series, np.arange(200) % 2).data.take(np.arange(200))
+    assert any(np.array_equal(leaf, series.any(axis=2)) for leaf in leaves)
+    assert max(filter(None, spy.calls)) < 20
+
+
+@pytest.mark.parametrize(("given", "declared"), [("int64", "int32"), ("float32", "float32")])
+def test_masks_that_are_made_between_trained_layers_need_no_pass_over_the_ids(given, declared):
+    ids = np.random.default_rng(0).integers(9, size=(200, 5)).astype(given)
+    inputs, spy = keras.Input((5,), dtype=declared), Spy()
+    states = layers.Embedding(9, 4)(inputs)
+    for _ in range(2):
+        mask = ops.expand_dims(ops.not_equal(inputs, 0), 1)
+        states = spy(layers.MultiHeadAttention(1, 2)(states, states, attention_mask=mask))
+    model = frozen(keras.Model(inputs, layers.Dense(2)(layers.Flatten()(states))))
+    features = Options().features(model, ids, ids[:, 0] % 2)
+    np.testing.assert_array_equal(features.data.take(np.arange(200)), [ids])
+    assert features.classifier.discrete == [True]
     assert max(filter(None, spy.calls)) < 20
