@@ -26,7 +26,6 @@ class Runtime(abc.ABC):
     is_chief = True
     runs_alone = True  # or else every process must make each call of the model
     takes_any_rows = False  # without compiling again for each number of them
-    cpu_call_bytes = BUDGET.step  # of all the activations in one call
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -34,6 +33,10 @@ class Runtime(abc.ABC):
     @property
     @abc.abstractmethod
     def on_accelerator(self) -> bool: ...
+
+    def cpu_call_bytes(self, depth: float) -> int:
+        """For all the activations of one call, which are `depth` times as large as the widest."""
+        return BUDGET.step
 
     @abc.abstractmethod
     def variants(self, kernel: Kernel) -> list[Kernel]:

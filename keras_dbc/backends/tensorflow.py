@@ -61,7 +61,6 @@ def _without_tf32() -> Iterator[None]:
 
 class BackendRuntime(Runtime):
     arrays = _Arrays()
-    cpu_call_bytes = BUDGET.limit // 2  # oneDNN pools it, and convolves large batches twice as fast
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
@@ -73,6 +72,10 @@ class BackendRuntime(Runtime):
     @property
     def on_accelerator(self) -> bool:
         return any(device.device_type != "CPU" for device in tf.config.list_logical_devices())
+
+    def cpu_call_bytes(self, depth: float) -> int:
+        """oneDNN pools its memory, and convolves large batches twice as fast."""
+        return BUDGET.limit // 2
 
     def variants(self, kernel: Kernel) -> list[Kernel]:
         def stateless(values: Tensors, shared: Tensors, split: Tensors) -> Tensors:

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from keras_dbc.backends.arrays import Arrays
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
 from keras_dbc.utils import keras_internals, threads
+from keras_dbc.utils.budget import BUDGET
 
 
 @contextlib.contextmanager
@@ -70,6 +71,10 @@ class BackendRuntime(Runtime):
     @property
     def on_accelerator(self) -> bool:
         return self._device.type != "cpu"
+
+    def cpu_call_bytes(self, depth: float) -> int:
+        """Each layer's call costs time in Python, so a deep model needs more rows to pay for it."""
+        return int(BUDGET.step * np.clip(depth / 3, 1, 4))
 
     def variants(self, kernel: Kernel) -> list[Kernel]:
         def stateless(shared: Tensors, split: Tensors) -> Tensors:

@@ -30,7 +30,8 @@ class Classifier:
     Attributes:
         inputs: The `InputType` of each input.
         is_repeatable: Whether a row gets the same output in every call and batch.
-        values_per_row, work_per_row: The size of one row's activations, and their arithmetic.
+        values_per_row, widest: The size of one row's activations, and that of the largest.
+        work_per_row: Their arithmetic.
         space: The cut at which points lie.
         holds_ids: Whether the inputs hold ids, between which nothing lies.
     """
@@ -45,7 +46,7 @@ class Classifier:
         self.caller, loss = caller, read_loss(caller.model, options.output)
         self.inputs, trace = trace_inputs(caller, rows)
         self._rows, self.values_per_row = trace.leaves, trace.values_per_row
-        self.work_per_row = trace.work_per_row
+        self.widest, self.work_per_row = trace.widest, trace.work_per_row
         self.values_per_point = sum(leaf[0].size for leaf in rows)
         self.holds_ids = holds_ids(trace, self.discrete)
         with caller.measuring():

@@ -93,11 +93,19 @@ class Trace:
         again = Trace(self.caller, [leaf[rows] for leaf in self.leaves], steps=())
         return self.agrees_with(again.outputs, rows)
 
+    def _sizes(self) -> list[int]:
+        arrays = keras.tree.flatten([list(self.leaves), [call.outputs for call in self.calls]])
+        return list(map(np.size, arrays))
+
     @property
     def values_per_row(self) -> int:
         """The size of one row's inputs and activations."""
-        arrays = keras.tree.flatten([list(self.leaves), [call.outputs for call in self.calls]])
-        return max(1, sum(map(np.size, arrays)) // len(self.outputs))
+        return max(1, sum(self._sizes()) // len(self.outputs))
+
+    @property
+    def widest(self) -> int:
+        """The size of the largest of those."""
+        return max(1, max(self._sizes()) // len(self.outputs))
 
     @property
     def work_per_row(self) -> int:

@@ -47,7 +47,8 @@ class Engine:
         self.measuring = classifier.caller.measuring  # every method but `logits_of` needs it
         self._runtime = runtime = classifier.caller.runtime
         self._xp = xp = runtime.arrays if runtime.on_accelerator else HOST
-        allowance = BUDGET.limit if runtime.on_accelerator else runtime.cpu_call_bytes
+        depth = classifier.values_per_row / classifier.widest
+        allowance = BUDGET.limit if runtime.on_accelerator else runtime.cpu_call_bytes(depth)
         # Each step reads all the weights, so wide layers need enough rows to pay for that.
         allowance = max(allowance, 4 * classifier.caller.model.count_params())
         fitting = allowance // (4 * classifier.values_per_row)
