@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from keras_dbc.utils.algebra import products
 from keras_dbc.utils.budget import BUDGET, Chunks, in_steps
 
 Vectors = Callable[[np.ndarray], Any]
@@ -61,9 +62,13 @@ def _nearest_to(
     def distances_to(part: slice) -> tuple[np.ndarray, np.ndarray]:
         others = features(candidates[part])
         # Squared distances, less each query's own norm, which changes no order.
-        if sparse.issparse(others):
-            return candidates[part], (points @ others.T).toarray() + (others * others).sum(axis=1)
-        return candidates[part], points @ others.T + np.einsum("ij,ij->i", others, others)
+        distances = products(points, others)
+        distances += (
+            (others * others).sum(axis=1)
+            if sparse.issparse(others)
+            else np.einsum("ij,ij->i", others, others)
+        )
+        return candidates[part], distances
 
     best: np.ndarray = np.empty((len(queries), 0))
     best_rows: np.ndarray = best.astype(np.int64)

@@ -16,6 +16,7 @@ from scipy.sparse import csgraph
 from scipy.spatial.distance import squareform
 
 from keras_dbc.risk.calibration import Calibration, calibrate
+from keras_dbc.utils.algebra import products
 from keras_dbc.utils.budget import BUDGET
 
 MIN_EVIDENCE = 2.0  # standard errors by which it must beat chance to be believed
@@ -48,7 +49,7 @@ def ridge_fit(k: np.ndarray, y: np.ndarray, ridges: np.ndarray, groups: np.ndarr
     residuals = coefficients / np.einsum("ij,ij->j", root, root)[:, None]
     for group in np.flatnonzero(np.bincount(groups) > 1):
         block = root[:, rows := np.flatnonzero(groups == group)]
-        residuals[rows] = np.linalg.solve(_products(block.T, block.T), coefficients[rows])
+        residuals[rows] = np.linalg.solve(products(block.T, block.T), coefficients[rows])
     error = np.average(np.square(residuals).sum(axis=1), weights=1 / ridges)
     return Fit(float(error), y - residuals, coefficients)
 
@@ -173,7 +174,7 @@ class Referee:
     def scores(self, x: Any) -> np.ndarray:
         """(m, decisions, choices). They are near the probability of each choice."""
         distances = _squared_distances(self._placed(x), self._x)
-        scores = _products(self._kernel(distances, self._gamma), self._fit.coefficients.T)
+        scores = products(self._kernel(distances, self._gamma), self._fit.coefficients.T)
         return scores.reshape(-1, *self._shares.shape) + self._shares
 
 
@@ -185,13 +186,8 @@ def _z_score(gains: np.ndarray) -> float:
     return float(-special.ndtri(special.stdtr(len(gains) - 1, -t)))
 
 
-def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """a bᵀ, by SciPy's BLAS. NumPy has another, and the idle threads of each slow the other's."""
-    return linalg.get_blas_funcs("gemm", [a, b])(1, b.T, a.T, trans_a=True).T
-
-
 def _squared_distances(a: Any, b: Any) -> np.ndarray:
-    distances = (a @ b.T).toarray() if sparse.issparse(a) else _products(a, b)
+    distances = products(a, b)
     distances *= -2
     distances += (a * a).sum(axis=1)[:, None]
     distances += (b * b).sum(axis=1)
