@@ -16,29 +16,32 @@ from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.risk.score import Risk, Sample, learned_error, score
 from keras_dbc.stopping.history import Basis, History
 
+SAMPLES, ALL_SAMPLES = "samples.npz", "all_samples.npz"
 
-def default_meter(model: object, split: Split) -> RiskMeter:
+
+def default_meter(model: object, split: Split, is_budgeted: bool = True) -> RiskMeter:
     """What `DBCCallback()` prepares. It is told of no groups."""
     options = Options()
     data = options.model.load(model, split.x, split.y, split.class_weight)
     features = Features(model, data, options.model, options.seed)
-    return prepare_risk(features, options, is_budgeted=True)
+    return prepare_risk(features, options, is_budgeted=is_budgeted)
 
 
-def record_samples(case: Case, split: Split, seed: int, folder: Path) -> None:
-    meter = default_meter(model := build(case, split, seed), split)
+def record_samples(case: Case, split: Split, seed: int, folder: Path, file: str = SAMPLES) -> None:
+    """`ALL_SAMPLES` has every stand-in, however costly the model."""
+    meter = default_meter(model := build(case, split, seed), split, file == SAMPLES)
     by_epoch, arrays = [meter.samples() for _ in replay(model, case, folder)], {}
     for name, samples in zip(("row", "stand_in"), zip(*by_epoch, strict=True), strict=True):
         arrays[f"at_{name}s"] = np.array([sample.logits for sample in samples])
         arrays |= {f"{name}_targets": samples[0].targets, f"{name}_counts": samples[0].counts}
     facts = {"names": meter.stand_ins.names, "blind": meter.stand_ins.blind_because}
     np.savez(folder / "partial.npz", **arrays, facts=json.dumps(facts))
-    (folder / "partial.npz").replace(folder / "samples.npz")
+    (folder / "partial.npz").replace(folder / file)
 
 
-def risks(folder: Path) -> tuple[History, list[Risk]]:
+def risks(path: Path) -> tuple[History, list[Risk]]:
     """The stored logits, scored by the shipped formula: an empty history, and each epoch's risk."""
-    with np.load(folder / "samples.npz") as file:
+    with np.load(path) as file:
         stored = dict(file)
     rows, stand_ins = (
         [

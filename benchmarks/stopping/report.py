@@ -3,14 +3,14 @@
 import functools
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.stopping.cases import KINDS, Case
-from benchmarks.stopping.recording import risks
+from benchmarks.stopping.recording import ALL_SAMPLES, SAMPLES, risks
 from benchmarks.stopping.training import PATIENCE
 from keras_dbc.stopping.history import Point
 from keras_dbc.stopping.verdict import judge
@@ -28,6 +28,7 @@ class Replay(NamedTuple):
 class Run:
     case: Case
     folder: Path
+    file: str = SAMPLES
 
     @functools.cached_property
     def accuracy(self) -> list[float]:
@@ -41,7 +42,7 @@ class Run:
     @functools.cached_property
     def replay(self) -> Replay:
         """What `DBCEarlyStopping()` does, which is to ask the rule after every epoch."""
-        history, by_epoch = risks(self.folder)
+        history, by_epoch = risks(self.folder / self.file)
         decision = None
         for epoch, risk in enumerate(by_epoch):
             history = history.with_point(epoch, Point(risk.value, risk.error))
@@ -121,6 +122,23 @@ def print_losses(part: str, runs: list[Run], each_run: bool) -> None:
             for run, losses in zip(runs, cells, strict=True)
         ]
         print_table(["Run", "Status at the end", *rules], rows)
+
+
+def print_paired(part: str, runs: list[Run]) -> None:
+    """What the budget costs, on the same weights."""
+
+    def count(path: Path) -> int:
+        with np.load(path) as stored:
+            return len(stored["stand_in_targets"])
+
+    runs = [run for run in runs if (run.folder / ALL_SAMPLES).exists()]
+    cut = [run for run in runs if count(run.folder / SAMPLES) < count(run.folder / ALL_SAMPLES)]
+    if cut:
+        whole = lost(RULES[OURS], [replace(run, file=ALL_SAMPLES) for run in cut])
+        fewer = lost(RULES[OURS], cut)
+        figures = whole.mean(), fewer.mean(), (fewer - whole).sum() / len(runs)
+        heads = ["Part", "Runs that get fewer", "They lose, with all", "With fewer", "Rise"]
+        print_table(heads, [[part, f"{len(cut)} of {len(runs)}", *(f"{x:.2f}" for x in figures)]])
 
 
 def print_verdicts(runs: list[Run]) -> None:
