@@ -21,7 +21,7 @@ from benchmarks.stopping import cases as stopping_cases
 from benchmarks.stopping import models as stopping_models
 from keras_dbc import DBCCallback, DBCWarning, local_dbc
 
-_REPEATS = 3
+_REPEATS = 5
 
 
 def _logged_fit(model: keras.Model, x: Any, y: Any, epochs: int, batch_size: int = 32) -> None:
