@@ -1,0 +1,82 @@
+"""What release 3 stored still opens whole, with its verdicts."""
+
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+from keras_dbc import local_dbc
+from tests.helpers import SMALL, assert_twins, blobs, curved, frozen, measured_in_fit
+from tests.release_1 import server
+from tests.release_1.programs import attributes
+from tests.release_1.test_compatibility import assert_holds
+from tests.release_3 import programs
+from tests.release_3.write_fixtures import STORED
+
+pytestmark = pytest.mark.any_backend
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+def unpickled(name):
+    return pickle.loads((STORED / f"{name}.pickle").read_bytes())
+
+
+def as_json(value):
+    return json.loads(json.dumps(attributes(value), default=attributes))
+
+
+@pytest.mark.parametrize("name", EXPECTED["attributes"])
+def test_pickles_open_whole_and_can_be_stored_again(name):
+    value = unpickled(name)
+    for copy in (value, pickle.loads(pickle.dumps(value))):
+        assert_holds(as_json(copy), EXPECTED["attributes"][name])
+        assert str(copy)
+
+
+@pytest.mark.parametrize("name", EXPECTED["reports"])
+def test_a_fitted_callback_gives_the_same_report(name):
+    pair = unpickled("fitted")[name]
+    for callback, stopper in (pair, pickle.loads(pickle.dumps(pair))):
+        assert_holds(as_json(callback.report()), EXPECTED["reports"][name])
+        assert (stopper and stopper.reason) == EXPECTED["reasons"][name]
+
+
+def test_unpickled_callbacks_train_again_with_their_options_rows_and_groups():
+    callback, _ = unpickled("fitted")["grouped"]
+    old = callback.results
+    programs.fit(callback, y=programs.Y[::-1])  # it measures its own rows, not these
+    assert [result.epoch for result in callback.results] == [0, 2, 4, 5]
+    assert [r.risk for r in callback.results] == pytest.approx([r.risk for r in old], abs=1e-5)
+    result = measured_in_fit(frozen(curved()), *blobs(), callback=unpickled("unused")[0])
+    assert_twins(result, local_dbc(curved(), *blobs(), **SMALL, layer="hidden"))
+
+
+def test_an_unpickled_callback_continues_its_history():
+    callback, _ = unpickled("fitted")["level"]
+    model = programs.fit(script=[programs.GOOD], epochs=1).model
+    model.fit(programs.IMAGES, programs.Y, initial_epoch=6, epochs=7, callbacks=[callback])
+    assert list(callback.report().curves["dbc_risk"]) == list(range(7))
+
+
+def test_a_backup_resumes_as_it_did_in_release_3(tmp_path):
+    shutil.copytree(STORED / "backup", tmp_path, dirs_exist_ok=True)
+    callbacks = programs.backup_callbacks(tmp_path)
+    history = programs.fit(*callbacks, epochs=9)
+    expected, report = EXPECTED["resumed"]["report"], as_json(callbacks[0].report())
+    assert history.epoch[0] == 4
+    assert [[s.best_epoch, s.stopped_epoch] for s in callbacks[1:3]] == EXPECTED["resumed"][
+        "stoppers"
+    ]
+    np.testing.assert_allclose(history.model.get_weights()[1], programs.B, rtol=1e-6)
+    for field in ("status", "sentence", "best_epoch", "confusions"):
+        assert report[field] == expected[field]
+    # The later risks are the same only on the backup's own draw of augmented rows.
+    assert report["curves"]["dbc_risk"] == pytest.approx(expected["curves"]["dbc_risk"], abs=1e-5)
+
+
+def test_event_files_give_the_same_answers():
+    routes = server.plugin_routes(STORED / "logs")
+    for request, expected in EXPECTED["answers"].items():
+        assert_holds(server.answer(routes, request), expected, request)
