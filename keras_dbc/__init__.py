@@ -7,7 +7,7 @@ TensorBoard imports this package for its plugin and must not have to import Kera
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from keras_dbc.utils.moved import register_old_modules
+from keras_dbc.legacy.names import register_old_modules
 
 if TYPE_CHECKING:
     from keras_dbc.analysis.assessment import Assessment, assess
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from keras_dbc.measurement.results import GlobalDBC, LocalDBC
     from keras_dbc.utils.errors import DBCWarning
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Assessment",

@@ -1,7 +1,6 @@
 """The examples in docstrings, the README and the docs run as written."""
 
 import doctest
-import importlib
 import os
 import re
 import sys
@@ -39,9 +38,7 @@ def test_docstrings(name):
     value = getattr(keras_dbc, name)
     model = trainable() if "DBC" in name else frozen(curved())
     names = {"x": X, "y": Y, "model": model, "other_model": linear(), "linear_model": linear()}
-    names |= vars(importlib.import_module(value.__module__)) | {
-        "DBCCallback": keras_dbc.DBCCallback
-    }
+    names |= {public: getattr(keras_dbc, public) for public in keras_dbc.__all__}
     test = doctest.DocTestParser().get_doctest(value.__doc__, names, name, None, None)
     assert doctest.DocTestRunner().run(test) == (0, len(test.examples))
 

@@ -21,6 +21,7 @@ ORDER = [
     "risk",
     "measurement",
     "analysis",
+    "legacy",
     "tensorboard",
     "callbacks",
     "plots",

@@ -10,11 +10,11 @@ from benchmarks.stopping.cases import Case
 from benchmarks.stopping.models import build
 from benchmarks.stopping.training import replay
 from keras_dbc.classifier.features import Features
-from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.risk import prepare_risk
+from keras_dbc.measurement.settings import Options
+from keras_dbc.risk.error import Risk, Sample, learned_error, score
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.risk.score import Risk, Sample, learned_error, score
-from keras_dbc.stopping.history import Basis, History
+from keras_dbc.stopping.curves import MeasurementConfig, MetricHistory
 
 SAMPLES, ALL_SAMPLES = "samples.npz", "all_samples.npz"
 
@@ -39,7 +39,7 @@ def record_samples(case: Case, split: Split, seed: int, folder: Path, file: str 
     (folder / "partial.npz").replace(folder / file)
 
 
-def risks(path: Path) -> tuple[History, list[Risk]]:
+def risks(path: Path) -> tuple[MetricHistory, list[Risk]]:
     """The stored logits, scored by the shipped formula: an empty history, and each epoch's risk."""
     with np.load(path) as file:
         stored = dict(file)
@@ -51,5 +51,5 @@ def risks(path: Path) -> tuple[History, list[Risk]]:
         for name in ("row", "stand_in")
     )
     is_blind = json.loads(str(stored["facts"]))["blind"]
-    basis = Basis(learned_error=learned_error(rows[0]), can_tell=not is_blind)
-    return History(basis), list(map(score, rows, stand_ins))
+    basis = MeasurementConfig(learned_error=learned_error(rows[0]), can_tell=not is_blind)
+    return MetricHistory(basis), list(map(score, rows, stand_ins))

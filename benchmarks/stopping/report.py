@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks.stopping.cases import KINDS, Case
 from benchmarks.stopping.recording import ALL_SAMPLES, SAMPLES, risks
 from benchmarks.stopping.training import PATIENCE
-from keras_dbc.stopping.history import Point
-from keras_dbc.stopping.verdict import judge
+from keras_dbc.stopping.curves import EpochMetrics
+from keras_dbc.stopping.decision import decide
 
 OURS, LAST = "Ours", "Last epoch"
 
@@ -45,8 +45,8 @@ class Run:
         history, by_epoch = risks(self.folder / self.file)
         decision = None
         for epoch, risk in enumerate(by_epoch):
-            history = history.with_point(epoch, Point(risk.value, risk.error))
-            verdict = judge(history)
+            history = history.with_point(epoch, EpochMetrics(risk.value, risk.error))
+            verdict = decide(history)
             if decision is None and (verdict.should_stop or epoch + 1 == len(by_epoch)):
                 decision = epoch if verdict.best_epoch is None else verdict.best_epoch, epoch + 1
         return Replay(*decision, verdict.status)

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from keras_dbc.analysis.margins import training_accuracy
-from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.risk.estimate import Estimate, Yardstick, estimate
-from keras_dbc.stopping.history import Point
+from keras_dbc.measurement.settings import Options
+from keras_dbc.risk.accuracy import Estimate, Yardstick, estimate
+from keras_dbc.stopping.curves import EpochMetrics
 from keras_dbc.utils import printing
 from keras_dbc.utils.errors import DivergedError
-from keras_dbc.utils.formats import FrozenResult
+from keras_dbc.utils.formats import FrozenResult, public
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Assessment(FrozenResult):
     """What `assess` found. It prints in a terminal and in a notebook.
@@ -62,7 +63,7 @@ class Assessment(FrozenResult):
         return printing.as_html(self._table(), before=[self.sentence])
 
 
-def assessment_of(point: Point, yardstick: Yardstick) -> Assessment:
+def assessment_of(point: EpochMetrics, yardstick: Yardstick) -> Assessment:
     found = estimate(yardstick, point.accuracy, point.regret)
     if point.has_diverged:
         found = Estimate(obstacle=str(DivergedError()))

@@ -13,13 +13,13 @@ from keras_dbc.analysis.sharing import meters_for, naming
 from keras_dbc.boundary.local import Boundary
 from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.boundary import find_place, prepare_boundary
-from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
+from keras_dbc.measurement.settings import Options
 from keras_dbc.risk.contest import Contest
-from keras_dbc.stopping.standing import Standing, too_close_to
+from keras_dbc.stopping.standing import Standing
 from keras_dbc.utils import printing
 from keras_dbc.utils.errors import warn
-from keras_dbc.utils.formats import FrozenResult
+from keras_dbc.utils.formats import FrozenResult, public
 from keras_dbc.utils.progress import Progress, scaled
 from keras_dbc.utils.statistics import paired_p_value
 
@@ -28,6 +28,7 @@ _CLOSE_ACCURACY = 0.03
 _BY_ERROR = "expected error"
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(FrozenResult):
     """What `compare` found. It prints as a table, in a terminal and in a notebook.
@@ -223,8 +224,7 @@ def _decided(found: Comparison, standings: dict[Any, Standing], obstacle: str | 
     others = tuple(name for name in found.results if name != found.recommended)
     if obstacle is None:
         best = standings[found.recommended]
-        return replace(
-            found, too_close=tuple(n for n in others if too_close_to(best, standings[n]))
-        )
+        close = tuple(name for name in others if not best.is_surely_better_than(standings[name]))
+        return replace(found, too_close=close)
     warn(caveat := f"Cannot tell which model is best: {obstacle}. Use a validation set.")
     return replace(found, too_close=others, caveat=caveat)

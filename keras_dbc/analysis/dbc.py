@@ -11,15 +11,15 @@ from keras_dbc.boundary.pairs import along, cross_pairs
 from keras_dbc.boundary.sets import draw_pairs
 from keras_dbc.classifier.caller import TRACED_ROWS, Caller
 from keras_dbc.classifier.logits import Classifier
-from keras_dbc.classifier.options import check_model
+from keras_dbc.classifier.model_options import check_model
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.boundary import find_place, prepare_boundary
-from keras_dbc.measurement.options import MAX_PAIRS, Options
 from keras_dbc.measurement.results import GlobalDBC, LocalDBC, local_result, why_no_score
 from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.risk.score import Risk
+from keras_dbc.measurement.settings import MAX_PAIRS, Options
+from keras_dbc.risk.error import Risk
 from keras_dbc.utils import checks
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import describe, warn

@@ -11,19 +11,20 @@ import numpy as np
 from keras_dbc.analysis.hyperplane import fit_plane, not_linear
 from keras_dbc.classifier.caller import TRACED_ROWS, Caller
 from keras_dbc.classifier.logits import Classifier
-from keras_dbc.classifier.options import check_model
+from keras_dbc.classifier.model_options import check_model
 from keras_dbc.data.columns import Column
 from keras_dbc.engine.engine import Engine, predicted
-from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.settings import Options
 from keras_dbc.utils import checks, keras_internals
 from keras_dbc.utils.budget import BUDGET, in_steps
-from keras_dbc.utils.formats import FrozenResult
+from keras_dbc.utils.formats import FrozenResult, public
 
 _CHECKED_ROWS = 2048
 _SATURATED_LOG = -7  # below this, a probability's rounding errors swamp its logarithm
 _LOGIT_ROUNDING, _LOG_ROUNDING = 1e-5, 1e-3  # as a share of a logit, and outright in a logarithm
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class DecisionRule(FrozenResult):
     """`x · weights + bias` is positive where `classes[0]` beats `classes[1]`.

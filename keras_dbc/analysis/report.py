@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from keras_dbc.analysis.assessment import Assessment, assessment_of
-from keras_dbc.risk.estimate import Yardstick
-from keras_dbc.stopping.history import RISK, History, Point, is_ours
-from keras_dbc.stopping.verdict import judge
+from keras_dbc.risk.accuracy import Yardstick
+from keras_dbc.stopping.curves import RISK, EpochMetrics, MetricHistory, is_ours
+from keras_dbc.stopping.decision import decide
 from keras_dbc.utils import printing
-from keras_dbc.utils.formats import FrozenResult
+from keras_dbc.utils.formats import FrozenResult, public
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _SHOWN_PAIRS = 3
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class Report(FrozenResult):
     """What `DBCCallback.report()` found. It prints in a terminal and in a notebook.
@@ -80,8 +81,8 @@ class Report(FrozenResult):
         return printing.as_html(self._table(), before=self._paragraphs())
 
 
-def report_on(history: History, names: list[str] | None, yardstick: Yardstick) -> Report:
-    verdict = judge(history)
+def report_on(history: MetricHistory, names: list[str] | None, yardstick: Yardstick) -> Report:
+    verdict = decide(history)
     points = {at: point for at, point in sorted(history.points.items()) if at != history.start}
     shown = max(points, default=0) if verdict.best_epoch is None else verdict.best_epoch
     pairs, rates = history.confusions.get(shown) or ((), ())
@@ -91,5 +92,5 @@ def report_on(history: History, names: list[str] | None, yardstick: Yardstick) -
     curves[RISK] = {epoch: point.risk for epoch, point in points.items()}
     curves["dbc_risk_fit"] = {epoch: point.error for epoch, point in points.items()}
     confusions = [(int(first), int(second)) for first, second in pairs], list(map(float, rates))
-    assessment = assessment_of(history.points.get(shown, Point()), yardstick)
+    assessment = assessment_of(history.points.get(shown, EpochMetrics()), yardstick)
     return Report(*verdict[:3], *confusions, names, yardstick.stand_ins, curves, assessment)

@@ -12,14 +12,14 @@ from keras_dbc.classifier.features import Features
 from keras_dbc.data.addresses import Addressed, addressed
 from keras_dbc.data.streams import is_stream
 from keras_dbc.engine.engine import Engine
-from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.risk import prepare_risk, survey_of
+from keras_dbc.measurement.settings import Options
+from keras_dbc.risk.error import margins_of, scale_of
 from keras_dbc.risk.referee import MIN_EVIDENCE
-from keras_dbc.risk.score import margins_of, scale_of
 from keras_dbc.risk.second_opinion import SecondOpinion
 from keras_dbc.utils import checks, printing
 from keras_dbc.utils.errors import warn
-from keras_dbc.utils.formats import FrozenResult
+from keras_dbc.utils.formats import FrozenResult, public
 
 _SHOWN = 10
 _MODEL_WEIGHT = 0.2  # of its logits as risk scales them, beside the referee's
@@ -29,6 +29,7 @@ _SCALED_ROWS = 256
 _MEMORISED_ACCURACY, _MEMORISED_GAP = 0.95, 0.15
 
 
+@public
 @dataclass(frozen=True, eq=False, repr=False)
 class SuspectLabels(FrozenResult):
     """What `suspect_labels` found, most suspect first. It prints in a terminal and in a notebook.

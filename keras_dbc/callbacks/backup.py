@@ -1,7 +1,6 @@
 """What `BackupAndRestore` leaves out, in files beside its own.
 
-In format 3, a file has a history and the weights of some epochs. The stopper's file in format 1
-has one epoch with its value and weights, and format 2 adds the risk curve.
+A file has a history as JSON, the arrays of its confusions, and lists of arrays by name.
 """
 
 import contextlib
@@ -15,14 +14,18 @@ from typing import IO, Any
 import keras
 import numpy as np
 
-from keras_dbc.callbacks.run import Weights
 from keras_dbc.callbacks.siblings import Siblings
-from keras_dbc.stopping.history import RISK, Basis, Confusions, History, Point
+from keras_dbc.callbacks.state import Weights
+from keras_dbc.legacy.backups import backup_in_format_4
+from keras_dbc.stopping.curves import (
+    RISK,
+    MetricHistory,
+)
 from keras_dbc.utils.errors import describe, warn
 from keras_dbc.utils.formats import check_format
 from keras_dbc.utils.keras_internals import files
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Backup:
@@ -37,23 +40,16 @@ class Backup:
         self._path = (
             files.join(os.fspath(keepers[0].backup_dir), f"{name}.npz") if keepers else None
         )
-        self._saved: History | None = None
+        self._saved: MetricHistory | None = None
         self.problem: str | None = None
 
-    def save(self, history: History, arrays: Mapping[Any, Weights]) -> None:
+    def save(self, history: MetricHistory, arrays: Mapping[Any, Weights]) -> None:
         if self._path is None or history == self._saved:
             return
         self._saved = history
-        lists = {f"confusions/{at}": found for at, found in history.confusions.items() if found}
-        fields = {
-            f"{name}/{index}": x.astype("float32") if x.dtype.name == "bfloat16" else x
-            for name, leaves in {**lists, **{f"arrays/{k}": v for k, v in arrays.items()}}.items()
-            for index, x in enumerate(leaves)
-        }
-        plain = json.dumps(vars(history) | {"confusions": None, "rule": None})
         try:
             with _replacing(self._path) as file:
-                np.savez(file, version=FORMAT_VERSION, history=plain, **fields)  # type: ignore[arg-type]
+                np.savez(file, **_fields(history, arrays))
         except Exception as error:  # each remote file system has errors of its own
             path, self._path = self._path, None
             warn(
@@ -61,7 +57,7 @@ class Backup:
                 "would not know of the epochs so far."
             )
 
-    def load(self, monitor: str = RISK) -> tuple[History, dict[str, Weights]] | None:
+    def load(self, monitor: str = RISK) -> tuple[MetricHistory, dict[str, Weights]] | None:
         try:
             return None if self._path is None else _read(self._path, monitor)
         except Exception as error:  # which matters only if this fit turns out to resume
@@ -88,27 +84,30 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def _read(path: str, monitor: str) -> tuple[History, dict[str, Weights]]:
+def _fields(history: MetricHistory, arrays: Mapping[Any, Weights]) -> dict[str, Any]:
+    plain = history.as_dict()
+    fields: dict[str, Any] = {}
+    for epoch, parts in plain.pop("confusions").items():
+        fields |= {f"confusions/{epoch}/{part}": array for part, array in parts.items()}
+    for name, leaves in arrays.items():
+        for index, array in enumerate(leaves):
+            is_storable = array.dtype.name != "bfloat16"
+            fields[f"arrays/{name}/{index}"] = array if is_storable else array.astype("float32")
+    return {"version": FORMAT_VERSION, "history": json.dumps(plain), **fields}
+
+
+def _read(path: str, monitor: str) -> tuple[MetricHistory, dict[str, Weights]]:
     with files.File(path, "rb") as source, np.load(io.BytesIO(source.read())) as file:
         check_format("backup", int(file["version"]), FORMAT_VERSION)
         stored = dict(file)
-    if "history" not in stored:
-        return _from_format_2(stored, monitor)
-    lists: dict[str, dict[str, Weights]] = {"confusions": {}, "arrays": {}}
-    for kind, name, index in (key.split("/") for key in stored if "/" in key):
-        lists[kind].setdefault(name, []).append(stored[f"{kind}/{name}/{index}"])
-    plain = json.loads(str(stored["history"]))
-    plain["basis"] = Basis(*plain["basis"])
-    plain["points"] = {int(at): Point.of(point) for at, point in plain["points"].items()}
-    plain["logs"] = {k: {int(at): v for at, v in log.items()} for k, log in plain["logs"].items()}
-    plain["confusions"] = {int(at): Confusions(*c) for at, c in lists["confusions"].items()}
-    return History(**plain), lists["arrays"]
-
-
-def _from_format_2(stored: dict[str, Any], monitor: str) -> tuple[History, dict[str, Weights]]:
-    epoch, value = int(stored["epoch"]), float(stored["value"])
-    history = History(Basis(str(stored.get("risk_id", "")))).with_logs(epoch, {monitor: value})
-    for at, *point in stored.get("points", [(epoch, value, 0, 0, 0)] * (monitor == RISK)):
-        history = history.with_point(int(at), Point.of(point))
-    weights = [array for key, array in stored.items() if key.startswith("arr_")]
-    return history, {str(epoch): weights} if weights else {}
+    if stored["version"] < FORMAT_VERSION:
+        plain, arrays = backup_in_format_4(stored, monitor)
+        return MetricHistory.from_dict(plain), arrays
+    nested: dict[str, dict[str, dict[str, np.ndarray]]] = {"confusions": {}, "arrays": {}}
+    for key, array in stored.items():
+        if "/" in key:
+            kind, name, part = key.split("/")
+            nested[kind].setdefault(name, {})[part] = array
+    plain = json.loads(str(stored["history"])) | {"confusions": nested["confusions"]}
+    arrays = {name: list(leaves.values()) for name, leaves in nested["arrays"].items()}
+    return MetricHistory.from_dict(plain), arrays

@@ -6,7 +6,7 @@ import keras
 
 from keras_dbc.utils.formats import check_format
 
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 _VERSION_KEY = "_STATE_VERSION"
 
 
@@ -14,7 +14,9 @@ class CopyableCallback(keras.callbacks.Callback):
     """A copy keeps the options and results, and leaves behind the model and the running fit."""
 
     _fit: Any = None  # all that belongs to one call of `fit`
-    _migrated: Any  # gives the present state for an older one and its version
+
+    def _from_older_format(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_model": None, "_fit": None, _VERSION_KEY: _FORMAT_VERSION}
@@ -22,4 +24,6 @@ class CopyableCallback(keras.callbacks.Callback):
     def __setstate__(self, state: dict[str, Any]) -> None:
         version = state.pop(_VERSION_KEY)
         check_format(type(self).__name__, version, _FORMAT_VERSION)
-        self.__dict__.update(self._migrated(state, version) if version < _FORMAT_VERSION else state)
+        if version < _FORMAT_VERSION:
+            state = self._from_older_format(state, version)
+        self.__dict__.update(state)

@@ -4,16 +4,16 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from keras_dbc.callbacks.run import Run, Weights
-from keras_dbc.stopping.history import Basis, Confusions, Point
-from keras_dbc.stopping.verdict import judge
+from keras_dbc.callbacks.state import TrainingState, Weights
+from keras_dbc.stopping.curves import Confusions, EpochMetrics, MeasurementConfig
+from keras_dbc.stopping.decision import decide
 from keras_dbc.utils.errors import warn
 
-Measure = Callable[[Weights], tuple[Point, Confusions | None] | None]
+Measure = Callable[[Weights], tuple[EpochMetrics, Confusions | None] | None]
 """Risk on the present basis with other weights, or None if that cannot be had."""
 
 
-def rebase(run: Run, basis: Basis, measure: Measure) -> None:
+def rebase(run: TrainingState, basis: MeasurementConfig, measure: Measure) -> None:
     """Where earlier values do not compare with those on `basis`, measure the held weights again."""
     old, run.history = run.history, run.history.on_basis(basis)
     if old.basis.matches(basis):
@@ -29,7 +29,7 @@ def rebase(run: Run, basis: Basis, measure: Measure) -> None:
         )
 
 
-def carry_on(run: Run, earlier: Run, start: Weights, measure: Measure) -> None:
+def carry_on(run: TrainingState, earlier: TrainingState, start: Weights, measure: Measure) -> None:
     """Continue the `earlier` run if this fit's `start` weights are those of one of its epochs.
 
     Either way they are a candidate, so that a fit which only does harm can be undone.
@@ -44,7 +44,7 @@ def carry_on(run: Run, earlier: Run, start: Weights, measure: Measure) -> None:
     else:
         run.history = replace(new.joined(old.before(run.epoch)), basis=new.basis)
         run.weights = dict(earlier.weights)
-        if max(same) != epoch or judge(old).should_stop:  # it went back, or was told to
+        if max(same) != epoch or decide(old).should_stop:  # it went back, or was told to
             run.history = replace(run.history, patience_from=run.epoch)
         epoch = min(epoch, max(same))
     run.history, run.weights[epoch] = run.history.with_point(epoch, *found), start

@@ -4,22 +4,27 @@ import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from keras_dbc.analysis.report import Report, report_on
 from keras_dbc.callbacks.base import CopyableCallback
-from keras_dbc.callbacks.measurer import Display, Measurer
-from keras_dbc.callbacks.migration import migrate_callback
+from keras_dbc.callbacks.evaluator import Display, Evaluator
 from keras_dbc.callbacks.recorder import Recorder
-from keras_dbc.callbacks.run import Run
 from keras_dbc.callbacks.siblings import Siblings
+from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.callbacks.writer import LogWriter
-from keras_dbc.measurement.options import Options
+from keras_dbc.classifier.model_options import ModelOptions
+from keras_dbc.data.groups import group_numbers
+from keras_dbc.legacy.callbacks import callback_in_format_4
 from keras_dbc.measurement.results import LocalDBC
-from keras_dbc.risk.estimate import Yardstick
+from keras_dbc.measurement.settings import Options
+from keras_dbc.stopping.curves import MetricHistory
 from keras_dbc.utils import checks
+from keras_dbc.utils.errors import warn
+from keras_dbc.utils.formats import public
 
 
+@public
 class DBCCallback(CopyableCallback):
     """Logs the complexity of the decision boundary, and a stopping signal, from training data.
 
@@ -36,8 +41,9 @@ class DBCCallback(CopyableCallback):
             `keras.callbacks.TensorBoard` in the same list, or nowhere.
         layer, seed, from_logits, threshold, output, method, groups, stand_ins: As for `local_dbc`.
         class_names: Names for the report and the DBC tab, in label order. For tags, theirs.
-        pictures: Whether the logs get pictures of the boundary, and thumbnails or text of a few
-            training rows.
+        pictures: Whether the logs get pictures of the boundary. With False, they get no rows.
+        log_rows: Whether the logs get thumbnails or text of some training rows, and a pickle of
+            this callback holds `x` and `y`. Leave it off if you share them.
         augment: A function from a batch of inputs to variants of them with the same labels, such
             as your augmentation layers. Risk is then measured on those variants.
         shared: Whether to draw the stand-ins before the model's preprocessing and frozen layers,
@@ -53,8 +59,6 @@ class DBCCallback(CopyableCallback):
         >>> len(history.history["dbc_risk"]), callback.report().best_epoch
         (3, 2)
     """
-
-    _yardstick: Yardstick | None = None
 
     def __init__(
         self,
@@ -73,25 +77,37 @@ class DBCCallback(CopyableCallback):
         method: str = "interpolation",
         class_names: Sequence[Any] | None = None,
         pictures: bool = True,
+        log_rows: bool = False,
         augment: Callable[[Any], Any] | None = None,
         groups: Any = None,
         stand_ins: str | Mapping[Any, str] | None = None,
         shared: bool | None = None,
     ) -> None:
-        self._options = Options.of(locals())
         super().__init__()
         checks.one_of("pictures", pictures, (True, False))
+        checks.one_of("log_rows", log_rows, (True, False))
         if x is None and y is not None:
             raise ValueError("`y` was passed without `x`. Pass both, or neither to use fit's data.")
         if not isinstance(log_dir, str | os.PathLike | None):
             raise ValueError(f"`log_dir` must be a folder's path or URL. Received: {log_dir=}")
-        self.n_pairs, self.n_neighbors, self.seed = n_pairs, n_neighbors, seed
+        self._options = Options(
+            model=ModelOptions(layer, from_logits, threshold, output),
+            n_pairs=n_pairs,
+            n_neighbors=n_neighbors,
+            seed=seed,
+            method=method,
+            augment=augment,
+            groups=None if groups is None else group_numbers(groups),
+            stand_ins=stand_ins,
+            shared=shared,
+        )
         self.every = checks.integer("every", every, 1)
         self.log_dir = None if log_dir is None else os.fspath(log_dir)
         self.results: list[LocalDBC] = []
-        self._data, self._display = (x, y), Display(class_names, pictures)
-        self._run: Run | None = None
-        self._class_names: list[str] | None = None
+        self._data: tuple[Any, Any] | None = (x, y)  # None if a pickle left them out
+        self._display = Display(class_names, pictures, log_rows)
+        self._run: TrainingState | None = None
+        self._report: Report | None = None  # of a run that was stored
 
     def report(self) -> Report:
         """Whether the latest run overfitted, the epoch to keep, and the most confused classes."""
@@ -99,36 +115,76 @@ class DBCCallback(CopyableCallback):
             raise ValueError(
                 "This DBCCallback has no fit to report on. Pass it to `fit` in `callbacks` first."
             )
-        older = Yardstick(self.results[-1].stand_ins if self.results else (), "it was not measured")
-        return report_on(self._run.history, self._class_names, self._yardstick or older)
+        run = self._run
+        return self._report or report_on(run.history, run.class_names, run.yardstick)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_run": self._run and Run(self._run.history)}  # no weights
+        """The report is stored as it is now, so that no later release's rule can change it."""
+        state = super().__getstate__()
+        run = state.pop("_run")
+        has_rows = self._data is not None and self._data[0] is not None
+        return state | {
+            "_options": self._options.as_dict(),
+            "_display": self._display._asdict(),
+            "_data": None if has_rows and not self._display.log_rows else self._data,
+            "_history": run and run.history.as_dict(),
+            "_report": run and self.report(),
+        }
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "DBCCallback":
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        stored = self.__dict__
+        history = stored.pop("_history")
+        self._options = Options.from_dict(stored["_options"])
+        self._display = Display(**stored["_display"])
+        self._run = history and TrainingState(MetricHistory.from_dict(history))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # These are only read, possibly huge, and not always copyable.
         memo |= {id(shared): shared for shared in (self._data, self._options.augment)}
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        options = replace(self._options, model=self._options.model.for_a_copy())
+        twin.__dict__.update(_data=self._data, _options=options)  # which a pickle cuts down
         return twin
 
-    _migrated = staticmethod(migrate_callback)
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def _from_older_format(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return callback_in_format_4(state, version)
+
+    def _given_data(self) -> tuple[Any, Any]:
+        if self._data is not None:
+            return self._data
+        cause = (
+            "This DBCCallback comes from a pickle, which holds `x` and `y` only with log_rows=True"
+        )
+        if self._options.groups is not None:
+            raise ValueError(f"{cause}, and its `groups` are for those rows. Make a new one.")
+        warn(f"{cause}. It measures the data of this fit instead.")
+        return None, None
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
-        run, earlier, siblings = Run.of(logs), self._run or Run(), Siblings(self)
-        self._fit, self._run, self.results = None, None, []
+        run = TrainingState.of(logs)
+        earlier = self._run or TrainingState()
+        siblings = Siblings(self)
+        self._fit = self._run = self._report = None
+        self.results = []
         if len(siblings.of_type(DBCCallback)) > 1:
             raise ValueError(
                 "The callbacks list has more than one DBCCallback, and they would overwrite each "
                 "other's logs. Keep one, and call local_dbc for other settings."
             )
-        sizes: Any = {"n_pairs": self.n_pairs, "n_neighbors": self.n_neighbors, "seed": self.seed}
-        options, writer = replace(self._options, **sizes), LogWriter(self.log_dir, siblings)
-        measurer = Measurer(self.model, self._data, options, self._display, writer, siblings.trial)
-        run.is_measured, run.history = True, replace(run.history, every=self.every)
-        self._fit = Recorder(measurer, siblings, run, earlier)
-        self._run, self.results, self._class_names = run, self._fit.results, measurer.class_names
-        self._yardstick = measurer.yardstick
+        writer = LogWriter(self.log_dir, siblings)
+        evaluator = Evaluator(
+            self.model, self._given_data(), self._options, self._display, writer, siblings.trial
+        )
+        run.is_measured = True
+        run.history = replace(run.history, every=self.every)
+        self._fit = Recorder(evaluator, siblings, run, earlier)
+        self._run = run
+        self.results = self._fit.results
 
     def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if self._fit:
@@ -137,9 +193,9 @@ class DBCCallback(CopyableCallback):
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if self._fit:
             self._fit.end_epoch(epoch, {} if logs is None else logs)
-            self._yardstick = self._fit.yardstick
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
-        fit, self._fit = self._fit, None  # which frees the measured rows
+        fit = self._fit
+        self._fit = None  # which frees the measured rows
         if fit:
             fit.end()

@@ -3,11 +3,11 @@
 from contextlib import AbstractContextManager
 
 from keras_dbc.callbacks import records
+from keras_dbc.callbacks.evaluator import EpochResult, Evaluator
 from keras_dbc.callbacks.final_weights import as_if_ended, holding, state_of
-from keras_dbc.callbacks.measurer import Measurer, Reading
-from keras_dbc.callbacks.run import Run
 from keras_dbc.callbacks.siblings import Siblings
-from keras_dbc.stopping.verdict import judge
+from keras_dbc.callbacks.state import TrainingState
+from keras_dbc.stopping.decision import decide
 
 
 class Details:
@@ -16,37 +16,37 @@ class Details:
     Every worker takes the same steps, since giving a model other weights may need them all.
     """
 
-    def __init__(self, measurer: Measurer, siblings: Siblings, run: Run) -> None:
-        self._measurer, self._writer = measurer, measurer.writer
+    def __init__(self, evaluator: Evaluator, siblings: Siblings, run: TrainingState) -> None:
+        self._evaluator, self._writer = evaluator, evaluator.writer
         self._siblings, self._run = siblings, run
-        self._readings: dict[int | None, Reading] = {}  # of the epochs that may yet be kept
+        self._readings: dict[int | None, EpochResult] = {}  # of the epochs that may yet be kept
         self._n_added, self._exhibited = 0, list[int]()
 
-    def add(self, reading: Reading, is_last: bool) -> None:
-        verdict, known = judge(self._run.history), self._readings | {reading.epoch: reading}
+    def add(self, reading: EpochResult, is_last: bool) -> None:
+        verdict, known = decide(self._run.history), self._readings | {reading.epoch: reading}
         wanted = verdict.best_epoch, verdict.fallback_epoch
         self._readings = {epoch: known[epoch] for epoch in known if epoch in wanted}
         self._n_added += 1
         if is_last or self._n_added.bit_count() == 1:
             self._exhibit(reading)
         elif self._writer.active:
-            standing = self._measurer.standing(reading) if reading.epoch in wanted else None
+            standing = self._evaluator.standing(reading) if reading.epoch in wanted else None
             record = records.epoch_record(reading.boundary, standing, self._exhibited[-1])
             self._writer.detail(reading.epoch, record)
 
     def add_best(self) -> None:
-        reading = self._readings.get(best := judge(self._run.history).best_epoch)
-        if reading and reading.basis == self._measurer.basis and best not in self._exhibited:
+        reading = self._readings.get(best := decide(self._run.history).best_epoch)
+        if reading and reading.basis == self._evaluator.basis and best not in self._exhibited:
             self._exhibit(reading)
 
-    def _exhibit(self, reading: Reading) -> None:
+    def _exhibit(self, reading: EpochResult) -> None:
         self._exhibited.append(epoch := reading.epoch)
         weights_of, weights = self._nearest_weights(epoch)
         with weights:
             if self._writer.active:
-                standing = self._measurer.standing(reading)
+                standing = self._evaluator.standing(reading)
                 record = records.epoch_record(reading.boundary, standing, epoch)
-                record.update(self._measurer.exhibits(reading, weights_of))  # type: ignore[typeddict-item]
+                record.update(self._evaluator.exhibits(reading, weights_of))  # type: ignore[typeddict-item]
                 self._writer.detail(epoch, record)
 
     def _nearest_weights(self, epoch: int) -> tuple[int, AbstractContextManager[None]]:

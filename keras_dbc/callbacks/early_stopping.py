@@ -15,27 +15,29 @@ from keras_dbc.callbacks.base import CopyableCallback
 from keras_dbc.callbacks.dbc_callback import DBCCallback
 from keras_dbc.callbacks.final_weights import as_if_ended, restore, snapshot
 from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
-from keras_dbc.callbacks.run import Run
 from keras_dbc.callbacks.siblings import Siblings
-from keras_dbc.stopping.history import BY_BEST_VALUE, BY_EVIDENCE, RISK, Rule
-from keras_dbc.stopping.verdict import PATIENCE_EPOCHS, Verdict, judge
+from keras_dbc.callbacks.state import TrainingState
+from keras_dbc.legacy.callbacks import stopper_in_format_4
+from keras_dbc.stopping.curves import BY_BEST_VALUE, BY_EVIDENCE, RISK, Rule
+from keras_dbc.stopping.decision import PATIENCE_EPOCHS, StoppingDecision, decide
 from keras_dbc.utils import checks, keras_internals
 from keras_dbc.utils.errors import warn
+from keras_dbc.utils.formats import public
 
 
 @dataclass
 class _Fit:
     """One fit's state."""
 
-    run: Run
+    run: TrainingState
     rule: Rule
     siblings: Siblings
     backup: Backup
     has_begun: bool = False  # to judge epochs
     has_seen_key: bool = False
 
-    def judge(self, before: float = math.inf) -> Verdict:
-        return judge(replace(self.run.history.before(before), rule=self.rule))
+    def decide(self, before: float = math.inf) -> StoppingDecision:
+        return decide(replace(self.run.history.before(before), rule=self.rule))
 
     def change_rule(self, **changes: Any) -> None:
         old, self.rule = self.rule, self.rule._replace(**changes)
@@ -43,6 +45,7 @@ class _Fit:
             self.run.history = replace(self.run.history, rule=self.rule)
 
 
+@public
 class DBCEarlyStopping(CopyableCallback):
     """Ends training when the model overfits or has nothing left to gain, and keeps the best epoch.
 
@@ -110,17 +113,17 @@ class DBCEarlyStopping(CopyableCallback):
         self.best_epoch: int | None = None
         self.best: float | None = None
         self.best_weights: list[Any] | None = None
-        self.stopped_epoch = self.wait = 0
+        self.stopped_epoch = 0
         self.reason = ""
 
-    def _migrated(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"_infers_mode": False, **state}
+    def _from_older_format(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return stopper_in_format_4(state)
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         self._reset()
         if self._infers_mode:
             self.mode = mode_of(self.monitor, self.model)
-        siblings, run = Siblings(self), Run.of(logs)
+        siblings, run = Siblings(self), TrainingState.of(logs)
         is_alone = keras_internals.find_fit(self.model) and not siblings.of_type(DBCCallback)
         if is_alone and self.monitor in KEYS:
             raise ValueError(
@@ -145,17 +148,19 @@ class DBCEarlyStopping(CopyableCallback):
     def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if fit := self._fit:
             fit.run.begin(epoch)
-            if epoch == fit.run.first_epoch and fit.run.is_resumed and fit.judge().should_stop:
+            if epoch == fit.run.first_epoch and fit.run.is_resumed and fit.decide().should_stop:
                 fit.run.is_over = self.model.stop_training = True
 
-    def _note(self, epoch: int, logs: dict[str, Any], may_have_changed: bool = True) -> Verdict:
+    def _note(
+        self, epoch: int, logs: dict[str, Any], may_have_changed: bool = True
+    ) -> StoppingDecision:
         """Add the epoch to the history, and hold the weights that the verdict calls for."""
         fit, run = self._fit, self._fit.run
         run.begin(epoch)
         run.note({self.monitor: self._value(logs)})
         fit.has_seen_key |= self.monitor in logs
         verdict = self._follow(fit, may_have_changed)
-        wanted = verdict.best_epoch, verdict.fallback_epoch, fit.judge(epoch).fallback_epoch
+        wanted = verdict.best_epoch, verdict.fallback_epoch, fit.decide(epoch).fallback_epoch
         held = {at: weights for at, weights in run.weights.items() if at in wanted}
         fit.backup.save(replace(run.history, confusions={}), held)
         return verdict
@@ -172,17 +177,17 @@ class DBCEarlyStopping(CopyableCallback):
         if self.monitor in KEYS and self.model.stop_training:  # which has the last epoch measured
             self._note(epoch, logs, may_have_changed=False)
 
-    def _follow(self, fit: _Fit, may_have_changed: bool) -> Verdict:
+    def _follow(self, fit: _Fit, may_have_changed: bool) -> StoppingDecision:
         if not fit.has_begun:
             fit.has_begun = True
             self._fit_rule_to_run(fit)
-        run, verdict = fit.run, fit.judge()
+        run, verdict = fit.run, fit.decide()
         run.wanted |= (wanted := {verdict.best_epoch, verdict.fallback_epoch})
         is_stale = may_have_changed or run.epoch not in run.weights
         if self.restore_best_weights and run.epoch in wanted and is_stale:
             with as_if_ended(self.model, fit.siblings.callbacks):
                 run.weights[run.epoch] = snapshot(self.model)
-        self.best_epoch, self.wait = verdict.best_epoch, verdict.wait
+        self.best_epoch = verdict.best_epoch
         self.best = run.history.values(self.monitor).get(self.best_epoch)  # type: ignore[arg-type]
         held = run.weights.get(self.best_epoch) if self.restore_best_weights else None
         self.best_weights = held and held[: len(self.model.weights)]
@@ -200,7 +205,7 @@ class DBCEarlyStopping(CopyableCallback):
         earlier = run.history.before(run.epoch).values(self.monitor).keys() - {run.history.start}
         problem = fit.backup.problem if run.epoch > 0 and not earlier else None
         for start in (*sorted(run.weights), run.epoch) if self.restore_best_weights else ():
-            if fit.judge(run.epoch).fallback_epoch not in (None, *run.weights):
+            if fit.decide(run.epoch).fallback_epoch not in (None, *run.weights):
                 problem = fit.backup.problem or "its weights were not held"
                 fit.change_rule(start_from_epoch=max(start, self.start_from_epoch))
         if problem:
@@ -244,11 +249,11 @@ class DBCEarlyStopping(CopyableCallback):
             self._warn_of_absent_key(logs or {})
         if self.best_weights is not None:
             restore(self.model, run.weights[self.best_epoch])
-        self.reason = self._explain(fit.judge(), last + 1)
+        self.reason = self._explain(fit.decide(), last + 1)
         if self.verbose:
             print(f"DBCEarlyStopping: {self.reason}")
 
-    def _explain(self, verdict: Verdict, n_epochs: int) -> str:
+    def _explain(self, verdict: StoppingDecision, n_epochs: int) -> str:
         if verdict.best_epoch is None:
             return f"Kept the last epoch, {n_epochs}{verdict.why}"
         verb = "Kept" if self.restore_best_weights else "The best was"

@@ -7,8 +7,8 @@ import numpy as np
 from keras_dbc.boundary.local import Boundary, BoundaryMeter
 from keras_dbc.boundary.picture import Absent, Picture, pair_pictures, set_picture
 from keras_dbc.data import Dataset
+from keras_dbc.risk.error import Risk
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.risk.score import Risk
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.summaries import rounded
 
@@ -54,7 +54,7 @@ def _plane(picture: Picture | Absent) -> schema.Plane | None:
 
 
 def suspects(
-    data: Dataset, meter: RiskMeter, risk: Risk, pictures: bool, is_numbered: bool
+    data: Dataset, meter: RiskMeter, risk: Risk, shows_rows: bool, is_numbered: bool
 ) -> schema.Exhibits:
     """The measured labels that the model clearly disputes, unless the referee upholds them."""
     if (margins := risk.margins) is None:
@@ -73,12 +73,13 @@ def suspects(
             "given": int(first_classes[i] + margins.given[i]),
             "suggested": int(first_classes[i] + margins.rivals[i]),
             "score": round(-float(margins.values[i]), 3),
-            "text": _text(data, row) if pictures else None,
+            "text": _text(data, row) if shows_rows else None,
             "image": None,
         }
         for i, row in zip(worst, meter.rows[worst], strict=True)
     ]
-    for suspect, row in zip(listed, meter.rows[worst[: _THUMBNAILS * pictures]], strict=False):
+    pictured = meter.rows[worst[:_THUMBNAILS]] if shows_rows else []
+    for suspect, row in zip(listed, pictured, strict=False):
         suspect["image"] = images(data, np.array([row]), _THUMBNAIL_PIXELS)
     return {"suspects": listed, "n_measured": len(meter.rows), "no_suspects": None}
 

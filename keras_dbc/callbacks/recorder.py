@@ -7,39 +7,41 @@ from typing import Any
 from keras_dbc.callbacks import continuing, records
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.details import Details
+from keras_dbc.callbacks.evaluator import EpochResult, Evaluator
 from keras_dbc.callbacks.final_weights import as_if_ended, snapshot
 from keras_dbc.callbacks.keys import metric_names
-from keras_dbc.callbacks.measurer import Measurer, Reading
-from keras_dbc.callbacks.run import Run, Weights
 from keras_dbc.callbacks.siblings import Siblings
+from keras_dbc.callbacks.state import TrainingState, Weights
 from keras_dbc.data.hashing import checksum
 from keras_dbc.measurement.results import LocalDBC
-from keras_dbc.risk.estimate import Yardstick
-from keras_dbc.stopping.history import History
+from keras_dbc.stopping.curves import MetricHistory
 
 
 class Recorder:
     """The hooks of `DBCCallback`, for one fit. `earlier` is the run that it may continue."""
 
-    def __init__(self, measurer: Measurer, siblings: Siblings, run: Run, earlier: Run) -> None:
-        self._measurer, self._writer, self._siblings = measurer, measurer.writer, siblings
-        self._run, self._earlier, self._details = run, earlier, Details(measurer, siblings, run)
+    def __init__(
+        self, evaluator: Evaluator, siblings: Siblings, run: TrainingState, earlier: TrainingState
+    ) -> None:
+        self._evaluator, self._writer, self._siblings = evaluator, evaluator.writer, siblings
+        self._run, self._earlier, self._details = run, earlier, Details(evaluator, siblings, run)
         self._backups = Backup(siblings, "dbc_history"), Backup(siblings, "dbc_stand_ins")
         self._start: Weights | None = None  # of a continued fit, until they are measured
-        self._reading: Reading | None = None
+        self._reading: EpochResult | None = None
         self._metrics: set[str] | None = None
         self.results: list[LocalDBC] = []
         if stored := self._backups[0].load():
             run.resume(stored[0], {})
         stored = self._backups[1].load()
         run.variants.update(stored[1] if stored else earlier.variants)
-        siblings.guard(measurer.keys)
-        measurer.prepare(run.variants)
+        siblings.guard(evaluator.keys)
+        evaluator.prepare(run.variants)
+        self._note_setup()
         siblings.add_turns(object, self._before_earlier, self._after_later)
 
-    @property
-    def yardstick(self) -> Yardstick:
-        return self._measurer.yardstick
+    def _note_setup(self) -> None:
+        self._run.class_names = self._evaluator.class_names
+        self._run.yardstick = self._evaluator.yardstick
 
     def begin_epoch(self, epoch: int) -> None:
         self._run.begin(epoch)
@@ -65,9 +67,10 @@ class Recorder:
     def end(self) -> None:
         self._siblings.leave()
         history = self._run.history
-        self._measurer.warn_of_no_score(self.results, any(map(history.has_learned, history.points)))
+        has_learned = any(history.has_learned(epoch) for epoch in history.points)
+        self._evaluator.warn_of_no_score(self.results, has_learned)
 
-    def _reading_of(self, epoch: int) -> Reading | None:
+    def _reading_of(self, epoch: int) -> EpochResult | None:
         return self._reading if self._reading and self._reading.epoch == epoch else None
 
     def _is_last(self, epoch: int) -> bool:
@@ -80,7 +83,7 @@ class Recorder:
         is_first = epoch == run.first_epoch and not run.is_resumed
         return (is_last or is_first or epoch % run.history.every == 0) and not run.is_over
 
-    def _fill_in(self, epoch: int, logs: dict, may_change: bool = False) -> Reading | None:
+    def _fill_in(self, epoch: int, logs: dict, may_change: bool = False) -> EpochResult | None:
         """Add our keys to the logs and the history. Returns the reading, if this epoch has one.
 
         With `may_change`, a later call measures again if the weights are no longer the same.
@@ -92,11 +95,12 @@ class Recorder:
             with as_if_ended(model, self._siblings.callbacks):
                 now = checksum(model.weights) if may_change or reading else None
                 if reading is None or reading.checksum != now:
-                    self._reading = reading = self._measurer.measure(epoch, now)
+                    self._reading = reading = self._evaluator.measure(epoch, now)
+                    self._note_setup()
                     self._take_up()
                     confusions = reading.risk.confusions
                     run.history = run.history.with_point(epoch, reading.point, confusions)
-        values = reading.values if reading else dict.fromkeys(self._measurer.keys, math.nan)
+        values = reading.values if reading else dict.fromkeys(self._evaluator.keys, math.nan)
         logs.update(values)
         self._metrics = metric_names(model) if self._metrics is None else self._metrics
         shown = (key for key in logs if "acc" in key or key.removeprefix("val_") in self._metrics)
@@ -106,30 +110,30 @@ class Recorder:
 
     def _take_up(self) -> None:
         """Keep of the earlier epochs what compares with the latest reading."""
-        basis, measure = self._measurer.basis, self._measurer.measure_weights
+        basis, measure = self._evaluator.basis, self._evaluator.measure_weights
         if basis:
             continuing.rebase(self._run, basis, measure)
         if basis and self._start is not None:
             continuing.carry_on(self._run, self._earlier, self._start, measure)
-        self._earlier, self._start = Run(), None
+        self._earlier, self._start = TrainingState(), None
 
-    def _publish(self, reading: Reading | None, logs: dict[str, Any]) -> None:
+    def _publish(self, reading: EpochResult | None, logs: dict[str, Any]) -> None:
         """Keep and write an epoch, now that its reading is final, and warn if that failed."""
         is_last = self._is_last(self._run.epoch)
         if reading and reading.result:
             self.results.append(reading.result)
-            self._writer.measurement(reading.result, reading.point.disputed)
+            self._writer.measurement(reading.result)
             self._details.add(reading, is_last)
         self._writer.logs(self._run.epoch, logs, reading is not None)
         self._store(is_last)
         if reading:
-            self._measurer.warn_of_problems(reading)
+            self._evaluator.warn_of_problems(reading)
 
     def _store(self, has_ended: bool) -> None:
         if has_ended:
             self._details.add_best()
         if self._writer.active:
-            verdict = records.verdict_record(self._run, self.yardstick, has_ended)
+            verdict = records.verdict_record(self._run, has_ended)
             self._writer.verdict(self._run.epoch, verdict)
             self._writer.flush()
         if self._reading or self._run.is_resumed:
@@ -137,6 +141,6 @@ class Recorder:
 
     def _back_up(self) -> None:
         history, variants = self._run.history, self._run.variants
-        if variants and self._measurer.is_chief:
-            self._backups[1].save(History(history.basis), variants)
+        if variants and self._evaluator.is_chief:
+            self._backups[1].save(MetricHistory(history.basis), variants)
         self._backups[0].save(history, {})

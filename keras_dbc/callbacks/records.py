@@ -7,26 +7,24 @@ import numpy as np
 from keras_dbc.analysis.assessment import assessment_of
 from keras_dbc.boundary.local import Boundary, BoundaryMeter
 from keras_dbc.callbacks.exhibits import images
-from keras_dbc.callbacks.run import Run
+from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.classifier.features import Features
-from keras_dbc.risk.estimate import Yardstick
+from keras_dbc.risk.error import FORMULA
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.risk.score import FORMULA
-from keras_dbc.stopping.history import Basis, Point
+from keras_dbc.stopping.curves import EpochMetrics
+from keras_dbc.stopping.decision import decide
 from keras_dbc.stopping.standing import Standing
-from keras_dbc.stopping.verdict import judge
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.summaries import packed, rounded
 
 _IMAGE_PAIRS, _THUMBNAIL_PIXELS = 8, 48
 _NO_BOUNDARY: Any = dict.fromkeys(("layers", "anchor_classes", "neighbor_classes"), ())
-_NO_BOUNDARY |= {"sets": None, "n_neighbors": 0, "images": None}
+_NO_BOUNDARY |= {"sets": None, "images": None}
 
 
 def run_record(
     features: Features,
     meter: RiskMeter,
-    basis: Basis,
     class_names: list[str] | None,
     fixed_weights: int,
 ) -> schema.RunRecord:
@@ -36,7 +34,6 @@ def run_record(
         "n_classes": features.classifier.head.n_classes,
         "class_names": class_names,
         "warning": meter.stand_ins.warning,
-        "learned_error": basis.learned_error,
         "sketch": features.inputs.identity.sketch,
         "inputs": features.inputs.input_identity.fingerprint,
         "input_sketch": features.inputs.input_identity.sketch,
@@ -44,7 +41,6 @@ def run_record(
         "stand_ins": list(meter.stand_ins.names),
         "risk_formula": FORMULA,
         "risk_id": meter.risk_id,
-        "clear_rise": basis.clear_rise,
     }
 
 
@@ -57,7 +53,6 @@ def with_boundary(
     return run | {
         "sets": sets.fingerprint,
         "layers": [layer.name for layer in layers],
-        "n_neighbors": sets.neighbors.shape[1] - 1,
         "anchor_classes": sets.classes[0].tolist(),
         "neighbor_classes": sets.classes[1].tolist(),
         "images": images(meter.data, ends, _THUMBNAIL_PIXELS) if thumbnails else None,
@@ -75,11 +70,15 @@ def epoch_record(
     }
 
 
-def verdict_record(run: Run, yardstick: Yardstick, has_ended: bool) -> schema.VerdictRecord:
-    history, verdict = run.history, judge(run.history)
-    last = history.points.get(max(history.points, default=0), Point())
-    shown = last if verdict.best_epoch is None else history.points.get(verdict.best_epoch, Point())
-    found = assessment_of(shown, yardstick)
+def verdict_record(run: TrainingState, has_ended: bool) -> schema.VerdictRecord:
+    history, verdict = run.history, decide(run.history)
+    last = history.points.get(max(history.points, default=0), EpochMetrics())
+    shown = (
+        last
+        if verdict.best_epoch is None
+        else history.points.get(verdict.best_epoch, EpochMetrics())
+    )
+    found = assessment_of(shown, run.yardstick)
     accuracies = rounded([found.accuracy, found.training_accuracy, found.referee_accuracy], 4)
     assessment: schema.AssessmentRecord = {
         "sentence": found.sentence,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from keras_dbc import data
-from keras_dbc.classifier.options import ModelOptions
+from keras_dbc.classifier.model_options import ModelOptions
 from keras_dbc.data.convert import to_numpy
 from keras_dbc.data.sampling import Sampler
 from keras_dbc.data.streams import is_stream

@@ -105,15 +105,11 @@ class LogWriter:
             for run, values in runs.items():
                 self._write(values, epoch, run)
 
-    def measurement(self, result: LocalDBC, disputed: float) -> None:
+    def measurement(self, result: LocalDBC) -> None:
         if not self.active:
             return
         self.start(epoch := result.epoch or 0)
-        curves = {
-            "dbc_risk_fit": result.risk_fit,
-            "dbc_risk_disputed": disputed,
-            "dbc_risk_penalty": result.risk_penalty,
-        }
+        curves = {"dbc_risk_fit": result.risk_fit}
         if len(result.scores):
             quartiles = {f"dbc_q{q}": quantile_of(result.scores, q / 100) for q in (25, 75)}
             curves |= {"dbc_flat": result.flat_reference, **quartiles}

@@ -11,7 +11,7 @@ from keras_dbc.classifier.caller import Caller, cannot_call
 from keras_dbc.classifier.fixed_part import TrainedPart, find_trained_part
 from keras_dbc.classifier.inputs import trace_inputs
 from keras_dbc.classifier.logits import Classifier
-from keras_dbc.classifier.options import ModelOptions
+from keras_dbc.classifier.model_options import ModelOptions
 from keras_dbc.classifier.space import holds_ids
 from keras_dbc.classifier.trace import rows_to_trace
 from keras_dbc.data import Dataset, randomness

@@ -12,7 +12,7 @@ from scipy import special
 
 from keras_dbc.classifier import patches
 from keras_dbc.classifier.losses import Loss
-from keras_dbc.classifier.options import ModelOptions
+from keras_dbc.classifier.model_options import ModelOptions
 from keras_dbc.classifier.trace import Trace
 
 _SMALLEST_PROBABILITY = 1e-30

@@ -12,7 +12,7 @@ from keras_dbc.classifier.cut import Cut
 from keras_dbc.classifier.head import read_head
 from keras_dbc.classifier.inputs import trace_inputs
 from keras_dbc.classifier.losses import read_loss
-from keras_dbc.classifier.options import ModelOptions
+from keras_dbc.classifier.model_options import ModelOptions
 from keras_dbc.classifier.space import find_space, holds_ids
 from keras_dbc.classifier.trace import Trace, rows_to_trace
 from keras_dbc.data import Dataset

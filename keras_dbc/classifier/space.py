@@ -10,7 +10,7 @@ from keras import layers
 
 from keras_dbc.classifier.cut import After, Cut
 from keras_dbc.classifier.inputs import does_arithmetic
-from keras_dbc.classifier.options import CopiedLayer
+from keras_dbc.classifier.model_options import CopiedLayer
 from keras_dbc.classifier.trace import Trace
 from keras_dbc.utils import keras_internals
 

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from keras_dbc.data.columns import split_inputs
-from keras_dbc.data.convert import to_numpy
 from keras_dbc.data.dataset import Dataset, RowFacts
+from keras_dbc.data.groups import group_numbers
 from keras_dbc.data.labels import LabelFormat, LabelReader
 from keras_dbc.data.sampling import Sampler, unpack
 from keras_dbc.data.streams import Length, is_stream, open_stream
@@ -66,17 +66,14 @@ def _group_numbers(groups: Any, x: Any, y: Any) -> np.ndarray:
             f"`groups` has an id for each row, and the rows of a {type(x).__name__} have no fixed "
             "order. Pass arrays beside it, as in DBCCallback(x, y, groups=groups)."
         )
-    ids, n_rows = to_numpy(groups), len(split_inputs(_labelled(x, y, None)[0])[1][0])
-    if ids.shape not in ((n_rows,), (n_rows, 1)):
+    numbers = group_numbers(groups)
+    _, columns = split_inputs(_labelled(x, y, None)[0])
+    if len(numbers) != len(columns[0]):
         raise ValueError(
-            f"`groups` has shape {ids.shape}, and x has {n_rows} rows. Pass an id for each."
+            f"`groups` has {len(numbers)} ids, and x has {len(columns[0])} rows. Pass an id for "
+            "each."
         )
-    names, numbers = np.unique(ids.ravel().astype(str), return_inverse=True)
-    if missing := set(names.tolist()) & {"nan", "None", "<NA>", "NaT"}:
-        raise ValueError(
-            f"`groups` holds {missing.pop()}. Give each row without a group an id of its own."
-        )
-    if len(names) < 2:
+    if not numbers.any():
         raise ValueError("`groups` has a single id, so no row has another to stand in for it.")
     return numbers
 

@@ -7,11 +7,11 @@ from keras_dbc.boundary.local import BoundaryMeter
 from keras_dbc.boundary.sets import LocalSets, draw_sets
 from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.logits import Classifier
-from keras_dbc.classifier.options import AUTO, ModelOptions
+from keras_dbc.classifier.model_options import AUTO, ModelOptions
 from keras_dbc.classifier.space import NoSpaceError
 from keras_dbc.data import Dataset
 from keras_dbc.engine.engine import Engine
-from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.settings import Options
 from keras_dbc.utils.budget import BUDGET, Cost
 
 

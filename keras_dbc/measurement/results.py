@@ -5,12 +5,13 @@ import dataclasses
 import numpy as np
 
 from keras_dbc.boundary.local import Boundary
+from keras_dbc.risk.error import FORMULA, Risk
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.risk.score import FORMULA, Risk
-from keras_dbc.utils.formats import FrozenResult
+from keras_dbc.utils.formats import FrozenResult, public
 from keras_dbc.utils.statistics import mean_of, quantile_of
 
 
+@public
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LocalDBC(FrozenResult):
     """The local DBC of one model on P sets of k+1 segments.
@@ -99,6 +100,7 @@ class LocalDBC(FrozenResult):
         )
 
 
+@public
 @dataclasses.dataclass(frozen=True, eq=False)
 class GlobalDBC(FrozenResult):
     """The score of one crossing from each of many pairs.

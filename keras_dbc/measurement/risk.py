@@ -13,9 +13,9 @@ from keras_dbc.data.hashing import checksum
 from keras_dbc.data.loading import Preprocess, preprocessed_leaves
 from keras_dbc.engine.engine import Engine
 from keras_dbc.engine.tables import Read
-from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.settings import Options
+from keras_dbc.risk.error import FORMULA
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.risk.score import FORMULA
 from keras_dbc.risk.stand_ins.augmented import Augmented, rows_to_augment
 from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins

@@ -5,8 +5,8 @@ The constants were chosen on the selection benchmark's tuning and repair parts.
 
 import numpy as np
 
+from keras_dbc.risk.error import Risk, Sample
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.risk.score import Risk, Sample
 from keras_dbc.stopping.standing import Standing
 
 _REFEREE_SHARE = 0.5  # of a stand-in's label, if the referee has seen every row

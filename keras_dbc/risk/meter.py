@@ -7,11 +7,11 @@ import numpy as np
 from keras_dbc.classifier.features import Features
 from keras_dbc.engine.engine import Engine
 from keras_dbc.engine.tables import Read, Tables
-from keras_dbc.risk.estimate import Yardstick, regret_of
-from keras_dbc.risk.score import Risk, Sample, labelled, learned_error, score
+from keras_dbc.risk.accuracy import Yardstick, regret_of
+from keras_dbc.risk.error import Risk, Sample, labelled, learned_error, score
 from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.risk.stand_ins.blend import SIZES
-from keras_dbc.stopping.history import Basis
+from keras_dbc.stopping.curves import MeasurementConfig
 
 
 class RiskMeter:
@@ -55,9 +55,11 @@ class RiskMeter:
         return Sample(logits[n:], *self._at_rows), labelled(self.stand_ins, logits[:n])
 
     @property
-    def basis(self) -> Basis:
+    def basis(self) -> MeasurementConfig:
         learned = learned_error(Sample(np.empty(0), *self._at_rows))
-        return Basis(self.risk_id, learned_error=learned, can_tell=not self.stand_ins.warning)
+        return MeasurementConfig(
+            self.risk_id, learned_error=learned, can_tell=not self.stand_ins.warning
+        )
 
     def yardstick(self, features: Features) -> Yardstick:
         made, data, obstacle = self.stand_ins, self.stand_ins.features, None

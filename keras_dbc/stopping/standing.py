@@ -34,6 +34,5 @@ class Standing(NamedTuple):
             return float(n > 1 and lead > 0)
         return float(special.stdtr(n - 1, lead / spread))
 
-
-def too_close_to(best: Standing, other: Standing) -> bool:
-    return not best.confidence_over(other) > SURE
+    def is_surely_better_than(self, other: "Standing") -> bool:
+        return self.confidence_over(other) > SURE

@@ -1,12 +1,10 @@
 """The DBC tab's server side. TensorBoard finds it through the `tensorboard_plugins` entry point."""
 
 import functools
-import math
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
-import numpy as np
 from tensorboard import errors, plugin_util
 from tensorboard.backend import http_util
 from tensorboard.plugins import base_plugin
@@ -17,7 +15,6 @@ from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.relations import against
 from keras_dbc.tensorboard.runs import Reader
 from keras_dbc.tensorboard.verdicts import summaries
-from keras_dbc.utils.statistics import paired_p_value
 
 _TYPES = {"js": "text/javascript", "css": "text/css"}
 
@@ -35,8 +32,7 @@ class DBCPlugin(base_plugin.TBPlugin):
         return base_plugin.FrontendMetadata(es_module_path="/static/index.js", tab_name="DBC")
 
     def get_plugin_apps(self) -> dict[str, Any]:
-        views = {"/runs": _runs, "/run": _run, "/epoch": _epoch, "/compare": _compare}
-        views["/against"] = _against
+        views = {"/runs": _runs, "/run": _run, "/epoch": _epoch, "/against": _against}
         apps = {path: functools.partial(self._serve, view) for path, view in views.items()}
         for file in (resources.files(__package__) / "static").iterdir():
             if kind := _TYPES.get(file.name.rpartition(".")[2]):
@@ -78,18 +74,3 @@ def _epoch(reader: Reader, args: Any) -> dict[str, Any] | None:
     if detail is None or detail.get("exhibits_at", epoch) == epoch:
         return detail
     return (reader.details([args["run"]], [detail["exhibits_at"]])[0] or {}) | detail
-
-
-def _compare(reader: Reader, args: Any) -> list[dict[str, Any] | None]:
-    """Test each run after the first against the first, each at its given epoch."""
-    details = reader.details(args.getlist("run"), [int(epoch) for epoch in args.getlist("epoch")])
-    base, *others = (np.array((detail or {}).get("scores", []), float) for detail in details)
-    return [_paired(other, base) if other.shape == base.shape else None for other in others]
-
-
-def _paired(scores: np.ndarray, base: np.ndarray) -> dict[str, Any] | None:
-    lower = paired_p_value(scores, base)
-    if math.isnan(lower):
-        return None
-    shared = int(np.isfinite(scores + base).sum())
-    return {"lower": lower, "higher": paired_p_value(base, scores), "shared": shared}

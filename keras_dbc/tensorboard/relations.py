@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keras_dbc.stopping.standing import SURE, Standing, too_close_to
+from keras_dbc.stopping.standing import SURE, Standing
 from keras_dbc.tensorboard.runs import Reader
 from keras_dbc.tensorboard.summaries import unpacked
 
@@ -28,8 +28,11 @@ def against(reader: Reader, runs: dict[str, Run], name: str) -> dict[str, Any]:
     obstacles = {other: obstacle(runs[name], runs[other]) for other in runs}
     rivals = [other for other in runs if obstacles[other] is None]
     details = reader.details(rivals, [runs[other]["kept"] for other in rivals]) if rivals else []
-    stored = ((detail or {}).get("standing") for detail in details)
-    standings = {other: unpacked(s) for other, s in zip(rivals, stored, strict=True) if s}
+    standings: dict[str, Any] = {
+        other: unpacked(detail["standing"], detail["version"])
+        for other, detail in zip(rivals, details, strict=True)
+        if detail and detail.get("standing")
+    }
 
     def relation(other: str) -> dict[str, Any]:
         if why := obstacles[other]:
@@ -42,7 +45,8 @@ def against(reader: Reader, runs: dict[str, Run], name: str) -> dict[str, Any]:
     if len(standings) < 2:
         return {"relations": relations, "best": None}
     best = min(standings, key=lambda other: standings[other].error)
-    close = [o for o, own in standings.items() if o != best and too_close_to(standings[best], own)]
+    others = (other for other in standings if other != best)
+    close = [o for o in others if not standings[best].is_surely_better_than(standings[o])]
     return {"relations": relations, "best": best, "too_close": close, "n_ranked": len(standings)}
 
 
@@ -76,9 +80,8 @@ def _risk(run: Run) -> float | None:
 
 def _tested(other: Standing, own: Standing) -> dict[str, Any]:
     lead = own.error - other.error
-    confidence = max(other.confidence_over(own), own.confidence_over(other))
     size = f"{abs(100 * lead):.1f} points"
-    if confidence > SURE:
+    if other.is_surely_better_than(own) or own.is_surely_better_than(other):
         text = f"{'Better' if lead > 0 else 'Worse'} by {size}, over {SURE:.0%} sure"
     else:
         text = f"Too close to call: {size} {'ahead' if lead >= 0 else 'behind'}"

@@ -12,8 +12,7 @@ from tensorboard.data import provider
 from keras_dbc.tensorboard import schema
 
 _MOST_POINTS = 10_000
-_DBC_SUFFIXES = "q25", "q75", "flat", "valid", "bend", "risk", "risk_fit", "risk_disputed"
-_DBC_CURVES = "dbc", *(f"dbc_{suffix}" for suffix in _DBC_SUFFIXES)
+_DBC_CURVES = "dbc", "dbc_q25", "dbc_q75", "dbc_flat", "dbc_bend", "dbc_risk", "dbc_risk_fit"
 _NO_METRIC = re.compile("dbc.*|(.*_)?loss|learning_rate|lr")
 _MOST_METRICS = 3
 METRIC = "metric/"
@@ -68,6 +67,12 @@ class Reader:
             }
 
         return {run: of_run(run, twin) for run, twin in twins.items()}
+
+    def series(self, run: str, names: Sequence[str]) -> dict[str, Series]:
+        """Some curves of one run."""
+        tags = {name: schema.CURVE_PREFIX + name for name in names}
+        found = self._read(self._provider.read_scalars, "scalars", [run], list(tags.values()))
+        return {name: _series(found.get(run, {}).get(tag, [])) for name, tag in tags.items()}
 
     def run_records(self) -> dict[str, tuple[dict[str, Any], int]]:
         """Each run's latest record, and the first epoch whose risk compares with the latest."""

@@ -1,11 +1,11 @@
 """The stored format, which docs/tensorboard.md describes. Raise the version when it changes.
 
-Older formats lack fields that are `NotRequired` here. Only format 3 has runs without sets.
+Older formats lack fields that are `NotRequired` here. Formats 1 and 2 have no run without sets.
 """
 
 from typing import NotRequired, TypedDict
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 PLUGIN_NAME = "dbc"
 
 # Curves are ordinary scalars, named as keras.callbacks.TensorBoard names them.
@@ -30,19 +30,16 @@ class RunRecord(TypedDict):
     data: str  # a fingerprint of the rows
     sets: str | None  # and of the local sets, if there are any
     layers: list[str]  # whose outputs are the boundary's space
-    n_neighbors: int
     n_classes: int
     class_names: list[str] | None
     anchor_classes: list[int]
     neighbor_classes: list[int]
     warning: str | None  # why risk cannot see overfitting
-    learned_error: float
-    images: Images | None  # both ends of the first sets' bend segments
+    images: Images | None  # with log_rows, both ends of the first sets' bend segments
     sketch: NotRequired[list[str]]  # the smallest hashes of the rows
     stand_ins: NotRequired[list[str]]
     risk_formula: NotRequired[int]
     risk_id: NotRequired[str]  # risks compare only where this is equal
-    clear_rise: NotRequired[float]
     inputs: NotRequired[str]  # as `data` and `sketch`, of the rows without their labels
     input_sketch: NotRequired[list[str]]
     fixed_weights: NotRequired[int]  # a checksum of those that the stand-ins depend on
@@ -74,7 +71,7 @@ class Suspect(TypedDict):
     given: int
     suggested: int
     score: float
-    text: str | None
+    text: str | None  # this and the image only with log_rows
     image: Images | None
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tensorboard.compat.proto import summary_pb2, types_pb2
 
+from keras_dbc.legacy.events import StoredStanding
 from keras_dbc.stopping.standing import Standing
 from keras_dbc.tensorboard import schema
 
@@ -63,7 +64,11 @@ def packed(standing: Standing) -> schema.StandingRecord:
     }
 
 
-def unpacked(record: schema.StandingRecord) -> Standing:
+def unpacked(record: schema.StandingRecord, version: int) -> Standing | StoredStanding:
+    """With the test of the release that wrote it."""
     answers = np.frombuffer(zlib.decompress(base64.b64decode(record["answers"])), np.uint8)
-    parts, shares = np.array(record["parts"]), np.array(record["shares"])
+    parts = np.array(record["parts"])
+    shares = np.array(record["shares"])
+    if version == 3:
+        return StoredStanding(record["error"], parts, shares, answers, record["least_lead"])
     return Standing(record["error"], parts, shares, answers, None, record["least_lead"])

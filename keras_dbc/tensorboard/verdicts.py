@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from keras_dbc.stopping.history import History, Point
-from keras_dbc.stopping.migration import FIRST_CLEAR_RISE, earlier_basis
-from keras_dbc.stopping.verdict import judge
+from keras_dbc.legacy.events import VERDICT_CURVES, verdict_from_curves
 from keras_dbc.tensorboard import schema
-from keras_dbc.tensorboard.runs import METRIC, Reader, Series
+from keras_dbc.tensorboard.runs import METRIC, Reader
 
 _FIELDS = ("data", "sets", "layers", "warning", "problem", "sketch", "stand_ins", "risk_id")
 _LATER_FIELDS = ("inputs", "input_sketch", "fixed_weights")
+_NO_VERDICT = {"status": None, "sentence": "No epoch has been measured.", "epoch": None}
 _STATUSES = {
     "not learning": "Not learning yet",
     "improving": "Still improving",
@@ -22,24 +21,25 @@ def summaries(reader: Reader) -> list[dict[str, Any]]:
     curves, verdicts = reader.curves(list(records)), reader.records(schema.VERDICT_TAG)
     found = []
     for name, (record, since) in sorted(records.items()):
-        if "status" not in (verdict := verdicts.get(name, {})):
-            verdict = _verdict_from_curves(record, curves[name], since, verdict)
-        status = verdict["status"] or "no measurement"
+        verdict = verdicts.get(name, {})
+        if record.get("version") in (1, 2):
+            verdict = verdict_from_curves(
+                record, reader.series(name, VERDICT_CURVES), since, verdict
+            )
+        elif "status" not in verdict:
+            verdict = _NO_VERDICT
         found.append(
             {
                 "name": name,
                 **{key: record.get(key) for key in (*_FIELDS, *_LATER_FIELDS)},
                 "risk_formula": record.get("risk_formula", 1),
-                "clear_rise": record.get("clear_rise", FIRST_CLEAR_RISE),
                 "curves": {key: list(points.items()) for key, points in curves[name].items()},
                 "metrics": [key for key in curves[name] if key.startswith(METRIC)],
-                "status": _STATUSES.get(status, status.capitalize()),
                 "headline": "Cannot read this run" if record.get("problem") else headline(verdict),
                 "advice": advice(verdict),
                 "sentence": verdict["sentence"],
                 "assessment": verdict.get("assessment"),
                 "kept": verdict["epoch"],
-                "kept_by": None if verdict["epoch"] is None else verdict["monitor"],
                 "is_restored": _is_restored(verdict),
             }
         )
@@ -78,22 +78,3 @@ def advice(verdict: dict[str, Any]) -> str:
 
 def _is_restored(verdict: dict[str, Any]) -> bool:
     return bool(verdict.get("has_ended") and verdict["restores"] and verdict["epoch"] is not None)
-
-
-def _verdict_from_curves(
-    record: dict[str, Any], curves: dict[str, Series], since: int, choice: dict[str, Any]
-) -> dict[str, Any]:
-    """Of formats 1 and 2. They do not say why a value is NaN, so it is taken to have diverged."""
-    points = {}
-    for epoch, fit in curves["dbc_risk_fit"].items():
-        risk, disputed = curves["dbc_risk"].get(epoch), curves["dbc_risk_disputed"].get(epoch)
-        if epoch >= since and fit is None:
-            points[epoch] = Point(has_diverged=True)
-        elif epoch >= since and fit is not None and risk is not None:  # else it is still loading
-            points[epoch] = Point(risk, fit, disputed or 0.0)
-    facts = record.get("learned_error", 0), record.get("clear_rise", FIRST_CLEAR_RISE)
-    basis = earlier_basis(points, *facts, not record.get("warning"))
-    verdict = judge(History(basis, points=points))
-    words = {"status": verdict.status if points else None, "sentence": verdict.sentence}
-    is_by_stopper = choice.get("epoch") is not None
-    return words | (choice if is_by_stopper else {"epoch": verdict.best_epoch, "monitor": None})

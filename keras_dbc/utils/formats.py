@@ -1,8 +1,16 @@
 """Version stamps on what users store."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def public(cls: _Class) -> _Class:
+    """Have pickles name the class as `keras_dbc.Name`, so that its file is free to move."""
+    cls.__module__ = "keras_dbc"
+    return cls
 
 
 def check_format(what: str, found: int, newest: int) -> None:

@@ -9,7 +9,7 @@ from keras_dbc import compare, data, local_dbc
 from keras_dbc.analysis.fragility import perturbed_errors, same_class_triples
 from keras_dbc.classifier.caller import Caller
 from keras_dbc.classifier.logits import Classifier
-from keras_dbc.classifier.options import ModelOptions
+from keras_dbc.classifier.model_options import ModelOptions
 from keras_dbc.engine.engine import Engine
 from tests.helpers import SMALL, assert_twins, blobs, curved, linear, nearest_centre
 

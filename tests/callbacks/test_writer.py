@@ -33,13 +33,13 @@ def test_events_hold_the_history(tmp_path):
     np.testing.assert_allclose(curve(validation, "loss"), history["val_loss"])
     flat = [result.flat_reference for result in callback.results]
     np.testing.assert_allclose(curve(events, "dbc_flat"), flat, rtol=1e-6)
-    terms = np.add(curve(events, "dbc_risk_fit"), curve(events, "dbc_risk_penalty"))
-    np.testing.assert_allclose(terms, history["dbc_risk"][::2], atol=1e-6)
+    errors = [result.risk_fit for result in callback.results]
+    np.testing.assert_allclose(curve(events, "dbc_risk_fit"), errors, rtol=1e-6)
     for result in callback.results:
         buckets = events["dbc_scores"][result.epoch]
         assert buckets[:, 2].sum() == np.isfinite(result.scores).sum()
         assert buckets[0, 0] == pytest.approx(np.nanmin(result.scores))
-    assert json.loads(events["dbc/run"][0].item())["version"] == 3
+    assert json.loads(events["dbc/run"][0].item())["version"] == 4
 
 
 @pytest.mark.parametrize(("order", "names_the_folder"), [(1, False), (-1, False), (1, True)])
@@ -67,7 +67,7 @@ def test_a_remote_folder_through_keras_tensorboard(tmp_path):
     np.testing.assert_allclose(
         [v for _, v in run["curves"]["dbc_risk"]], history["dbc_risk"], rtol=1e-6
     )
-    assert run["status"] == "Still improving"
+    assert run["headline"] == "Still improving"
 
 
 @pytest.mark.slow

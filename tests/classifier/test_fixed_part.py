@@ -9,7 +9,7 @@ import pytest
 from keras import layers, ops
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, local_dbc
-from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.settings import Options
 from tests.helpers import (
     NO_SCORE,
     SMALL,

@@ -6,9 +6,9 @@ import pytest
 
 from keras_dbc import DBCCallback, DBCWarning, local_dbc
 from keras_dbc.engine import engine, tables
-from keras_dbc.measurement.options import Options
+from keras_dbc.measurement.settings import Options
+from keras_dbc.risk.error import Risk
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.risk.score import Risk
 from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen, only_on
 
 

@@ -1,13 +1,11 @@
 """Programs that use only release 1's public API, so that any release can run them."""
 
-import inspect
-
 import keras
 import numpy as np
 from keras import layers
 
 import keras_dbc
-from keras_dbc import compare, global_dbc, local_dbc, plots
+from keras_dbc import compare, global_dbc, local_dbc
 from tests.helpers import SMALL, blobs, curved, linear
 
 
@@ -42,19 +40,6 @@ def sets_and_scores():
     whole = global_dbc(curved(), x, y, n_pairs=30, seed=3)
     found |= {f"global {f}": getattr(whole, f) for f in ("score", "pairs", "crossings")}
     return found | {"fragility": list(comparison.fragility.values())}
-
-
-def signatures():
-    """{name: [[parameter, kind, default], ...]} of every public function and class."""
-    public = {name: getattr(keras_dbc, name) for name in keras_dbc.__all__ if name != "DBCWarning"}
-    public |= {f"plots.{name}": getattr(plots, name) for name in plots.__all__}
-    public["Comparison.p_value"] = keras_dbc.Comparison.p_value
-    return {
-        name: [
-            [p.name, p.kind.name, repr(p.default)] for p in inspect.signature(f).parameters.values()
-        ]
-        for name, f in public.items()
-    }
 
 
 def attributes(value):

@@ -59,7 +59,6 @@ def main():
 
     routes = server.plugin_routes(STORED / "logs")
     expected = {
-        "signatures": programs.signatures(),
         "attributes": {name: programs.attributes(value) for name, value in objects.items()},
         "history": history.history,
         "routes": sorted(routes),

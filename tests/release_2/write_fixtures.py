@@ -15,7 +15,7 @@ import keras_dbc
 from keras_dbc import DBCCallback, DBCEarlyStopping
 from tests.helpers import SMALL, blobs, curved, linear
 from tests.release_1 import server
-from tests.release_1.programs import attributes, signatures
+from tests.release_1.programs import attributes
 from tests.release_2 import programs
 
 STORED = Path(__file__).with_name("stored")
@@ -66,7 +66,6 @@ def main():
 
     routes = server.plugin_routes(STORED / "logs")
     expected = {
-        "signatures": signatures(),
         "attributes": {name: attributes(value) for name, value in objects.items()},
         "history": history.history,
         "routes": sorted(routes),

@@ -9,14 +9,24 @@ import pytest
 
 from keras_dbc import local_dbc
 from tests.helpers import SMALL, assert_twins, blobs, curved, frozen, measured_in_fit
-from tests.release_1 import server
 from tests.release_1.programs import attributes
-from tests.release_1.test_compatibility import assert_holds
+from tests.release_1.test_compatibility import (
+    GONE_ATTRIBUTES,
+    assert_holds,
+    assert_same_answers,
+    without,
+)
 from tests.release_3 import programs
 from tests.release_3.write_fixtures import STORED
 
 pytestmark = pytest.mark.any_backend
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def away_from_the_stored_logs(tmp_path_factory, monkeypatch):
+    """The pickled callbacks write to a relative `log_dir`."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
 
 
 def unpickled(name):
@@ -31,7 +41,7 @@ def as_json(value):
 def test_pickles_open_whole_and_can_be_stored_again(name):
     value = unpickled(name)
     for copy in (value, pickle.loads(pickle.dumps(value))):
-        assert_holds(as_json(copy), EXPECTED["attributes"][name])
+        assert_holds(as_json(copy), without(GONE_ATTRIBUTES, EXPECTED["attributes"][name]))
         assert str(copy)
 
 
@@ -77,6 +87,4 @@ def test_a_backup_resumes_as_it_did_in_release_3(tmp_path):
 
 
 def test_event_files_give_the_same_answers():
-    routes = server.plugin_routes(STORED / "logs")
-    for request, expected in EXPECTED["answers"].items():
-        assert_holds(server.answer(routes, request), expected, request)
+    assert_same_answers(STORED / "logs", EXPECTED["answers"])

@@ -18,6 +18,7 @@ from keras_dbc import DBCCallback, DBCEarlyStopping
 from tests.helpers import SMALL, blobs, curved, linear, mlp
 from tests.release_1 import server
 from tests.release_1.programs import attributes
+from tests.release_2.programs import CASES, scores
 from tests.release_3 import programs
 from tests.release_3.programs import DIVERGED, FAIR, GOOD, IMAGES, PATIENTS, POOR, Y
 
@@ -124,6 +125,7 @@ def main():
             "stoppers": [[s.best_epoch, s.stopped_epoch] for s in resumed[1:3]],
         },
         "verdicts": random_verdicts(),
+        "scores": {case: scores(case) for case in CASES},
     }
     (STORED / "expected.json").write_text(json.dumps(expected, default=attributes))
 

@@ -7,8 +7,8 @@ from keras import layers
 
 from keras_dbc import DBCCallback, assess, local_dbc
 from keras_dbc.engine.engine import Engine
-from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.risk import prepare_risk
+from keras_dbc.measurement.settings import Options
 from keras_dbc.utils.budget import BUDGET, Chunks, Cost, in_steps
 from tests.helpers import NO_SCORE, SMALL, Spy, assert_twins, blobs, curved, frozen
 

@@ -11,26 +11,28 @@ import math
 from statistics import median
 from typing import NamedTuple
 
-from keras_dbc.stopping.history import BY_EVIDENCE, History, Rule, is_ours
+from keras_dbc.stopping.curves import BY_EVIDENCE, MetricHistory, Rule, is_ours
 
 PATIENCE_EPOCHS = 15  # by the best value
+_TIE = 0.002  # how near the lowest risk a later epoch's must be to beat it
+_CLEAR_RISE = 0.01  # how far risk must rise to count as evidence
+_SURE_RISE = 0.03  # the rise from which it is called overfitting
 _SHARP_RISE = 0.075  # which counts at once, as when training collapses
 _RECENT = 3  # measurements whose median is "now"
 _RISE_PATIENCE, _FLAT_PATIENCE = 10, 25  # epochs
 _FLAT_ERROR = 0.01  # a training error that falls by less in that time has levelled off too
 
 
-class Verdict(NamedTuple):
+class StoppingDecision(NamedTuple):
     status: str
     sentence: str
     best_epoch: int | None = None  # to end with if training ended now; None for "as it is"
     fallback_epoch: int | None = None  # of the best value, to which it may yet go back
     should_stop: bool = False
-    wait: int = 0  # how many values have come since the best
     why: str = ""  # the rest of a sentence that names `best_epoch`
 
 
-def judge(history: History) -> Verdict:
+def decide(history: MetricHistory) -> StoppingDecision:
     rule = history.rule or Rule()
     verdict, (best, wait) = _by_evidence(history, rule), _best_value(history, rule)
     if rule.name == BY_EVIDENCE:
@@ -38,7 +40,7 @@ def judge(history: History) -> Verdict:
         is_over = verdict.should_stop and has_waited
         is_over = is_over if rule.patience is None else wait >= max(1, rule.patience)
         why = f" ({verdict.status}). {verdict.sentence}"
-        return verdict._replace(should_stop=is_over, wait=wait, why=why)
+        return verdict._replace(should_stop=is_over, why=why)
     why = f": no epoch had both a value of {rule.monitor} and a model that beat a constant guess."
     sentence = verdict.sentence
     if best is not None:
@@ -48,14 +50,14 @@ def judge(history: History) -> Verdict:
             sentence += f" But the stopper goes by the epoch where {extreme}."
     usual = max(2, math.ceil(PATIENCE_EPOCHS / _every(history, rule)))
     patience = max(1, usual if rule.patience is None else rule.patience)
-    return Verdict(verdict.status, sentence, best, best, wait >= patience, wait, why)
+    return StoppingDecision(verdict.status, sentence, best, best, wait >= patience, why)
 
 
-def _every(history: History, rule: Rule) -> int:
+def _every(history: MetricHistory, rule: Rule) -> int:
     return history.every if is_ours(rule.monitor) else 1
 
 
-def _best_value(history: History, rule: Rule) -> tuple[int | None, int]:
+def _best_value(history: MetricHistory, rule: Rule) -> tuple[int | None, int]:
     """Its epoch, as Keras's `EarlyStopping` finds it, and how many values have come since."""
     best, best_value, values = None, math.inf, history.values(rule.monitor)
     known = [e for e in sorted(values) if e >= rule.start_from_epoch and math.isfinite(values[e])]
@@ -71,13 +73,13 @@ def _best_value(history: History, rule: Rule) -> tuple[int | None, int]:
     return best, sum(epoch in since for epoch in known) + unrecorded // _every(history, rule)
 
 
-def _by_evidence(history: History, rule: Rule) -> Verdict:
+def _by_evidence(history: MetricHistory, rule: Rule) -> StoppingDecision:
     epochs = [epoch for epoch in sorted(history.points) if epoch >= rule.start_from_epoch]
     known = [epoch for epoch in epochs if math.isfinite(history.points[epoch].risk)]
     if not epochs:
         past = " past start_from_epoch" if history.points else ""
-        return Verdict("cannot tell", f"No epoch{past} has been measured.")
-    verdict = _judge_known(history, known) if known else Verdict("failed", "")
+        return StoppingDecision("cannot tell", f"No epoch{past} has been measured.")
+    verdict = _judge_known(history, known) if known else StoppingDecision("failed", "")
     if known[-1:] == epochs[-1:]:
         return verdict
     since = min(epoch for epoch in epochs if not known or epoch > known[-1])
@@ -89,21 +91,21 @@ def _by_evidence(history: History, rule: Rule) -> Verdict:
     # The model may be sound, so an earlier epoch is kept only if it was already the better one.
     best = epochs[-1] if verdict.best_epoch in (None, *known[-1:]) else verdict.best_epoch
     sentence = f"The measurement of risk has failed since epoch {since + 1}."
-    return Verdict("failed", sentence, best, verdict.fallback_epoch)
+    return StoppingDecision("failed", sentence, best, verdict.fallback_epoch)
 
 
-def _judge_known(history: History, epochs: list[int]) -> Verdict:
+def _judge_known(history: MetricHistory, epochs: list[int]) -> StoppingDecision:
     points, last = history.points, epochs[-1]
     if not history.basis.can_tell:
         sentence = "No stand-in can show overfitting on this data, so the last epoch is kept."
-        return Verdict("cannot tell", sentence, last, last)
+        return StoppingDecision("cannot tell", sentence, last, last)
     learned = [epoch for epoch in epochs if history.has_learned(epoch)]
     if not learned:
-        return Verdict("not learning", "The model is no better than a constant guess.")
+        return StoppingDecision("not learning", "The model is no better than a constant guess.")
     lowest = min(reversed(learned), key=lambda epoch: points[epoch].risk)
-    best = max(e for e in learned if points[e].risk <= points[lowest].risk + history.basis.tie)
+    best = max(e for e in learned if points[e].risk <= points[lowest].risk + _TIE)
     later = [epoch for epoch in epochs if epoch > lowest]
-    if best < last and _change(history, lowest, later).risk >= history.basis.clear_rise:
+    if best < last and _change(history, lowest, later).risk >= _CLEAR_RISE:
         return _after_a_rise(history, lowest, best, later)
 
     at_lowest = f"{points[lowest].risk:.3f} at epoch {lowest + 1}"
@@ -111,20 +113,22 @@ def _judge_known(history: History, epochs: list[int]) -> Verdict:
     flat = [epoch for epoch in epochs if epoch >= first_at_lowest]
     if len(flat) <= _RECENT:
         sentence = f"Risk reached its lowest, {at_lowest} of {last + 1}."
-        return Verdict("improving", sentence, last, best)
+        return StoppingDecision("improving", sentence, last, best)
     long_ago = [epoch for epoch in flat if epoch <= last - _FLAT_PATIENCE]
     is_done = bool(long_ago) and -_change(history, long_ago[-1], flat).error < _FLAT_ERROR
     sentence = f"Risk has not clearly risen from its lowest, {at_lowest}."
-    return Verdict("levelled off", sentence, last, best, is_done)
+    return StoppingDecision("levelled off", sentence, last, best, is_done)
 
 
-def _after_a_rise(history: History, lowest: int, best: int, later: list[int]) -> Verdict:
+def _after_a_rise(
+    history: MetricHistory, lowest: int, best: int, later: list[int]
+) -> StoppingDecision:
     change, last = _change(history, lowest, later), later[-1]
     low, now = history.points[best].risk, history.points[last].risk
     rise = f"Risk rose from {low:.3f} at epoch {best + 1} to {now:.3f} at epoch {last + 1}"
     if change.error >= change.risk / 2:
         status, sentence = "getting worse", f"{rise}, and the training error rose with it."
-    elif change.risk >= history.basis.sure_rise:
+    elif change.risk >= _SURE_RISE:
         status = "overfitting"
         sentence = f"{rise} and the training error did not follow, so the later epochs fit noise."
     else:
@@ -134,9 +138,9 @@ def _after_a_rise(history: History, lowest: int, best: int, later: list[int]) ->
     patience = max(_RISE_PATIENCE, lowest - min(history.points))
     n_before = max(1, sum(epoch <= last - patience for epoch in later))
     since = (_change(history, lowest, later[:count]) for count in range(n_before, len(later)))
-    is_steady = all(change.risk >= history.basis.clear_rise for change in since)
+    is_steady = all(change.risk >= _CLEAR_RISE for change in since)
     has_lasted = last - lowest >= patience and len(later) > 1 and is_steady
-    return Verdict(status, sentence, best, best, has_lasted)
+    return StoppingDecision(status, sentence, best, best, has_lasted)
 
 
 class _Change(NamedTuple):
@@ -144,7 +148,7 @@ class _Change(NamedTuple):
     error: float
 
 
-def _change(history: History, start: int, epochs: list[int]) -> _Change:
+def _change(history: MetricHistory, start: int, epochs: list[int]) -> _Change:
     """From the epoch `start` to the last few of `epochs`."""
     before, recent = history.points[start], [history.points[epoch] for epoch in epochs[-_RECENT:]]
     if not 0 < recent[-1].risk - before.risk < _SHARP_RISE:  # no noise hides or explains that

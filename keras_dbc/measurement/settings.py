@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keras_dbc.classifier.features import Features
-from keras_dbc.classifier.options import ModelOptions, check_model
+from keras_dbc.classifier.model_options import CopiedLayer, ModelOptions, check_model
 from keras_dbc.engine import bisection
 from keras_dbc.risk.stand_ins import kinds
 from keras_dbc.utils import checks
@@ -64,6 +64,22 @@ class Options:
         check_model(model)
         data = self.model.load(model, x, y, groups=self.groups)
         return Features(model, data, self.model, self.seed)
+
+    def as_dict(self) -> dict[str, Any]:
+        """As they are stored. A layer goes by its name, so that no weights go with it."""
+        stored = vars(self) | vars(self.model)
+        del stored["model"]
+        layer = self.model.for_a_copy().layer
+        if isinstance(layer, CopiedLayer):
+            stored["layer"] = {"name": layer.name}
+        return stored
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Options":
+        layer = stored["layer"]
+        return cls.of(
+            stored | {"layer": CopiedLayer(**layer) if isinstance(layer, dict) else layer}
+        )
 
     @classmethod
     def of(cls, arguments: dict[str, Any]) -> "Options":

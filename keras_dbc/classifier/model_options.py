@@ -1,8 +1,8 @@
 """The user's options for how to read a model, and what the model says about its data."""
 
 import numbers
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import keras
 
@@ -21,12 +21,6 @@ class CopiedLayer:
 
     name: str
     original: Any = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CopiedLayer, (self.name,)  # a pickle holds no weights
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "CopiedLayer":
-        return self
 
 
 @dataclass(frozen=True)
@@ -52,10 +46,11 @@ class ModelOptions:
         if not isinstance(self.output, str | None):
             checks.integer("output", self.output, 0)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def for_a_copy(self) -> Self:
+        """A copy of a callback may be used with a twin of the model, whose layers are others."""
         if isinstance(self.layer, keras.Layer):
-            return {**vars(self), "layer": CopiedLayer(self.layer.name, self.layer)}
-        return vars(self)
+            return replace(self, layer=CopiedLayer(self.layer.name, self.layer))
+        return self
 
     def label_format(self, model: Any, class_weight: Any = None) -> LabelFormat:
         loss, names = read_loss(model, self.output), output_names(model)

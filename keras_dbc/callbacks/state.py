@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from keras_dbc.stopping.history import History
+from keras_dbc.risk.accuracy import Yardstick
+from keras_dbc.stopping.curves import MetricHistory
 
 Weights = list[np.ndarray]
 
 
 @dataclass
-class Run:
+class TrainingState:
     """
     Attributes:
         history: The latest. A callback that learns something puts a new one in its place.
+        class_names, yardstick: What a report needs besides.
         weights: By epoch, those that a stopper may yet go back to.
         variants: What `augment` made, by the rows that it was given.
         wanted: The epochs whose weights are to outlast the present one.
@@ -25,7 +27,9 @@ class Run:
         first_epoch, epoch: Of this fit, once one has begun.
     """
 
-    history: History = field(default_factory=History)
+    history: MetricHistory = field(default_factory=MetricHistory)
+    class_names: list[str] | None = None
+    yardstick: Yardstick = field(default_factory=Yardstick)
     weights: dict[Any, Weights] = field(default_factory=dict)
     variants: dict[str, Weights] = field(default_factory=dict)
     wanted: set[int | None] = field(default_factory=set)
@@ -37,10 +41,10 @@ class Run:
     epoch: int = -1
 
     @classmethod
-    def of(cls, logs: dict[str, Any] | None) -> "Run":
+    def of(cls, logs: dict[str, Any] | None) -> "TrainingState":
         return cls() if logs is None else logs.setdefault("dbc_run", cls())
 
-    def resume(self, history: History, weights: dict[int, Weights]) -> None:
+    def resume(self, history: MetricHistory, weights: dict[int, Weights]) -> None:
         self.history, self.is_resumed = self.history.joined(history), True
         self.weights |= weights
 

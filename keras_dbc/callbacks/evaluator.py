@@ -13,7 +13,7 @@ from keras_dbc.boundary.local import Boundary, BoundaryMeter
 from keras_dbc.callbacks import exhibits, records
 from keras_dbc.callbacks.final_weights import holding, state_of
 from keras_dbc.callbacks.keys import KEYS
-from keras_dbc.callbacks.run import Weights
+from keras_dbc.callbacks.state import Weights
 from keras_dbc.callbacks.training_data import GeneratorCopy, read_training_data
 from keras_dbc.callbacks.trials import Trial
 from keras_dbc.callbacks.writer import LogWriter
@@ -23,14 +23,14 @@ from keras_dbc.classifier.space import NoSpaceError
 from keras_dbc.data import Dataset
 from keras_dbc.data.hashing import checksum
 from keras_dbc.measurement.boundary import find_place, prepare_boundary
-from keras_dbc.measurement.options import Options
 from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
 from keras_dbc.measurement.risk import prepare_risk
+from keras_dbc.measurement.settings import Options
+from keras_dbc.risk.accuracy import Yardstick
 from keras_dbc.risk.contest import Contest
-from keras_dbc.risk.estimate import Yardstick
+from keras_dbc.risk.error import Risk
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.risk.score import Risk
-from keras_dbc.stopping.history import RISK, Basis, Confusions, Point
+from keras_dbc.stopping.curves import RISK, Confusions, EpochMetrics, MeasurementConfig
 from keras_dbc.stopping.standing import Standing
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils import checks
@@ -42,16 +42,21 @@ class Display(NamedTuple):
 
     class_names: Any
     pictures: bool
+    log_rows: bool
+
+    @property
+    def shows_rows(self) -> bool:
+        return self.log_rows and self.pictures
 
 
-class Reading(NamedTuple):
+class EpochResult(NamedTuple):
     """One epoch's measurement. What failed is NaN or None."""
 
     epoch: int
     checksum: int | None  # of the weights, if a later callback may yet change them
     values: dict[str, float]  # to log
-    point: Point
-    basis: Basis | None
+    point: EpochMetrics
+    basis: MeasurementConfig | None
     risk: Risk
     boundary: Boundary
     result: LocalDBC | None
@@ -65,7 +70,7 @@ class _Risk(NamedTuple):
     record: schema.RunRecord
 
 
-class Measurer:
+class Evaluator:
     """Measures the model with the weights that it has, on `given` data or else on fit's.
 
     What it prepares, it prepares again once weights that it took for fixed have changed.
@@ -97,7 +102,7 @@ class Measurer:
         self._boundary: BoundaryMeter | None = None
         self._checksums: dict[str, int] = {}  # of the fixed weights behind each of those two
         self._said: set[str] = set()
-        self.basis: Basis | None = None
+        self.basis: MeasurementConfig | None = None
         self.class_names: list[str] | None = None
 
     def prepare(self, variants: dict[str, Weights]) -> None:
@@ -153,8 +158,8 @@ class Measurer:
         own = self._checksums["risk"], meter.basis.learned_error, meter.basis.can_tell
         fixed, learned, can_tell, *name = self._from_chief([*own, *bytes.fromhex(meter.risk_id)])
         risk_id = bytes(map(int, name)).hex()
-        self.basis = Basis(risk_id, int(fixed), learned, can_tell=bool(can_tell))
-        record = records.run_record(features, meter, self.basis, self.class_names, behind_stand_ins)
+        self.basis = MeasurementConfig(risk_id, int(fixed), learned, can_tell=bool(can_tell))
+        record = records.run_record(features, meter, self.class_names, behind_stand_ins)
         self.writer.describe(record, self._is_stream)
         self._risk = _Risk(features, meter, Contest(meter, features.reads_layout), record)
         return self._risk
@@ -171,7 +176,7 @@ class Measurer:
         is_auto = self._options.model.layer == "auto" and features.backbone is not None
         if is_auto and self.is_chief and self._is_first("backbone"):
             print(f"DBCCallback: measuring after the frozen layer {features.backbone.name!r}.")
-        thumbnails = self._display.pictures and place.data is features.inputs and not place.layers
+        thumbnails = self._display.shows_rows and place.data is features.inputs and not place.layers
         record = records.with_boundary(risk.record, meter, place.layers, thumbnails)
         self.writer.describe(record, self._is_stream)
         return meter
@@ -193,17 +198,17 @@ class Measurer:
     def _from_chief(self, values: Iterable[Any]) -> list[float]:
         return self._runtime.from_chief(np.array([*values], float)).tolist()
 
-    def measure_weights(self, other: Weights) -> tuple[Point, Confusions | None] | None:
+    def measure_weights(self, other: Weights) -> tuple[EpochMetrics, Confusions | None] | None:
         """Risk alone. None if it fails, or the fixed part has other weights there."""
         risk, held = Risk(), holding(zip(state_of(self._model), other, strict=False))
         with held, contextlib.suppress(Exception):
             features, meter, *_ = self._risk  # type: ignore[misc]
             if checksum(features.fixed_weights) == self._checksums["risk"]:
                 risk = meter.measure()
-        point = Point.of(self._from_chief(risk.point))
+        point = EpochMetrics.of(self._from_chief(risk.point))
         return None if math.isnan(point.risk) else (point, risk.confusions)
 
-    def measure(self, epoch: int, checksum: int | None) -> Reading:
+    def measure(self, epoch: int, checksum: int | None) -> EpochResult:
         values, risk, problems = dict.fromkeys(self.keys, math.nan), Risk(), dict[str, Any]()
         result, boundary, has_diverged = None, Boundary.of_no_sets(self._options.n_neighbors), False
 
@@ -228,22 +233,24 @@ class Measurer:
             result = local_result(meter, risk, boundary, epoch)
             known = [RISK] if "boundary" in problems else self.keys
             values |= {key: getattr(result, KEYS[key]) for key in known}
-        point = Point.of(self._from_chief(risk.point._replace(has_diverged=has_diverged)))
+        point = EpochMetrics.of(self._from_chief(risk.point._replace(has_diverged=has_diverged)))
         values = dict(zip(values, self._from_chief(values.values()), strict=True))
-        return Reading(epoch, checksum, values, point, self.basis, risk, boundary, result, problems)
+        return EpochResult(
+            epoch, checksum, values, point, self.basis, risk, boundary, result, problems
+        )
 
-    def standing(self, reading: Reading) -> Standing | None:
+    def standing(self, reading: EpochResult) -> Standing | None:
         if self._risk is None or not reading.risk.answers.size:
             return None
         return self._risk.contest.standing(reading.risk)
 
-    def exhibits(self, reading: Reading, weights_of: int) -> schema.Exhibits:
+    def exhibits(self, reading: EpochResult, weights_of: int) -> schema.Exhibits:
         """The pictures are drawn with the model's present weights, which are of this epoch."""
         if self._risk is None:
             return {}
         shown, risk = self._display.pictures, reading.risk
         data, meter = self._risk.features.inputs, self._risk.meter
-        found = exhibits.suspects(data, meter, risk, shown, not self._is_stream)
+        found = exhibits.suspects(data, meter, risk, self._display.shows_rows, not self._is_stream)
         painter = self._boundary if shown and self._runtime.runs_alone else None
         found |= {"plane": None, "confusions": [], "drawn_at": weights_of if painter else None}
         with contextlib.suppress(Exception):  # the measurement has warned of the same fault
@@ -254,7 +261,7 @@ class Measurer:
                 found["confusions"] = exhibits.confusions(risk, painter)
         return found
 
-    def warn_of_problems(self, reading: Reading) -> None:
+    def warn_of_problems(self, reading: EpochResult) -> None:
         failed = reading.problems
         if any([self._is_first(part) for part in failed]):  # noqa: C419 (each must be noted)
             warn(

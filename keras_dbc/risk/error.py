@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse, special
 
 from keras_dbc.risk.stand_ins.base import StandIns
-from keras_dbc.stopping.history import Confusions, Point
+from keras_dbc.stopping.curves import Confusions, EpochMetrics
 from keras_dbc.utils.errors import DivergedError
 
 FORMULA = 3  # the version of risk's definition
@@ -61,18 +61,16 @@ class Risk:
     Attributes:
         value: The error on the stand-ins.
         error: The share of training rows that the model gets wrong, with classes counted alike.
-        disputed: The share whose label trails by more than a typical prediction leads.
         confusions: Where the first comes from.
         margins: Those of the training rows.
         usual_lead: Of the predicted class over the runner-up, on them.
         accuracy: On the training rows.
-        regret: See `estimate.regret_of`.
+        regret: See `accuracy.regret_of`.
         answers: (n, decisions) the model's, at the stand-ins.
     """
 
     value: float = float("nan")
     error: float = float("nan")
-    disputed: float = 0.0
     confusions: Confusions | None = None
     margins: Margins | None = None
     usual_lead: float = float("nan")
@@ -81,8 +79,8 @@ class Risk:
     answers: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @property
-    def point(self) -> Point:
-        return Point(self.value, self.error, self.disputed, False, self.accuracy, self.regret)
+    def point(self) -> EpochMetrics:
+        return EpochMetrics(self.value, self.error, False, self.accuracy, self.regret)
 
 
 def score(rows: Sample, stand_ins: Sample) -> Risk:
@@ -100,9 +98,8 @@ def score(rows: Sample, stand_ins: Sample) -> Risk:
     accuracy = 1 - float(np.average(is_wrong.mean(axis=1), weights=rows.counts))
     runner_up, best = np.moveaxis(np.partition(rows.logits, -2, axis=2)[..., -2:], 2, 0)
     lead = float(np.median(best - runner_up))
-    disputed = np.average(margins.values < -lead, weights=rows.counts)
     confusions = _confusions(errors, stand_ins.targets)
-    return Risk(float(errors.sum()), error, float(disputed), confusions, margins, lead, accuracy)
+    return Risk(float(errors.sum()), error, confusions, margins, lead, accuracy)
 
 
 def scale_of(logits: np.ndarray) -> float:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from keras_dbc.stopping.history import Basis, History, Point
-from keras_dbc.stopping.verdict import judge
+from keras_dbc.stopping.curves import EpochMetrics, MeasurementConfig, MetricHistory
+from keras_dbc.stopping.decision import decide
 
 pytestmark = pytest.mark.any_backend
 NAN = math.nan
@@ -15,10 +15,11 @@ NAN = math.nan
 def curve(risks, fits=None, every=1, **options):
     fits = fits or [0.1] * len(risks)
     points = (
-        Point(r, fit, has_diverged=math.isnan(r)) for r, fit in zip(risks, fits, strict=False)
+        EpochMetrics(r, fit, has_diverged=math.isnan(r))
+        for r, fit in zip(risks, fits, strict=False)
     )
-    return History(
-        Basis(learned_error=0.4, **options),
+    return MetricHistory(
+        MeasurementConfig(learned_error=0.4, **options),
         points={every * i: point for i, point in enumerate(points)},
     )
 
@@ -43,21 +44,21 @@ def curve(risks, fits=None, every=1, **options):
     ],
 )
 def test_verdicts(risks, fits, status, best):
-    verdict = judge(curve(risks, fits))
+    verdict = decide(curve(risks, fits))
     assert (verdict.status, verdict.best_epoch) == (status, best)
 
 
 def test_a_blind_signal_cannot_tell_keeps_the_last_epoch_and_never_stops():
-    verdict = judge(curve([0.1] + [0.3] * 99, can_tell=False))
+    verdict = decide(curve([0.1] + [0.3] * 99, can_tell=False))
     assert (verdict.status, verdict.best_epoch, verdict.should_stop) == ("cannot tell", 99, False)
 
 
 def test_a_failure_is_dated_from_its_first_epoch():
-    assert "since epoch 6," in judge(curve([0.2] * 5 + [NAN] * 2)).sentence
+    assert "since epoch 6," in decide(curve([0.2] * 5 + [NAN] * 2)).sentence
 
 
 def test_the_later_epoch_wins_a_tie_with_the_lowest():
-    verdict = judge(curve([0.2, 0.21, 0.2015, 0.203, 0.3, 0.3]))
+    verdict = decide(curve([0.2, 0.21, 0.2015, 0.203, 0.3, 0.3]))
     assert (verdict.status, verdict.best_epoch) == ("overfitting", 2)
     assert "at epoch 3 to" in verdict.sentence
 
@@ -65,7 +66,11 @@ def test_the_later_epoch_wins_a_tie_with_the_lowest():
 def first_stop(risks, fits=None, every=1):
     counts = range(1, len(risks) + 1)
     return next(
-        (every * (n - 1) for n in counts if judge(curve(risks[:n], fits, every=every)).should_stop),
+        (
+            every * (n - 1)
+            for n in counts
+            if decide(curve(risks[:n], fits, every=every)).should_stop
+        ),
         None,
     )
 
@@ -84,7 +89,7 @@ def test_it_only_ever_names_the_latest_epoch_or_one_that_it_said_to_hold(seed):
     risks, fits = (list(0.3 + np.cumsum(rng.normal(size=30)) * size) for size in (0.02, 0.05))
     held = None
     for epoch in range(30):
-        verdict = judge(curve(risks[: epoch + 1], fits))
+        verdict = decide(curve(risks[: epoch + 1], fits))
         assert verdict.fallback_epoch in (held, epoch)
         held = verdict.fallback_epoch
         assert verdict.best_epoch in (held, epoch)

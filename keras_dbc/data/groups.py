@@ -1,0 +1,33 @@
+"""The user's group ids, such as patients, as numbers that say only which rows belong together."""
+
+from typing import Any
+
+import numpy as np
+
+from keras_dbc.data.convert import to_numpy
+
+_MISSING = {"nan", "None", "<NA>", "NaT"}
+
+
+def group_numbers(groups: Any) -> np.ndarray:
+    """(N,) numbers from 0. An id may have several parts, such as (site, patient)."""
+    try:
+        ids = to_numpy(groups)
+        if ids.dtype.kind == "O":
+            ids = np.array(ids.tolist())  # which spreads tuples over columns
+    except ValueError as error:
+        raise ValueError(
+            "The ids in `groups` differ in their number of parts. Pass one value for each row, or "
+            "tuples of one length."
+        ) from error
+    if ids.ndim not in (1, 2) or not ids.size:
+        raise ValueError(f"`groups` has shape {ids.shape}. Pass an id for each row.")
+    parts = ids.reshape(len(ids), -1).astype(str)
+    _, first_rows, sorted_numbers = np.unique(parts, return_index=True, return_inverse=True, axis=0)
+    missing = _MISSING.intersection(parts[first_rows].ravel().tolist())
+    if missing:
+        raise ValueError(
+            f"`groups` holds {missing.pop()}. Give each row without a group an id of its own."
+        )
+    # Numbered as they first occur, they keep nothing of the ids, not even their order.
+    return first_rows.argsort().argsort()[sorted_numbers.ravel()]

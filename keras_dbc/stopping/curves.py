@@ -1,0 +1,163 @@
+"""All that a run's verdict depends on, as one plain value. Epochs count from 0."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+RISK = "dbc_risk"
+BY_EVIDENCE = "evidence"
+BY_BEST_VALUE = "best value"
+
+
+def is_ours(key: str) -> bool:
+    return key.startswith("dbc")
+
+
+class EpochMetrics(NamedTuple):
+    """One measurement. `risk.error.Risk` defines the values."""
+
+    risk: float = math.nan
+    error: float = math.nan
+    has_diverged: bool = False  # why the values are NaN, if they are
+    accuracy: float = math.nan
+    regret: float = math.nan
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        point = cls(*map(float, values))  # type: ignore[arg-type]
+        return point._replace(has_diverged=bool(point.has_diverged))
+
+
+class Confusions(NamedTuple):
+    """Most confused first."""
+
+    pairs: np.ndarray  # (n, 2) classes
+    rates: np.ndarray  # (n,) the part of the risk that comes from taking either for the other
+
+
+class MeasurementConfig(NamedTuple):
+    """What risk is measured on. Points on different bases do not compare."""
+
+    risk_id: str = ""  # of the data, the stand-ins and the formula
+    fixed_weights: int | None = None  # their checksum, if it is known
+    learned_error: float = 1.0  # the `error` of a model that clearly beats a constant guess
+    can_tell: bool = True  # whether the stand-ins can show overfitting
+
+    def matches(self, new: Self) -> bool:
+        return self.risk_id == new.risk_id and self.fixed_weights in (None, new.fixed_weights)
+
+
+class Rule(NamedTuple):
+    """How to choose the epoch to keep. `DBCEarlyStopping` describes the options."""
+
+    name: str = BY_EVIDENCE
+    monitor: str = RISK
+    mode: str = "min"
+    min_delta: float = 0.0
+    patience: int | None = None
+    start_from_epoch: int = 0
+
+
+@dataclass(frozen=True)
+class MetricHistory:
+    """
+    Attributes:
+        rule: The stopper's, or None without one.
+        every: The epochs from one measurement to the next.
+        points, confusions: By epoch.
+        logs: {key: {epoch: value}} of our keys, the metrics and whatever a stopper monitors.
+        start: The epoch that stands for weights which were trained before this history began.
+        patience_from: The epoch from which the user trained on, after training had been stopped.
+    """
+
+    basis: MeasurementConfig = field(default_factory=MeasurementConfig)
+    rule: Rule | None = None
+    every: int = 1
+    points: dict[int, EpochMetrics] = field(default_factory=dict)
+    confusions: dict[int, Confusions | None] = field(default_factory=dict, compare=False)
+    logs: dict[str, dict[int, float]] = field(default_factory=dict)
+    start: int | None = None
+    patience_from: int = 0
+
+    def as_dict(self) -> dict[str, Any]:
+        """As it is stored: every value has a name, and none is of a class of ours."""
+        return {
+            "basis": self.basis._asdict(),
+            "rule": self.rule and self.rule._asdict(),
+            "every": self.every,
+            "points": {epoch: point._asdict() for epoch, point in self.points.items()},
+            "confusions": {at: found._asdict() for at, found in self.confusions.items() if found},
+            "logs": self.logs,
+            "start": self.start,
+            "patience_from": self.patience_from,
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Epochs may be text, as JSON makes them."""
+
+        def by_epoch(values: Mapping[Any, Any]) -> dict[int, Any]:
+            return {int(epoch): value for epoch, value in values.items()}
+
+        points = by_epoch(stored["points"])
+        confusions = by_epoch(stored["confusions"])
+        return cls(
+            basis=MeasurementConfig(**stored["basis"]),
+            rule=stored["rule"] and Rule(**stored["rule"]),
+            every=stored["every"],
+            points={epoch: EpochMetrics(**point) for epoch, point in points.items()},
+            confusions={epoch: Confusions(**found) for epoch, found in confusions.items()},
+            logs={key: by_epoch(values) for key, values in stored["logs"].items()},
+            start=stored["start"],
+            patience_from=stored["patience_from"],
+        )
+
+    def values(self, key: str) -> dict[int, float]:
+        return self.logs.get(key, {})
+
+    def has_learned(self, epoch: int) -> bool:
+        return self.points.get(epoch, EpochMetrics()).error <= self.basis.learned_error
+
+    def with_logs(self, epoch: int, logs: Mapping[str, float]) -> Self:
+        # Two NaNs are equal only if they are one object, and equal histories are not saved twice.
+        plain = {key: math.nan if math.isnan(value) else value for key, value in logs.items()}
+        added = {key: self.values(key) | {epoch: value} for key, value in plain.items()}
+        return replace(self, logs=self.logs | added)
+
+    def with_point(self, epoch: int, point: EpochMetrics, found: Confusions | None = None) -> Self:
+        return replace(
+            self.with_logs(epoch, {RISK: point.risk}),
+            points=self.points | {epoch: point},
+            confusions=self.confusions | {epoch: found},
+        )
+
+    def before(self, epoch: float) -> "MetricHistory":
+        def earlier(by_epoch: dict) -> dict:
+            return {at: value for at, value in by_epoch.items() if at < epoch}
+
+        logs = {key: earlier(values) for key, values in self.logs.items()}
+        if not any(logs.values()):
+            return MetricHistory(rule=self.rule, every=self.every)
+        points = earlier(self.points)
+        return replace(self, points=points, confusions=earlier(self.confusions), logs=logs)
+
+    def on_basis(self, basis: MeasurementConfig) -> "MetricHistory":
+        """Without our own measurements, unless they compare with those on `basis`."""
+        if self.basis.matches(basis):
+            return replace(self, basis=basis)
+        logs = {key: values for key, values in self.logs.items() if not is_ours(key)}
+        return MetricHistory(basis, self.rule, self.every, logs=logs)
+
+    def joined(self, other: Self) -> Self:
+        """With what `other` knows of the same run. The options stay this one's."""
+        return replace(
+            self if self.points else other,
+            rule=self.rule,
+            every=self.every,
+            points=other.points | self.points,
+            confusions=other.confusions | self.confusions,
+            logs={key: other.values(key) | self.values(key) for key in other.logs | self.logs},
+        )

@@ -1,0 +1,21 @@
+"""The same seed and `n_pairs` give the values that the releases gave."""
+
+import numpy as np
+import pytest
+
+from tests.release_1 import programs as release_1
+from tests.release_1.write_fixtures import STORED
+from tests.release_2 import programs as release_2
+from tests.release_3.test_compatibility import EXPECTED
+
+
+def test_sets_crossings_scores_and_risks_are_those_that_were_released():
+    found = release_1.sets_and_scores()
+    with np.load(STORED / "sets_and_scores.npz") as stored:
+        assert np.isfinite(stored["three classes scores"]).mean() > 0.5
+        for name, expected in stored.items():
+            np.testing.assert_allclose(found[name], expected, atol=1e-4, err_msg=name)
+    for case, by_way in EXPECTED["scores"].items():
+        for way, values in release_2.scores(case).items():
+            released = {key: values[key] for key in by_way[way]}
+            assert released == pytest.approx(by_way[way], abs=2e-6), (case, way)
