@@ -50,8 +50,8 @@ class DBCEarlyStopping(CopyableCallback):
     """Ends training when the model overfits or has nothing left to gain, and keeps the best epoch.
 
     It needs a `DBCCallback` anywhere in the same list. It goes back to an earlier epoch only if
-    `dbc_risk` has clearly risen since, and otherwise keeps the last. With another `monitor`, or
-    with `min_delta`, it keeps the epoch with the best value, as Keras's `EarlyStopping` does.
+    `dbc_risk` has clearly risen since, and otherwise keeps the last. With another `monitor`, it
+    keeps the epoch with the best value, as Keras's `EarlyStopping` does.
     It passes over NaN and, for our keys, over epochs in which the model is no better than a
     constant guess. A fit that `initial_epoch` continues may go back to an epoch of the last.
 
@@ -60,7 +60,7 @@ class DBCEarlyStopping(CopyableCallback):
         mode: "min", "max", or "auto" to tell from the metric or its name.
         patience: How many measurements without improvement end training. By default the risk's
             own rule decides, and for other keys those of 15 epochs do.
-        min_delta: The smallest change that counts as an improvement.
+        min_delta: The smallest change that counts as an improvement, and so renews the patience.
         start_from_epoch: How many epochs to pass over at the start.
         restore_best_weights: Whether to end with the best epoch's weights, even if the epochs
             ran out first.
@@ -130,9 +130,14 @@ class DBCEarlyStopping(CopyableCallback):
                 f"DBCEarlyStopping monitors {self.monitor!r}, and no callback in the list logs it. "
                 "Pass callbacks=[DBCCallback(), DBCEarlyStopping()]."
             )
-        choice = self.monitor, self.mode, self.min_delta
-        name = BY_EVIDENCE if choice == (RISK, "min", 0) else BY_BEST_VALUE
-        rule = Rule(name, *choice, self.patience, self.start_from_epoch)
+        rule = Rule(
+            name=BY_EVIDENCE if (self.monitor, self.mode) == (RISK, "min") else BY_BEST_VALUE,
+            monitor=self.monitor,
+            mode=self.mode,
+            min_delta=self.min_delta,
+            patience=self.patience,
+            start_from_epoch=self.start_from_epoch,
+        )
         backup = Backup(siblings, re.sub(r"\W", "_", f"dbc_best_{self.monitor}_{self.mode}"))
         self._fit, run.history = _Fit(run, rule, siblings, backup), replace(run.history, rule=rule)
         run.restores |= self.restore_best_weights

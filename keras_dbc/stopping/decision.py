@@ -79,7 +79,7 @@ def _by_evidence(history: MetricHistory, rule: Rule) -> StoppingDecision:
     if not epochs:
         past = " past start_from_epoch" if history.points else ""
         return StoppingDecision("cannot tell", f"No epoch{past} has been measured.")
-    verdict = _judge_known(history, known) if known else StoppingDecision("failed", "")
+    verdict = _judge_known(history, rule, known) if known else StoppingDecision("failed", "")
     if known[-1:] == epochs[-1:]:
         return verdict
     since = min(epoch for epoch in epochs if not known or epoch > known[-1])
@@ -94,7 +94,7 @@ def _by_evidence(history: MetricHistory, rule: Rule) -> StoppingDecision:
     return StoppingDecision("failed", sentence, best, verdict.fallback_epoch)
 
 
-def _judge_known(history: MetricHistory, epochs: list[int]) -> StoppingDecision:
+def _judge_known(history: MetricHistory, rule: Rule, epochs: list[int]) -> StoppingDecision:
     points, last = history.points, epochs[-1]
     if not history.basis.can_tell:
         sentence = "No stand-in can show overfitting on this data, so the last epoch is kept."
@@ -109,8 +109,11 @@ def _judge_known(history: MetricHistory, epochs: list[int]) -> StoppingDecision:
         return _after_a_rise(history, lowest, best, later)
 
     at_lowest = f"{points[lowest].risk:.3f} at epoch {lowest + 1}"
-    first_at_lowest = next(epoch for epoch in learned if points[epoch].risk == points[lowest].risk)
-    flat = [epoch for epoch in epochs if epoch >= first_at_lowest]
+    last_gain = learned[0]
+    for epoch in learned:
+        if points[last_gain].risk - points[epoch].risk > rule.min_delta:
+            last_gain = epoch
+    flat = [epoch for epoch in epochs if epoch >= last_gain]
     if len(flat) <= _RECENT:
         sentence = f"Risk reached its lowest, {at_lowest} of {last + 1}."
         return StoppingDecision("improving", sentence, last, best)

@@ -71,7 +71,8 @@ def test_nan_spends_no_patience():
     ("options", "kept", "final"),
     [
         ({"start_from_epoch": 2}, 2, FAIR),
-        ({"min_delta": 0.9}, 0, FAIR),
+        ({"min_delta": 0.9}, 1, GOOD),
+        ({"monitor": "dbc_valid", "min_delta": 0.9}, 0, FAIR),
         ({"restore_best_weights": False}, 1, FAIR),
         ({"monitor": "dbc_valid"}, 1, GOOD),
     ],

@@ -55,7 +55,7 @@ def in_the_tab(folder):
         ({}, 2),
         ({"start_from_epoch": 3}, 3),
         ({"start_from_epoch": 9}, None),
-        ({"min_delta": 0.9}, 0),
+        ({"min_delta": 0.9}, 2),
         ({"mode": "max"}, 0),
         ({"monitor": "loss", "start_from_epoch": 1}, 3),  # the loss is that of the last weights
     ],

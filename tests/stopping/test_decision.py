@@ -1,11 +1,12 @@
 """The rule from a risk curve to the kept epoch and the verdict."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from keras_dbc.stopping.curves import EpochMetrics, MeasurementConfig, MetricHistory
+from keras_dbc.stopping.curves import EpochMetrics, MeasurementConfig, MetricHistory, Rule
 from keras_dbc.stopping.decision import decide
 
 pytestmark = pytest.mark.any_backend
@@ -81,6 +82,13 @@ def test_when_it_stops():
     assert first_stop([*np.linspace(0.3, 0.2, 21)] + [0.3] * 60) == 40
     assert first_stop([0.2] * 60) == 25
     assert first_stop([0.2] * 60, fits=list(np.linspace(0.3, 0, 60))) is None  # still learning
+
+
+def test_min_delta_ends_a_slow_fall_and_leaves_the_choice_of_epoch_alone():
+    history = curve(list(np.linspace(0.3, 0.29, 30)))
+    strict = decide(replace(history, rule=Rule(min_delta=0.02)))
+    assert not decide(history).should_stop
+    assert (strict.should_stop, strict.best_epoch) == (True, 29)
 
 
 @pytest.mark.parametrize("seed", range(20))
