@@ -1,5 +1,6 @@
-"""What the callbacks of one fit pass between them, through the logs of `on_train_begin`."""
+"""What the callbacks of one fit pass between them."""
 
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,8 @@ from keras_dbc.risk.accuracy import Yardstick
 from keras_dbc.stopping.curves import MetricHistory
 
 Weights = list[np.ndarray]
+
+_BEGINNING: "weakref.WeakValueDictionary[int, TrainingState]" = weakref.WeakValueDictionary()
 
 
 @dataclass
@@ -25,6 +28,7 @@ class TrainingState:
         is_resumed: Whether the history is from a backup.
         is_over: Whether it had stopped by then, so that no further epoch counts.
         first_epoch, epoch: Of this fit, once one has begun.
+        begin_logs: Those of `on_train_begin`. While it holds them, no other object has their id.
     """
 
     history: MetricHistory = field(default_factory=MetricHistory)
@@ -39,25 +43,36 @@ class TrainingState:
     is_over: bool = False
     first_epoch: int | None = None
     epoch: int = -1
+    begin_logs: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, logs: dict[str, Any] | None) -> "TrainingState":
-        return cls() if logs is None else logs.setdefault("dbc_run", cls())
+        """Keras begins all callbacks with one `logs`, so ours meet by it, and leave it as it is."""
+        state = _BEGINNING.get(id(logs))
+        if logs is None or state is None or state.first_epoch is not None:
+            state = _BEGINNING[id(logs)] = cls(begin_logs=logs)
+        return state
 
     def resume(self, history: MetricHistory, weights: dict[int, Weights]) -> None:
-        self.history, self.is_resumed = self.history.joined(history), True
+        self.history = self.history.joined(history)
         self.weights |= weights
+        self.is_resumed = True
 
     def note(self, logs: dict[str, float]) -> None:
-        self.history = self.history if self.is_over else self.history.with_logs(self.epoch, logs)
+        if not self.is_over:
+            self.history = self.history.with_logs(self.epoch, logs)
 
     def begin(self, epoch: int) -> None:
         """Every callback may call it, in every hook."""
-        if self.first_epoch is None:  # a backup of ours may be ahead of Keras's
-            self.first_epoch, self.history = epoch, self.history.before(epoch)
-            self.is_resumed = self.is_resumed and any(self.history.logs.values())
-            self.weights = {at: weights for at, weights in self.weights.items() if at < epoch}
+        if self.first_epoch is None:
+            self.first_epoch = epoch
+            self._forget_from(epoch)  # a backup of ours may be ahead of Keras's
         elif epoch != self.epoch:
             self.weights = {at: w for at, w in self.weights.items() if at in self.wanted}
             self.wanted = set()
         self.epoch = epoch
+
+    def _forget_from(self, epoch: int) -> None:
+        self.history = self.history.before(epoch)
+        self.weights = {at: weights for at, weights in self.weights.items() if at < epoch}
+        self.is_resumed = self.is_resumed and any(self.history.logs.values())
