@@ -4,20 +4,13 @@ The running list gets extra turns for our callbacks. The user's callbacks and li
 """
 
 import functools
-import math
-from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from keras_dbc.callbacks.keys import KEYS, mode_by_name
+from keras_dbc.callbacks.guards import Hook, guarded_hook, prepare_monitors
 from keras_dbc.callbacks.trials import Trial
 from keras_dbc.utils import keras_internals
-from keras_dbc.utils.keras_internals import monitored_by
-
-Hook = Callable[[int, dict[str, Any]], Any]
-_NAMES = "EarlyStopping", "ModelCheckpoint", "OrbaxCheckpoint", "ReduceLROnPlateau"
-_MONITORS = tuple(filter(None, (getattr(keras.callbacks, name, None) for name in _NAMES)))
 
 
 class _Turn(keras.callbacks.Callback):
@@ -29,28 +22,15 @@ class _Turn(keras.callbacks.Callback):
 
 
 class _Guard:
-    """Passes every hook on to `callback`, but no NaN of ours that would mislead it."""
+    """Passes every hook on to `callback`, but has another for an epoch's end."""
 
-    def __init__(self, owner: Any, callback: Any, worst: dict[str, float]) -> None:
-        self.owner, self.callback, self._worst = owner, callback, worst
+    def __init__(self, owner: Any, callback: Any, hook: Hook) -> None:
+        self.owner = owner
+        self.callback = callback
+        self.on_epoch_end = hook
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.callback, name)
-
-    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
-        callback = self.callback
-        if isinstance(callback, keras.callbacks.History):
-            # KerasTuner picks a trial's best epoch from History, where a first NaN would win.
-            worst = {key: value for key, value in self._worst.items() if math.isnan(logs[key])}
-            callback.on_epoch_end(epoch, logs | worst if worst else logs)
-        # A monitor would keep a first NaN as its best for good, and spend its patience on others.
-        elif not (
-            getattr(callback, "save_best_only", True) and math.isnan(logs[monitored_by(callback)])
-        ):
-            callback.on_epoch_end(epoch, logs)
-        elif isinstance(callback, keras.callbacks.ReduceLROnPlateau):  # it also logs the rate
-            rate = callback.model.optimizer.learning_rate
-            logs["learning_rate"] = float(keras.ops.convert_to_numpy(rate))
 
 
 class Siblings:
@@ -85,24 +65,11 @@ class Siblings:
 
     def guard(self, logged: list[str]) -> None:
         """Make Keras's monitors and KerasTuner understand our keys."""
-        for callback in filter(_monitors_us, self.callbacks):
-            if getattr(callback, "mode", None) == "auto":
-                callback.mode = mode_by_name(callback.monitor)
-        worst = {
-            objective.name: math.inf if objective.direction == "min" else -math.inf
-            for objective in (getattr(callback, "objective", None) for callback in self.callbacks)
-            if getattr(objective, "name", None) in KEYS and objective is not None
-        }
-        watched = map(monitored_by, self.callbacks)
-        if absent := [k for k in (*watched, *worst) if k in [*KEYS] and k not in logged]:
-            raise ValueError(
-                f"A callback monitors {absent[0]!r}, which is not logged with n_pairs=0. Monitor "
-                '"dbc_risk", or leave `n_pairs` out.'
-            )
+        prepare_monitors(self.callbacks, logged)
 
         def guarded(callback: Any) -> Any:
-            is_exposed = _monitors_us(callback) or isinstance(callback, keras.callbacks.History)
-            return _Guard(self.owner, callback, worst) if is_exposed else callback
+            hook = guarded_hook(callback, self.callbacks)
+            return _Guard(self.owner, callback, hook) if hook else callback
 
         if self.owner in self.callbacks:
             self._list.callbacks = list(map(guarded, self._list.callbacks))
@@ -112,9 +79,3 @@ class Siblings:
         own = [c for c in running if isinstance(c, _Turn | _Guard) and c.owner is self.owner]
         staying = (c for c in running if not (c in own and isinstance(c, _Turn)))
         self._list.callbacks = [c.callback if c in own else c for c in staying]
-
-
-def _monitors_us(callback: Any) -> bool:
-    """Optuna's pruning callbacks count, as they would end a trial at a NaN."""
-    is_pruner = any(kind.__name__.endswith("PruningCallback") for kind in type(callback).__mro__)
-    return (is_pruner or isinstance(callback, _MONITORS)) and monitored_by(callback) in KEYS
