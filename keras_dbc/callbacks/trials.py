@@ -13,23 +13,31 @@ from keras_dbc.utils.errors import warn
 _BASES: "weakref.WeakKeyDictionary[Any, set[tuple[str, int]]]" = weakref.WeakKeyDictionary()
 
 
+def _is_running(value: Any) -> bool:
+    """Whether it is a trial of Optuna that has no result yet. Variables outlive their trials."""
+    optuna = sys.modules["optuna"]
+    if type(value) is not optuna.Trial:
+        return False
+    running = value.study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.RUNNING])
+    return any(trial.number == value.number for trial in running)
+
+
 class Trial(NamedTuple):
     search: Any
     trial_id: str
 
     @classmethod
     def among(cls, callbacks: Sequence[Any]) -> "Trial | None":
-        """KerasTuner adds a callback that knows its trial, and Optuna passes one to a caller."""
+        """KerasTuner adds a callback that knows its trial, and Optuna's is a caller's variable."""
         for callback in callbacks:
             if hasattr(getattr(callback, "trial", None), "trial_id"):
                 return cls(getattr(callback, "tuner", callback), callback.trial.trial_id)
-        if optuna := sys.modules.get("optuna"):
+        if "optuna" in sys.modules:
             for frame, _ in traceback.walk_stack(inspect.currentframe()):
-                for value in (
-                    frame.f_locals.values() if frame.f_locals is not frame.f_globals else ()
-                ):
-                    if type(value) is optuna.Trial:
-                        return cls(value.study, str(value.number))
+                running = [value for value in list(frame.f_locals.values()) if _is_running(value)]
+                if running:
+                    latest = max(running, key=lambda trial: trial.number)
+                    return cls(latest.study, str(latest.number))
         return None
 
     def has_own_folder(self, folder: str) -> bool:
