@@ -14,7 +14,7 @@ from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.measurement.results import LocalDBC
 from keras_dbc.tensorboard import schema, summaries
-from keras_dbc.tensorboard.events import EventFile, new_run_suffix, resumed_run_suffix
+from keras_dbc.tensorboard.events import EventFile, claim_new_run, resumed_run_suffix
 from keras_dbc.utils.errors import describe, warn
 from keras_dbc.utils.keras_internals import SharedWriter, files
 from keras_dbc.utils.statistics import quantile_of
@@ -82,8 +82,9 @@ class LogWriter:
             return
         with self._guarded():
             if self._suffix is None and self._folder is not None:
-                resumed = resumed_run_suffix(self._folder, run["data"], epoch, self._is_stream)
-                self._suffix = new_run_suffix(self._folder) if resumed is None else resumed
+                self._suffix = resumed_run_suffix(self._folder, run["data"], epoch, self._is_stream)
+                if self._suffix is None:
+                    self._suffix, self._files[schema.TRAINING_RUN] = claim_new_run(self._folder)
             self._write([summaries.record(schema.RUN_TAG, run)], epoch)
 
     def flush(self) -> None:

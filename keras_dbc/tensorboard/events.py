@@ -4,7 +4,7 @@ import contextlib
 import io
 import itertools
 import json
-import os
+import secrets
 import time
 
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
@@ -16,30 +16,48 @@ from keras_dbc.utils.keras_internals import files
 
 
 class EventFile:
-    """Appends summaries to a new event file in `folder`. It holds no open handle."""
+    """Adds summaries to the run in `folder`. It holds no open handle.
+
+    A remote file cannot be relied on to grow, so there each flush makes a new one.
+    """
 
     def __init__(self, folder: str) -> None:
         with contextlib.suppress(FileExistsError):
             files.makedirs(folder)
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        name = f"events.out.tfevents.{seconds}.{nanoseconds:09}.{os.getpid()}.dbc"
-        self.path, self._waiting = files.join(folder, name), io.BytesIO()
-        self._add(event_pb2.Event(file_version="brain.Event:2"))
+        self._folder = folder
+        self._waiting = io.BytesIO()
+        self.path: str | None = None
 
     def write(self, summary: bytes, step: int) -> None:
         event = event_pb2.Event(step=step)
         event.summary.ParseFromString(summary)
-        self._add(event)
-
-    def _add(self, event: event_pb2.Event) -> None:
-        event.wall_time = time.time()
-        RecordWriter(self._waiting).write(event.SerializeToString())
+        self._waiting.write(_record(event))
 
     def flush(self) -> None:
-        if self._waiting.tell():
+        events = self._waiting.getvalue()
+        if not events:
+            return
+        if self.path is None or files.is_remote_path(self.path):
+            self.begin_file(events)
+        else:
             with files.File(self.path, "ab") as file:
-                file.write(self._waiting.getvalue())
-            self._waiting = io.BytesIO()
+                file.write(events)
+        self._waiting = io.BytesIO()
+
+    def begin_file(self, events: bytes = b"") -> None:
+        """TensorBoard reads a run's files in the order of their names."""
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        name = f"events.out.tfevents.{seconds}.{nanoseconds:09}.{secrets.token_hex(4)}.dbc"
+        self.path = files.join(self._folder, name)
+        with files.File(self.path, "wb") as file:
+            file.write(_record(event_pb2.Event(file_version="brain.Event:2")) + events)
+
+
+def _record(event: event_pb2.Event) -> bytes:
+    event.wall_time = time.time()
+    content = io.BytesIO()
+    RecordWriter(content).write(event.SerializeToString())
+    return content.getvalue()
 
 
 def _suffix(number: int) -> str:
@@ -51,21 +69,28 @@ def _folder(log_dir: str, number: int) -> str:
     return files.join(log_dir, schema.TRAINING_RUN + _suffix(number))
 
 
-def new_run_suffix(log_dir: str) -> str:
-    """A new fit gets a new run, because TensorBoard would drop or overdraw the older curves.
+def claim_new_run(log_dir: str) -> tuple[str, EventFile]:
+    """Its suffix and its file. In an old run, TensorBoard would drop or overdraw the curves.
 
-    Making its folder claims it, so that fits which begin together get one each.
+    Fits that begin together get a run each. Only one can make a local folder. Any number can make
+    a remote one, so each puts a file in it, and keeps the run only if it finds no other there.
     """
-    number = 1
+    number = 0
     while True:
-        if not files.exists(_folder(log_dir, number)):
-            try:
-                files.makedirs(_folder(log_dir, number))
-                return _suffix(number)
-            except FileExistsError:
-                if not files.isdir(_folder(log_dir, number)):
-                    raise
         number += 1
+        folder = _folder(log_dir, number)
+        if files.exists(folder):
+            continue
+        try:
+            files.makedirs(folder)
+        except FileExistsError:
+            if files.isdir(folder):
+                continue
+            raise
+        events = EventFile(folder)
+        events.begin_file()
+        if sum("tfevents" in name for name in files.listdir(folder)) <= 1:
+            return _suffix(number), events
 
 
 def resumed_run_suffix(log_dir: str, data: str, epoch: int, data_may_differ: bool) -> str | None:
