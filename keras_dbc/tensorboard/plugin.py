@@ -46,7 +46,9 @@ class DBCPlugin(base_plugin.TBPlugin):
             content = view(reader, request.args)
         except (KeyError, ValueError) as error:
             raise errors.InvalidArgumentError(f"Bad request: {error!r}") from error
-        return http_util.Respond(request, content, "application/json")
+        return http_util.Respond(
+            request, "null" if content is None else content, "application/json"
+        )
 
 
 def _static(content: bytes, kind: str, request: wrappers.Request) -> Any:
