@@ -37,7 +37,7 @@ def meters_for(
     def load(model: Any, preprocess: Any) -> data.Dataset:
         labels = options.model.label_format(model)
         # A stream may give other rows on each pass, so it is read no more often than it must be.
-        key = labels.ignore_class, preprocess and id(model)
+        key = labels.ignore_class, labels.ignores_zeros, preprocess and id(model)
         if key not in loaded:
             more = {"label_format": labels, "preprocess": preprocess, "groups": options.groups}
             loaded[key] = data.load(x, y, **more)

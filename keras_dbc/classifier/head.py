@@ -70,11 +70,11 @@ def read_head(trace: Trace, options: ModelOptions, loss: Loss, has_tags: bool) -
             "(N, classes)."
         )
     width, last = outputs[0].size, _last_layer(trace)
-    if has_tags and (_activation(last) == "softmax" or "categorical" in loss.name):
+    if has_tags and (_activation(last) == "softmax" or loss.picks_one_class):
         raise ValueError(
             "A row of y does not sum to 1, as multi-label tags need not, but the model picks one "
-            "class per row. Pass one-hot labels, or give each tag a sigmoid and use binary "
-            "cross-entropy."
+            "class per row. Pass one-hot labels, and drop any rows of zeros, which have no class. "
+            "For tags, give each a sigmoid and use binary cross-entropy."
         )
     n_decisions, n_choices = (width, 2) if has_tags else (1, max(2, width))
     if options.threshold is not None and n_choices > 2:

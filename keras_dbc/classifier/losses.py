@@ -16,6 +16,10 @@ class Loss(NamedTuple):
     ignore_class: int | None = None
 
     @property
+    def picks_one_class(self) -> bool:
+        return "categorical" in self.name
+
+    @property
     def is_regression(self) -> bool:
         return self.name in _REGRESSION or self.name.startswith(_REGRESSION_PREFIXES)
 

@@ -43,6 +43,10 @@ class ModelOptions:
             raise ValueError(
                 f'`layer` must be a layer, its name, its index or "auto". Received: {self.layer!r}'
             )
+        if not isinstance(self.output, str | numbers.Integral | None):
+            raise ValueError(
+                f"`output` must be the name or the index of one output. Received: {self.output!r}"
+            )
         if not isinstance(self.output, str | None):
             checks.integer("output", self.output, 0)
 
@@ -55,7 +59,12 @@ class ModelOptions:
     def label_format(self, model: Any, class_weight: Any = None) -> LabelFormat:
         loss, names = read_loss(model, self.output), output_names(model)
         return LabelFormat(
-            self.output, names, loss.ignore_class, not loss.is_regression, class_weight
+            output=self.output,
+            output_names=names,
+            ignore_class=loss.ignore_class,
+            ignores_zeros=loss.picks_one_class,
+            takes_fractions=not loss.is_regression,
+            class_weight=class_weight,
         )
 
     def load(

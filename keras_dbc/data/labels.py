@@ -45,6 +45,7 @@ class LabelFormat:
         output: Which of several targets to use.
         output_names: The names of the model's outputs, in order, where it has them.
         ignore_class: The label that the loss passes over.
+        ignores_zeros: Whether it passes over a one-hot label that is all zeros.
         takes_fractions: False if the loss makes many values between 0 and 1 a regression.
         class_weight: As `fit` was given it.
     """
@@ -52,6 +53,7 @@ class LabelFormat:
     output: int | str | None = None
     output_names: Sequence[str] = ()
     ignore_class: int | None = None
+    ignores_zeros: bool = False
     takes_fractions: bool = True
     class_weight: Mapping[int, float] | None = None
 
@@ -103,6 +105,8 @@ class LabelReader:
             values = column.take(rows).reshape(-1, self.width).astype(np.float64)
             if self.width == 1 and self._format.ignore_class is not None:
                 usable[rows] &= values[:, 0] != self._format.ignore_class
+            if self.width > 1 and self._format.ignores_zeros:
+                usable[rows] &= values.any(axis=1)
             return self._labels(values[usable[rows]])
 
         labels, found = np.zeros(n_rows, np.int64), [*in_steps(read_rows, n_rows, 4 * self.width)]
