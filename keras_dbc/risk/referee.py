@@ -17,7 +17,7 @@ from scipy.spatial.distance import squareform
 
 from keras_dbc.risk.calibration import Calibration, calibrate
 from keras_dbc.utils.algebra import products
-from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.budget import BUDGET, in_steps
 
 MIN_EVIDENCE = 2.0  # standard errors by which it must beat chance to be believed
 GAMMAS = 0.03, 0.1, 0.4, 1.5, 5, 15, 50  # over the median squared distance
@@ -173,8 +173,12 @@ class Referee:
 
     def scores(self, x: Any) -> np.ndarray:
         """(m, decisions, choices). They are near the probability of each choice."""
-        distances = _squared_distances(self._placed(x), self._x)
-        scores = products(self._kernel(distances, self._gamma), self._fit.coefficients.T)
+
+        def step(rows: slice) -> np.ndarray:
+            distances = _squared_distances(self._placed(x[rows]), self._x)
+            return products(self._kernel(distances, self._gamma), self._fit.coefficients.T)
+
+        scores = np.concatenate(list(in_steps(step, x.shape[0], self._x.shape[0])))
         return scores.reshape(-1, *self._shares.shape) + self._shares
 
 
