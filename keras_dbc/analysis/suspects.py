@@ -166,7 +166,7 @@ def suspect_labels(
     tags = None if data.tags is None else decisions[at]
     found = SuspectLabels(None, scores, given[at], rivals[at], tags, by_model, by_referee)
     found = replace(found, n_wrong=n_wrong, n_wrong_range=n_wrong_range)
-    if not source.is_numbered:
+    if not source.is_numbered():
         return replace(found, inputs=keras.tree.pack_sequence_as(data.structure, data.take(rows)))
     numbers = data.source_rows[rows]
     numbers = numbers if source.numbers is None else source.numbers[numbers]

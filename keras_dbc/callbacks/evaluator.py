@@ -14,7 +14,7 @@ from keras_dbc.callbacks import exhibits, records
 from keras_dbc.callbacks.final_weights import holding, state_of
 from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.state import Weights
-from keras_dbc.callbacks.training_data import GeneratorCopy, read_training_data
+from keras_dbc.callbacks.training_data import FirstEpochCopy, read_training_data
 from keras_dbc.callbacks.trials import Trial
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.classifier.caller import build_if_needed
@@ -139,7 +139,7 @@ class Evaluator:
                 "too. Values from here on do not compare with earlier ones."
             )
         self._risk = self._boundary = None  # frees the device, and stays None if this fails
-        if isinstance(self._source, GeneratorCopy):
+        if isinstance(self._source, FirstEpochCopy):
             self._source = self._source.dataset()
         features = Features(self._model, self._source, self._options.model, self._options.seed)
         options = self._options

@@ -1,59 +1,109 @@
 """Finds the data that a fit trains on."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+
+import keras
+import numpy as np
 
 from keras_dbc import data
 from keras_dbc.classifier.model_options import ModelOptions
-from keras_dbc.data.convert import to_numpy
+from keras_dbc.data.columns import split_inputs
+from keras_dbc.data.hashing import flatten
 from keras_dbc.data.sampling import Sampler
-from keras_dbc.data.streams import is_stream
+from keras_dbc.data.streams import is_stream, is_used_up, may_be_one_shot
 from keras_dbc.utils.keras_internals import FitCall, find_fit
+
+_COMPARED_ROWS = 16
 
 
 def read_training_data(
-    model: Any, options: ModelOptions, given: tuple[Any, Any], groups: Any
-) -> tuple["data.Dataset | GeneratorCopy", bool]:
+    model: Any, options: ModelOptions, given: tuple[Any, Any], groups: np.ndarray | None
+) -> tuple["data.Dataset | FirstEpochCopy", bool]:
     """The data, and whether it is a stream. The callback's `given` x and y come before fit's."""
-    (x, y), fit = given, find_fit(model)
-    class_weight = fit.class_weight if fit else None
-    if x is not None:
-        steps, weights = (
-            (fit.steps_per_epoch, fit.sample_weight) if fit and fit.x is x else (None, None)
-        )
-        more = {"steps": steps, "sample_weight": weights, "groups": groups}
-        return options.load(model, x, y, class_weight, **more), is_stream(x)
+    x, y = given
+    fit = find_fit(model)
     if fit is None:
-        raise ValueError(
-            "DBCCallback cannot find the training data, because it was not started by Keras's "
-            "own `fit`. Pass the data yourself: DBCCallback(x, y)."
-        )
-    labels = options.label_format(model, class_weight)
-    if isinstance(fit.x, Iterator) and groups is None:
-        return GeneratorCopy(fit, lambda: Sampler(labels, "generator")), True
+        if x is None:
+            raise ValueError(
+                "DBCCallback cannot find the training data, because it was not started by Keras's "
+                "own `fit`. Pass the data yourself: DBCCallback(x, y)."
+            )
+        return options.load(model, x, y, groups=groups), is_stream(x)
+    if y is None and isinstance(x, tuple) and len(x) == 2:
+        x, y = x
+    if x is not None and x is not fit.x and not _was_split(x, fit):
+        return options.load(model, x, y, fit.class_weight, groups=groups), is_stream(x)
+    if y is not None:
+        fit = replace(fit, y=_first_rows(y, _n_rows(fit.x)) if fit.validation_split else y)
+    return _read_from_fit(model, options, fit, groups), is_stream(fit.x)
+
+
+def _n_rows(arrays: Any) -> int:
+    _, columns = split_inputs(arrays)
+    return len(columns[0])
+
+
+def _first_rows(arrays: Any, n_rows: int) -> Any:
+    structure, columns = split_inputs(arrays)
+    return keras.tree.pack_sequence_as(structure, [c.take(slice(n_rows)) for c in columns])
+
+
+def _was_split(x: Any, fit: FitCall) -> bool:
+    """Whether `validation_split` cut fit's rows from `x`. The rest must not be measured."""
+    if not fit.validation_split or is_stream(x):
+        return False
+    n_trained = _n_rows(fit.x)
+    if math.floor(_n_rows(x) * (1 - fit.validation_split)) != n_trained:
+        return False
+    rows = np.linspace(0, n_trained - 1, _COMPARED_ROWS).astype(int)
+    given, trained = (flatten([c.take(rows) for c in split_inputs(each)[1]]) for each in (x, fit.x))
+    return given.shape == trained.shape and np.allclose(given, trained, equal_nan=True)
+
+
+def _read_from_fit(
+    model: Any, options: ModelOptions, fit: FitCall, groups: np.ndarray | None
+) -> "data.Dataset | FirstEpochCopy":
+    if may_be_one_shot(fit.x) and groups is None and fit.y is None:
+        labels = options.label_format(model)  # Keras has put any class weights in the batches
+        return FirstEpochCopy(fit, lambda: Sampler(labels, type(fit.x).__name__))
     x = list(fit.x) if fit.y is None and isinstance(fit.x, tuple) else fit.x  # inputs, not labels
     if groups is not None and fit.validation_split:  # which has cut off the last rows
-        groups = to_numpy(groups)[: math.floor(len(groups) * (1 - fit.validation_split))]
-    more = {"label_format": labels, "steps": fit.steps_per_epoch, "groups": groups}
-    return data.load(x, fit.y, fit.sample_weight, **more), is_stream(x)
+        groups = groups[: math.floor(len(groups) * (1 - fit.validation_split))]
+    dataset = data.load(
+        x,
+        fit.y,
+        fit.sample_weight,
+        label_format=options.label_format(model, fit.class_weight),
+        steps=fit.steps_per_epoch,
+        groups=groups,
+    )
+    if is_stream(x) and is_used_up(x):
+        raise ValueError(
+            f"The {type(x).__name__} could be read only once, and DBCCallback has read it, so "
+            "nothing is left to train on. Make it anew, and pass a sample of it as arrays: "
+            "DBCCallback(x, y)."
+        )
+    return dataset
 
 
-class GeneratorCopy:
-    """Copies the batches that the first epoch draws from a generator, and draws none itself.
+class FirstEpochCopy:
+    """Copies the batches that the first epoch draws from a stream, and takes none away from it.
 
     Attributes:
-        first_rows: The batches that Keras has already drawn, to check the model against early.
+        first_rows: Those of the first batch, to check the model against early.
     """
 
     def __init__(self, fit: FitCall, new_sampler: Callable[[], Sampler]) -> None:
-        first, self._sampler = new_sampler(), new_sampler()
-        for batch in fit.first_batches:
-            first.add(batch)
-        self.first_rows = first.dataset()
+        self._sampler = new_sampler()
         self._batches_left = fit.steps_per_epoch or math.inf
         self._error: Exception | None = None
-        fit.watch_generator(self._copy)
+        first = new_sampler()
+        for batch in fit.watch_first_pass(self._copy):
+            first.add(batch)
+        self.first_rows = first.dataset()
 
     def _copy(self, batch: Any) -> None:
         if self._batches_left > 0:
@@ -61,7 +111,8 @@ class GeneratorCopy:
             try:
                 self._sampler.add(batch)
             except Exception as error:  # it must not reach training
-                self._error, self._batches_left = error, 0
+                self._error = error
+                self._batches_left = 0
 
     def dataset(self) -> data.Dataset:
         """Call it once, after the first epoch."""

@@ -20,7 +20,11 @@ class Addressed(NamedTuple):
     stream: Any  # with the same rows as the user's
     numbers: np.ndarray | None = None  # of the rows as they come, if those are not 0, 1, 2...
     paths: list[str] | None = None  # by number
-    is_numbered: bool = True
+    may_reorder: bool = False
+
+    def is_numbered(self) -> bool:
+        """Ask once the rows have been read, as this draws from a stream that may not start anew."""
+        return not self.may_reorder or _keeps_its_order(self.stream)
 
 
 def addressed(stream: Any) -> Addressed:
@@ -31,7 +35,7 @@ def addressed(stream: Any) -> Addressed:
             return _of_loader(stream, torch.utils.data.DataLoader)
     if (ordered := pipelines.unshuffled(stream)) is not None:
         return Addressed(ordered, paths=getattr(stream, "file_paths", None))
-    return Addressed(stream, is_numbered=_keeps_its_order(stream))
+    return Addressed(stream, may_reorder=True)
 
 
 def _of_loader(loader: Any, kind: Any) -> Addressed:

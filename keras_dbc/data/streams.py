@@ -1,6 +1,7 @@
 """Any container of batches that `fit` takes, read once."""
 
 import itertools
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import keras
 
 from keras_dbc.data import randomness
 from keras_dbc.data.convert import library_of
-from keras_dbc.utils import keras_internals
+from keras_dbc.utils import keras_internals, pipelines
 
 Length = Literal["finite", "endless", "unknown"]
 _BATCH_SIZE = 256  # for a tf.data.Dataset of single rows
@@ -20,6 +21,21 @@ def is_stream(x: Any) -> bool:
     is_array = is_array or (hasattr(x, "dtype") and hasattr(x, "shape"))
     is_whole = is_array or isinstance(x, list | tuple | dict)
     return isinstance(x, keras.utils.PyDataset) or not is_whole
+
+
+def may_be_one_shot(stream: Any) -> bool:
+    """Whether it draws from an iterator of the user's, which a second pass may find used up."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(stream, torch.utils.data.DataLoader):
+        return isinstance(stream.dataset, torch.utils.data.IterableDataset)
+    return isinstance(stream, Iterator) or pipelines.has_generator(stream)
+
+
+def is_used_up(stream: Any) -> bool:
+    """Whether a stream that does not know its length, and has been read, now gives nothing."""
+    with randomness.preserved(stream):
+        batches, length = batches_of(stream)
+        return length == "unknown" and next(iter(batches), None) is None
 
 
 def open_stream(stream: Any) -> tuple[Iterator[Any], Length]:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import importlib
 import inspect
+import itertools
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
@@ -32,22 +33,51 @@ class FitCall:
     callbacks: Any  # the CallbackList
     epoch_iterator: Any
 
-    def watch_generator(self, watch: Callable[[Any], None]) -> None:
-        """Show `watch` each batch that training draws from the generator `x`."""
+    def watch_first_pass(self, watch: Callable[[Any], None]) -> list[Any]:
+        """Show `watch` each batch of training's first pass over `x`, which loses none of them.
+
+        `x` is a generator, a tf.data.Dataset or a torch DataLoader. Returns its first batch, if it
+        has any, in a list.
+        """
         adapter = self.epoch_iterator.data_adapter
-        batches = adapter.generator
+        if hasattr(adapter, "generator"):
+            passes = _Passes(adapter.generator, watch)
+            adapter.generator = passes.__iter__
+        elif hasattr(adapter, "_dataloader"):
+            passes = adapter._dataloader = _Passes(adapter._dataloader.__iter__, watch)
+        else:
+            import tensorflow as tf
 
-        def watched() -> Iterator[Any]:
-            for batch in batches():
-                watch(batch)
-                yield batch
+            passes = _Passes(adapter._dataset.__iter__, watch)
+            signature = adapter._dataset.element_spec
+            dataset = tf.data.Dataset.from_generator(passes.__iter__, output_signature=signature)
+            adapter._dataset = dataset
+            if hasattr(self.epoch_iterator, "_distributed_dataset"):
+                distribute = (
+                    self.epoch_iterator._distribute_strategy.experimental_distribute_dataset
+                )
+                self.epoch_iterator._distributed_dataset = distribute(dataset)
+        return passes.drawn_ahead
 
-        adapter.generator = watched
 
-    @property
-    def first_batches(self) -> list[Any]:
-        """The batches that Keras has drawn from the generator `x` to learn their shapes."""
-        return self.epoch_iterator.data_adapter._first_batches
+class _Passes:
+    """A stream's passes, of which the first has been begun and is watched."""
+
+    def __init__(self, begin: Callable[[], Iterator[Any]], watch: Callable[[Any], None]) -> None:
+        self._begin = begin
+        self._watch = watch
+        batches = begin()
+        self.drawn_ahead = list(itertools.islice(batches, 1))
+        self._first_pass: Iterator[Any] | None = itertools.chain(self.drawn_ahead, batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        first_pass = self._first_pass
+        self._first_pass = None
+        if first_pass is None:
+            yield from self._begin()
+        for batch in first_pass or ():
+            self._watch(batch)
+            yield batch
 
 
 def _callers(function: str, package: str) -> Iterator[dict[str, Any]]:
