@@ -43,8 +43,11 @@ class Backup:
         self._saved: MetricHistory | None = None
         self.problem: str | None = None
 
+    def lacks(self, history: MetricHistory) -> bool:
+        return self._path is not None and history != self._saved
+
     def save(self, history: MetricHistory, arrays: Mapping[Any, Weights]) -> None:
-        if self._path is None or history == self._saved:
+        if self._path is None or not self.lacks(history):
             return
         self._saved = history
         try:

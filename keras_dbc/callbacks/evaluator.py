@@ -30,6 +30,7 @@ from keras_dbc.risk.accuracy import Yardstick
 from keras_dbc.risk.contest import Contest
 from keras_dbc.risk.error import Risk
 from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.risk.stand_ins.augmented import VariantStore
 from keras_dbc.stopping.curves import RISK, Confusions, EpochMetrics, MeasurementConfig
 from keras_dbc.stopping.standing import Standing
 from keras_dbc.tensorboard import schema
@@ -105,7 +106,7 @@ class Evaluator:
         self.basis: MeasurementConfig | None = None
         self.class_names: list[str] | None = None
 
-    def prepare(self, variants: dict[str, Weights]) -> None:
+    def prepare(self, variants: VariantStore) -> None:
         """Raises whatever can be known before the first epoch, except a lack of memory."""
         try:
             self._prepare(variants)
@@ -113,7 +114,7 @@ class Evaluator:
             if not is_out_of_memory(error):  # which each measurement meets again, and warns of
                 raise
 
-    def _prepare(self, variants: dict[str, Weights]) -> None:
+    def _prepare(self, variants: VariantStore) -> None:
         source, options, self._variants = self._source, self._options, variants
         build_if_needed(self._model, source if isinstance(source, Dataset) else source.first_rows)
         if isinstance(source, Dataset):

@@ -14,6 +14,7 @@ from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState, Weights
 from keras_dbc.data.hashing import checksum
 from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.risk.stand_ins.augmented import VariantStore
 from keras_dbc.stopping.curves import MetricHistory
 
 
@@ -23,17 +24,23 @@ class Recorder:
     def __init__(
         self, evaluator: Evaluator, siblings: Siblings, run: TrainingState, earlier: TrainingState
     ) -> None:
-        self._evaluator, self._writer, self._siblings = evaluator, evaluator.writer, siblings
-        self._run, self._earlier, self._details = run, earlier, Details(evaluator, siblings, run)
-        self._backups = Backup(siblings, "dbc_history"), Backup(siblings, "dbc_stand_ins")
+        self._evaluator = evaluator
+        self._writer = evaluator.writer
+        self._siblings = siblings
+        self._run = run
+        self._earlier = earlier
+        self._details = Details(evaluator, siblings, run)
+        self._history_backup = Backup(siblings, "dbc_history")
+        self._variants_backup = Backup(siblings, "dbc_stand_ins")
         self._start: Weights | None = None  # of a continued fit, until they are measured
         self._reading: EpochResult | None = None
         self._metrics: set[str] | None = None
         self.results: list[LocalDBC] = []
-        if stored := self._backups[0].load():
-            run.resume(stored[0], {})
-        stored = self._backups[1].load()
-        run.variants.update(stored[1] if stored else earlier.variants)
+        stored_history = self._history_backup.load()
+        if stored_history:
+            run.resume(stored_history[0], {})
+        stored_variants = self._variants_backup.load()
+        run.variants = VariantStore(stored_variants[1]) if stored_variants else earlier.variants
         siblings.guard(evaluator.keys)
         evaluator.prepare(run.variants)
         self._note_setup()
@@ -140,7 +147,9 @@ class Recorder:
             self._back_up()
 
     def _back_up(self) -> None:
-        history, variants = self._run.history, self._run.variants
-        if variants and self._evaluator.is_chief:
-            self._backups[1].save(MetricHistory(history.basis), variants)
-        self._backups[0].save(history, {})
+        history = self._run.history
+        store = self._run.variants
+        basis_alone = MetricHistory(history.basis)
+        if store.variants and self._evaluator.is_chief and self._variants_backup.lacks(basis_alone):
+            self._variants_backup.save(basis_alone, store.for_backup())
+        self._history_backup.save(history, {})

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_dbc.risk.accuracy import Yardstick
+from keras_dbc.risk.stand_ins.augmented import VariantStore
 from keras_dbc.stopping.curves import MetricHistory
 
 Weights = list[np.ndarray]
@@ -21,7 +22,7 @@ class TrainingState:
         history: The latest. A callback that learns something puts a new one in its place.
         class_names, yardstick: What a report needs besides.
         weights: By epoch, those that a stopper may yet go back to.
-        variants: What `augment` made, by the rows that it was given.
+        variants: What `augment` made.
         wanted: The epochs whose weights are to outlast the present one.
         is_measured: Whether a `DBCCallback` takes part.
         restores: Whether a stopper is to restore the best epoch's weights.
@@ -35,7 +36,7 @@ class TrainingState:
     class_names: list[str] | None = None
     yardstick: Yardstick = field(default_factory=Yardstick)
     weights: dict[Any, Weights] = field(default_factory=dict)
-    variants: dict[str, Weights] = field(default_factory=dict)
+    variants: VariantStore = field(default_factory=VariantStore)
     wanted: set[int | None] = field(default_factory=set)
     is_measured: bool = False
     restores: bool = False

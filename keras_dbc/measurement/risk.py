@@ -16,7 +16,7 @@ from keras_dbc.engine.tables import Read
 from keras_dbc.measurement.settings import Options
 from keras_dbc.risk.error import FORMULA
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.risk.stand_ins.augmented import Augmented, rows_to_augment
+from keras_dbc.risk.stand_ins.augmented import Augmented, VariantStore, rows_to_augment
 from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 from keras_dbc.risk.stand_ins.raw import Coded, encode
@@ -78,23 +78,20 @@ def survey_of(features: Features, options: Options) -> Survey:
 def prepare_risk(
     features: Features,
     options: Options,
-    variants: dict[str, list[np.ndarray]] | None = None,
+    store: VariantStore | None = None,
     is_budgeted: bool = False,
 ) -> RiskMeter:
     """Draw the stand-ins, once, to be measured with whatever weights the model has.
 
-    No seed governs `augment`, so what it made is kept in `variants`, and reused for the same rows.
+    What `augment` makes is kept in `store`, and reused for the same rows.
     With `is_budgeted`, a costly model gets only as many as an epoch of its training can hide.
     """
     data, augment, drawn = features.data, options.augment, ""
     if augment is not None:
-        key, variants = f"{data.fingerprint}-{options.seed}", {} if variants is None else variants
-        rows = rows_to_augment(data, options.seed)
-        if key not in variants:
-            variants.clear()
-            variants[key] = features.of_variants(augment, rows)
-        stand_ins = StandIns(data, rows, [Augmented(variants[key])])
-        drawn = f" {checksum(variants[key])}"
+        make = functools.partial(features.of_variants, augment)
+        variants = (store or VariantStore()).get(data, options.seed, make)
+        stand_ins = StandIns(data, rows_to_augment(data, options.seed), [Augmented(variants)])
+        drawn = f" {checksum(variants)}"
     elif options.shared:
         return Shared.draw(features.inputs, [features], options).meter(features, options.seed)
     else:
