@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from keras_dbc.analysis.assessment import Assessment, assessment_of
 from keras_dbc.risk.accuracy import Yardstick
-from keras_dbc.stopping.curves import RISK, EpochMetrics, MetricHistory, is_ours
+from keras_dbc.stopping.curves import RISK, START, EpochMetrics, MetricHistory, is_ours
 from keras_dbc.stopping.decision import decide
 from keras_dbc.utils import printing
 from keras_dbc.utils.formats import FrozenResult, public
@@ -26,7 +26,8 @@ class Report(FrozenResult):
         status: "not learning", "improving", "levelled off", "overfitting", "getting worse",
             "failed" or "cannot tell".
         sentence: Why. Epochs count from 1 here, as Keras prints them.
-        best_epoch: The epoch to keep, from 0. None if none was measured with a model that learned.
+        best_epoch: The epoch to keep, from 0. None if none was measured with a model that learned,
+            or none beat the weights that the fit began with.
         confusions: Pairs of class numbers, most confused first, at `best_epoch`. With multi-label
             data, tag t is the pair (2t, 2t + 1).
         confusion_rates: For each pair, the part of the risk that comes from mixing the two up.
@@ -82,15 +83,23 @@ class Report(FrozenResult):
 
 
 def report_on(history: MetricHistory, names: list[str] | None, yardstick: Yardstick) -> Report:
-    verdict = decide(history)
-    points = {at: point for at, point in sorted(history.points.items()) if at != history.start}
-    shown = max(points, default=0) if verdict.best_epoch is None else verdict.best_epoch
+    decision = decide(history)
+    trained = sorted(history.points.keys() - {START, history.start})
+    points = {epoch: history.points[epoch] for epoch in trained}
+    shown = max(points, default=0) if decision.best_epoch is None else decision.best_epoch
     pairs, rates = history.confusions.get(shown) or ((), ())
-    curves = {
-        key: dict(sorted(log.items())) for key, log in history.logs.items() if not is_ours(key)
-    }
+    metrics = (key for key in history.logs if not is_ours(key))
+    curves = {key: dict(sorted(history.logs[key].items())) for key in metrics}
     curves[RISK] = {epoch: point.risk for epoch, point in points.items()}
     curves["dbc_risk_fit"] = {epoch: point.error for epoch, point in points.items()}
-    confusions = [(int(first), int(second)) for first, second in pairs], list(map(float, rates))
-    assessment = assessment_of(history.points.get(shown, EpochMetrics()), yardstick)
-    return Report(*verdict[:3], *confusions, names, yardstick.stand_ins, curves, assessment)
+    return Report(
+        status=decision.status,
+        sentence=decision.sentence,
+        best_epoch=decision.trained_epoch,
+        confusions=[(int(first), int(second)) for first, second in pairs],
+        confusion_rates=[float(rate) for rate in rates],
+        class_names=names,
+        stand_ins=yardstick.stand_ins,
+        curves=curves,
+        assessment=assessment_of(history.points.get(shown, EpochMetrics()), yardstick),
+    )

@@ -1,4 +1,4 @@
-"""How a fit that begins past epoch 0 takes up the epochs before it."""
+"""How a fit takes up the weights that it starts from, and any epochs before its first."""
 
 import math
 from collections.abc import Callable
@@ -34,17 +34,24 @@ def carry_on(run: TrainingState, earlier: TrainingState, start: Weights, measure
 
     Either way they are a candidate, so that a fit which only does harm can be undone.
     """
-    if (found := measure(start)) is None:
+    found = measure(start)
+    if found is None:
         return
-    old, new, epoch = earlier.history, run.history, run.epoch - 1
-    points = old.points if old.basis.matches(new.basis) else {}
-    same = [at for at in points if math.isclose(points[at].risk, found[0].risk, rel_tol=1e-5)]
-    if not same:
-        run.history = replace(new, start=epoch)
-    else:
+    point, confusions = found
+    old = earlier.history
+    new = run.history
+    epoch = run.epoch - 1
+    points = old.points if run.epoch > 0 and old.basis.matches(new.basis) else {}
+    same = [at for at in points if math.isclose(points[at].risk, point.risk, rel_tol=1e-5)]
+    if same:
         run.history = replace(new.joined(old.before(run.epoch)), basis=new.basis)
         run.weights = dict(earlier.weights)
         if max(same) != epoch or decide(old).should_stop:  # it went back, or was told to
             run.history = replace(run.history, patience_from=run.epoch)
         epoch = min(epoch, max(same))
-    run.history, run.weights[epoch] = run.history.with_point(epoch, *found), start
+    elif point.error <= new.basis.learned_error:
+        run.history = replace(new, start=epoch)
+    else:
+        return  # they are untrained, and not worth going back to
+    run.history = run.history.with_point(epoch, point, confusions)
+    run.weights[epoch] = start

@@ -18,7 +18,7 @@ from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.legacy.callbacks import stopper_in_format_4
-from keras_dbc.stopping.curves import BY_BEST_VALUE, BY_EVIDENCE, RISK, Rule
+from keras_dbc.stopping.curves import BY_BEST_VALUE, BY_EVIDENCE, RISK, Rule, name_weights
 from keras_dbc.stopping.decision import PATIENCE_EPOCHS, StoppingDecision, decide
 from keras_dbc.utils import checks, keras_internals
 from keras_dbc.utils.errors import warn
@@ -53,7 +53,8 @@ class DBCEarlyStopping(CopyableCallback):
     `dbc_risk` has clearly risen since, and otherwise keeps the last. With another `monitor`, it
     keeps the epoch with the best value, as Keras's `EarlyStopping` does.
     It passes over NaN and, for our keys, over epochs in which the model is no better than a
-    constant guess. A fit that `initial_epoch` continues may go back to an epoch of the last.
+    constant guess. A fit that only harms a trained model is undone, and one that `initial_epoch`
+    continues may go back to an epoch of the last.
 
     Args:
         monitor: Any logged key that is one number.
@@ -67,7 +68,7 @@ class DBCEarlyStopping(CopyableCallback):
         verbose: 1 prints `reason` when training ends, and 0 does not.
 
     Attributes:
-        best_epoch: The kept epoch, from 0, or None.
+        best_epoch: The kept epoch, from 0. None if no epoch learned, or beat the starting weights.
         best: Its value.
         best_weights: Its weights. After Ctrl-C, pass them to `model.set_weights`.
         stopped_epoch: The epoch in which it stopped training, or 0.
@@ -192,9 +193,9 @@ class DBCEarlyStopping(CopyableCallback):
         if self.restore_best_weights and run.epoch in wanted and is_stale:
             with as_if_ended(self.model, fit.siblings.callbacks):
                 run.weights[run.epoch] = snapshot(self.model)
-        self.best_epoch = verdict.best_epoch
-        self.best = run.history.values(self.monitor).get(self.best_epoch)  # type: ignore[arg-type]
-        held = run.weights.get(self.best_epoch) if self.restore_best_weights else None
+        self.best_epoch = verdict.trained_epoch
+        self.best = run.history.values(self.monitor).get(verdict.best_epoch)  # type: ignore[arg-type]
+        held = run.weights.get(verdict.best_epoch) if self.restore_best_weights else None
         self.best_weights = held and held[: len(self.model.weights)]
         return verdict
 
@@ -252,9 +253,10 @@ class DBCEarlyStopping(CopyableCallback):
             self.stopped_epoch = last * self._follow(fit, may_have_changed=False).should_stop
         elif not fit.has_seen_key and run.epoch + 1 - run.first_epoch < PATIENCE_EPOCHS:
             self._warn_of_absent_key(logs or {})
+        decision = fit.decide()
         if self.best_weights is not None:
-            restore(self.model, run.weights[self.best_epoch])
-        self.reason = self._explain(fit.decide(), last + 1)
+            restore(self.model, run.weights[decision.best_epoch])
+        self.reason = self._explain(decision, last + 1)
         if self.verbose:
             print(f"DBCEarlyStopping: {self.reason}")
 
@@ -263,5 +265,5 @@ class DBCEarlyStopping(CopyableCallback):
             return f"Kept the last epoch, {n_epochs}{verdict.why}"
         verb = "Kept" if self.restore_best_weights else "The best was"
         ending = "Stopped" if self.stopped_epoch else "Training ended"
-        choice = f"{verb} epoch {verdict.best_epoch + 1}{verdict.why}"
+        choice = f"{verb} {name_weights(verdict.best_epoch)}{verdict.why}"
         return f"{choice} {ending} after epoch {n_epochs}."

@@ -32,7 +32,7 @@ class Recorder:
         self._details = Details(evaluator, siblings, run)
         self._history_backup = Backup(siblings, "dbc_history")
         self._variants_backup = Backup(siblings, "dbc_stand_ins")
-        self._start: Weights | None = None  # of a continued fit, until they are measured
+        self._start: Weights | None = None  # until they are measured
         self._reading: EpochResult | None = None
         self._metrics: set[str] | None = None
         self.results: list[LocalDBC] = []
@@ -52,7 +52,7 @@ class Recorder:
 
     def begin_epoch(self, epoch: int) -> None:
         self._run.begin(epoch)
-        if 0 < epoch == self._run.first_epoch and not self._run.is_resumed:
+        if epoch == self._run.first_epoch and not self._run.is_resumed:
             self._start = snapshot(self._siblings.owner.model)
         self._writer.start(epoch)
         self._store(has_ended=False)  # the tab may hold an earlier fit's verdict

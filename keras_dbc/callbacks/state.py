@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_dbc.risk.accuracy import Yardstick
 from keras_dbc.risk.stand_ins.augmented import VariantStore
-from keras_dbc.stopping.curves import MetricHistory
+from keras_dbc.stopping.curves import START, MetricHistory
 
 Weights = list[np.ndarray]
 
@@ -74,6 +74,7 @@ class TrainingState:
         self.epoch = epoch
 
     def _forget_from(self, epoch: int) -> None:
-        self.history = self.history.before(epoch)
-        self.weights = {at: weights for at, weights in self.weights.items() if at < epoch}
+        first = epoch if epoch > 0 else START  # a fit that starts over has other starting weights
+        self.history = self.history.before(first)
+        self.weights = {at: weights for at, weights in self.weights.items() if at < first}
         self.is_resumed = self.is_resumed and any(self.history.logs.values())

@@ -10,6 +10,16 @@ import numpy as np
 RISK = "dbc_risk"
 BY_EVIDENCE = "evidence"
 BY_BEST_VALUE = "best value"
+START = -1  # the epoch that stands for the weights which a fit from epoch 0 began with
+
+
+def name_epoch(epoch: int) -> str:
+    """In sentences they count from 1, as Keras prints them."""
+    return "the start" if epoch == START else f"epoch {epoch + 1}"
+
+
+def name_weights(epoch: int) -> str:
+    return "the starting weights" if epoch == START else name_epoch(epoch)
 
 
 def is_ours(key: str) -> bool:

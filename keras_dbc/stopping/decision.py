@@ -3,15 +3,14 @@
 By evidence, it goes back to an earlier epoch only if risk has clearly risen. Stand-ins miss some
 of what a model learns, so a flat curve is no reason to go back, and the later epoch wins a tie. The
 constants were chosen on the tuning part of the stopping benchmark.
-
-Sentences count epochs from 1, as Keras does.
 """
 
 import math
+from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
-from keras_dbc.stopping.curves import BY_EVIDENCE, MetricHistory, Rule, is_ours
+from keras_dbc.stopping.curves import BY_EVIDENCE, START, MetricHistory, Rule, is_ours, name_epoch
 
 PATIENCE_EPOCHS = 15  # by the best value
 _TIE = 0.002  # how near the lowest risk a later epoch's must be to beat it
@@ -31,8 +30,22 @@ class StoppingDecision(NamedTuple):
     should_stop: bool = False
     why: str = ""  # the rest of a sentence that names `best_epoch`
 
+    @property
+    def trained_epoch(self) -> int | None:
+        """`best_epoch` as users get it. As an index, `START` would mean the last."""
+        return None if self.best_epoch == START else self.best_epoch
+
 
 def decide(history: MetricHistory) -> StoppingDecision:
+    decision = _decide(history)
+    if START not in history.points:
+        return decision
+    # The starting weights may be good by luck, so they must not end a fit that is slow to begin.
+    trained = {epoch: point for epoch, point in history.points.items() if epoch != START}
+    return decision._replace(should_stop=_decide(replace(history, points=trained)).should_stop)
+
+
+def _decide(history: MetricHistory) -> StoppingDecision:
     rule = history.rule or Rule()
     verdict, (best, wait) = _by_evidence(history, rule), _best_value(history, rule)
     if rule.name == BY_EVIDENCE:
@@ -74,7 +87,7 @@ def _best_value(history: MetricHistory, rule: Rule) -> tuple[int | None, int]:
 
 
 def _by_evidence(history: MetricHistory, rule: Rule) -> StoppingDecision:
-    epochs = [epoch for epoch in sorted(history.points) if epoch >= rule.start_from_epoch]
+    epochs = [epoch for epoch in sorted(history.points) if max(epoch, 0) >= rule.start_from_epoch]
     known = [epoch for epoch in epochs if math.isfinite(history.points[epoch].risk)]
     if not epochs:
         past = " past start_from_epoch" if history.points else ""
@@ -108,13 +121,13 @@ def _judge_known(history: MetricHistory, rule: Rule, epochs: list[int]) -> Stopp
     if best < last and _change(history, lowest, later).risk >= _CLEAR_RISE:
         return _after_a_rise(history, lowest, best, later)
 
-    at_lowest = f"{points[lowest].risk:.3f} at epoch {lowest + 1}"
+    at_lowest = f"{points[lowest].risk:.3f} at {name_epoch(lowest)}"
     last_gain = learned[0]
     for epoch in learned:
         if points[last_gain].risk - points[epoch].risk > rule.min_delta:
             last_gain = epoch
     flat = [epoch for epoch in epochs if epoch >= last_gain]
-    if len(flat) <= _RECENT:
+    if len(flat) <= _RECENT and last_gain != START:
         sentence = f"Risk reached its lowest, {at_lowest} of {last + 1}."
         return StoppingDecision("improving", sentence, last, best)
     long_ago = [epoch for epoch in flat if epoch <= last - _FLAT_PATIENCE]
@@ -128,7 +141,7 @@ def _after_a_rise(
 ) -> StoppingDecision:
     change, last = _change(history, lowest, later), later[-1]
     low, now = history.points[best].risk, history.points[last].risk
-    rise = f"Risk rose from {low:.3f} at epoch {best + 1} to {now:.3f} at epoch {last + 1}"
+    rise = f"Risk rose from {low:.3f} at {name_epoch(best)} to {now:.3f} at {name_epoch(last)}"
     if change.error >= change.risk / 2:
         status, sentence = "getting worse", f"{rise}, and the training error rose with it."
     elif change.risk >= _SURE_RISE:
@@ -137,6 +150,8 @@ def _after_a_rise(
     else:
         status = "levelled off"
         sentence = f"{rise}: too little to call overfitting, but the earlier epoch is the safer."
+    if best == START:
+        sentence += " No epoch beat the weights that the fit began with."
     # Where learning is slow, a lucky low takes as long to be passed.
     patience = max(_RISE_PATIENCE, lowest - min(history.points))
     n_before = max(1, sum(epoch <= last - patience for epoch in later))

@@ -114,7 +114,7 @@ class AssessmentRecord(TypedDict):
 class VerdictRecord(TypedDict):
     """The latest. Before format 3 it held the stopper's choice alone, or no epoch without one."""
 
-    epoch: int | None  # to keep
+    epoch: int | None  # to keep, or -1 for the weights that the fit began with
     monitor: NotRequired[str | None]  # the stopper's
     status: NotRequired[str | None]  # None until an epoch is measured
     sentence: NotRequired[str]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from keras_dbc.legacy.events import VERDICT_CURVES, verdict_from_curves
+from keras_dbc.stopping.curves import START, name_epoch, name_weights
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.runs import METRIC, Reader
 
@@ -39,7 +40,7 @@ def summaries(reader: Reader) -> list[dict[str, Any]]:
                 "advice": advice(verdict),
                 "sentence": verdict["sentence"],
                 "assessment": verdict.get("assessment"),
-                "kept": verdict["epoch"],
+                "kept": None if verdict["epoch"] == START else verdict["epoch"],
                 "is_restored": _is_restored(verdict),
             }
         )
@@ -59,9 +60,10 @@ def advice(verdict: dict[str, Any]) -> str:
     """Which epoch to use, and whether the model has its weights."""
     if verdict["epoch"] is None:
         return ""
-    epoch, has_ended = f"epoch {verdict['epoch'] + 1}", verdict.get("has_ended")
     if _is_restored(verdict):
-        return f"DBCEarlyStopping kept {epoch}."
+        return f"DBCEarlyStopping kept {name_weights(verdict['epoch'])}."
+    epoch = name_epoch(verdict["epoch"])
+    has_ended = verdict.get("has_ended")
     if verdict["status"] == "cannot tell":
         return ""
     if has_ended is None and verdict["monitor"]:  # before format 3, which says no more
