@@ -57,11 +57,13 @@ export function suspectsCard(run, record, detail, epoch) {
     );
   const button = suspects.length > 0 && html("button", { click: () => download(record, suspects) }, "Download CSV");
   const hint = suspects.length ? "The score is how far the label trails, in logits." : "A model that has memorised its labels disputes none.";
+  const isBare = suspects.length > 0 && suspects.every(({ text, image }) => !text && !image);
   return card(
     "suspects",
     [title, button],
     html("p", {}, count(detail, epoch)),
     html("ul", { class: "scrolls" }, suspects.map(item)),
     note(`${hint} suspect_labels() ranks all rows, with a second opinion.`),
+    isBare && note("These logs hold no row's content. To see texts and images here, pass DBCCallback(log_rows=True)."),
   );
 }
