@@ -56,6 +56,12 @@ def linear(d=6, n_classes=2, single=False, activation=None):
     return model
 
 
+def untrained(model):
+    """So that a script's epochs do not have to beat the weights that the fit begins with."""
+    model.set_weights([0 * weight for weight in model.get_weights()])
+    return model
+
+
 def curved_weights(d=6, n_classes=2, single=False):
     """A tanh layer that bends the linear rule, and still separates `blobs`."""
     w, b = nearest_centre(d, n_classes, single)
@@ -98,13 +104,17 @@ def explicit_points(x, result, index):
     return a + result.crossings[index, :, None] * (x[result.neighbors[index]] - a)
 
 
-def assert_twins(result, twin, atol=2e-3, same_rows=True, risk_atol=None):
+def assert_same_boundary(result, twin, atol=2e-3, same_rows=True):
     assert twin.valid_fraction > 0.5
     if same_rows:
         np.testing.assert_array_equal(result.anchors, twin.anchors)
         np.testing.assert_array_equal(result.neighbors, twin.neighbors)
     np.testing.assert_allclose(result.crossings, twin.crossings, atol=atol)
     np.testing.assert_allclose(result.scores, twin.scores, atol=atol)
+
+
+def assert_twins(result, twin, atol=2e-3, same_rows=True, risk_atol=None):
+    assert_same_boundary(result, twin, atol, same_rows)
     assert result.risk == pytest.approx(twin.risk, abs=risk_atol or atol)
 
 

@@ -102,11 +102,52 @@ def test_the_reference_has_every_public_name():
     assert set(listed) == {*keras_dbc.__all__, "plots"}
 
 
-def test_the_readmes_tables_repeat_the_results():
-    tables = re.findall(r"^\|.*", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
-    pages = (ROOT / "docs/speed.md", *ROOT.glob("docs/results/*.md"))
-    results = " ".join(page.read_text("utf-8") for page in pages)
-    assert set(re.findall(r"\d+\.\d+", " ".join(tables))) <= set(re.findall(r"\d+\.\d+", results))
+def figure(page, row, column):
+    """The first number in a cell, which is found by how its row and its column begin."""
+    text = (ROOT / page).read_text("utf-8")
+    tables = [
+        [[cell.strip(" *") for cell in line.split("|")[1:-1]] for line in block.splitlines()]
+        for block in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE)
+    ]
+    head, *rows = [t for t in tables if any(name.startswith(column) for name in t[0])][0]
+    place = next(i for i, name in enumerate(head) if name.startswith(column))
+    cells = [cells[place] for cells in rows if cells[0].startswith(row)]
+    assert cells, (page, row)
+    return np.mean([float(re.search(r"\d+\.\d+", cell)[0]) for cell in cells if "." in cell])
+
+
+STOPPING, SELECTION, LABELS = (f"docs/results/{p}.md" for p in ("stopping", "selection", "labels"))
+
+
+def test_the_readmes_figures_are_those_of_the_results():
+    def stopping(row):
+        folds = [figure(STOPPING, row, f"5 folds, by {by}") for by in ("loss", "accuracy")]
+        return figure(STOPPING, row, "Ours"), min(folds)
+
+    def choosing(row):
+        folds = [
+            figure(SELECTION, row, column) for column in ("5 folds, by loss", "5 folds, by acc")
+        ]
+        return figure(SELECTION, row, "`recommended`"), min(folds)
+
+    def cleanlab(row):
+        return max(figure(LABELS, row, column) for column in ("cleanlab", "cleanlab, stopped"))
+
+    data_sets = "NoisyAG-News", "Hausa", "CIFAR-10N", "SST-2", "Satellite"
+    estimate = (ROOT / SELECTION).read_text("utf-8").partition("## The accuracy estimate")[2]
+    expected = [
+        stopping("All"),
+        stopping("Tables of up to 1,000 rows"),
+        stopping("Series"),
+        choosing("All"),
+        choosing("Frozen features"),
+        choosing("Series"),
+        (figure(LABELS, "", "Ours"), np.mean([cleanlab(name) for name in data_sets])),
+        re.search(r"error was (\S+) points.*?against (\S+) for", estimate, re.DOTALL).groups(),
+    ]
+    section = (ROOT / "README.md").read_text("utf-8").partition("## How well it works")[2]
+    rows = re.findall(r"\| \**(\d+\.\d+)\** \| \**(\d+\.\d+)\** \|$", section, re.MULTILINE)
+    np.testing.assert_allclose(np.array(rows, float), np.array(expected, float), atol=5e-4)
 
 
 def test_links_between_pages_lead_somewhere():

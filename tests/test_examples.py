@@ -9,9 +9,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_digits
 
 from tests.classifier.test_features import TEXTS, X, Y
 from tests.helpers import only_on, read_events
+from tests.test_privacy import everything_in, n_rows_in
 
 # The runs are too small and too short to fit well. Any other warning of ours fails the test.
 UNDERTRAINED = "ignore:.*(DBC is NaN|Cannot tell which model|n_neighbors=\\d+ needs|The model gets)"
@@ -49,6 +51,7 @@ def test_quickstart(run, tmp_path):
     assert len(output.splitlines()) < 25
     assert (tmp_path / "output/quickstart/curves.png").exists()
     assert len(read_events(tmp_path / "output/quickstart/logs/train")["epoch_dbc"]) == 40
+    assert n_rows_in(everything_in(tmp_path / "output/quickstart/logs"), load_digits().images) == 0
 
 
 @only_on("tensorflow")

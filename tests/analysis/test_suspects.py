@@ -1,5 +1,7 @@
 """The suspect labels."""
 
+import tracemalloc
+
 import keras
 import numpy as np
 import pandas as pd
@@ -166,3 +168,29 @@ def test_batches_that_are_reshuffled_give_the_rows_themselves():
     assert (found.rows, "row" in found.to_records()[0]) == (None, False)
     assert "no fixed order" in str(found)
     assert sorted(map(tuple, found.inputs)) == sorted(map(tuple, X[WRONG]))
+
+
+@pytest.mark.any_backend
+def test_a_pipelines_labels_are_read_as_it_was_built():
+    import tensorflow as tf
+
+    positive = [1]
+    rows = tf.data.Dataset.from_tensor_slices((X, Y)).shuffle(120)
+    stream = rows.map(lambda x, y: (x, tf.cast(y == positive[0], "int64"))).batch(16)
+    positive[0] = 0
+    found = suspect_labels(linear(), stream)
+    assert sorted(found.rows[:3]) == WRONG
+    np.testing.assert_array_equal(found.given, Y[found.rows])
+
+
+@pytest.mark.slow
+@pytest.mark.any_backend
+def test_memory_does_not_grow_with_the_rows(budget):
+    budget(opinion_rows=1024)  # all distances from these to 100,000 rows would take 800 MB
+    x, y = blobs(100_000)
+    tracemalloc.start()
+    found = suspect_labels(linear(), x, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(found) == 100_000
+    assert peak < 120e6

@@ -13,6 +13,7 @@ from tests.helpers import (
     frozen,
     linear,
     nearest_centre,
+    untrained,
 )
 
 pytestmark = pytest.mark.filterwarnings(NO_SCORE)
@@ -23,7 +24,7 @@ CONSTANT = [0 * W, np.array([1.0, 0])]
 
 
 def run(script, *callbacks, epochs=None, data=None):
-    model = frozen(linear())
+    model = frozen(untrained(linear()))
     callbacks = [SetWeights(script), *callbacks]
     epochs = epochs or len(script)
     history = model.fit(*(data or blobs()), epochs=epochs, callbacks=callbacks, verbose=0)

@@ -19,6 +19,7 @@ from tests.helpers import (
     linear,
     nearest_centre,
     trainable,
+    untrained,
 )
 from tests.release_1.server import answer, plugin_routes
 
@@ -30,7 +31,7 @@ SCRIPT = [POOR, FAIR, GOOD, FAIR, POOR]
 
 
 def new_model():
-    return frozen(linear(n_classes=3), metrics=["accuracy"])
+    return frozen(untrained(linear(n_classes=3)), metrics=["accuracy"])
 
 
 def fit(model, callbacks, epochs, script=SCRIPT, data=(X, Y), **options):
@@ -87,6 +88,14 @@ def test_a_plain_callback_list_keeps_the_rule(order):
     assert risks[0] < risks[2]
     assert stopper.best_epoch == callback.report().best_epoch == 2
     assert callbacks.callbacks == given
+
+
+@pytest.mark.any_backend
+def test_other_callbacks_are_begun_with_nothing_of_ours_in_their_logs():
+    seen = []
+    logger = keras.callbacks.LambdaCallback(on_train_begin=lambda logs: seen.append(dict(logs)))
+    fit(new_model(), [logger, DBCCallback(n_pairs=0), logger, DBCEarlyStopping(), logger], 1)
+    assert seen == [{}, {}, {}]
 
 
 @pytest.mark.any_backend

@@ -99,3 +99,16 @@ def test_optuna_prunes_by_measured_epochs_alone_and_each_trial_has_a_run(tmp_pat
     assert list(study.trials[1].intermediate_values) == [0, 2, 3]
     steps = [list(read_events(tmp_path / f"trial_{i}/train")["epoch_dbc_risk"]) for i in (0, 1)]
     assert steps == [[0, 2, 3]] * 2
+
+
+@pytest.mark.any_backend
+def test_ask_and_tell_at_the_top_level_makes_trials_and_the_fit_after_them_is_none(tmp_path):
+    def fit():
+        frozen(linear()).fit(X, Y, callbacks=[DBCCallback(n_pairs=0, log_dir=tmp_path)], verbose=0)
+
+    script = (
+        "for _ in range(2):\n    trial = study.ask()\n    fit()\n    study.tell(trial, 0)\nfit()"
+    )
+    exec(script, {"study": optuna.create_study(), "fit": fit})
+    runs = {file.parent.relative_to(tmp_path).as_posix() for file in tmp_path.rglob("*tfevents*")}
+    assert runs == {"trial_0/train", "trial_1/train", "train"}

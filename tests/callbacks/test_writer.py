@@ -67,7 +67,7 @@ def test_a_remote_folder_through_keras_tensorboard(tmp_path):
     np.testing.assert_allclose(
         [v for _, v in run["curves"]["dbc_risk"]], history["dbc_risk"], rtol=1e-6
     )
-    assert run["headline"] == "Still improving"
+    assert run["headline"] == "Levelled off"
 
 
 @pytest.mark.slow
@@ -93,7 +93,9 @@ def test_a_remote_log_dir_is_continued_and_uploaded_once_an_epoch(tmp_path, monk
     model, callbacks = frozen(curved()), [DBCCallback(**SMALL, log_dir=remote), DBCEarlyStopping()]
     for start, stop in [(0, 5), (5, 6), (0, 1)]:
         model.fit(*blobs(), initial_epoch=start, epochs=stop, callbacks=callbacks, verbose=0)
-    assert opened.count("ab") == 7 + 3  # and once as each fit begins
+    # Some remote file systems overwrite a file that is opened for appending.
+    assert set(opened) == {"wb"}
+    assert len(opened) == 7 + 3 + 2  # and once as each fit begins, and to claim each new run
     assert sorted(name.strip("/") for name in files.listdir(remote)) == ["train", "train_2"]
     for name in fnmatch.filter(files.listdir(f"{remote}/train"), "events*"):
         files.copy(f"{remote}/train/{name}", str(tmp_path / name))

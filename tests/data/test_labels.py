@@ -94,3 +94,20 @@ def test_tags_reach_the_report_the_tab_and_the_analysis(tmp_path):
     assert compare({"a": tagger()}, ROWS, wrong, **SMALL).training_accuracy["a"] == pytest.approx(
         599 / 600
     )
+
+
+@pytest.mark.any_backend
+def test_one_hot_rows_of_zeros_are_left_out_as_the_loss_leaves_them():
+    x, y = blobs(n_classes=3)
+    one_hot = np.eye(3)[y]
+    one_hot[100:] = 0
+    model = frozen(curved(n_classes=3, activation="softmax"), "categorical_crossentropy")
+    assert_twins(local_dbc(model, x, one_hot, **SMALL), local_dbc(model, x[:100], y[:100], **SMALL))
+    with pytest.raises(ValueError, match="rows of zeros"):  # with no loss to say so
+        local_dbc(curved(n_classes=3, activation="softmax"), x, one_hot, **SMALL)
+
+
+@pytest.mark.any_backend
+def test_a_list_of_outputs_is_refused_with_what_to_pass():
+    with pytest.raises(ValueError, match="the name or the index of one output"):
+        local_dbc(curved(), *blobs(), output=["kind"])

@@ -13,6 +13,7 @@ from keras_dbc.boundary import sets as local_sets
 from tests.helpers import (
     BACKEND,
     SMALL,
+    assert_same_boundary,
     assert_twins,
     blobs,
     curved,
@@ -80,7 +81,7 @@ FORMS = {
     "tf.data endless": lambda _: (tf_rows().repeat().shuffle(200).batch(16),),
     "tf.data sorted": lambda _: (tf_rows(X[BY_CLASS], Y[BY_CLASS]).batch(7),),
     "tf.data filtered": lambda _: (tf_rows().filter(lambda x, y: y >= 0).batch(16),),
-    "PyDataset": lambda _: (Batches(X, Y, np.full(120, 2.0)),),
+    "PyDataset": lambda _: (Batches(X, Y),),
     "PyDataset endless": lambda _: (Batches(X[BY_CLASS], Y[BY_CLASS], endless=True),),
     "DataLoader": lambda _: (loader(),),
 }
@@ -182,13 +183,29 @@ def test_large_arrays_are_not_copied_whole():
 
 @pytest.mark.slow
 @pytest.mark.any_backend
-def test_weights(twin):
-    model, weights = frozen(curved()), np.linspace(0.5, 2, 120)
-    padded = np.vstack([X, 50 * X[:30]]), np.r_[Y, 1 - Y[:30]]
-    weighted = local_dbc(model, (X, Y, weights), **SMALL)
-    assert_twins(weighted, twin, risk_atol=1)  # the boundary is the same
-    assert_twins(measured_in_fit(model, tf_rows(X, Y, weights).batch(16)), weighted)
-    assert_twins(measured_in_fit(model, *padded, sample_weight=np.r_[weights, [0] * 30]), weighted)
+def test_weights():
+    y = np.r_[1 - Y[:12], Y[12:]]
+    weights = np.r_[[4] * 12, 1 + np.arange(108) % 2]  # the wrong labels weigh most
+    model = frozen(curved())
+    plain = local_dbc(model, X, y, n_pairs=12, n_neighbors=2)
+    options = {"n_pairs": 12, "n_neighbors": 2}
+    weighted = local_dbc(model, (X, y, weights), **options)
+    assert_same_boundary(weighted, plain)
+    assert weighted.risk > plain.risk + 0.03
+    repeated = local_dbc(model, X.repeat(weights, axis=0), y.repeat(weights), **options)
+    assert_twins(repeated, weighted, 1e-5, same_rows=False)
+
+    weights = weights.astype("float32")
+    for stream in (tf_rows(X, y, weights).batch(16), Batches(X, y, weights)):
+        assert_twins(
+            measured_in_fit(model, stream, callback=DBCCallback(**options)), weighted, 1e-5
+        )
+    padded = np.vstack([X, 50 * X[:30]]), np.r_[y, 1 - y[:30]]
+    zeros_last = np.r_[weights, [0] * 30]
+    found = measured_in_fit(
+        model, *padded, callback=DBCCallback(**options), sample_weight=zeros_last
+    )
+    assert_twins(found, weighted, 1e-5)
 
 
 @pytest.mark.slow

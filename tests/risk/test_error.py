@@ -14,8 +14,8 @@ from keras_dbc.risk.stand_ins.survey import Survey
 from tests.helpers import (
     NO_SCORE,
     SMALL,
+    assert_same_boundary,
     assert_trains_the_same,
-    assert_twins,
     blobs,
     curved,
     frozen,
@@ -213,7 +213,7 @@ def test_augment_makes_the_stand_ins():
     assert result.risk == pytest.approx(
         expit(8 / np.median(np.abs(here)) * there * (1 - 2 * Y)).mean(), abs=2e-3
     )
-    assert_twins(result, local_dbc(linear(single=True), X, Y, **SMALL), risk_atol=1)
+    assert_same_boundary(result, local_dbc(linear(single=True), X, Y, **SMALL))
 
 
 @pytest.mark.slow

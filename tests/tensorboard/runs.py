@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
 from keras_dbc.tensorboard import schema, summaries
 from keras_dbc.tensorboard.events import EventFile
-from tests.helpers import SetWeights, blobs, nearest_centre
+from tests.helpers import SetWeights, blobs, nearest_centre, untrained
 from tests.release_1.write_fixtures import STORED
 from tests.release_2.write_fixtures import STORED as STORED_2
 
@@ -40,6 +40,7 @@ def fit(
     y = relabel(y) if relabel else y
     keras.utils.set_random_seed(epochs)
     model = keras.Sequential([keras.Input((8, 8, 1)), layers.Flatten(), layers.Dense(3)])
+    model = untrained(model) if script else model
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True), metrics=[metric])
     callback = DBCCallback(**{"n_pairs": 18, **options}, n_neighbors=3, log_dir=folder)
     stopper = DBCEarlyStopping(patience=epochs, verbose=0, **dict(stop or ()))
@@ -71,7 +72,7 @@ def fit_digits(folder):
     model.compile(
         keras.optimizers.Adam(3e-3), "sparse_categorical_crossentropy", metrics=["accuracy"]
     )
-    callback, stopper = DBCCallback(log_dir=folder), DBCEarlyStopping(verbose=0)
+    callback, stopper = DBCCallback(log_dir=folder, log_rows=True), DBCEarlyStopping(verbose=0)
     options = {"epochs": 30, "validation_split": 0.1, "shuffle": False, "verbose": 0}
     history = model.fit(x.reshape(-1, 8, 8, 1) / 16, y, callbacks=[callback, stopper], **options)
     return SimpleNamespace(
@@ -82,7 +83,7 @@ def fit_digits(folder):
 def write_runs(root):
     hits = keras.metrics.SparseCategoricalAccuracy(name="hits")
     runs = {
-        "a": fit(root / "a", 110, class_names=[HOSTILE, "two", "three"]),
+        "a": fit(root / "a", 110, class_names=[HOSTILE, "two", "three"], log_rows=True),
         "poor": fit(root / "poor", 2, [POOR]),
         "split": fit(root / "split", 2, [GOOD], split=0.1),
         "sparse": fit(root / "sparse", 20, [GOOD], stop=None, seed=1, pictures=False, every=3),

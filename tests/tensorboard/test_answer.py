@@ -60,6 +60,14 @@ def test_suspects_have_a_count_and_scores_and_are_wrong(view):
     expect(view.find("#suspects canvas")).to_have_count(24)
 
 
+def test_without_log_rows_suspects_are_numbers_and_the_page_says_how_to_see_more(view):
+    view.show("relabelled")
+    expect(view.find("#suspects li")).to_have_count(6)
+    expect(view.find("#suspects")).to_contain_text("Row 0: labelled")
+    expect(view.find("#suspects")).to_contain_text("pass DBCCallback(log_rows=True)")
+    expect(view.find("#suspects canvas, #images")).to_have_count(0)
+
+
 def test_runs_that_are_clean_or_useless_have_no_suspects(view):
     expected = {
         "a": "No measured label looks clearly wrong",

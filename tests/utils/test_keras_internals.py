@@ -19,16 +19,24 @@ X, Y = blobs(40)
 
 
 @functools.cache
-def seen_in_fit():
-    """What a callback finds in a fit on a generator."""
+def seen_in_fit(kind="generator"):
+    """What a callback finds in a fit on a stream of four batches."""
     seen, model = SimpleNamespace(drawn=[]), frozen(linear())
 
     def begin(logs):
         seen.call = keras_internals.find_fit(model)
-        seen.call.watch_generator(seen.drawn.append)
+        seen.first = seen.call.watch_first_pass(seen.drawn.append)
 
     seen.callback = keras.callbacks.LambdaCallback(on_train_begin=begin)
     batches = ((X[i::4], Y[i::4]) for i in range(4))
+    if kind == "tf.data":
+        batches = (
+            pytest.importorskip("tensorflow").data.Dataset.from_tensor_slices((X, Y)).batch(10)
+        )
+    if kind == "loader":
+        batches = pytest.importorskip("torch.utils.data").DataLoader(
+            list(zip(X, Y, strict=True)), 10
+        )
     model.fit(batches, steps_per_epoch=4, callbacks=[seen.callback], shuffle=False, verbose=0)
     return seen
 
@@ -132,8 +140,12 @@ CONTRACTS = {
     "fit's steps_per_epoch": lambda _: seen_in_fit().call.steps_per_epoch == 4,
     "fit's callbacks": lambda _: seen_in_fit().callback in seen_in_fit().call.callbacks.callbacks,
     "fit's epoch_iterator": lambda _: seen_in_fit().call.epoch_iterator.data_adapter,
-    "the adapter's generator": lambda _: len(seen_in_fit().drawn) >= 4,
-    "_first_batches": lambda _: np.array_equal(seen_in_fit().call.first_batches[0][0], X[::4]),
+    "the adapter's generator": lambda _: len(seen_in_fit().drawn) == 4,
+    "its first batch": lambda _: np.array_equal(seen_in_fit().first[0][0], X[::4]),
+    "_dataloader": lambda _: len(seen_in_fit("loader").drawn) == 4,
+    "_dataset": lambda _: len(seen_in_fit("tf.data").drawn) == 4,
+    "_distributed_dataset": lambda _: len(seen_in_fit("tf.data").drawn) == 4,
+    "_distribute_strategy": lambda _: len(seen_in_fit("tf.data").drawn) == 4,
     "CallbackList's callbacks, and one logs for all": lambda _: running_list(),
     "_flatten_layers": lambda _: nested_layers(),
     "_dtype_policy": lambda _: policy(),

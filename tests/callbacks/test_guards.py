@@ -1,0 +1,91 @@
+"""Other callbacks that read our keys."""
+
+import json
+
+import keras
+import keras_tuner
+import numpy as np
+import pytest
+import requests
+
+from keras_dbc import DBCCallback, assess
+from tests.callbacks.test_early_stopping import GOOD, run
+from tests.helpers import SMALL, SetWeights, blobs, frozen, linear, trainable
+
+X, Y = blobs(200, n_classes=3)
+
+
+def averaging_model():
+    """Its steps are so large that the weights of an epoch are far from their average."""
+    model = trainable(n_classes=3)
+    model.compile(keras.optimizers.SGD(0.3, use_ema=True, ema_momentum=0.99), model.loss)
+    return model
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_with_averaged_weights_keras_monitors_keep_those_that_were_measured(order, tmp_path):
+    path = tmp_path / "best.weights.h5"
+    callbacks = [
+        DBCCallback(n_pairs=0),
+        keras.callbacks.ModelCheckpoint(path, "dbc_risk", 0, True, save_weights_only=True),
+        keras.callbacks.EarlyStopping("dbc_risk", patience=9, restore_best_weights=True),
+    ]
+    model = averaging_model()
+    risks = model.fit(X, Y, epochs=3, callbacks=callbacks[::order], verbose=0).history["dbc_risk"]
+    assert assess(model, X, Y).risk == pytest.approx(min(risks), abs=1e-5)
+    model.set_weights([0 * weight for weight in model.get_weights()])
+    model.load_weights(path)
+    assert assess(model, X, Y).risk == pytest.approx(min(risks), abs=1e-5)
+
+
+@pytest.mark.any_backend
+def test_with_averaged_weights_a_tuners_best_model_has_its_score(tmp_path):
+    objective = keras_tuner.Objective("dbc_risk", "min")
+    tuner = keras_tuner.GridSearch(lambda _: averaging_model(), objective, 1, directory=tmp_path)
+    tuner.search(X, Y, epochs=2, callbacks=[DBCCallback(n_pairs=0)], verbose=0)
+    (trial,) = tuner.oracle.trials.values()
+    assert assess(tuner.get_best_models()[0], X, Y).risk == pytest.approx(trial.score, abs=1e-5)
+
+
+class DivergesPast(SetWeights):
+    """A trial diverges if its model's name is a number over a half."""
+
+    def on_epoch_end(self, epoch, logs=None):
+        if float(self.model.name) > 0.5:
+            super().on_epoch_end(epoch, logs)
+
+
+@pytest.mark.any_backend
+@pytest.mark.filterwarnings("ignore:The DBC measurement failed")
+@pytest.mark.parametrize("n_objectives", [1, 2])
+def test_a_bayesian_search_moves_away_from_diverged_trials(n_objectives, tmp_path):
+    def build(hp):
+        model = frozen(linear(), run_eagerly=True)
+        model.name = str(hp.Float("rate", 0, 1))
+        return model
+
+    objectives = [keras_tuner.Objective(key, "min") for key in ("dbc_risk", "loss")]
+    objective = objectives if n_objectives == 2 else objectives[0]
+    tuner = keras_tuner.BayesianOptimization(
+        build, objective, 6, num_initial_points=4, beta=0.5, seed=1, directory=tmp_path
+    )
+    callbacks = [DivergesPast([[np.nan * w for w in GOOD]]), DBCCallback(n_pairs=0)]
+    tuner.search(*blobs(), batch_size=120, callbacks=callbacks, verbose=0)
+    trials = list(tuner.oracle.trials.values())
+    has_diverged = [trial.hyperparameters["rate"] > 0.5 for trial in trials]
+    assert any(has_diverged[:4]) and not any(has_diverged[4:])
+    assert [1 <= trial.score < 2 for trial in trials] == has_diverged
+
+
+@pytest.mark.any_backend
+def test_a_remote_monitor_gets_every_epoch_as_json(monkeypatch):
+    sent = []
+
+    def post(url, **options):
+        sent.append(json.loads(requests.Request("POST", url, **options).prepare().body))
+
+    monkeypatch.setattr(requests, "post", post)
+    monitor = keras.callbacks.RemoteMonitor("http://127.0.0.1", send_as_json=True)
+    run([GOOD] * 4, DBCCallback(**SMALL, every=3), monitor)
+    assert [logs["epoch"] for logs in sent] == [0, 1, 2, 3]
+    assert ["dbc" in logs for logs in sent] == [True, False, False, True]
