@@ -27,7 +27,14 @@ nav:
   - recipes.md
   - Guides: [stopping.md, diagnosing.md, assessing.md, comparing.md, tuning.md, tensorboard.md]
   - Reference:
-      [api.md, reference.md, glossary.md, supported.md, warnings.md, devices.md, upgrading.md]
+      - api.md
+      - reference.md
+      - glossary.md
+      - supported.md
+      - privacy.md
+      - warnings.md
+      - devices.md
+      - upgrading.md
   - Results:
       - results/stopping.md
       - results/selection.md
