@@ -62,7 +62,7 @@ class ModelOptions:
             output=self.output,
             output_names=names,
             ignore_class=loss.ignore_class,
-            ignores_zeros=loss.picks_one_class,
+            ignores_zeros=loss.picks_one_class and "sparse" not in loss.name,
             takes_fractions=not loss.is_regression,
             class_weight=class_weight,
         )

@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import socket
@@ -49,7 +50,14 @@ def test_two_workers_agree_and_only_the_chief_writes(monitor, tmp_path, tmp_path
     chief, other = run(*([f"{BACKEND}_worker", i, meeting, tmp_path, monitor] for i in (0, 1)))
     np.testing.assert_equal(chief, other)
     risks = chief["curves"]["dbc_risk"]
-    assert len(risks) == chief["kept"] + 3 < 40
+    last_gain = chief["kept"]
+    if monitor == "dbc_risk":  # which keeps the last epoch, as risk has not risen
+        assert last_gain == len(risks) - 1
+        last_gain = functools.reduce(
+            lambda best, epoch: epoch if risks[best] - risks[epoch] > 0.01 else best,
+            range(len(risks)),
+        )
+    assert len(risks) == last_gain + 3 < 40
     assert [folder.name for folder in tmp_path.iterdir()] == ["0"]
     written = read_events(tmp_path / "0/train")["epoch_dbc_risk"]
     np.testing.assert_allclose(list(written.values()), risks, rtol=1e-6)

@@ -82,7 +82,7 @@ def test_later_passes_and_class_weights_are_as_without_the_callback():
     options = {"n_pairs": 0}
     of_arrays, of_stream = (
         measured_in_fit(
-            frozen(curved()), *data, callback=DBCCallback(**options), class_weight=weights
+            built(frozen(curved())), *data, callback=DBCCallback(**options), class_weight=weights
         )
         for data in ((X, y), (one_shot_pipeline(y),))
     )
