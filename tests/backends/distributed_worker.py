@@ -1,12 +1,14 @@
-"""Programs that need a process of their own, because devices are set up once per process."""
+"""Programs that need a process of their own, because devices are set up once per process.
+
+Starting one takes longer than its work, so each runs all its cases and gives their results by name.
+"""
 
 import json
 import os
 import sys
 
 
-def two_devices(kind):
-    """Measure the same weights on one device and on two, and print both results."""
+def two_devices():
     os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
     import keras
 
@@ -20,6 +22,12 @@ def two_devices(kind):
         scope = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope
     else:
         scope = keras.distribution.DataParallel().scope
+    return {kind: _on_one_and_two(scope, kind) for kind in ("cpu", "accelerator")}
+
+
+def _on_one_and_two(scope, kind):
+    """Measure the same weights on one device and on two."""
+    import keras
 
     from keras_dbc import DBCCallback, local_dbc
     from keras_dbc.backends import runtime_for
@@ -46,7 +54,7 @@ def two_devices(kind):
     return {**found, "replicas": replicas[0]}
 
 
-def jax_worker(index, port, folder, monitor):
+def jax_worker(index, port, folder):
     """One of two processes that train together, each on its own half of the rows."""
     import jax
 
@@ -58,62 +66,58 @@ def jax_worker(index, port, folder, monitor):
     jax.distributed.initialize(address, 2, int(index), coordinator_bind_address=address)
     import keras
 
-    from keras_dbc import DBCCallback, DBCEarlyStopping
-    from tests.helpers import SMALL, blobs, trainable
+    from tests.helpers import blobs
 
     keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
+    x, y = blobs(64, seed=int(index))
+    return {key: _stopped(x, y, key, f"{folder}/{key}/{index}") for key in ("dbc_risk", "loss")}
+
+
+def torch_worker(index, store, folder):
+    """One of two processes under DistributedDataParallel, and then under ModelParallel."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    import torch
+
+    torch.distributed.init_process_group("gloo", f"file://{store}", world_size=2, rank=int(index))
+    import keras
+
+    from tests.helpers import blobs
+
+    x, y = blobs(64, seed=int(index))
+    y[: 12 * int(index)] ^= 1  # so that the two would not choose the same epoch
+    found = {key: _stopped(x, y, key, f"{folder}/{key}/{index}") for key in ("dbc_risk", "loss")}
+    if keras.__version__ >= "3.16":
+        found["same rows"] = _spread(*blobs(64), f"{folder}/spread/{index}")
+        found["other rows"] = _spread(*blobs(64, seed=int(index)), None)
+    torch.distributed.destroy_process_group()
+    return found
+
+
+def _stopped(x, y, monitor, log_dir):
+    from keras_dbc import DBCCallback, DBCEarlyStopping
+    from tests.helpers import SMALL, trainable
+
     stopper = DBCEarlyStopping(monitor, patience=2, min_delta=0.01, verbose=0)
-    callbacks = [DBCCallback(**SMALL, log_dir=f"{folder}/{index}"), stopper]
+    callbacks = [DBCCallback(**SMALL, log_dir=log_dir), stopper]
     model = trainable()
-    history = model.fit(
-        *blobs(64, seed=int(index)), epochs=40, batch_size=16, callbacks=callbacks, verbose=0
-    )
+    history = model.fit(x, y, epochs=40, batch_size=16, callbacks=callbacks, verbose=0)
     curves = {key: values for key, values in history.history.items() if key.startswith("dbc")}
     weights = model.get_weights()[0].tolist()
     return {"curves": curves, "kept": stopper.best_epoch, "weights": weights}
 
 
-def torch_worker(index, store, folder, monitor):
-    """One of two processes under DistributedDataParallel, each with its own rows."""
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    import torch
-
-    torch.distributed.init_process_group("gloo", f"file://{store}", world_size=2, rank=int(index))
-    from keras_dbc import DBCCallback, DBCEarlyStopping
-    from tests.helpers import SMALL, blobs, trainable
-
-    x, y = blobs(64, seed=int(index))
-    y[: 12 * int(index)] ^= 1  # so that the two would not choose the same epoch
-    stopper = DBCEarlyStopping(monitor, patience=2, min_delta=0.01, verbose=0)
-    callbacks = [DBCCallback(**SMALL, log_dir=f"{folder}/{index}"), stopper]
-    model = trainable()
-    history = model.fit(x, y, epochs=40, batch_size=16, callbacks=callbacks, verbose=0)
-    torch.distributed.destroy_process_group()
-    curves = {key: values for key, values in history.history.items() if key.startswith("dbc")}
-    return {
-        "curves": curves,
-        "kept": stopper.best_epoch,
-        "weights": model.get_weights()[0].tolist(),
-    }
-
-
-def torch_shard(index, store, folder, seeds):
-    """One of two processes under ModelParallel, each with half of every kernel."""
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    import torch
-
-    torch.distributed.init_process_group("gloo", f"file://{store}", world_size=2, rank=int(index))
+def _spread(x, y, log_dir):
+    """With half of every kernel in each process."""
     from keras import distribution
 
     from keras_dbc import DBCCallback, DBCEarlyStopping, local_dbc
-    from tests.helpers import SMALL, blobs, trainable
+    from tests.helpers import SMALL, trainable
 
     layouts = distribution.LayoutMap(
         distribution.DeviceMesh((1, 2), ["batch", "model"], ["cpu:0", "cpu:1"])
     )
     layouts[".*kernel"] = None, "model"
-    x, y = blobs(64, seed=int(seeds[int(index)]))
-    callback = DBCCallback(**SMALL, log_dir=f"{folder}/{index}")
+    callback = DBCCallback(**SMALL, log_dir=log_dir)
     with distribution.ModelParallel(layout_map=layouts, auto_shard_dataset=False).scope():
         model = trainable()
         try:
@@ -124,7 +128,6 @@ def torch_shard(index, store, folder, seeds):
             return str(error)
         weights = model.get_weights()
     (whole := trainable()).set_weights(weights)
-    torch.distributed.destroy_process_group()
     return [[r.risk, r.mean] for r in (callback.results[-1], local_dbc(whole, x, y, **SMALL))]
 
 

@@ -34,10 +34,23 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.fixture(scope="module")
+def two_devices():
+    return run(["two_devices"])[0]
+
+
+@pytest.fixture(scope="module")
+def two_workers(tmp_path_factory):
+    """Their folder of logs, and what each found."""
+    logs = tmp_path_factory.mktemp("logs")
+    meeting = free_port() if BACKEND == "jax" else tmp_path_factory.mktemp("torch") / "store"
+    return logs, run(*([f"{BACKEND}_worker", index, meeting, logs] for index in (0, 1)))
+
+
 @only_on("tensorflow", "jax")
 @pytest.mark.parametrize("kind", ["cpu", "accelerator"])
-def test_two_devices_match_one(kind):
-    (found,) = run(["two_devices", kind])  # 13 sets of 5 segments do not divide by two
+def test_two_devices_match_one(kind, two_devices):
+    found = two_devices[kind]  # 13 sets of 5 segments do not divide by two
     assert found["replicas"] == 2
     assert np.isfinite(found["one"]).mean() > 0.5
     np.testing.assert_allclose(found["two"], found["one"], atol=1e-4)
@@ -45,9 +58,9 @@ def test_two_devices_match_one(kind):
 
 @only_on("jax", "torch")
 @pytest.mark.parametrize("monitor", ["dbc_risk", "loss"])
-def test_two_workers_agree_and_only_the_chief_writes(monitor, tmp_path, tmp_path_factory):
-    meeting = free_port() if BACKEND == "jax" else tmp_path_factory.mktemp("torch") / "store"
-    chief, other = run(*([f"{BACKEND}_worker", i, meeting, tmp_path, monitor] for i in (0, 1)))
+def test_two_workers_agree_and_only_the_chief_writes(monitor, two_workers):
+    logs, workers = two_workers
+    chief, other = (found[monitor] for found in workers)
     np.testing.assert_equal(chief, other)
     risks = chief["curves"]["dbc_risk"]
     last_gain = chief["kept"]
@@ -58,19 +71,17 @@ def test_two_workers_agree_and_only_the_chief_writes(monitor, tmp_path, tmp_path
             range(len(risks)),
         )
     assert len(risks) == last_gain + 3 < 40
-    assert [folder.name for folder in tmp_path.iterdir()] == ["0"]
-    written = read_events(tmp_path / "0/train")["epoch_dbc_risk"]
+    assert [folder.name for folder in (logs / monitor).iterdir()] == ["0"]
+    written = read_events(logs / monitor / "0/train")["epoch_dbc_risk"]
     np.testing.assert_allclose(list(written.values()), risks, rtol=1e-6)
 
 
 @only_on("torch")
 @pytest.mark.skipif(keras.__version__ < "3.16", reason="ModelParallel is for JAX alone")
-def test_a_model_that_is_spread_over_two_processes_is_measured_as_one(tmp_path, tmp_path_factory):
-    def workers(seeds):
-        store = tmp_path_factory.mktemp("torch") / "store"
-        return run(*(["torch_shard", i, store, tmp_path, seeds] for i in (0, 1)))
-
-    for spread, whole in workers("00"):
+def test_a_model_that_is_spread_over_two_processes_is_measured_as_one(two_workers):
+    logs, workers = two_workers
+    for found in workers:
+        spread, whole = found["same rows"]
         np.testing.assert_allclose(spread, whole, atol=1e-4, equal_nan=False)
-    assert [folder.name for folder in tmp_path.iterdir()] == ["0"]
-    assert all("have different rows" in error for error in workers("01"))
+        assert "have different rows" in found["other rows"]
+    assert [folder.name for folder in (logs / "spread").iterdir()] == ["0"]
