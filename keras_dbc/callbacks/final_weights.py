@@ -35,7 +35,10 @@ def _assign(held: Any, value: np.ndarray) -> None:
 def _change(values: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, np.ndarray]]:
     """Yields each with its old value. Equal ones are left alone, as another fit may share them."""
     for held, value in values:
-        if not np.array_equal(old := _value(held), value):
+        old = _value(held)
+        if not np.array_equal(old, value):
+            if keras.config.backend() == "jax":
+                old = held.value  # `fit` holds this array, so a copy would stay beside it
             _assign(held, value)
             yield held, old
 
