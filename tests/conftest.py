@@ -22,6 +22,14 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_runtest_setup(item):
+    import keras
+
+    for mark in item.iter_markers("only_on"):
+        if keras.backend.backend() not in mark.args:
+            pytest.skip(f"applies to {mark.args}")
+
+
 @pytest.fixture(autouse=True)
 def no_earlier_survey():
     from keras_dbc.risk.stand_ins.survey import findings_for
