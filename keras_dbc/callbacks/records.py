@@ -79,11 +79,11 @@ def verdict_record(run: TrainingState, has_ended: bool) -> schema.VerdictRecord:
         else history.points.get(verdict.best_epoch, EpochMetrics())
     )
     found = assessment_of(shown, run.yardstick)
-    accuracies = rounded([found.accuracy, found.training_accuracy, found.referee_accuracy], 4)
+    accuracies = rounded([found.accuracy, found.training_accuracy, found.referee_accuracy])
     assessment: schema.AssessmentRecord = {
         "sentence": found.sentence,
         "accuracy": accuracies[0],
-        "interval": rounded(found.accuracy_interval, 4),
+        "interval": rounded(found.accuracy_interval),
         "training_accuracy": accuracies[1],
         "referee_accuracy": accuracies[2],
     }

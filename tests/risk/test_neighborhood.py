@@ -170,7 +170,7 @@ def test_groups_are_cut_as_validation_split_cuts_the_rows():
 @pytest.mark.parametrize(
     ("data", "groups", "message"),
     [
-        ((X, Y), GROUPS[1:], r"shape \(199,\), and x has 200 rows"),
+        ((X, Y), GROUPS[1:], r"199 ids, and x has 200 rows"),
         ((X, Y), np.where(GROUPS, GROUPS, np.nan), "holds nan"),
         ((X, Y), [None, *GROUPS[1:]], "holds None"),
         ((X, Y), np.zeros(200), "single id"),
