@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from keras_dbc.analysis.decision_rule import DecisionRule, decision_rule
     from keras_dbc.analysis.report import Report
     from keras_dbc.analysis.suspects import SuspectLabels, suspect_labels
-    from keras_dbc.boundary.spectrum import dbc_score
+    from keras_dbc.boundary.score import dbc_score
     from keras_dbc.callbacks.dbc_callback import DBCCallback
     from keras_dbc.callbacks.early_stopping import DBCEarlyStopping
     from keras_dbc.measurement.results import GlobalDBC, LocalDBC
@@ -52,7 +52,7 @@ _MODULES = {
     "analysis.report": ("Report",),
     "analysis.decision_rule": ("DecisionRule", "decision_rule"),
     "analysis.suspects": ("SuspectLabels", "suspect_labels"),
-    "boundary.spectrum": ("dbc_score",),
+    "boundary.score": ("dbc_score",),
     "callbacks.dbc_callback": ("DBCCallback",),
     "callbacks.early_stopping": ("DBCEarlyStopping",),
     "measurement.results": ("GlobalDBC", "LocalDBC"),

@@ -109,7 +109,7 @@ def figure(page, row, column):
         [[cell.strip(" *") for cell in line.split("|")[1:-1]] for line in block.splitlines()]
         for block in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE)
     ]
-    head, *rows = [t for t in tables if any(name.startswith(column) for name in t[0])][0]
+    head, *rows = next(t for t in tables if any(name.startswith(column) for name in t[0]))
     place = next(i for i, name in enumerate(head) if name.startswith(column))
     cells = [cells[place] for cells in rows if cells[0].startswith(row)]
     assert cells, (page, row)

@@ -6,15 +6,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc.boundary import spectrum
-from keras_dbc.boundary.pairs import along, cross_pairs
+from keras_dbc.boundary.loops import Solver
+from keras_dbc.boundary.score import entropy_score, point_eigenvalues
+from keras_dbc.boundary.search import along, cross_pairs
 from keras_dbc.boundary.sets import draw_pairs
 from keras_dbc.classifier.caller import TRACED_ROWS, Caller
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.classifier.model_options import check_model
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
-from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.boundary import find_place, prepare_boundary
 from keras_dbc.measurement.results import GlobalDBC, LocalDBC, local_result, why_no_score
 from keras_dbc.measurement.risk import prepare_risk
@@ -116,12 +116,12 @@ def global_dbc(
     classifier, data, *_ = find_place(options.features(model, x, y), options.model)
     check_points_fit(n_pairs, classifier.values_per_point)
     pairs, classes = draw_pairs(data, n_pairs, seed)
-    engine = Engine(classifier, n_pairs, method)
-    t, leaves = cross_pairs(engine, pairs.T, data.take, classes[1], progress.advance)
+    solver = Solver(classifier, n_pairs, method)
+    t, leaves = cross_pairs(solver, pairs.T, data.take, classes[1], progress.advance)
     progress.finish()
     points = flatten([leaf[np.isfinite(t)] for leaf in leaves])
-    eigenvalues = spectrum.point_eigenvalues(points) if len(points) > 1 else np.empty(0)
-    score = float(spectrum.entropy_score(eigenvalues, *points.shape))
+    eigenvalues = point_eigenvalues(points) if len(points) > 1 else np.empty(0)
+    score = float(entropy_score(eigenvalues, *points.shape))
     if np.isnan(score):
         warn(
             f"Global DBC is NaN: {len(points)} of {n_pairs} pairs straddle the boundary, and the "
@@ -188,8 +188,9 @@ def boundary_points(
             "The model reads integer ids, and no input lies between two ids. Use local_dbc, or "
             "pass the part of the model after its embedding, with embedded points."
         )
-    engine, pairs = Engine(classifier, n, method), np.arange(2 * n).reshape(2, n).T
-    t, _ = cross_pairs(engine, pairs, lambda r: [x[r] for x in leaves], None, progress.advance)
+    solver = Solver(classifier, n, method)
+    pairs = np.arange(2 * n).reshape(2, n).T
+    t, _ = cross_pairs(solver, pairs, lambda r: [x[r] for x in leaves], None, progress.advance)
     progress.finish()
     if np.isnan(t).any():
         warn(

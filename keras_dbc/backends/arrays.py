@@ -4,10 +4,12 @@
 on torch it makes a tensor of each constant, and so waits for the device.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
+
+Tensor: TypeAlias = Any  # an array of NumPy or of any backend, which share no type
 
 
 class Arrays:

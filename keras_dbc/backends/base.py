@@ -8,11 +8,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc.backends.arrays import Arrays
+from keras_dbc.backends.arrays import Arrays, Tensor
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import is_out_of_memory
 
-Tensors = Sequence[Any]
+Tensors = Sequence[Tensor]
 Kernel = Callable[[Tensors, Tensors], Tensors]
 """A function of `(shared, split)` tensors. Each replica gets all of `shared` and an equal share
 of the rows of `split`, and the replicas' results are concatenated."""

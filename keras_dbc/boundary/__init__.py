@@ -1,1 +1,9 @@
-"""The decision boundary: local sets, their spectrum, DBC, bend and a picture."""
+"""Guan and Loew's decision boundary complexity (arXiv 2009.07974), in the paper's three steps.
+
+1. `sets.py` draws the segments between rows of different classes.
+2. `search.py` finds where each segment crosses the boundary.
+3. `score.py` turns the crossing points into a score.
+
+`meter.py` takes those steps in every epoch. `brackets.py` and `loops.py` make the search fast, and
+`picture.py` and `plane.py` draw the boundary for the DBC tab.
+"""

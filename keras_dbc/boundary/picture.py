@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_dbc.boundary.local import Boundary, BoundaryMeter
+from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.boundary.plane import grid_weights
 from keras_dbc.utils.budget import BUDGET
 
@@ -34,7 +34,7 @@ def set_picture(meter: BoundaryMeter, boundary: Boundary) -> tuple[int, Picture 
     if not (cut := np.flatnonzero(np.isfinite(boundary.bend_crossings).all(axis=1))).size:
         return 0, Absent()
     sets, index = meter.sets, int(cut[0])
-    rows = [sets.anchors[index], *sets.neighbors[index, sets.bend_pairs[index, 1:]]]
+    rows = [sets.anchors[index], *sets.neighbors[index, sets.bend_columns[index]]]
     return index, _draw(meter, np.array([rows]), [sets.classes[1, index]])[0]
 
 

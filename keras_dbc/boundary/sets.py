@@ -1,4 +1,8 @@
-"""Which segments to search. All of it comes from the seed and the data, never from a model."""
+"""Step 1: which segments to search. They come from the seed and the data, never from a model.
+
+Global DBC takes pairs of rows a and b from two classes. Local DBC makes a set of each pair: the
+segments from a to b and to b's k nearest neighbours in its own class.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -21,8 +25,8 @@ class LocalSets:
         anchors: (P,) the row a.
         neighbors: (P, k+1) the row b, then its neighbours in its class.
         classes: (2, P) the class of a, and that of b.
-        bend_pairs: (Q, 3) for the first Q sets, the set and two columns of `neighbors`.
-            The segment to their midpoint is searched too.
+        bend_columns: (Q, 2) two columns of `neighbors` for each of the first Q sets. The segment to
+            the midpoint of those rows is searched too.
         fingerprint: Equal for equal sets on equal data.
         data: The data's own fingerprint.
     """
@@ -30,7 +34,7 @@ class LocalSets:
     anchors: np.ndarray
     neighbors: np.ndarray
     classes: np.ndarray
-    bend_pairs: np.ndarray
+    bend_columns: np.ndarray
     fingerprint: str
     data: str
 
@@ -40,39 +44,53 @@ def draw_pairs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """(2, P) rows a and b on either side of a boundary, and their (2, P) classes.
 
-    Ordered class pairs are covered evenly. b comes only from classes of `min_size` rows or more.
+    The paper has two classes. With more, the ordered pairs of them are covered evenly. b comes only
+    from classes of `min_size` rows or more.
     """
     rng = Seed.PAIRS.rng(seed)
     members = list(data.members.values())
     sizes = np.array([len(rows) for rows in members])
+
+    # The classes stand in a ring. In each round, every one of them gives b once, and the class at a
+    # new distance around the ring gives a.
     ring = rng.permutation(len(sizes))
-    targets = np.flatnonzero(sizes[ring] >= min_size)
-    # Each round takes every target once, with the class a new distance away around the ring.
-    round_, turn = np.divmod(np.arange(n_pairs), len(targets))
-    distance = 1 + rng.permutation(len(ring) - 1)[round_ % (len(ring) - 1)]
-    places = ring[np.stack([(targets[turn] + distance) % len(ring), targets[turn]])]
+    distances = 1 + rng.permutation(len(ring) - 1)
+    large_enough = np.flatnonzero(sizes[ring] >= min_size)
+    rounds, turns = np.divmod(np.arange(n_pairs), len(large_enough))
+    b_positions = large_enough[turns]
+    a_positions = (b_positions + distances[rounds % len(distances)]) % len(ring)
+    class_indices = ring[np.stack([a_positions, b_positions])]
     if data.tags is not None:  # the only rival is the other side of the same tag
-        places[0] = places[1] ^ 1
+        class_indices[0] = class_indices[1] ^ 1
+
     starts = np.cumsum(sizes) - sizes
-    rows = np.concatenate(members)[starts[places] + rng.integers(sizes[places])]
-    return rows, np.array(list(data.members))[places]
+    picks = starts[class_indices] + rng.integers(sizes[class_indices])
+    return np.concatenate(members)[picks], np.array(list(data.members))[class_indices]
 
 
 def draw_sets(data: Dataset, n_pairs: int, n_neighbors: int, seed: int) -> LocalSets:
     k = _fit_neighborhood(data, n_neighbors)
-    (anchors, b), classes = draw_pairs(data, n_pairs, seed, k + 1)
+    (anchors, b), classes = draw_pairs(data, n_pairs, seed, min_size=k + 1)
     neighbors = np.repeat(b[:, None], k + 1, axis=1)
     for label in np.unique(classes[1]).tolist():
-        sets = classes[1] == label
-        neighbors[sets, 1:] = nearest(data.vectors, b[sets], data.members[label], k)
-    rng = Seed.BEND.rng(seed)
-    sets = np.arange(min(n_pairs, _MAX_BEND_PAIRS))
-    first = rng.integers(k + 1, size=len(sets))
-    second = (first + rng.integers(1, k + 1, size=len(sets))) % (k + 1)
+        in_class = classes[1] == label
+        neighbors[in_class, 1:] = nearest(data.vectors, b[in_class], data.members[label], k)
     recipe = f"{data.fingerprint} {n_pairs} {k} {seed}"
-    fingerprint = hashlib.sha256(recipe.encode()).hexdigest()[:16]
-    bend_pairs = np.stack([sets, first, second], axis=1)
-    return LocalSets(anchors, neighbors, classes, bend_pairs, fingerprint, data.fingerprint)
+    return LocalSets(
+        anchors=anchors,
+        neighbors=neighbors,
+        classes=classes,
+        bend_columns=_draw_bend_columns(min(n_pairs, _MAX_BEND_PAIRS), k + 1, seed),
+        fingerprint=hashlib.sha256(recipe.encode()).hexdigest()[:16],
+        data=data.fingerprint,
+    )
+
+
+def _draw_bend_columns(n_sets: int, n_columns: int, seed: int) -> np.ndarray:
+    rng = Seed.BEND.rng(seed)
+    first = rng.integers(n_columns, size=n_sets)
+    second = (first + rng.integers(1, n_columns, size=n_sets)) % n_columns
+    return np.column_stack([first, second])
 
 
 def _fit_neighborhood(data: Dataset, k: int) -> int:

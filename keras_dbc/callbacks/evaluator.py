@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_dbc import backends
-from keras_dbc.boundary.local import Boundary, BoundaryMeter
+from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks import exhibits, records
 from keras_dbc.callbacks.final_weights import holding, state_of
 from keras_dbc.callbacks.keys import KEYS

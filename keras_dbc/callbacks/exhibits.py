@@ -4,7 +4,7 @@ import base64
 
 import numpy as np
 
-from keras_dbc.boundary.local import Boundary, BoundaryMeter
+from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.boundary.picture import Absent, Picture, pair_pictures, set_picture
 from keras_dbc.data import Dataset
 from keras_dbc.risk.error import Risk

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from keras_dbc.analysis.assessment import assessment_of
-from keras_dbc.boundary.local import Boundary, BoundaryMeter
+from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks.exhibits import images
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.classifier.features import Features
@@ -48,7 +48,8 @@ def with_boundary(
     run: schema.RunRecord, meter: BoundaryMeter, layers: list[Any], thumbnails: bool
 ) -> schema.RunRecord:
     sets = meter.sets
-    indices, columns, _ = sets.bend_pairs[:_IMAGE_PAIRS].T
+    columns = sets.bend_columns[:_IMAGE_PAIRS, 0]
+    indices = np.arange(len(columns))
     ends = np.column_stack([sets.anchors[indices], sets.neighbors[indices, columns]]).ravel()
     return run | {
         "sets": sets.fingerprint,

@@ -1,1 +1,1 @@
-"""Batched forward passes and the search for the boundary, in chunks, on the device."""
+"""Batched forward passes, in chunks, on the model's device."""

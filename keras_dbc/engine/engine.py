@@ -1,32 +1,19 @@
-"""Runs a classifier's forward passes and searches on its device, in chunks."""
+"""Runs a classifier's forward passes on its device, in chunks."""
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from keras_dbc.backends.arrays import HOST
+from keras_dbc.backends.arrays import HOST, Arrays, Tensor
 from keras_dbc.backends.base import Tensors
 from keras_dbc.classifier.inputs import as_fed
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.data.convert import to_numpy
-from keras_dbc.engine import loops
-from keras_dbc.engine.bisection import METHODS, Brackets, mix
 from keras_dbc.utils.budget import BUDGET, Chunks
-from keras_dbc.utils.progress import Advance, unwatched
 
-_MIN_SLOTS = 4
+_MIN_ROWS = 4
 _SIZES_PER_DOUBLING = 8  # of a short chunk, as CPU libraries keep a kernel for each size
-
-
-class Segments(NamedTuple):
-    """Segments from a row of a table to the midpoint of two rows, which may be the same."""
-
-    rows: np.ndarray  # (n, 3)
-    classes: np.ndarray  # (n,) predicted at the end and not at the start
-    logits_a: np.ndarray  # (n, K) as `deciding` gives them
-    logits_b: np.ndarray  # (n, K)
 
 
 class Engine:
@@ -36,42 +23,26 @@ class Engine:
 
     Args:
         classifier: The model.
-        n_segments: The most that one search is given. It sizes the queue.
-        method: One of `bisection.METHODS`.
+        n_rows: About how many a pass will have, if that is very many.
+
+    Attributes:
+        fitting_rows: How many rows' activations fit the allowance for one call.
     """
 
-    def __init__(
-        self, classifier: Classifier, n_segments: int = 1, method: str = METHODS[0]
-    ) -> None:
-        self.classifier, self.method = classifier, method
+    def __init__(self, classifier: Classifier, n_rows: int = 1) -> None:
+        self.classifier = classifier
         self.measuring = classifier.caller.measuring  # every method but `logits_of` needs it
         self._runtime = runtime = classifier.caller.runtime
-        self._xp = xp = runtime.arrays if runtime.on_accelerator else HOST
+        self._xp = runtime.arrays if runtime.on_accelerator else HOST
         depth = classifier.values_per_row / classifier.widest
         allowance = BUDGET.limit if runtime.on_accelerator else runtime.cpu_call_bytes(depth)
         # Each step reads all the weights, so wide layers need enough rows to pay for that.
         allowance = max(allowance, 4 * classifier.caller.model.count_params())
-        fitting = allowance // (4 * classifier.values_per_row)
-        share = -(-n_segments // runtime.replicas)
-        slots = _power_of_two(max(_MIN_SLOTS, min(fitting, BUDGET.slots(share))))
+        self.fitting_rows = allowance // (4 * classifier.values_per_row)
         point_size = classifier.values_per_point if runtime.takes_any_rows else None
-        rows = min(fitting, BUDGET.call_rows(classifier.values_per_row, point_size))
-        self._calls = Chunks(max(slots, _power_of_two(rows)) * runtime.replicas)
-        longest = max(1, min(share, BUDGET.queue(slots, classifier.head.n_classes)))
-        self._queues = Chunks(longest * runtime.replicas)
-
-        # No closure holds `self`, so that an engine's tables are freed as soon as it is dropped.
-        def search(table: Tensors, queue: Tensors) -> Tensors:
-            def logits_at(rows: Any, weights: Any) -> Any:
-                n_coordinates = classifier.space.n_coordinates
-                return classifier.logits(mix(xp, table, n_coordinates, rows, weights))
-
-            count, *segments = queue
-            n_slots = max(1, slots * segments[0].shape[0] // longest)  # halved as the queue is
-            brackets = Brackets.whole(xp, *segments)
-            return [loops.on_device(xp, logits_at, brackets, count, n_slots, method)]
-
-        self._search = runtime.compile(search)
+        worth = max(BUDGET.call_rows(classifier.values_per_row, point_size), BUDGET.slots(n_rows))
+        rows = power_of_two(max(_MIN_ROWS, min(self.fitting_rows, worth)))
+        self._calls = Chunks(rows * runtime.replicas)
 
     def _own(self, values: Any) -> Any:
         """As an array of the kind that tables hold."""
@@ -122,7 +93,7 @@ class Engine:
         size, multiple = self._calls.size, self._runtime.replicas
         if self._runtime.takes_any_rows:
             size = part.stop - part.start
-            multiple = _power_of_two(size / _SIZES_PER_DOUBLING)
+            multiple = power_of_two(size / _SIZES_PER_DOUBLING)
         return np.minimum(part.start + np.arange(size + -size % multiple), part.stop - 1)
 
     def _take(self, table: Tensors, rows: np.ndarray) -> list[Any]:
@@ -139,46 +110,24 @@ class Engine:
         none = np.empty((0, head.n_decisions, head.n_choices), "float32")
         return np.concatenate([none, *self._calls.map(forward, n_rows)])
 
-    def search(
-        self, table: Tensors, segments: Segments, advance: Advance = unwatched
-    ) -> np.ndarray:
-        """Each segment's crossing."""
-        n, search = len(segments.rows), self._on_host if self._xp is HOST else self._on_device
 
-        def search_queue(part: slice) -> np.ndarray:
-            crossings = search(table, Segments(*(field[part] for field in segments)))
-            advance(len(crossings) / n)
-            return crossings
+def mix(xp: Arrays, table: Tensors, n_coordinates: int, rows: Tensor, weights: Tensor) -> Tensors:
+    """The points Σ weights[i, j] · table[rows[i, j]], for (B, 3) rows and weights.
 
-        return np.concatenate([np.empty(0), *self._queues.map(search_queue, n)])
-
-    def _on_host(self, table: Tensors, segments: Segments) -> np.ndarray:
-        logits_at = functools.partial(self.mixed_logits, table)
-        return loops.on_host(logits_at, Brackets.whole(HOST, *segments), self.method)
-
-    def _on_device(self, table: Tensors, segments: Segments) -> np.ndarray:
-        """Each replica gets a queue. Segments are dealt in turn, so that all finish together."""
-        n, replicas = len(segments.rows), self._runtime.replicas
-        size = -(-self._queues.size // replicas)
-        ids = np.arange(replicas * size).reshape(size, replicas).T
-        queue = [(ids < n).sum(axis=1), *(field[ids.clip(max=n - 1).ravel()] for field in segments)]
-        return to_numpy(self._search(table, queue)[0]).reshape(replicas, size).T.ravel()[:n]
+    What is no coordinate, such as a padding mask, comes from the nearest of the three rows.
+    """
+    points = [xp.weighted_sums(leaf, rows, weights) for leaf in table[:n_coordinates]]
+    if len(table) > n_coordinates:
+        end = xp.where(weights[:, 1] >= weights[:, 2], rows[:, 1], rows[:, 2])
+        nearest = xp.where(weights[:, 0] >= 0.5, rows[:, 0], end)
+        points += [xp.take(leaf, nearest) for leaf in table[n_coordinates:]]
+    return points
 
 
-def _power_of_two(most: float) -> int:
+def power_of_two(most: float) -> int:
     return 1 << (max(1, int(most)).bit_length() - 1)
 
 
 def predicted(logits: np.ndarray) -> np.ndarray:
     """The winning choice along the last axis, or −1 where the logits are not finite."""
     return np.where(np.isfinite(logits).all(axis=-1), logits.argmax(axis=-1), -1)
-
-
-def deciding(logits: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """The logits of each of `rows` in the decision that its entry of `classes` takes part in."""
-    return logits[rows, classes // logits.shape[2]]
-
-
-def is_inside(logits: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Whether each of `rows` is predicted as its entry of `classes`."""
-    return predicted(logits)[rows, classes // logits.shape[2]] == classes % logits.shape[2]

@@ -3,14 +3,13 @@
 import contextlib
 from typing import Any, NamedTuple
 
-from keras_dbc.boundary.local import BoundaryMeter
+from keras_dbc.boundary.meter import BoundaryMeter
 from keras_dbc.boundary.sets import LocalSets, draw_sets
 from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.classifier.model_options import AUTO, ModelOptions
 from keras_dbc.classifier.space import NoSpaceError
 from keras_dbc.data import Dataset
-from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.settings import Options
 from keras_dbc.utils.budget import BUDGET, Cost
 
@@ -49,5 +48,4 @@ def prepare_boundary(
         if isinstance(n_pairs, str):
             n_pairs = BUDGET.local_sets(place.cost, len(place.data.order))
         sets = draw_sets(place.data, n_pairs, options.n_neighbors, options.seed)
-    engine = Engine(place.classifier, sets.neighbors.size + len(sets.bend_pairs), options.method)
-    return BoundaryMeter(engine, place.data, sets)
+    return BoundaryMeter(place.classifier, place.data, sets, options.method)

@@ -4,7 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from keras_dbc.boundary.local import Boundary
+from keras_dbc.boundary.meter import Boundary
+from keras_dbc.boundary.score import bend
 from keras_dbc.risk.error import FORMULA, Risk
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.utils.formats import FrozenResult, public
@@ -134,7 +135,7 @@ def local_result(
         neighbor_classes=boundary.classes[1],
         n_classes=meter.engine.classifier.head.n_classes,
         flat_reference=mean_of(boundary.flat_scores),
-        bend=boundary.bend,
+        bend=bend(boundary.bend_crossings),
         risk=risk.value,
         risk_fit=risk.error,
         risk_applies=meter.stand_ins.blind_because is None,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from keras_dbc.boundary.brackets import METHODS
 from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.model_options import CopiedLayer, ModelOptions, check_model
-from keras_dbc.engine import bisection
 from keras_dbc.risk.stand_ins import kinds
 from keras_dbc.utils import checks
 from keras_dbc.utils.budget import BUDGET
@@ -33,7 +33,7 @@ class Options:
         k = checks.integer("n_neighbors", self.n_neighbors, 1, _MAX_NEIGHBORS)
         n_pairs = self.n_pairs
         checks.integer("seed", self.seed, 0)
-        checks.one_of("method", self.method, bisection.METHODS)
+        checks.one_of("method", self.method, METHODS)
         checks.one_of("shared", self.shared, (None, True, False))
         if not (self.augment is None or callable(self.augment)):
             raise ValueError(

@@ -8,12 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
 from keras_dbc.analysis.dbc import check_points_fit
-from keras_dbc.boundary.pairs import cross_pairs
+from keras_dbc.boundary.loops import Solver
+from keras_dbc.boundary.search import cross_pairs
 from keras_dbc.boundary.sets import draw_pairs
 from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.model_options import check_model
 from keras_dbc.data import Dataset
-from keras_dbc.engine.engine import Engine, predicted
+from keras_dbc.engine.engine import predicted
 from keras_dbc.measurement.boundary import find_place
 from keras_dbc.measurement.settings import MAX_PAIRS, Options
 from keras_dbc.plots.results import class_labels
@@ -36,9 +37,11 @@ class _Crossings:
         classifier = find_place(features, options.model).classifier
         if classifier.holds_ids:
             raise ValueError("The model reads integer ids, so there is no input space to draw.")
-        self.engine, self.head = Engine(classifier, n, options.method), classifier.head
+        solver = Solver(classifier, n, options.method)
+        self.engine = solver.engine
+        self.head = classifier.head
         pairs, classes = draw_pairs(dataset, n, options.seed)
-        t, _ = cross_pairs(self.engine, pairs.T, dataset.take, classes[1])
+        t, _ = cross_pairs(solver, pairs.T, dataset.take, classes[1])
         self.pairs, self.classes, self.t = (v[np.isfinite(t)] for v in (pairs.T, classes.T, t))
         self.a, self.b = (dataset.flat(rows) for rows in self.pairs.T)
         self.points = self.a + self.t[:, None] * (self.b - self.a)

@@ -105,7 +105,8 @@ def test_bend_matches_the_closed_form_on_a_circle():
     x, y = make_circles(200, factor=0.4, noise=0.05, random_state=0)
     model = function_model(lambda x: 0.49 - keras.ops.sum(x * x, axis=1, keepdims=True))
     sets = draw_sets(data.load(x, y), 100, 15, 0)
-    index, first, second = sets.bend_pairs.T
+    first, second = sets.bend_columns.T
+    index = np.arange(len(first))
     a, b, c = x[sets.anchors], x[sets.neighbors[index, first]], x[sets.neighbors[index, second]]
 
     def crossing(end):
@@ -181,3 +182,13 @@ def test_progress_bar(capsys):
     assert capsys.readouterr().out == ""
     local_dbc(linear(), *blobs(), **SMALL, verbose=True)
     assert "100/100" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("n_classes", [3, 10])
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_linear_model_has_no_bend_where_three_classes_meet(n_classes, on_device, as_on_a_gpu):
+    if on_device:
+        as_on_a_gpu()
+    x, y = blobs(400, n_classes=n_classes)
+    result = local_dbc(linear(n_classes=n_classes), x, y, n_pairs=256, n_neighbors=4)
+    assert result.bend < 1e-5

@@ -8,7 +8,7 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
-from keras_dbc.boundary.local import BoundaryMeter
+from keras_dbc.boundary.meter import BoundaryMeter
 from keras_dbc.callbacks import evaluator
 from keras_dbc.risk.meter import RiskMeter
 from tests.helpers import (

@@ -148,13 +148,13 @@ def test_a_full_disk_keeps_the_earlier_events(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_ctrl_c_in_a_measurement_keeps_the_events_and_the_model(tmp_path, monkeypatch):
-    from keras_dbc.engine.engine import Engine
+    from keras_dbc.boundary.loops import Solver
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
     arm = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda e, _: e == 1 and monkeypatch.setattr(Engine, "search", interrupt)
+        on_epoch_end=lambda e, _: e == 1 and monkeypatch.setattr(Solver, "solve", interrupt)
     )
     x, y = blobs()
     model = frozen(curved(activation="softmax"), "sparse_categorical_crossentropy")

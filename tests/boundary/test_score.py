@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ortho_group
 
 from keras_dbc import dbc_score
-from keras_dbc.boundary.spectrum import gram_scores
+from keras_dbc.boundary.score import gram_scores
 from tests.helpers import pca_score
 
 pytestmark = pytest.mark.any_backend

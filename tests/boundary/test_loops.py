@@ -10,8 +10,8 @@ from keras import layers, ops
 
 from keras_dbc import DBCCallback, local_dbc
 from keras_dbc.backends import runtime_for
-from keras_dbc.engine import engine, loops
-from keras_dbc.engine.engine import Engine
+from keras_dbc.boundary import loops
+from keras_dbc.engine import engine
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import DivergedError, is_out_of_memory
 from tests.helpers import (
@@ -265,7 +265,7 @@ def test_nothing_stays_on_the_device_while_the_model_trains(as_on_a_gpu, monkeyp
     model, counter = trainable(extra=[wide.pop, wide.pop]), keras.callbacks.LambdaCallback(count)
     as_on_a_gpu()
     if fails:
-        monkeypatch.setattr(Engine, "search", lambda *_: 1 / 0)
+        monkeypatch.setattr(loops.Solver, "solve", lambda *_: 1 / 0)
     for callbacks in ([], [DBCCallback(**SMALL)]):
         model.fit(*blobs(), epochs=2, callbacks=[*callbacks, counter], verbose=0)
     assert held[3] - held[1] < 4 * 2000  # one row's activations
