@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import ListedColormap, hsv_to_rgb, to_hex
 
 from keras_dbc.analysis.dbc import check_points_fit
 from keras_dbc.boundary.loops import Solver
@@ -25,6 +25,8 @@ from keras_dbc.utils.figures import axes, legend
 _GRID = 300
 _MAX_GALLERY, _TRIED_PER_PAIR = 64, 4
 _MAX_LEGEND = 20
+_MARKERS = "o^sDvP*X<>ph"
+_GOLDEN_RATIO = 0.618034
 
 
 class _Crossings:
@@ -45,6 +47,13 @@ class _Crossings:
         self.pairs, self.classes, self.t = (v[np.isfinite(t)] for v in (pairs.T, classes.T, t))
         self.a, self.b = (dataset.flat(rows) for rows in self.pairs.T)
         self.points = self.a + self.t[:, None] * (self.b - self.a)
+
+
+def _color_of(label: int) -> str:
+    """Past Matplotlib's ten, each hue falls into the widest gap between the earlier ones."""
+    if label < 10:
+        return f"C{label}"
+    return to_hex(tuple(hsv_to_rgb([label * _GOLDEN_RATIO % 1, 0.9, 0.55 + 0.2 * (label % 3)])))
 
 
 def boundary_2d(
@@ -78,17 +87,21 @@ def boundary_2d(
     parts = in_steps(lambda p: predicted(engine.logits_of([grid[p]])), len(grid), len(names))
     labels = np.concatenate(list(parts))
 
-    ax, colors = axes(ax, (6.8, 4.8)), [f"C{c % 10}" for c in range(len(names))]
+    ax = axes(ax, (6.8, 4.8))
+    colors = [_color_of(label) for label in range(len(names))]
     regions = np.ma.masked_less(labels.reshape(_GRID, _GRID), 0)
     box, cmap = (first[0], first[-1], second[0], second[-1]), ListedColormap(colors)
     image = ax.imshow(regions, cmap, extent=box, alpha=0.18, origin="lower", aspect="auto")
     image.set(clim=(-0.5, len(names) - 0.5), interpolation="nearest")
 
-    def dots(points: np.ndarray, size: int, color: str) -> Any:
-        return ax.scatter(points[:, 0], points[:, 1], s=size, color=color)
-
-    entries = [(dots(dataset.flat(m), 9, colors[c]), names[c]) for c, m in dataset.members.items()]
-    entries = [*entries[:_MAX_LEGEND], (dots(found.points, 7, "black"), "boundary points")]
+    entries = []
+    for label, members in dataset.members.items():
+        marker = _MARKERS[label // 10 % len(_MARKERS)]
+        points = dataset.flat(members)
+        dots = ax.scatter(points[:, 0], points[:, 1], s=9, color=colors[label], marker=marker)
+        entries.append((dots, names[label]))
+    crossings = ax.scatter(found.points[:, 0], found.points[:, 1], s=7, color="black")
+    entries = [*entries[:_MAX_LEGEND], (crossings, "boundary points")]
     legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
