@@ -21,10 +21,11 @@ from keras_dbc.utils import printing
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import FrozenResult, public
 from keras_dbc.utils.progress import Progress, scaled
-from keras_dbc.utils.statistics import paired_p_value
+from keras_dbc.utils.statistics import mean_of, paired_p_value, quantile_of
 
 _WELL_FITTED = 0.95
 _CLOSE_ACCURACY = 0.03
+_FEWEST_SHARED = 0.1  # of the sets that are valid for the model with the most
 _BY_ERROR = "expected error"
 
 
@@ -45,7 +46,7 @@ class Comparison(FrozenResult):
         caveat: Why the data cannot tell any of them apart, or None.
     """
 
-    newest_format = 2
+    newest_format = 3
 
     results: dict[Any, LocalDBC]
     training_accuracy: dict[Any, float]
@@ -64,26 +65,57 @@ class Comparison(FrozenResult):
         return min(self.errors.items(), key=lambda item: (item[1], self.results[item[0]].risk))[0]
 
     def p_value(self, a: Any, b: Any) -> float:
-        """One-sided Wilcoxon signed-rank test on the sets valid for both: small if a's is lower.
+        """One-sided Wilcoxon signed-rank test on the sets in the table: small if a's is lower.
 
-        It covers the choice of sets, not the training seeds. NaN if no set is valid for both.
+        It covers the choice of sets, not the training seeds. NaN if the two share none of them.
         """
         for name in (a, b):
             if name not in self.results:
                 raise ValueError(f"No model is named {name!r}. Pass one of {list(self.results)}.")
         first, second = self.results[a], self.results[b]
         same = np.array_equal(first.neighbors, second.neighbors)  # their preprocessing may differ
-        return paired_p_value(first.scores, second.scores) if same else float("nan")
+        scores = self._scores()
+        return paired_p_value(scores[a], scores[b]) if same else float("nan")
+
+    def _scores(self) -> dict[Any, np.ndarray]:
+        """NaN for a set that is not valid for all models, as means of unlike sets do not compare.
+
+        A model that would leave the others too few gets no score.
+        """
+        scores = {name: result.scores for name, result in self.results.items()}
+        if self.format_version < 3:  # a stored comparison keeps the figures that it showed
+            return scores
+        by_validity = sorted(scores, key=lambda name: -np.isfinite(scores[name]).sum())
+        shared_scores = {name: np.full_like(scores[name], np.nan) for name in scores}
+        by_sets: dict[bytes, list[Any]] = {}
+        for name in by_validity:
+            by_sets.setdefault(self.results[name].neighbors.tobytes(), []).append(name)
+        for names in by_sets.values():
+            is_shared = np.isfinite(scores[names[0]])
+            fewest = _FEWEST_SHARED * is_shared.sum()
+            included = []
+            for name in names:
+                remaining = is_shared & np.isfinite(scores[name])
+                if remaining.sum() >= fewest:
+                    is_shared = remaining
+                    included.append(name)
+            for name in included:
+                shared_scores[name] = np.where(is_shared, scores[name], np.nan)
+        return shared_scores
 
     def to_records(self) -> list[dict[str, Any]]:
-        """One dict of plain values per model, for `pandas.DataFrame`. Intervals are 95%."""
+        """One dict of plain values per model, for `pandas.DataFrame`. Intervals are 95%.
+
+        Means and medians of DBC are over the sets that are valid for all the models.
+        """
+        scores = self._scores()
         return [
             {
                 "model": name,
                 "training_accuracy": self.training_accuracy[name],
-                "dbc": result.mean,
-                "dbc_median": result.median,
-                **_intervals(result.scores[np.isfinite(result.scores)]),
+                "dbc": mean_of(scores[name]),
+                "dbc_median": quantile_of(scores[name], 0.5),
+                **_intervals(scores[name][np.isfinite(scores[name])]),
                 "dbc_valid": result.valid_fraction,
                 "dbc_bend": result.bend,
                 "dbc_risk": result.risk,
@@ -123,12 +155,20 @@ class Comparison(FrozenResult):
         if self.too_close and not self.caveat:
             others = ", ".join(map(printing.printable, self.too_close))
             notes.append(f"Too close to tell from it: {others}.")
+        if self._has_sets and self.format_version >= 3 and len(self.results) > 1:
+            notes.append(self._on_shared_sets())
         if self._has_sets:
             notes.append(
                 "A lower DBC need not mean a better model."
                 + _broken_premise(self.training_accuracy)
             )
         return [*notes, "Tests and intervals cover the choice of rows, not training seeds."]
+
+    def _on_shared_sets(self) -> str:
+        counts = {name: np.isfinite(scores).sum() for name, scores in self._scores().items()}
+        left_out = [printing.printable(name) for name, count in counts.items() if not count]
+        note = f"DBC is over the {max(counts.values())} sets that are valid for every model"
+        return f"{note} but {', '.join(left_out)}." if left_out else f"{note}."
 
     def __repr__(self) -> str:
         return "\n".join([printing.as_text(self._rows()), "", *self._notes()])
