@@ -16,7 +16,7 @@ from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 from keras_dbc.risk.stand_ins.survey import Survey
 
 BACKEND = keras.backend.backend()
-KEYS = ["dbc", "dbc_median", "dbc_valid", "dbc_bend", "dbc_risk"]
+KEYS = ["dbc", "dbc_stderr", "dbc_median", "dbc_valid", "dbc_bend", "dbc_risk"]
 NO_SCORE = "ignore:In every measured epoch, DBC is NaN"  # for a model that has barely trained
 only_on = pytest.mark.only_on
 SMALL = {"n_pairs": 12, "n_neighbors": 4}

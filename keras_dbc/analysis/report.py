@@ -1,12 +1,22 @@
 """What a fit's curves show, in words."""
 
+import math
 import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from keras_dbc.analysis.assessment import Assessment, assessment_of
 from keras_dbc.risk.accuracy import Yardstick
-from keras_dbc.stopping.curves import RISK, START, EpochMetrics, MetricHistory, is_ours
+from keras_dbc.stopping.curves import (
+    DBC,
+    DBC_FLAT,
+    DBC_STDERR,
+    RISK,
+    START,
+    EpochMetrics,
+    MetricHistory,
+    is_ours,
+)
 from keras_dbc.stopping.decision import decide
 from keras_dbc.utils import printing
 from keras_dbc.utils.formats import FrozenResult, public
@@ -33,7 +43,8 @@ class Report(FrozenResult):
         confusion_rates: For each pair, the part of the risk that comes from mixing the two up.
         class_names: As they are printed.
         stand_ins: The names of the ways in which the stand-ins were made.
-        curves: {key: {epoch: value}} of the model's metrics, the risk and the training error.
+        curves: {key: {epoch: value}} of the model's metrics, the risk, the training error, and
+            `dbc` with its standard error and flat reference.
         assessment: As `assess` gives it, at `best_epoch` or else the last. Its training accuracy
             is that of up to 1,024 rows. None in a report that an earlier release stored.
     """
@@ -64,7 +75,25 @@ class Report(FrozenResult):
         return f"{self.status.capitalize()}. {self.sentence}{keep}"
 
     def _paragraphs(self) -> list[str]:
-        return [self._headline(), *([self.assessment.sentence] if self.assessment else [])]
+        paragraphs = self._headline(), self.assessment and self.assessment.sentence, self._on_dbc()
+        return [text for text in paragraphs if text]
+
+    def _on_dbc(self) -> str | None:
+        """At the epoch to keep or, as a costly model's boundary skips epochs, the nearest one."""
+        values = self.curves.get(DBC, {})
+        known = [epoch for epoch in sorted(values, reverse=True) if math.isfinite(values[epoch])]
+        if not known:
+            return None
+        kept = known[0] if self.best_epoch is None else self.best_epoch
+        epoch = min(known, key=lambda epoch: abs(epoch - kept))
+        stderr = self.curves.get(DBC_STDERR, {}).get(epoch, math.nan)
+        flat = self.curves.get(DBC_FLAT, {}).get(epoch, math.nan)
+        sentence = f"At epoch {epoch + 1}, the boundary's complexity (DBC) is {values[epoch]:.3f}"
+        if math.isfinite(stderr):
+            sentence += f" ± {stderr:.3f}"
+        if math.isfinite(flat):
+            sentence += f", against a flat reference of {flat:.3f}"
+        return f"{sentence}."
 
     def _table(self) -> list[list[str]]:
         def name(label: int) -> str:
@@ -92,6 +121,9 @@ def report_on(history: MetricHistory, names: list[str] | None, yardstick: Yardst
     curves = {key: dict(sorted(history.logs[key].items())) for key in metrics}
     curves[RISK] = {epoch: point.risk for epoch, point in points.items()}
     curves["dbc_risk_fit"] = {epoch: point.error for epoch, point in points.items()}
+    for key in (DBC, DBC_STDERR, DBC_FLAT):
+        if history.values(key):
+            curves[key] = dict(sorted(history.values(key).items()))
     return Report(
         status=decision.status,
         sentence=decision.sentence,

@@ -46,6 +46,7 @@ def carry_on(run: TrainingState, earlier: TrainingState, start: Weights, measure
     if same:
         run.history = replace(new.joined(old.before(run.epoch)), basis=new.basis)
         run.weights = dict(earlier.weights)
+        run.scores = dict(earlier.scores)
         if max(same) != epoch or decide(old).should_stop:  # it went back, or was told to
             run.history = replace(run.history, patience_from=run.epoch)
         epoch = min(epoch, max(same))

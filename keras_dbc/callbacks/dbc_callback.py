@@ -28,13 +28,13 @@ from keras_dbc.utils.formats import public
 class DBCCallback(CopyableCallback):
     """Logs the complexity of the decision boundary, and a stopping signal, from training data.
 
-    Adds `dbc`, `dbc_median`, `dbc_valid`, `dbc_bend` and `dbc_risk` to every epoch's logs, with
-    NaN for a value that is undefined or was not measured. Training itself is not changed.
+    Adds `dbc`, `dbc_stderr`, `dbc_median`, `dbc_valid`, `dbc_bend` and `dbc_risk` to every epoch's
+    logs, with NaN for a value that is undefined or was not measured. Training is not changed.
 
     Args:
         x, y: The data to measure on. By default, what `fit` trains on.
-        n_pairs: The number of local sets. "auto" sizes it from an epoch's arithmetic. With 0,
-            risk is measured alone, and only `dbc_risk` is logged.
+        n_pairs: The number of local sets. "auto" takes hundreds, and measures a costly model's
+            in fewer epochs. With 0, risk is measured alone, and only `dbc_risk` is logged.
         n_neighbors: k. Each set has k+1 segments.
         every: Measure in epochs 0, `every`, 2 · `every` and so on, and in a fit's first and last.
         log_dir: A local or remote folder for TensorBoard logs. By default, into the run of a
@@ -51,7 +51,8 @@ class DBCCallback(CopyableCallback):
             default, only in a trial of KerasTuner or Optuna whose model has no frozen backbone.
 
     Attributes:
-        results: One `LocalDBC` for each measurement of the latest fit.
+        results: One `LocalDBC` for each measurement of the latest fit. It has no sets in an epoch
+            in which risk was measured alone.
 
     Examples:
         >>> callback = DBCCallback()

@@ -24,7 +24,7 @@ class Details:
 
     def add(self, reading: EpochResult, is_last: bool) -> None:
         verdict, known = decide(self._run.history), self._readings | {reading.epoch: reading}
-        wanted = verdict.best_epoch, verdict.fallback_epoch
+        wanted = verdict.wanted
         self._readings = {epoch: known[epoch] for epoch in known if epoch in wanted}
         self._n_added += 1
         if is_last or self._n_added.bit_count() == 1:

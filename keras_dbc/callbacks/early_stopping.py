@@ -18,7 +18,7 @@ from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.legacy.callbacks import stopper_in_format_4
-from keras_dbc.stopping.curves import BY_BEST_VALUE, BY_EVIDENCE, RISK, Rule, name_weights
+from keras_dbc.stopping.curves import BY_BEST_VALUE, RISK, Rule, name_weights, rule_name
 from keras_dbc.stopping.decision import PATIENCE_EPOCHS, StoppingDecision, decide
 from keras_dbc.utils import checks, keras_internals
 from keras_dbc.utils.errors import warn
@@ -50,8 +50,11 @@ class DBCEarlyStopping(CopyableCallback):
     """Ends training when the model overfits or has nothing left to gain, and keeps the best epoch.
 
     It needs a `DBCCallback` anywhere in the same list. It goes back to an earlier epoch only if
-    `dbc_risk` has clearly risen since, and otherwise keeps the last. With another `monitor`, it
-    keeps the epoch with the best value, as Keras's `EarlyStopping` does.
+    `dbc_risk` has clearly risen since, and otherwise keeps the last. With "dbc", "dbc_median" or
+    "dbc_bend", it ends training in the same way, and keeps the simplest boundary among the epochs
+    that are as good as that one. With any other `monitor`, it keeps the epoch with the best value,
+    as Keras's `EarlyStopping` does.
+
     It passes over NaN and, for our keys, over epochs in which the model is no better than a
     constant guess. A fit that only harms a trained model is undone, and one that `initial_epoch`
     continues may go back to an epoch of the last.
@@ -132,7 +135,7 @@ class DBCEarlyStopping(CopyableCallback):
                 "Pass callbacks=[DBCCallback(), DBCEarlyStopping()]."
             )
         rule = Rule(
-            name=BY_EVIDENCE if (self.monitor, self.mode) == (RISK, "min") else BY_BEST_VALUE,
+            name=rule_name(self.monitor, self.mode),
             monitor=self.monitor,
             mode=self.mode,
             min_delta=self.min_delta,
@@ -166,7 +169,9 @@ class DBCEarlyStopping(CopyableCallback):
         run.note({self.monitor: self._value(logs)})
         fit.has_seen_key |= self.monitor in logs
         verdict = self._follow(fit, may_have_changed)
-        wanted = verdict.best_epoch, verdict.fallback_epoch, fit.decide(epoch).fallback_epoch
+        # Keras's backup may stay an epoch behind ours.
+        before = fit.decide(epoch)
+        wanted = {*verdict.wanted, before.fallback_epoch, *before.contenders}
         held = {at: weights for at, weights in run.weights.items() if at in wanted}
         fit.backup.save(replace(run.history, confusions={}), held)
         return verdict
@@ -188,9 +193,9 @@ class DBCEarlyStopping(CopyableCallback):
             fit.has_begun = True
             self._fit_rule_to_run(fit)
         run, verdict = fit.run, fit.decide()
-        run.wanted |= (wanted := {verdict.best_epoch, verdict.fallback_epoch})
+        run.wanted |= verdict.wanted
         is_stale = may_have_changed or run.epoch not in run.weights
-        if self.restore_best_weights and run.epoch in wanted and is_stale:
+        if self.restore_best_weights and run.epoch in verdict.wanted and is_stale:
             with as_if_ended(self.model, fit.siblings.callbacks):
                 run.weights[run.epoch] = snapshot(self.model)
         self.best_epoch = verdict.trained_epoch
@@ -202,16 +207,18 @@ class DBCEarlyStopping(CopyableCallback):
     def _fit_rule_to_run(self, fit: _Fit) -> None:
         """Never promise more than the history and the held weights allow."""
         run = fit.run
-        if fit.rule.name == BY_EVIDENCE and not run.is_measured:
+        if fit.rule.name != BY_BEST_VALUE and not run.is_measured:
             fit.change_rule(name=BY_BEST_VALUE)
             warn(
                 "DBCEarlyStopping was not begun together with a DBCCallback, so it keeps the epoch "
-                "of lowest risk. For its usual rule, run both through one keras CallbackList."
+                f"of lowest {self.monitor}. For its usual rule, run both through one keras "
+                "CallbackList."
             )
         earlier = run.history.before(run.epoch).values(self.monitor).keys() - {run.history.start}
         problem = fit.backup.problem if run.epoch > 0 and not earlier else None
         for start in (*sorted(run.weights), run.epoch) if self.restore_best_weights else ():
-            if fit.decide(run.epoch).fallback_epoch not in (None, *run.weights):
+            before = fit.decide(run.epoch)
+            if not {before.fallback_epoch, *before.contenders} <= {None, *run.weights}:
                 problem = fit.backup.problem or "its weights were not held"
                 fit.change_rule(start_from_epoch=max(start, self.start_from_epoch))
         if problem:
@@ -249,11 +256,11 @@ class DBCEarlyStopping(CopyableCallback):
             run.begin(self.params["epochs"])
             run.is_over = True  # as no epoch is left
         last = max(run.history.values(self.monitor), default=0) if run.is_over else run.epoch
+        decision = self._follow(fit, may_have_changed=False)
         if run.is_over:
-            self.stopped_epoch = last * self._follow(fit, may_have_changed=False).should_stop
+            self.stopped_epoch = last if decision.should_stop else 0
         elif not fit.has_seen_key and run.epoch + 1 - run.first_epoch < PATIENCE_EPOCHS:
             self._warn_of_absent_key(logs or {})
-        decision = fit.decide()
         if self.best_weights is not None:
             restore(self.model, run.weights[decision.best_epoch])
         self.reason = self._explain(decision, last + 1)

@@ -12,7 +12,7 @@ from keras_dbc import backends
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks import exhibits, records
 from keras_dbc.callbacks.final_weights import holding, state_of
-from keras_dbc.callbacks.keys import KEYS
+from keras_dbc.callbacks.keys import BOUNDARY_KEYS, KEYS
 from keras_dbc.callbacks.state import Weights
 from keras_dbc.callbacks.training_data import FirstEpochCopy, read_training_data
 from keras_dbc.callbacks.trials import Trial
@@ -22,7 +22,7 @@ from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.space import NoSpaceError
 from keras_dbc.data import Dataset
 from keras_dbc.data.hashing import checksum
-from keras_dbc.measurement.boundary import find_place, prepare_boundary
+from keras_dbc.measurement.boundary import find_place, plan_sets, prepare_boundary
 from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
 from keras_dbc.measurement.risk import prepare_risk
 from keras_dbc.measurement.settings import Options
@@ -36,6 +36,7 @@ from keras_dbc.stopping.standing import Standing
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import DivergedError, describe, is_out_of_memory, warn
+from keras_dbc.utils.statistics import mean_of
 
 
 class Display(NamedTuple):
@@ -55,7 +56,7 @@ class EpochResult(NamedTuple):
 
     epoch: int
     checksum: int | None  # of the weights, if a later callback may yet change them
-    values: dict[str, float]  # to log
+    values: dict[str, float]  # to log, of the keys that were measured
     point: EpochMetrics
     basis: MeasurementConfig | None
     risk: Risk
@@ -63,12 +64,34 @@ class EpochResult(NamedTuple):
     result: LocalDBC | None
     problems: dict[str, str]  # by what failed. An exception would keep its tensors on the device.
 
+    @property
+    def has_boundary(self) -> bool:
+        """Whether that was tried."""
+        return BOUNDARY_KEYS[0] in self.values
+
 
 class _Risk(NamedTuple):
     features: Features
     meter: RiskMeter
     contest: Contest
     record: schema.RunRecord
+
+
+class _Failures:
+    """What went wrong in one measurement, by the part that failed."""
+
+    def __init__(self) -> None:
+        self.problems: dict[str, str] = {}
+        self.diverged: set[str] = set()
+
+    @contextlib.contextmanager
+    def noting(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.problems[part] = describe(error)
+            if isinstance(error, DivergedError):
+                self.diverged.add(part)
 
 
 class Evaluator:
@@ -81,6 +104,7 @@ class Evaluator:
         basis: That of the latest reading, or None if risk has never been prepared.
         class_names: As they are printed.
         yardstick: For an assessment of the latest reading.
+        boundary_every: The boundary is to be added to one in so many readings.
     """
 
     def __init__(
@@ -105,6 +129,7 @@ class Evaluator:
         self._said: set[str] = set()
         self.basis: MeasurementConfig | None = None
         self.class_names: list[str] | None = None
+        self.boundary_every = 1
 
     def prepare(self, variants: VariantStore) -> None:
         """Raises whatever can be known before the first epoch, except a lack of memory."""
@@ -173,6 +198,7 @@ class Evaluator:
         self._boundary = None
         place = find_place(features, self._options.model)
         self._boundary = meter = prepare_boundary(place, self._options)
+        self.boundary_every = plan_sets(place, self._options).every
         self._has_changed("boundary", meter.fixed_weights)
         is_auto = self._options.model.layer == "auto" and features.backbone is not None
         if is_auto and self.is_chief and self._is_first("backbone"):
@@ -210,35 +236,59 @@ class Evaluator:
         return None if math.isnan(point.risk) else (point, risk.confusions)
 
     def measure(self, epoch: int, checksum: int | None) -> EpochResult:
-        values, risk, problems = dict.fromkeys(self.keys, math.nan), Risk(), dict[str, Any]()
-        result, boundary, has_diverged = None, Boundary.of_no_sets(self._options.n_neighbors), False
-
-        @contextlib.contextmanager
-        def attempt(part: str) -> Iterator[None]:
-            try:
-                yield
-            except Exception as error:
-                nonlocal has_diverged
-                problems[part] = describe(error)
-                has_diverged |= part == "risk" and isinstance(error, DivergedError)
-
-        with attempt("set-up"):
-            meter = (prepared := self._current_risk(epoch)).meter
+        """Risk alone."""
+        risk = Risk()
+        boundary = Boundary.of_no_sets(self._options.n_neighbors)
+        result = None
+        failures = _Failures()
+        with failures.noting("set-up"):
+            prepared = self._current_risk(epoch)
             self._said.add("measured")
-            with attempt("risk"):
-                risk = meter.measure()
-            with attempt("boundary"):
-                if searcher := self._current_boundary(prepared):
-                    boundary = searcher.unknown()
-                    boundary = searcher.measure()
-            result = local_result(meter, risk, boundary, epoch)
-            known = [RISK] if "boundary" in problems else self.keys
-            values |= {key: getattr(result, KEYS[key]) for key in known}
+            with failures.noting("risk"):
+                risk = prepared.meter.measure()
+            result = local_result(prepared.meter, risk, boundary, epoch)
+            with failures.noting("boundary"):
+                self._current_boundary(prepared)
+        has_diverged = "risk" in failures.diverged
         point = EpochMetrics.of(self._from_chief(risk.point._replace(has_diverged=has_diverged)))
-        values = dict(zip(values, self._from_chief(values.values()), strict=True))
+        self.boundary_every = int(self._from_chief([self.boundary_every])[0])
         return EpochResult(
-            epoch, checksum, values, point, self.basis, risk, boundary, result, problems
+            epoch=epoch,
+            checksum=checksum,
+            values={RISK: point.risk},
+            point=point,
+            basis=self.basis,
+            risk=risk,
+            boundary=boundary,
+            result=result,
+            problems=failures.problems,
         )
+
+    def with_boundary(self, reading: EpochResult) -> EpochResult:
+        """The model must still have the weights of `reading`."""
+        boundary = reading.boundary
+        result = reading.result
+        values = dict.fromkeys(BOUNDARY_KEYS, math.nan)
+        failures = _Failures()
+        if self._risk and self._boundary:
+            boundary = self._boundary.unknown()
+            with failures.noting("boundary"):
+                boundary = self._boundary.measure()
+            result = local_result(self._risk.meter, reading.risk, boundary, reading.epoch)
+            if not failures.problems:
+                values = {key: getattr(result, KEYS[key]) for key in BOUNDARY_KEYS}
+        values = dict(zip(values, self._from_chief(values.values()), strict=True))
+        return reading._replace(
+            values=values | reading.values,
+            boundary=boundary,
+            result=result,
+            problems=reading.problems | failures.problems,
+        )
+
+    def change_in_dbc(self, before: np.ndarray, now: np.ndarray) -> float:
+        """The mean change in the scores of the sets that are valid both times, or else zero."""
+        change = mean_of(now - before) if now.shape == before.shape else math.nan
+        return self._from_chief([np.nan_to_num(change)])[0]
 
     def standing(self, reading: EpochResult) -> Standing | None:
         if self._risk is None or not reading.risk.answers.size:
@@ -257,7 +307,8 @@ class Evaluator:
         with contextlib.suppress(Exception):  # the measurement has warned of the same fault
             found["confusions"] = exhibits.confusions(risk, None)
             if painter:
-                own = reading.boundary if weights_of == reading.epoch else None
+                is_own = weights_of == reading.epoch and reading.has_boundary
+                own = reading.boundary if is_own else None
                 found["plane"] = exhibits.plane(painter, own)
                 found["confusions"] = exhibits.confusions(risk, painter)
         return found
@@ -273,6 +324,7 @@ class Evaluator:
 
     def warn_of_no_score(self, results: list[LocalDBC], has_learned: bool) -> None:
         """In a model's first epochs it is normal that DBC has no value."""
+        results = [result for result in results if len(result.scores)]
         is_blank = self._boundary and results and all(math.isnan(result.mean) for result in results)
         if is_blank and (has_learned or len(results) >= 3) and "boundary" not in self._said:
             warn(f"In every measured epoch, {why_no_score(results[-1])}")

@@ -9,11 +9,13 @@ from keras_dbc.utils import keras_internals
 # Each key, and the attribute of `LocalDBC` that it logs.
 KEYS = {
     "dbc": "mean",
+    "dbc_stderr": "stderr",
     "dbc_median": "median",
     "dbc_valid": "valid_fraction",
     "dbc_bend": "bend",
     "dbc_risk": "risk",
 }
+BOUNDARY_KEYS = [key for key in KEYS if key != "dbc_risk"]
 
 _WORDS = {
     "min": "loss logloss error errors err entropy crossentropy hinge distance divergence "

@@ -9,13 +9,14 @@ from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.details import Details
 from keras_dbc.callbacks.evaluator import EpochResult, Evaluator
 from keras_dbc.callbacks.final_weights import as_if_ended, snapshot
-from keras_dbc.callbacks.keys import metric_names
+from keras_dbc.callbacks.keys import BOUNDARY_KEYS, metric_names
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState, Weights
 from keras_dbc.data.hashing import checksum
 from keras_dbc.measurement.results import LocalDBC
 from keras_dbc.risk.stand_ins.augmented import VariantStore
-from keras_dbc.stopping.curves import MetricHistory
+from keras_dbc.stopping.curves import DBC, DBC_FLAT, DBC_SAME_SETS, MetricHistory
+from keras_dbc.stopping.decision import decide
 
 
 class Recorder:
@@ -38,7 +39,9 @@ class Recorder:
         self.results: list[LocalDBC] = []
         stored_history = self._history_backup.load()
         if stored_history:
-            run.resume(stored_history[0], {})
+            history, scores = stored_history
+            run.resume(history, {})
+            run.scores = {int(epoch): arrays[0] for epoch, arrays in scores.items()}
         stored_variants = self._variants_backup.load()
         run.variants = VariantStore(stored_variants[1]) if stored_variants else earlier.variants
         siblings.guard(evaluator.keys)
@@ -67,9 +70,26 @@ class Recorder:
 
     def _after_later(self, epoch: int, logs: dict[str, Any]) -> None:
         """If a later callback has just ended training, this epoch is the last and is measured."""
-        if not self._reading_of(epoch) and (reading := self._fill_in(epoch, logs)):
-            self._publish(reading, reading.values)
+        before = self._reading_of(epoch)
+        if before is None:
+            reading = self._fill_in(epoch, logs)
+            if reading:
+                self._publish(reading, reading.values)
+        elif self._lacks_boundary(before):
+            self._publish_late_boundary(before, logs)
         self._store(self._is_last(epoch))
+
+    def _publish_late_boundary(self, before: EpochResult, logs: dict[str, Any]) -> None:
+        with as_if_ended(self._siblings.owner.model, self._siblings.callbacks):
+            reading = self._add_boundary(before)
+        logs.update(reading.values)
+        if reading.result:
+            self.results[-1] = reading.result
+            self._writer.boundary(reading.result, self._same_sets(reading.epoch))
+            self._details.add(reading, is_last=True)
+        values = {key: reading.values[key] for key in BOUNDARY_KEYS}
+        self._writer.logs(reading.epoch, values, measured=values)
+        self._evaluator.warn_of_problems(reading)
 
     def end(self) -> None:
         self._siblings.leave()
@@ -90,6 +110,43 @@ class Recorder:
         is_first = epoch == run.first_epoch and not run.is_resumed
         return (is_last or is_first or epoch % run.history.every == 0) and not run.is_over
 
+    def _lacks_boundary(self, reading: EpochResult) -> bool:
+        if reading.has_boundary or DBC not in self._evaluator.keys:
+            return False
+        history = self._run.history
+        count = reading.epoch // history.every + 1
+        if count % self._evaluator.boundary_every == 0 or self._is_last(reading.epoch):
+            return True
+        return history.rule is not None and decide(history).should_stop
+
+    def _add_boundary(self, reading: EpochResult) -> EpochResult:
+        self._reading = reading = self._evaluator.with_boundary(reading)
+        self._run.note(reading.values)
+        self._run.note({DBC_FLAT: reading.result.flat_reference if reading.result else math.nan})
+        if not math.isnan(reading.values[DBC]):
+            self._follow_same_sets(reading)
+        return reading
+
+    def _follow_same_sets(self, reading: EpochResult) -> None:
+        """A set that becomes valid or invalid moves the mean, though the boundary may be as it was.
+
+        So this curve starts at the first mean, and moves only by what the other sets do.
+        """
+        run = self._run
+        scores = reading.boundary.scores
+        curve = run.history.before(reading.epoch).values(DBC_SAME_SETS)
+        previous = max(curve, default=None)
+        value = reading.values[DBC]
+        kept = {}
+        if previous is not None and previous in run.scores:
+            kept = {previous: run.scores[previous]}
+            value = curve[previous] + self._evaluator.change_in_dbc(kept[previous], scores)
+        run.scores = kept | {reading.epoch: scores}
+        run.note({DBC_SAME_SETS: value})
+
+    def _same_sets(self, epoch: int) -> float:
+        return self._run.history.values(DBC_SAME_SETS).get(epoch, math.nan)
+
     def _fill_in(self, epoch: int, logs: dict, may_change: bool = False) -> EpochResult | None:
         """Add our keys to the logs and the history. Returns the reading, if this epoch has one.
 
@@ -107,7 +164,9 @@ class Recorder:
                     self._take_up()
                     confusions = reading.risk.confusions
                     run.history = run.history.with_point(epoch, reading.point, confusions)
-        values = reading.values if reading else dict.fromkeys(self._evaluator.keys, math.nan)
+                if self._lacks_boundary(reading):
+                    reading = self._add_boundary(reading)
+        values = dict.fromkeys(self._evaluator.keys, math.nan) | (reading.values if reading else {})
         logs.update(values)
         self._metrics = metric_names(model) if self._metrics is None else self._metrics
         shown = (key for key in logs if "acc" in key or key.removeprefix("val_") in self._metrics)
@@ -130,8 +189,9 @@ class Recorder:
         if reading and reading.result:
             self.results.append(reading.result)
             self._writer.measurement(reading.result)
+            self._writer.boundary(reading.result, self._same_sets(reading.epoch))
             self._details.add(reading, is_last)
-        self._writer.logs(self._run.epoch, logs, reading is not None)
+        self._writer.logs(self._run.epoch, logs, measured=reading.values if reading else ())
         self._store(is_last)
         if reading:
             self._evaluator.warn_of_problems(reading)
@@ -152,4 +212,5 @@ class Recorder:
         basis_alone = MetricHistory(history.basis)
         if store.variants and self._evaluator.is_chief and self._variants_backup.lacks(basis_alone):
             self._variants_backup.save(basis_alone, store.for_backup())
-        self._history_backup.save(history, {})
+        scores = {epoch: [values] for epoch, values in self._run.scores.items()}
+        self._history_backup.save(history, scores)

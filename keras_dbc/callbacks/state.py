@@ -22,6 +22,7 @@ class TrainingState:
         history: The latest. A callback that learns something puts a new one in its place.
         class_names, yardstick: What a report needs besides.
         weights: By epoch, those that a stopper may yet go back to.
+        scores: By epoch, those of the local sets in the last two epochs that had any.
         variants: What `augment` made.
         wanted: The epochs whose weights are to outlast the present one.
         is_measured: Whether a `DBCCallback` takes part.
@@ -36,6 +37,7 @@ class TrainingState:
     class_names: list[str] | None = None
     yardstick: Yardstick = field(default_factory=Yardstick)
     weights: dict[Any, Weights] = field(default_factory=dict)
+    scores: dict[int, np.ndarray] = field(default_factory=dict)
     variants: VariantStore = field(default_factory=VariantStore)
     wanted: set[int | None] = field(default_factory=set)
     is_measured: bool = False
@@ -77,4 +79,5 @@ class TrainingState:
         first = epoch if epoch > 0 else START  # a fit that starts over has other starting weights
         self.history = self.history.before(first)
         self.weights = {at: weights for at, weights in self.weights.items() if at < first}
+        self.scores = {at: scores for at, scores in self.scores.items() if at < first}
         self.is_resumed = self.is_resumed and any(self.history.logs.values())

@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import keras
@@ -13,6 +13,7 @@ from keras_dbc import backends
 from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.stopping.curves import DBC_FLAT, DBC_SAME_SETS
 from keras_dbc.tensorboard import schema, summaries
 from keras_dbc.tensorboard.events import EventFile, claim_new_run, resumed_run_suffix
 from keras_dbc.utils.errors import describe, warn
@@ -93,13 +94,13 @@ class LogWriter:
             for file in self._files.values() if self._folder else filter(None, [self._shared]):
                 file.flush()
 
-    def logs(self, epoch: int, logs: dict[str, Any], measured: bool) -> None:
-        """Write fit's logs, unless Keras's own callback does."""
+    def logs(self, epoch: int, logs: dict[str, Any], measured: Collection[str]) -> None:
+        """Write fit's logs with the `measured` of our keys, unless Keras's own callback does."""
         if self._shared.writes_logs if self._shared else self._suffix is None:
             return
         runs: dict[str, list[Any]] = {schema.TRAINING_RUN: [], schema.VALIDATION_RUN: []}
         for key, value in logs.items():
-            if isinstance(value, numbers.Real) and (measured or key not in KEYS):
+            if isinstance(value, numbers.Real) and (key in measured or key not in KEYS):
                 run = schema.VALIDATION_RUN if key.startswith("val_") else schema.TRAINING_RUN
                 runs[run].append(summaries.curve_point(key.removeprefix("val_"), float(value)))
         with self._guarded():
@@ -109,16 +110,26 @@ class LogWriter:
     def measurement(self, result: LocalDBC) -> None:
         if not self.active:
             return
-        self.start(epoch := result.epoch or 0)
-        curves = {"dbc_risk_fit": result.risk_fit}
-        if len(result.scores):
-            quartiles = {f"dbc_q{q}": quantile_of(result.scores, q / 100) for q in (25, 75)}
-            curves |= {"dbc_flat": result.flat_reference, **quartiles}
+        epoch = result.epoch or 0
+        self.start(epoch)
+        with self._guarded():
+            self._write([summaries.curve_point("dbc_risk_fit", result.risk_fit)], epoch)
+
+    def boundary(self, result: LocalDBC, on_same_sets: float) -> None:
+        if not self.active or not len(result.scores):
+            return
+        curves = {
+            DBC_FLAT: result.flat_reference,
+            DBC_SAME_SETS: on_same_sets,
+            "dbc_q25": quantile_of(result.scores, 0.25),
+            "dbc_q75": quantile_of(result.scores, 0.75),
+        }
+        scores = result.scores[np.isfinite(result.scores)]
         with self._guarded():
             values = [summaries.curve_point(name, value) for name, value in curves.items()]
-            if (scores := result.scores[np.isfinite(result.scores)]).size:
+            if scores.size:
                 values.append(summaries.histogram(scores))
-            self._write(values, epoch)
+            self._write(values, result.epoch or 0)
 
     def detail(self, epoch: int, record: schema.EpochRecord) -> None:
         with self._guarded():

@@ -11,7 +11,7 @@ from keras_dbc.classifier.model_options import AUTO, ModelOptions
 from keras_dbc.classifier.space import NoSpaceError
 from keras_dbc.data import Dataset
 from keras_dbc.measurement.settings import Options
-from keras_dbc.utils.budget import BUDGET, Cost
+from keras_dbc.utils.budget import BUDGET, Cost, SetPlan
 
 
 class Place(NamedTuple):
@@ -39,13 +39,19 @@ def find_place(features: Features, options: ModelOptions) -> Place:
     return Place(classifier, features.data, layers, features.cost(classifier))
 
 
+def plan_sets(place: Place, options: Options) -> SetPlan:
+    if not isinstance(options.n_pairs, str):
+        return SetPlan(options.n_pairs)
+    n_classes = len(place.data.members)
+    n_rivals = n_classes - 1 if place.data.tags is None else 1
+    return BUDGET.local_sets(place.cost, n_classes * n_rivals)
+
+
 def prepare_boundary(
     place: Place, options: Options, sets: LocalSets | None = None
 ) -> BoundaryMeter:
     """`sets` are reused if they fit the rows."""
     if sets is None or sets.data != place.data.fingerprint:
-        n_pairs = options.n_pairs
-        if isinstance(n_pairs, str):
-            n_pairs = BUDGET.local_sets(place.cost, len(place.data.order))
-        sets = draw_sets(place.data, n_pairs, options.n_neighbors, options.seed)
+        n_sets = plan_sets(place, options).n_sets
+        sets = draw_sets(place.data, n_sets, options.n_neighbors, options.seed)
     return BoundaryMeter(place.classifier, place.data, sets, options.method)

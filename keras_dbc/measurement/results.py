@@ -9,7 +9,7 @@ from keras_dbc.boundary.score import bend
 from keras_dbc.risk.error import FORMULA, Risk
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.utils.formats import FrozenResult, public
-from keras_dbc.utils.statistics import mean_of, quantile_of
+from keras_dbc.utils.statistics import mean_of, quantile_of, stderr_of
 
 
 @public
@@ -59,6 +59,11 @@ class LocalDBC(FrozenResult):
     @property
     def mean(self) -> float:
         return mean_of(self.scores)
+
+    @property
+    def stderr(self) -> float:
+        """The standard error of `mean`, over the choice of sets. NaN with under two valid ones."""
+        return stderr_of(self.scores)
 
     @property
     def median(self) -> float:

@@ -42,14 +42,15 @@ def training_curves(
 
     Args:
         history: What `fit` returned, or its `.history`.
-        keys: By default, the accuracies, `dbc` and `dbc_risk`.
+        keys: By default, the accuracies, `dbc_risk`, and `dbc` with `dbc_stderr` as its band.
         kept_epoch: An epoch to mark, from 0, such as `DBCEarlyStopping.best_epoch`.
         ax: Where to draw all the curves together, in place of the panels.
     """
     logs = getattr(history, "history", history)
     keys = [keys] if isinstance(keys, str) else keys
     is_chosen = bool(keys)
-    keys = keys or [k for k in logs if "acc" in k] + [k for k in ("dbc_risk", "dbc") if k in logs]
+    ours = [key for key in ("dbc_risk", "dbc", "dbc_stderr") if key in logs]
+    keys = keys or [key for key in logs if "acc" in key] + ours
     if not keys or not set(keys) <= set(logs):
         raise ValueError(f"Cannot plot {list(keys)}: the history has only {list(logs)}.")
     curves = {}

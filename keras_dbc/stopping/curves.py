@@ -8,8 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 RISK = "dbc_risk"
+DBC = "dbc"
+DBC_STDERR = "dbc_stderr"
+DBC_FLAT = "dbc_flat"
+DBC_SAME_SETS = "dbc_same_sets"  # moves only by what the sets that stay valid do
 BY_EVIDENCE = "evidence"
 BY_BEST_VALUE = "best value"
+BY_SIMPLEST = "simplest"
+COMPLEXITY_KEYS = (DBC, "dbc_median", "dbc_bend")
 START = -1  # the epoch that stands for the weights which a fit from epoch 0 began with
 
 
@@ -69,6 +75,14 @@ class Rule(NamedTuple):
     min_delta: float = 0.0
     patience: int | None = None
     start_from_epoch: int = 0
+
+
+def rule_name(monitor: str, mode: str) -> str:
+    if mode == "min" and monitor == RISK:
+        return BY_EVIDENCE
+    if mode == "min" and monitor in COMPLEXITY_KEYS:
+        return BY_SIMPLEST
+    return BY_BEST_VALUE
 
 
 @dataclass(frozen=True)

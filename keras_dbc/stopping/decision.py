@@ -10,7 +10,18 @@ from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
-from keras_dbc.stopping.curves import BY_EVIDENCE, START, MetricHistory, Rule, is_ours, name_epoch
+from keras_dbc.stopping.curves import (
+    BY_BEST_VALUE,
+    BY_SIMPLEST,
+    RISK,
+    START,
+    MetricHistory,
+    Rule,
+    is_ours,
+    name_epoch,
+    name_weights,
+)
+from keras_dbc.stopping.simplest import simplest_as_good_as
 
 PATIENCE_EPOCHS = 15  # by the best value
 _TIE = 0.002  # how near the lowest risk a later epoch's must be to beat it
@@ -29,6 +40,13 @@ class StoppingDecision(NamedTuple):
     fallback_epoch: int | None = None  # of the best value, to which it may yet go back
     should_stop: bool = False
     why: str = ""  # the rest of a sentence that names `best_epoch`
+    contenders: frozenset[int] = frozenset()  # further epochs to which it may yet go back
+
+    @property
+    def wanted(self) -> set[int]:
+        """The epochs whose weights are to be held."""
+        epochs = self.best_epoch, self.fallback_epoch, *self.contenders
+        return {epoch for epoch in epochs if epoch is not None}
 
     @property
     def trained_epoch(self) -> int | None:
@@ -47,13 +65,51 @@ def decide(history: MetricHistory) -> StoppingDecision:
 
 def _decide(history: MetricHistory) -> StoppingDecision:
     rule = history.rule or Rule()
-    verdict, (best, wait) = _by_evidence(history, rule), _best_value(history, rule)
-    if rule.name == BY_EVIDENCE:
+    decision = _by_evidence(history, rule)
+    if rule.name == BY_BEST_VALUE:
+        return _by_best_value(history, rule, decision)
+    if rule.patience is None:
         has_waited = max(history.points, default=0) >= history.patience_from + _RISE_PATIENCE
-        is_over = verdict.should_stop and has_waited
-        is_over = is_over if rule.patience is None else wait >= max(1, rule.patience)
-        why = f" ({verdict.status}). {verdict.sentence}"
-        return verdict._replace(should_stop=is_over, why=why)
+        should_stop = decision.should_stop and has_waited
+    else:
+        _, wait = _best_value(history, rule._replace(monitor=RISK))
+        should_stop = wait >= max(1, rule.patience)
+    why = f" ({decision.status}). {decision.sentence}"
+    decision = decision._replace(should_stop=should_stop, why=why)
+    return _by_simplest(history, rule, decision) if rule.name == BY_SIMPLEST else decision
+
+
+def _by_simplest(history: MetricHistory, rule: Rule, default: StoppingDecision) -> StoppingDecision:
+    usual = default.best_epoch
+    if usual is None or not history.basis.can_tell or not history.has_learned(usual):
+        return default
+    epoch, contenders = simplest_as_good_as(history, rule, usual)
+    values = history.values(rule.monitor)
+
+    def figures(epoch: int) -> str:
+        value = values.get(epoch, math.nan)
+        complexity = f"{rule.monitor} {value:.4f}" if math.isfinite(value) else f"no {rule.monitor}"
+        return f"{complexity}, risk {history.points[epoch].risk:.3f}"
+
+    if epoch == usual:
+        choice = f"No epoch that is as good has a simpler boundary ({figures(epoch)})."
+    else:
+        choice = (
+            f"The boundary is simpler at {name_epoch(epoch)} ({figures(epoch)}) than with "
+            f"{name_weights(usual)} ({figures(usual)}), and the two are equally good."
+        )
+    return default._replace(
+        sentence=f"{default.sentence} {choice}",
+        best_epoch=epoch,
+        why=f"{default.why} {choice}",
+        contenders=contenders | {usual},
+    )
+
+
+def _by_best_value(
+    history: MetricHistory, rule: Rule, verdict: StoppingDecision
+) -> StoppingDecision:
+    best, wait = _best_value(history, rule)
     why = f": no epoch had both a value of {rule.monitor} and a model that beat a constant guess."
     sentence = verdict.sentence
     if best is not None:

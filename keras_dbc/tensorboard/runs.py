@@ -12,7 +12,10 @@ from tensorboard.data import provider
 from keras_dbc.tensorboard import schema
 
 _MOST_POINTS = 10_000
-_DBC_CURVES = "dbc", "dbc_q25", "dbc_q75", "dbc_flat", "dbc_bend", "dbc_risk", "dbc_risk_fit"
+_DBC_CURVES = (
+    *("dbc", "dbc_stderr", "dbc_same_sets", "dbc_q25", "dbc_q75", "dbc_flat", "dbc_bend"),
+    *("dbc_risk", "dbc_risk_fit"),
+)
 _NO_METRIC = re.compile("dbc.*|(.*_)?loss|learning_rate|lr")
 _MOST_METRICS = 3
 METRIC = "metric/"

@@ -1,5 +1,6 @@
 """Every size that depends on memory or on a model's cost, and the one loop over chunks."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -9,9 +10,15 @@ import numpy as np
 from keras_dbc.utils.errors import is_out_of_memory
 
 _T = TypeVar("_T")
-_RISK_SHARE, _BOUNDARY_SHARE = 0.07, 0.03  # of an epoch's arithmetic
+_RISK_SHARE = 0.07  # of an epoch's arithmetic
+_BOUNDARY_SHARE = 0.015
 _FEWEST_STAND_INS = 384  # set by the stopping benchmark
-_FEWEST_SETS, _SET_PASSES = 4, 90  # 16 segments, each with an end and 4 to 5 steps
+_SET_PASSES = 90  # 16 segments, each with an end and 4 to 5 steps
+_FEWEST_SETS = 32
+_STEADY_SETS = 256  # from which two seeds draw much the same curve
+_AMPLE_SETS = 512  # beyond which a mean gains little
+_MOST_CLASS_PAIRS = 2048
+_LONGEST_GAP = 8  # measurements, from one of the boundary to the next
 
 
 class Cost(NamedTuple):
@@ -19,6 +26,11 @@ class Cost(NamedTuple):
 
     epoch: int  # of training
     row: int  # of measuring one
+
+
+class SetPlan(NamedTuple):
+    n_sets: int
+    every: int = 1  # They are measured in one of so many measurements.
 
 
 @dataclass(frozen=True)
@@ -77,17 +89,22 @@ class Budget:
         """Segments in one search on a device, which cannot be interrupted or report progress."""
         return min(128 * n_slots, 2**17, self.step // (8 * n_classes))
 
-    def local_sets(self, cost: Cost, n_rows: int) -> int:
-        """For `n_pairs="auto"`. A mean over sets gains little from more than these."""
-        enough = int(np.clip(n_rows // 2000, 16, 512))
-        return int(np.clip(self._passes(cost, _BOUNDARY_SHARE) / _SET_PASSES, _FEWEST_SETS, enough))
+    def local_sets(self, cost: Cost, n_class_pairs: int) -> SetPlan:
+        """For `n_pairs="auto"`. A mean of a few sets is noise, so a costly model saves them up."""
+        work_per_set = _SET_PASSES * cost.row
+        hidden_by_epoch = _BOUNDARY_SHARE * cost.epoch / work_per_set
+        free = 2 * self.free_work / work_per_set
+        affordable = max(hidden_by_epoch, free, _FEWEST_SETS / _LONGEST_GAP)
+        wanted = max(
+            _STEADY_SETS, min(n_class_pairs, _MOST_CLASS_PAIRS), min(hidden_by_epoch, _AMPLE_SETS)
+        )
+        n_sets = int(min(wanted, _LONGEST_GAP * affordable))
+        return SetPlan(n_sets, math.ceil(n_sets / affordable))
 
     def measured_stand_ins(self, cost: Cost) -> int:
         """The most to measure in each epoch. Every two come with a training row."""
-        return max(_FEWEST_STAND_INS, int(self._passes(cost, _RISK_SHARE) / 1.5) // 64 * 64)
-
-    def _passes(self, cost: Cost, share: float) -> float:
-        return max(share * cost.epoch, self.free_work) / cost.row
+        passes = max(_RISK_SHARE * cost.epoch, self.free_work) / cost.row
+        return max(_FEWEST_STAND_INS, int(passes / 1.5) // 64 * 64)
 
     def stand_ins(self, n_features: int) -> tuple[int, int, int]:
         """Rows, stand-ins to draw, and those that are enough if none is made from neighbours."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -12,9 +13,9 @@ Curves = Mapping[str, Mapping[int, float]]
 """{key: {epoch: value}}, with epochs from 0."""
 
 _PANELS_PER_LINE = 4
-_LEGENDS = {"dbc_risk_fit": "training error"}
+_LEGENDS = {"dbc_risk_fit": "training error", "dbc_flat": "flat reference"}
 _PANELS = dict.fromkeys(("dbc_risk", "dbc_risk_fit"), "risk (lower is better)")
-_PANELS |= dict.fromkeys(("dbc", "dbc_median"), "boundary complexity")
+_PANELS |= dict.fromkeys(("dbc", "dbc_stderr", "dbc_median", "dbc_flat"), "boundary complexity")
 _PANELS |= {"dbc_bend": "bend", "dbc_valid": "share of valid sets"}
 
 
@@ -52,11 +53,20 @@ def draw_curves(curves: Curves, kept_epoch: int | None, ax: Axes | None = None) 
 
 
 def _draw_panel(ax: Axes, label: str, curves: Curves, kept_epoch: int | None) -> None:
-    entries = []
+    entries: list[tuple[Artist, str]] = []
+    has_band = "dbc" in curves and "dbc_stderr" in curves
     for key, points in curves.items():
-        known = {epoch + 1: value for epoch, value in points.items() if np.isfinite(value)}
-        (line,) = ax.plot(list(known), list(known.values()), marker=".", markersize=4)
+        if has_band and key == "dbc_stderr":
+            continue
+        epochs = np.array([epoch for epoch, value in points.items() if np.isfinite(value)], int)
+        values = np.array([points[epoch] for epoch in epochs])
+        (line,) = ax.plot(epochs + 1, values, marker=".", markersize=4)
         entries.append((line, _LEGENDS.get(key, key)))
+        if has_band and key == "dbc":
+            stderr = np.array([curves["dbc_stderr"].get(epoch, np.nan) for epoch in epochs])
+            band = ax.fill_between(epochs + 1, values - stderr, values + stderr, alpha=0.2, lw=0)
+            band.set_color(line.get_color())
+            entries.append((band, "± 1 standard error"))
     if kept_epoch is not None:
         line = ax.axvline(kept_epoch + 1, color="0.3", linestyle="--")
         entries.append((line, f"kept: epoch {kept_epoch + 1}"))

@@ -24,6 +24,14 @@ def mean_of(values: np.ndarray) -> float:
     return float(known.mean()) if known.size else float("nan")
 
 
+def stderr_of(values: np.ndarray) -> float:
+    """The standard error of `mean_of`, or NaN if under two values are known."""
+    known = values[~np.isnan(values)]
+    if known.size < 2:
+        return float("nan")
+    return float(known.std(ddof=1) / np.sqrt(known.size))
+
+
 def quantile_of(values: np.ndarray, q: float) -> float:
     known = values[~np.isnan(values)]
     return float(np.quantile(known, q)) if known.size else float("nan")

@@ -86,7 +86,7 @@ def test_options(options, kept, final):
     assert stopper.best_epoch == kept
 
 
-@pytest.mark.parametrize("key", ["dbc", "loss"])
+@pytest.mark.parametrize("key", ["dbc_stderr", "loss"])
 @pytest.mark.any_backend
 def test_monitors_other_keys(key):
     stopper = DBCEarlyStopping(key)

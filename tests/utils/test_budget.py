@@ -88,7 +88,9 @@ def test_a_row_s_arithmetic_is_counted(shape, layer, multiply_adds):
 @pytest.mark.parametrize("n_rows", [5000, 20_000, 500_000])
 def test_above_its_floors_a_measurement_takes_at_most_a_tenth_of_an_epoch(n_rows):
     cost = Cost(epoch=3 * n_rows * 10**8, row=10**8)
-    passes = 1.5 * BUDGET.measured_stand_ins(cost) + 90 * BUDGET.local_sets(cost, n_rows)
+    n_sets, every = BUDGET.local_sets(cost, 90)
+    assert n_sets >= 32
+    passes = 1.5 * BUDGET.measured_stand_ins(cost) + 90 * n_sets / every
     assert 0.07 <= passes / (3 * n_rows) <= 0.1
 
 
@@ -108,8 +110,8 @@ def test_a_costly_model_is_measured_on_less_unless_runs_must_compare():
     model.fit(x, y, callbacks=[callback], verbose=0)
     light = DBCCallback()
     frozen(curved()).fit(x, y, callbacks=[light], verbose=0)
-    assert [len(c.results[0].scores) for c in (callback, light)] == [4, 16]
-    assert len(local_dbc(model, x, y, n_pairs="auto").scores) == 4
+    assert [len(c.results[0].scores) for c in (callback, light)] == [46, 256]
+    assert len(local_dbc(model, x, y, n_pairs="auto").scores) == 46
     whole = assess(model, x, y).risk
     assert 0 < abs(callback.results[0].risk - whole) < 0.1
     logs = model.fit(x, y, callbacks=[DBCCallback(n_pairs=0, shared=True)], verbose=0).history

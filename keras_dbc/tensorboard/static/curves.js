@@ -1,7 +1,7 @@
 // The charts on one epoch axis.
 import { extent, frame } from "./axes.js";
 import { card, clipped, fixed, html, note, percent, svg, swatch } from "./dom.js";
-import { keptLabel, loggedEpochs, measuredEpochs, sameSpace, valueAt } from "./runs.js";
+import { boundaryEpochs, keptLabel, loggedEpochs, measuredEpochs, nearest, sameSpace, valueAt } from "./runs.js";
 
 // `second` is drawn dashed, for the selected run. `compares` says which other runs can be overlaid.
 const RISK = {
@@ -16,7 +16,6 @@ const DBC = {
   curve: "dbc",
   title: "DBC",
   second: ["dbc_flat", "if it were flat"],
-  hint: "Decision boundary complexity, from 0 to 1. It is no guide to stopping. The band is the middle half of its scores.",
   compares: sameSpace,
 };
 const BEND = {
@@ -34,9 +33,25 @@ function metricChart(curve, place) {
   return { id, curve, title: clipped(name), second: [`val_${curve}`, "validation"], format: isAccuracy ? percent : fixed };
 }
 
+const epochsOf = (run, curve) => (/^dbc(?!_risk)/.test(curve) ? boundaryEpochs(run) : measuredEpochs(run));
+
+const hasStderr = (run) => run.curves.dbc_stderr.length > 0;
+
+/** `run` with the edges of its band, and its curve on the same sets moved to end where `dbc` does. */
+function withDbcCurves(run) {
+  const { dbc, dbc_q25, dbc_q75, dbc_same_sets } = run.curves;
+  const errors = new Map(run.curves.dbc_stderr);
+  const edge = (sign) => dbc.map(([e, v]) => [e, v == null || errors.get(e) == null ? null : v + 2 * sign * errors.get(e)]);
+  const [low, high] = hasStderr(run) ? [edge(-1), edge(1)] : [dbc_q25, dbc_q75];
+  const [epoch, last] = dbc_same_sets.findLast(([, v]) => v != null) ?? [];
+  const shift = (valueAt(run, "dbc", epoch) ?? last) - last;
+  const same = dbc_same_sets.map(([e, v]) => [e, v == null ? null : v + shift]);
+  return { ...run, curves: { ...run.curves, dbc_low: low, dbc_high: high, dbc_same_sets: same } };
+}
+
 /** The runs of consecutive known values. A NaN leaves a gap, and an unmeasured epoch does not. */
 function stretches(run, curve) {
-  const measured = new Set(measuredEpochs(run));
+  const measured = new Set(epochsOf(run, curve));
   const parts = [[]];
   for (const [epoch, value] of run.curves[curve] ?? []) {
     if (value != null) parts.at(-1).push([epoch, value]);
@@ -53,7 +68,7 @@ function valueRange(own, others) {
 }
 
 function plot({ curve, second, size }, { run, epoch, actions: { pick, hover } }, overlays) {
-  const own = [curve, ...(second?.slice(0, 1) ?? []), ...(curve === "dbc" ? ["dbc_q25", "dbc_q75"] : [])];
+  const own = [curve, ...(second?.slice(0, 1) ?? []), ...(curve === "dbc" ? ["dbc_low", "dbc_high", "dbc_same_sets"] : [])];
   const lastEpoch = loggedEpochs(run).at(-1) ?? 0;
   const { chart, x, y, top, bottom, xAt, within } = frame({
     xRange: [0.5, lastEpoch + 1.5],
@@ -68,13 +83,13 @@ function plot({ curve, second, size }, { run, epoch, actions: { pick, hover } },
   const line = (r, name, kind) =>
     svg("path", { class: kind, stroke: r.color, d: stretches(r, name).map((p) => `${path(p)}h0`).join("") });
   if (curve === "dbc") {
-    const upper = stretches(run, "dbc_q75");
-    const outlines = stretches(run, "dbc_q25").map((low, i) => path([...low, ...(upper[i] ?? []).reverse()]));
-    chart.append(svg("path", { class: "band", fill: run.color, d: outlines.join("") }));
+    const upper = stretches(run, "dbc_high");
+    const outlines = stretches(run, "dbc_low").map((low, i) => path([...low, ...(upper[i] ?? []).reverse()]));
+    chart.append(svg("path", { class: "band", fill: run.color, d: outlines.join("") }), line(run, "dbc_same_sets", "same-sets"));
   }
   if (second) chart.append(line(run, second[0], "reference"));
   chart.append(within(overlays.map((r) => line(r, curve, "overlay"))), line(run, curve, "curve"));
-  if (curve.startsWith("dbc") && measuredEpochs(run).length < loggedEpochs(run).length) {
+  if (curve.startsWith("dbc") && epochsOf(run, curve).length < loggedEpochs(run).length) {
     const mark = ([e, v]) => svg("circle", { class: "measured", cx: x(e + 1), cy: y(v), r: 3.5, fill: run.color });
     chart.append(...stretches(run, curve).flat().map(mark));
   }
@@ -126,4 +141,13 @@ export function trainingCharts(view) {
   return [...charts.map((chart) => chartCard(chart, view)), none];
 }
 
-export const boundaryCharts = (view) => (view.run.sets ? [DBC, BEND].map((chart) => chartCard(chart, view)) : []);
+export function boundaryCharts(view) {
+  if (!view.run.sets) return [];
+  const band = hasStderr(view.run)
+    ? "The band is two standard errors. The dotted line follows only the sets that stay valid, so it moves only with the boundary."
+    : "The band is the middle half of its scores.";
+  const hint = `Decision boundary complexity, from 0 to 1. It compares models that are equally good. ${band}`;
+  const epoch = nearest(boundaryEpochs(view.run), view.epoch) ?? view.epoch;
+  const shown = { ...view, epoch, run: withDbcCurves(view.run) };
+  return [chartCard({ ...DBC, hint }, shown), chartCard(BEND, shown)];
+}

@@ -28,7 +28,7 @@ function confusionsCard(record, confusions, chosen, epoch, choosePair) {
 
 /** At the epoch to keep. */
 export function fixCards(run, { record, keptDetail: detail, keptEpoch }, pair, { choosePair }) {
-  if (!isWhole(record, detail)) return absent();
+  if (!record || !detail?.scores) return absent();
   const [confusions, epoch] = [detail.confusions ?? [], detail.exhibits_at ?? keptEpoch];
   const chosen = confusions.find((confusion) => confusion.pair.join("-") === pair) ?? confusions[0];
   return [

@@ -5,7 +5,7 @@ import { boundaryCharts, riskChart, trainingCharts } from "./curves.js";
 import { boundaryCards, fixCards } from "./details.js";
 import { html, palette, patch } from "./dom.js";
 import { onLinkChange, readLink, writeLink } from "./link.js";
-import { loggedEpochs, measuredEpochs, nearest, sharesRows, shownEpoch } from "./runs.js";
+import { boundaryEpochs, loggedEpochs, measuredEpochs, nearest, sharesRows, shownEpoch } from "./runs.js";
 
 const REFRESH_MS = 3000;
 
@@ -33,6 +33,9 @@ let latestRequest = 0;
 const selected = () => state.runs.find((run) => run.name === state.name);
 
 const currentEpoch = (run) => nearest(loggedEpochs(run), state.epoch ?? shownEpoch(run));
+
+/** The epoch whose scores and picture are shown. */
+const detailEpoch = (run) => nearest(boundaryEpochs(run).length ? boundaryEpochs(run) : measuredEpochs(run), currentEpoch(run));
 
 /** What was loaded, if it is of this run. */
 const own = (loaded, run) => (loaded?.name === run.name ? loaded : null);
@@ -95,13 +98,14 @@ function draw() {
   patch(page.slider, isMeasured && slider(run, currentEpoch(run), actions));
   patch(page.table, shown.runs && comparisonCard(state, run, against, actions));
   patch(page.fixes, loaded ? fixCards(run, loaded, state.pair, actions) : []);
-  patch(page.details, loaded && run.sets ? boundaryCards(run, loaded) : []);
+  patch(page.details, loaded && boundaryEpochs(run).length ? boundaryCards(run, loaded) : []);
   page.details.dataset.shown = loaded ? `${run.name}:${loaded.epoch + 1}` : "";
 }
 
 async function loadDetails(run) {
   if (run.problem || !measuredEpochs(run).length) return null;
-  const [epoch, keptEpoch] = [currentEpoch(run), shownEpoch(run)].map((e) => nearest(measuredEpochs(run), e));
+  const epoch = detailEpoch(run);
+  const keptEpoch = nearest(measuredEpochs(run), shownEpoch(run));
   const detailOf = (e) => get("epoch", { run: run.name, epoch: e });
   const shown = detailOf(epoch);
   const requests = [get("run", { run: run.name }), shown, keptEpoch === epoch ? shown : detailOf(keptEpoch)];
@@ -125,7 +129,7 @@ async function update() {
     const [loaded, against] = await Promise.all([loadDetails(run), loadAgainst(run)]);
     if (request === latestRequest) Object.assign(state, { loaded, against });
   } catch (error) {
-    if (state.loaded?.epoch !== nearest(measuredEpochs(run), currentEpoch(run))) state.loaded = null;
+    if (state.loaded?.epoch !== detailEpoch(run)) state.loaded = null;
     report(error);
   }
   if (request === latestRequest) draw();

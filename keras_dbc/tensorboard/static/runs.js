@@ -4,6 +4,9 @@ export const valueAt = (run, curve, epoch) => run.curves[curve].find(([e]) => e 
 
 export const measuredEpochs = (run) => run.curves.dbc_risk_fit.map(([epoch]) => epoch);
 
+/** A costly model's boundary is measured in fewer epochs than its risk. */
+export const boundaryEpochs = (run) => run.curves.dbc_flat.map(([epoch]) => epoch);
+
 /** The epochs with any value, measured by us or not. */
 export const loggedEpochs = (run) =>
   [...new Set(["dbc_risk_fit", "loss", "accuracy"].flatMap((c) => run.curves[c].map(([e]) => e)))].sort((a, b) => a - b);
