@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
+from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
@@ -30,6 +31,25 @@ def blobs(n=120, d=6, n_classes=2, seed=0):
     y = np.arange(n) % n_classes
     x = centres(n_classes, d)[y] + np.random.default_rng(seed).normal(size=(n, d))
     return x.astype("float32"), y
+
+
+def digits():
+    """Half of scikit-learn's. The other half is `digits_test`."""
+    x, y = load_digits(return_X_y=True)
+    return (x[::2] / 16).astype("float32"), y[::2]
+
+
+def digits_test():
+    x, y = load_digits(return_X_y=True)
+    return (x[1::2] / 16).astype("float32"), y[1::2]
+
+
+def digit_reader(rate=0.003):
+    return mlp(64, 10, units=[64], rate=rate)
+
+
+def accuracy_of(model, x, y):
+    return np.mean(model.predict_on_batch(x).argmax(axis=1) == y)
 
 
 def nearest_centre(d=6, n_classes=2, single=False):

@@ -285,9 +285,11 @@ class Evaluator:
             problems=reading.problems | failures.problems,
         )
 
-    def change_in_dbc(self, before: np.ndarray, now: np.ndarray) -> float:
+    def change_in_dbc(self, before: np.ndarray | None, now: np.ndarray) -> float:
         """The mean change in the scores of the sets that are valid both times, or else zero."""
-        change = mean_of(now - before) if now.shape == before.shape else math.nan
+        change = math.nan
+        if before is not None and before.shape == now.shape:
+            change = mean_of(now - before)
         return self._from_chief([np.nan_to_num(change)])[0]
 
     def standing(self, reading: EpochResult) -> Standing | None:

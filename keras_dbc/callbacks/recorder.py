@@ -15,7 +15,7 @@ from keras_dbc.callbacks.state import TrainingState, Weights
 from keras_dbc.data.hashing import checksum
 from keras_dbc.measurement.results import LocalDBC
 from keras_dbc.risk.stand_ins.augmented import VariantStore
-from keras_dbc.stopping.curves import DBC, DBC_FLAT, DBC_SAME_SETS, MetricHistory
+from keras_dbc.stopping.curves import DBC, DBC_FLAT, DBC_SAME_SETS, START, MetricHistory
 from keras_dbc.stopping.decision import decide
 
 
@@ -135,12 +135,10 @@ class Recorder:
         run = self._run
         scores = reading.boundary.scores
         curve = run.history.before(reading.epoch).values(DBC_SAME_SETS)
-        previous = max(curve, default=None)
-        value = reading.values[DBC]
-        kept = {}
-        if previous is not None and previous in run.scores:
-            kept = {previous: run.scores[previous]}
-            value = curve[previous] + self._evaluator.change_in_dbc(kept[previous], scores)
+        previous = max(curve, default=START)
+        kept = {previous: run.scores[previous]} if previous in run.scores else {}
+        change = self._evaluator.change_in_dbc(kept.get(previous), scores)
+        value = curve[previous] + change if curve else reading.values[DBC]
         run.scores = kept | {reading.epoch: scores}
         run.note({DBC_SAME_SETS: value})
 

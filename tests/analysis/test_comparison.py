@@ -7,11 +7,21 @@ from scipy import stats
 
 from keras_dbc import compare, data, local_dbc
 from keras_dbc.analysis.fragility import perturbed_errors, same_class_triples
+from keras_dbc.boundary.loops import Solver
 from keras_dbc.classifier.caller import Caller
 from keras_dbc.classifier.logits import Classifier
 from keras_dbc.classifier.model_options import ModelOptions
 from keras_dbc.engine.engine import Engine
-from tests.helpers import SMALL, assert_twins, blobs, curved, linear, nearest_centre
+from tests.helpers import (
+    SMALL,
+    assert_twins,
+    blobs,
+    curved,
+    digit_reader,
+    digits,
+    linear,
+    nearest_centre,
+)
 
 X, Y = blobs()
 NAME = "<b>curved</b>\n"
@@ -49,20 +59,36 @@ def test_records_hold_independent_figures(comparison):
     assert (Y[i] == Y[u]).all()
     jittered = ((X[i] + 0.7 * (X[u] - X[v])) @ w + b + 3)[:, 0] > 0
     model, dataset = shifted(3), data.load(X, Y)
-    engine = Engine(
-        Classifier.for_data(Caller(model, 0, None), dataset, ModelOptions()), 1, "bisection"
-    )
+    engine = Engine(Classifier.for_data(Caller(model, 0, None), dataset, ModelOptions()))
     jitter, mixup, gi = perturbed_errors(engine, dataset, 0)
     assert 0 < jitter == pytest.approx(np.mean(jittered != Y[i]), abs=3e-4)
     mixed = ((X[i] + X[u]) / 2 @ w + b + 3)[:, 0] > 0
     assert mixup == pytest.approx(np.mean(mixed != Y[i]), abs=3e-4)
     assert row.fragility == pytest.approx(stats.gmean([jitter] * 3 + [max(mixup, 1 / 8000), gi]))
-    scores = pd.Series(comparison.results["shifted"].scores).dropna()
+    scores = pd.DataFrame({name: r.scores for name, r in comparison.results.items()}).dropna()
+    scores = scores["shifted"]
+    assert row.dbc == pytest.approx(scores.mean())
     assert (row.dbc_low, row.dbc_high) == pytest.approx(
         stats.ttest_1samp(scores, 0).confidence_interval()
     )
     assert row.dbc_median_low < row.dbc_median < row.dbc_median_high
     assert comparison.recommended != "shifted"
+
+
+@pytest.mark.any_backend
+def test_the_table_agrees_with_the_paired_test_where_other_sets_are_valid():
+    x, y = digits()
+    models = {"brief": digit_reader(0.01), "longer": digit_reader(0.01)}
+    for model, epochs in zip(models.values(), (2, 6), strict=True):
+        model.fit(x, y, epochs=epochs, batch_size=64, verbose=0)
+    found = compare(models, x, y, verbose=False)
+    table = {record["model"]: record for record in found.to_records()}
+    assert table["brief"]["dbc_valid"] < table["longer"]["dbc_valid"] - 0.1
+    low, high = sorted(table, key=lambda name: table[name]["dbc"])
+    assert found.p_value(low, high) < 0.5
+    both = np.isfinite(found.results[low].scores + found.results[high].scores)
+    assert table[high]["dbc"] == pytest.approx(found.results[high].scores[both].mean())
+    assert f"the {both.sum()} sets that are valid for every model" in str(found)
 
 
 def test_tables_keep_names_as_text(comparison):
@@ -100,7 +126,7 @@ def test_errors_name_the_model():
 
 
 def test_without_the_boundary_the_rest_is_the_same(comparison, monkeypatch):
-    monkeypatch.setattr(Engine, "search", None)
+    monkeypatch.setattr(Solver, "solve", None)
     found = compare({"shifted": shifted(3), NAME: curved(), "flat": linear()}, X, Y, n_pairs=0)
     assert (found.fragility, found.recommended) == (comparison.fragility, comparison.recommended)
     assert found.results["flat"].risk == comparison.results["flat"].risk

@@ -46,7 +46,12 @@ def test_the_report_ranks_confused_classes_and_keeps_names_as_text():
     assert "<b>$\\x$\\n and d" in str(report)
     assert "&lt;b&gt;" in report._repr_html_() and "<b>" not in report._repr_html_()
     figure = report.plot()
-    assert [ax.get_ylabel() for ax in figure.axes] == ["accuracy", "risk (lower is better)"]
+    labels = [ax.get_ylabel() for ax in figure.axes]
+    assert labels == ["accuracy", "risk (lower is better)", "boundary complexity"]
+    result = callback.results[0]
+    drawn = [line.get_ydata()[0] for line in figure.axes[2].lines[:2]]
+    assert drawn == pytest.approx([result.mean, result.flat_reference])
+    assert f"{result.mean:.3f} ± {result.stderr:.3f}" in " ".join(str(report).split())
     plt.close(figure)
 
 

@@ -79,3 +79,12 @@ def test_boundary_gallery():
     np.testing.assert_allclose(middle, a + t * (b - a), atol=0.005)
     with pytest.raises(ValueError, match="Pass images"):
         plots.boundary_gallery(linear(), *blobs())
+
+
+def test_each_of_many_classes_has_a_look_of_its_own():
+    ax = plots.boundary_2d(linear(2, 25), *blobs(250, 2, 25), n_pairs=20)
+    looks = {
+        (dots.get_facecolors().tobytes(), dots.get_paths()[0].vertices.tobytes())
+        for dots in ax.collections[:25]
+    }
+    assert len(looks) == 25

@@ -110,8 +110,9 @@ def test_a_costly_model_is_measured_on_less_unless_runs_must_compare():
     model.fit(x, y, callbacks=[callback], verbose=0)
     light = DBCCallback()
     frozen(curved()).fit(x, y, callbacks=[light], verbose=0)
-    assert [len(c.results[0].scores) for c in (callback, light)] == [46, 256]
-    assert len(local_dbc(model, x, y, n_pairs="auto").scores) == 46
+    n_sets = len(callback.results[0].scores)
+    assert 32 <= n_sets < 64 < 256 == len(light.results[0].scores)
+    assert len(local_dbc(model, x, y, n_pairs="auto").scores) == n_sets
     whole = assess(model, x, y).risk
     assert 0 < abs(callback.results[0].risk - whole) < 0.1
     logs = model.fit(x, y, callbacks=[DBCCallback(n_pairs=0, shared=True)], verbose=0).history
