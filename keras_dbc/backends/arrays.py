@@ -47,6 +47,20 @@ class Arrays:
 
 
 class _Host(Arrays):
+    """NumPy is slow along a short last axis, such as that of a matrix's classes."""
+
+    def pick(self, values: Any, columns: Any) -> Any:
+        if values.shape[1] == 1:
+            return values[:, 0]
+        flat = values.reshape(-1, *values.shape[2:])
+        return flat.take(np.arange(0, len(flat), values.shape[1]) + columns, axis=0)
+
+    def sum(self, values: Any, axis: int) -> Any:
+        return np.ascontiguousarray(values.swapaxes(0, axis)).sum(0)
+
+    def amax(self, values: Any, axis: int) -> Any:
+        return np.ascontiguousarray(values.swapaxes(0, axis)).max(0)
+
     def weighted_sums(self, values: Any, rows: Any, weights: Any) -> Any:
         """A sparse product reads each row in place. Copies can cost as much as a small model."""
         starts = np.arange(0, rows.size + 1, rows.shape[1])

@@ -75,6 +75,17 @@ class Solver:
         self._compiled_search = runtime.compile(search)
 
     def solve(self, table: Tensors, segments: Segments, advance: Advance = unwatched) -> Crossings:
+        """On small data, many sets share a segment. It is searched once."""
+        starts, ends, other_ends = segments.rows.T
+        n_rows = table[0].shape[0]
+        keys = (segments.classes * n_rows + starts) * n_rows + ends
+        to_midpoint = np.flatnonzero(ends != other_ends)
+        keys[to_midpoint] = -1 - to_midpoint
+        _, first, same = np.unique(keys, return_index=True, return_inverse=True)
+        found = self._solve_each(table, segments.take(first), advance)
+        return Crossings(found.t[same], found.rivals[same])
+
+    def _solve_each(self, table: Tensors, segments: Segments, advance: Advance) -> Crossings:
         n_segments = len(segments.rows)
         found = Crossings(np.empty(n_segments), np.empty(n_segments, int))
         loop = self._on_device if self._runtime.on_accelerator else self._on_host
