@@ -4,15 +4,12 @@ JAX knows a function by its identity, and each model has its own. We know it by 
 """
 
 import hashlib
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 
-_MOST_PROGRAMS = 64
-PROGRAMS: dict[Hashable, Any] = {}  # oldest first
-_lock = threading.Lock()
+from keras_dbc.backends.programs import PROGRAMS
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,9 +33,4 @@ def _compiled(lowered: Any, kinds: Hashable, n_arguments: int) -> Any:
     if "callback" in text or signature.count("%arg") != n_arguments:
         return None
     key = hashlib.sha256(text.encode()).digest(), kinds, lowered.out_tree
-    program = PROGRAMS.get(key) or lowered.compile()
-    with _lock:
-        PROGRAMS[key] = program
-        if len(PROGRAMS) > _MOST_PROGRAMS:
-            del PROGRAMS[next(iter(PROGRAMS))]
-    return program
+    return PROGRAMS.get(key, lowered.compile)

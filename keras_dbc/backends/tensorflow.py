@@ -8,8 +8,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_dbc.backends.arrays import Arrays
+from keras_dbc.backends.arrays import Arrays, Tensor
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
+from keras_dbc.backends.tensorflow_programs import Flat, compile_for
 from keras_dbc.utils import threads
 from keras_dbc.utils.budget import BUDGET
 
@@ -32,18 +33,21 @@ class _Arrays(Arrays):
         return tf.tensor_scatter_nd_update(values, places[:, None], new)
 
 
-def _for_any_rows(kernel: Kernel) -> Kernel:
-    """A kernel with no shared tensors, traced with the number of rows left open."""
-    # TensorFlow binds flat arguments in half the time that it takes for lists.
-    function = tf.function(lambda *split: kernel([], split), autograph=False)
+def _compiled(kernel: Kernel, xla: bool = False, any_rows: bool = False) -> Kernel:
+    """It is traced for each set of shapes. With `any_rows`, their first axis is left open."""
 
     @functools.cache
-    def traced(*kinds: tuple[Any, Any]) -> Any:
-        return function.get_concrete_function(*(tf.TensorSpec((None, *s), d) for s, d in kinds))
+    def program(n_shared: int, *kinds: tuple[tuple[int | None, ...], tf.DType]) -> Flat:
+        def flat(*tensors: Tensor) -> Tensors:
+            return list(kernel(tensors[:n_shared], tensors[n_shared:]))
 
-    def run(_: Tensors, split: Tensors) -> Tensors:
-        split = list(map(tf.convert_to_tensor, split))
-        return traced(*((tuple(t.shape[1:]), t.dtype) for t in split))(*split)
+        return compile_for(flat, [tf.TensorSpec(*kind) for kind in kinds], xla)
+
+    def run(shared: Tensors, split: Tensors) -> Tensors:
+        tensors = [tf.convert_to_tensor(values) for values in (*shared, *split)]
+        shapes = [(None, *t.shape[1:]) if any_rows else tuple(t.shape) for t in tensors]
+        kinds = zip(shapes, (tensor.dtype for tensor in tensors), strict=True)
+        return program(len(shared), *kinds)(*tensors)
 
     return run
 
@@ -99,15 +103,12 @@ class BackendRuntime(Runtime):
         if self.model.run_eagerly:
             return [run]
         if self.takes_any_rows:  # on a CPU, XLA's convolutions are slower than TensorFlow's own
-            return [_for_any_rows(run), run]
-
-        def graph(xla: bool) -> Any:
-            # TensorFlow counts traces by code object, and would warn of retracing across engines.
-            return tf.function(functools.partial(run), autograph=False, jit_compile=xla)
-
+            return [_compiled(run, any_rows=True), run]
+        if self.replicas > 1:
+            return [tf.function(functools.partial(run), autograph=False), run]
         # `model.jit_compile` is no guide: layers that turn it off, such as augmentation, often do
         # nothing in inference.
-        return [*([graph(xla=True)] if self.replicas == 1 else []), graph(xla=False), run]
+        return [_compiled(run, xla=True), _compiled(run), run]
 
     def measuring(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()

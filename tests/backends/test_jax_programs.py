@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from keras_dbc import local_dbc
+from keras_dbc.backends.programs import PROGRAMS
 from tests.helpers import SMALL, blobs, curved, only_on
 
 pytestmark = only_on("jax")
@@ -15,15 +16,13 @@ pytestmark = only_on("jax")
 def compilations(monkeypatch):
     import jax
 
-    from keras_dbc.backends import jax_programs
-
     calls, compile_ = [], jax.stages.Lowered.compile
-    monkeypatch.setattr(jax_programs, "PROGRAMS", {})
+    PROGRAMS.clear()
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda f: calls.append(1) or compile_(f))
     return calls
 
 
-def test_a_second_model_reuses_the_programs_with_its_own_weights(compilations):
+def test_a_second_model_reuses_the_programs_which_hold_no_model(compilations):
     x, y = blobs()
     first, second = curved(), curved()
     second.set_weights([*second.get_weights()[:3], second.get_weights()[3] + [1, 0]])

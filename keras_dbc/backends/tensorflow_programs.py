@@ -1,0 +1,45 @@
+"""`tf.function` that compiles once per architecture, for a tuner's trials and for repeated fits.
+
+TensorFlow optimises and compiles each function that it has traced. We know a function by its graph,
+and run an equal one that is compiled already, on this model's variables.
+"""
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from keras_dbc.backends.arrays import Tensor
+from keras_dbc.backends.programs import PROGRAMS
+
+Flat = Callable[..., Sequence[Tensor]]
+"""Takes tensors, and gives a list of them."""
+
+_NAME = re.compile(r'((?:name|input|value|control_output): "\^?)([^":]+)')
+_ARGUMENT_LABEL = re.compile(r'key: "_user_specified_name"\s+value \{[^}]*\}')
+
+
+def compile_for(function: Flat, specs: Sequence[tf.TensorSpec], xla: bool = False) -> Flat:
+    # TensorFlow counts traces by code object, and would warn of retracing across models.
+    traced = tf.function(functools.partial(function), autograph=False, jit_compile=xla)
+    concrete = traced.get_concrete_function(*specs)
+    program = PROGRAMS.get((_digest(concrete.graph), xla), lambda: concrete.inference_fn)
+
+    def run(*tensors: Tensor) -> Sequence[Tensor]:
+        return program.call_flat(*tensors, *concrete.captured_inputs)
+
+    return run
+
+
+def _digest(graph: tf.Graph) -> bytes:
+    """Names differ from model to model, so each is replaced by its number."""
+    numbers: dict[str, int] = {}
+
+    def numbered(match: re.Match[str]) -> str:
+        return f"{match[1]}{numbers.setdefault(match[2], len(numbers))}"
+
+    ends = [f'name: "{tensor.name}" {tensor.shape}' for tensor in (*graph.inputs, *graph.outputs)]
+    text = _ARGUMENT_LABEL.sub("", f"{graph.as_graph_def()} {ends}")
+    return hashlib.sha256(_NAME.sub(numbered, text).encode()).digest()
