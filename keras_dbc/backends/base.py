@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_dbc.backends.arrays import Arrays, Tensor
+from keras_dbc.data.convert import to_numpy
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import is_out_of_memory
 
@@ -49,6 +50,17 @@ class Runtime(abc.ABC):
     @abc.abstractmethod
     def full_precision(self) -> contextlib.AbstractContextManager[Any]:
         """Float32 arithmetic without TF32."""
+
+    def run_once(self, function: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
+        """A function of the model that is not worth compiling, unless each operation would be."""
+        return function(inputs)
+
+    def keep(self, tensor: Tensor) -> Tensor | None:
+        """Inside `run_once`, a value to return from it, or None if the tensor cannot leave."""
+        try:
+            return to_numpy(tensor)  # at once, so that the device holds no more than in a call
+        except (TypeError, NotImplementedError, ValueError):
+            return None
 
     def constant(self, array: np.ndarray, convert: Callable[[np.ndarray], Any]) -> Any:
         """A tensor that a kernel needs in each of its calls."""

@@ -1,6 +1,7 @@
 """JAX: a jitted function of the variables, split across the devices of a `DataParallel`."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,8 +11,9 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from keras_dbc.backends import jax_programs
-from keras_dbc.backends.arrays import Arrays
+from keras_dbc.backends.arrays import Arrays, Tensor
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
+from keras_dbc.utils.errors import is_out_of_memory
 
 
 class _Arrays(Arrays):
@@ -73,6 +75,30 @@ class BackendRuntime(Runtime):
                 return mapped(self._values(variables), shared, list(map(self.place, split)))
 
         return [eager] if self.model.run_eagerly else [compiled, eager]
+
+    def run_once(self, function: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
+        """An eager call would compile each operation in turn: over a hundred for a ResNet."""
+        variables = self.model.variables
+
+        def stateless(values: Tensors, inputs: Tensors) -> Tensors:
+            with keras.StatelessScope(list(zip(variables, values, strict=True))):
+                return function(inputs)
+
+        has_text = any(leaf.dtype.kind == "O" for leaf in inputs)
+        if has_text or self.model.run_eagerly or self._distribution:
+            return function(inputs)
+        try:
+            return jax_programs.jit(stateless)(self._values(variables), inputs)
+        except Exception as error:  # some layers run only on real values, as TensorFlow's do
+            if is_out_of_memory(error):
+                raise
+        return function(inputs)
+
+    def keep(self, tensor: Tensor) -> Tensor | None:
+        try:
+            return jax.numpy.copy(tensor) if isinstance(tensor, jax.core.Tracer) else tensor
+        except jax.errors.UnexpectedTracerError:
+            return None
 
     def measuring(self) -> contextlib.AbstractContextManager[Any]:
         if not self._shares_values or self._mesh is None:

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from keras_dbc import backends
+from keras_dbc.backends.base import Tensors
 from keras_dbc.classifier import patches
 from keras_dbc.classifier.losses import output_names
 from keras_dbc.data import Dataset
@@ -77,9 +78,17 @@ class Caller:
         if not any(self._state_of(x) and not self.is_changed(x) for x in unsure):
             return
         saved = [(buffer, buffer.clone()) for buffer in self.runtime.buffers(self.model)]
-        with contextlib.suppress(Exception), keras.StatelessScope() as scope:
-            self.all_outputs([as_tensor(leaf) for leaf in leaves], training=True)
-            self._changed |= keras_internals.assigned_in(scope).keys()
+
+        def note_assigned(inputs: Tensors) -> Tensors:
+            with keras_internals.inner_scope([]) as scope:
+                before = dict(keras_internals.assigned_in(scope))
+                self.all_outputs([as_tensor(leaf) for leaf in inputs], training=True)
+            after = keras_internals.assigned_in(scope)
+            self._changed |= {key for key in after if after[key] is not before.get(key)}
+            return []
+
+        with contextlib.suppress(Exception):
+            self.runtime.run_once(note_assigned, leaves)
         self._changed |= {id(buffer.copy_(old)) for buffer, old in saved if not buffer.equal(old)}
 
     @contextlib.contextmanager

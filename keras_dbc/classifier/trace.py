@@ -1,4 +1,4 @@
-"""An eager call of a model on a few rows, to learn how it behaves before anything is compiled."""
+"""A recorded call of a model on a few rows, to learn how it behaves."""
 
 import math
 import weakref
@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_dbc.backends.arrays import Tensor
+from keras_dbc.backends.base import Tensors
 from keras_dbc.classifier import patches
 from keras_dbc.classifier.caller import TRACED_ROWS, Caller, as_tensor
 from keras_dbc.data import Dataset
@@ -27,6 +29,62 @@ class Call(NamedTuple):
     layer: Any
     tensors: dict[int, Any]  # by their place among the flattened arguments
     outputs: Any
+
+
+class _Recording:
+    """The calls of a `Trace` while it runs. Each tensor is named by its place in the result."""
+
+    def __init__(
+        self, caller: Caller, steps: Sequence[Any] | None, spoils: Callable[[Any], bool] | None
+    ) -> None:
+        self._caller = caller
+        self._steps = steps
+        self._spoils = spoils
+        self.calls: list[Call] = []
+
+    def run(self, inputs: Tensors) -> Tensors:
+        """Gives the recorded tensors, and then the output."""
+        caller = self._caller
+        kept: list[Tensor | None] = []
+        places: dict[int, tuple[weakref.ref[Tensor], int]] = {}
+        self.calls = []
+
+        def place_of(tensor: Any) -> int | None:
+            if not keras.ops.is_tensor(tensor):
+                return None
+            if id(tensor) not in places or places[id(tensor)][0]() is not tensor:
+                places[id(tensor)] = weakref.ref(tensor), len(kept)
+                kept.append(caller.runtime.keep(tensor))
+            return places[id(tensor)][1]
+
+        def record(_: int, layer: Any, call: Any, arguments: patches.Arguments) -> Any:
+            outputs = call(*arguments[0], **arguments[1])
+            taken = {i: place_of(tensor) for i, tensor in _tensors_in(arguments).items()}
+            self.calls.append(Call(layer, taken, keras.tree.map_structure(place_of, outputs)))
+            if self._spoils and self._spoils(layer):
+                return keras.tree.map_structure(_nan, outputs)
+            return outputs
+
+        watched = caller.layers if self._steps is None else self._steps
+        in_steps = {id(weight) for step in watched for weight in getattr(step, "weights", ())}
+        loose = [w for w in caller.model.trainable_weights if id(w) not in in_steps]
+        spoiled = [(weight, _nan(weight.value)) for weight in loose if self._spoils]
+        with (
+            patches.intercepted(watched, record, nested=self._steps is None),
+            keras_internals.inner_scope(spoiled),
+        ):
+            outputs = caller.all_outputs([as_tensor(leaf) for leaf in inputs])
+        return [*kept, caller.chosen(outputs)]
+
+
+def _tensors_in(arguments: patches.Arguments) -> dict[int, Tensor]:
+    """By place. A mask that an earlier layer attached to a tensor travels with it, and is none."""
+    flat = keras.tree.flatten(arguments)
+    tensors = {place: value for place, value in enumerate(flat) if keras.ops.is_tensor(value)}
+    masks = {id(keras_internals.mask_of(tensor)) for tensor in tensors.values()}
+    if patches.has_attached_mask(arguments):
+        masks.add(id(arguments[1]["mask"]))
+    return {place: tensor for place, tensor in tensors.items() if id(tensor) not in masks}
 
 
 class Trace:
@@ -49,36 +107,20 @@ class Trace:
         steps: Sequence[Any] | None = None,
         spoils: Callable[[Any], bool] | None = None,
     ) -> None:
-        self.caller, self.leaves = caller, leaves
-        watched, self.calls = caller.layers if steps is None else steps, list[Call]()
-        arrays: dict[int, tuple[weakref.ref[Any], np.ndarray | None]] = {}
+        self.caller = caller
+        self.leaves = leaves
+        recording = _Recording(caller, steps, spoils)
+        *values, outputs = caller.runtime.run_once(recording.run, leaves)
+        arrays = [None if value is None else to_numpy(value) for value in values]
 
-        def array(tensor: Any) -> np.ndarray | None:
-            """Copied at once, so that the device holds no more than in a plain call."""
-            if not keras.ops.is_tensor(tensor):
-                return None
-            if id(tensor) not in arrays or arrays[id(tensor)][0]() is not tensor:
-                arrays[id(tensor)] = weakref.ref(tensor), _values(tensor)
-            return arrays[id(tensor)][1]
+        def with_arrays(places: Any) -> Any:
+            return keras.tree.map_structure(lambda at: None if at is None else arrays[at], places)
 
-        def record(_: int, layer: Any, call: Any, arguments: patches.Arguments) -> Any:
-            flat, outputs = keras.tree.flatten(arguments), call(*arguments[0], **arguments[1])
-            tensors = {i: a for i, a in enumerate(flat) if keras.ops.is_tensor(a)}
-            # A mask that an earlier layer attached to a tensor travels with it, and is no argument.
-            masks = {id(keras_internals.mask_of(tensor)) for tensor in tensors.values()}
-            masks.add(id(arguments[1]["mask"] if patches.has_attached_mask(arguments) else None))
-            taken = {i: array(tensor) for i, tensor in tensors.items() if id(tensor) not in masks}
-            self.calls.append(Call(layer, taken, keras.tree.map_structure(array, outputs)))
-            return keras.tree.map_structure(_nan, outputs) if spoils and spoils(layer) else outputs
-
-        in_steps = {id(w) for step in watched for w in getattr(step, "weights", ())}
-        loose = [w for w in caller.model.trainable_weights if spoils and id(w) not in in_steps]
-        with (
-            patches.intercepted(watched, record, nested=steps is None),
-            keras.StatelessScope([(weight, _nan(weight.value)) for weight in loose]),
-        ):
-            outputs = caller.all_outputs([as_tensor(leaf) for leaf in leaves])
-        self.outputs = to_numpy(caller.chosen(outputs)).astype(np.float64)
+        self.outputs = to_numpy(outputs).astype(np.float64)
+        self.calls = [
+            Call(layer, {i: arrays[at] for i, at in tensors.items()}, with_arrays(outputs))
+            for layer, tensors, outputs in recording.calls
+        ]
 
     def agrees_with(self, outputs: np.ndarray, rows: Any = slice(None)) -> bool:
         """Whether another call gave the outputs of these rows, up to rounding."""
@@ -90,7 +132,7 @@ class Trace:
     def is_repeatable(self) -> bool:
         """Whether rows get the same outputs in another place in another batch."""
         rows = [*range(1, len(self.outputs)), 1]
-        again = Trace(self.caller, [leaf[rows] for leaf in self.leaves], steps=())
+        again = Trace(self.caller, [leaf[rows] for leaf in self.leaves])
         return self.agrees_with(again.outputs, rows)
 
     def _sizes(self) -> list[int]:
@@ -125,13 +167,6 @@ def _multiply_adds(call: Call) -> int:
     ends = [*call.tensors.values(), *([] if is_recurrent else keras.tree.flatten(call.outputs))]
     places = (math.prod(end.shape[:-1]) for end in ends if np.ndim(end) > 1)
     return size * (max if is_recurrent else min)(places, default=0)
-
-
-def _values(tensor: Any) -> np.ndarray | None:
-    try:
-        return to_numpy(tensor)
-    except (TypeError, NotImplementedError, ValueError):
-        return None
 
 
 def _nan(tensor: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import keras
 from keras.callbacks import SwapEMAWeights
 from keras.src.backend.common.masking import get_keras_mask
+from keras.src.backend.common.stateless_scope import get_stateless_scope
 from keras.src.trainers import data_adapters
 from keras.src.utils import file_utils
 
@@ -116,6 +117,15 @@ def mask_of(tensor: Any) -> Any:
 def assigned_in(scope: Any) -> dict[int, Any]:
     """The values that a `StatelessScope` holds in place of variables' own, by variable id."""
     return scope.state_mapping
+
+
+def inner_scope(values: Iterable[tuple[Any, Any]]) -> Any:
+    """A `StatelessScope` with these (variable, value) pairs, on top of any that is open."""
+    outer = get_stateless_scope()
+    scope = keras.StatelessScope(list(values))
+    if outer is not None:
+        scope.state_mapping = outer.state_mapping | scope.state_mapping
+    return scope
 
 
 def data_adapter(x: Any) -> Any:

@@ -105,6 +105,12 @@ def assigned():
     return list(keras_internals.assigned_in(scope)) == [id(variable)]
 
 
+def outer_values():
+    variable = keras.Variable(np.zeros(1, "float32"))
+    with keras.StatelessScope([(variable, np.ones(1, "float32"))]), keras_internals.inner_scope([]):
+        return float(variable.value[0]) == 1
+
+
 def nested_layers():
     wrapper = layers.TimeDistributed(inner := layers.Dense(1))
     return inner in keras_internals.all_layers(keras.Sequential([wrapper]))
@@ -151,6 +157,7 @@ CONTRACTS = {
     "_dtype_policy": lambda _: policy(),
     "get_keras_mask": lambda _: mask(),
     "state_mapping": lambda _: assigned(),
+    "get_stateless_scope": lambda _: outer_values(),
     "data_adapters": lambda _: keras_internals.data_adapter(X).num_batches == 2,
     "_compile_metrics": lambda _: compiled(metrics=["auc"])._compile_metrics is not None,
     "_user_metrics": lambda _: direction("a", metrics=[keras.metrics.AUC(name="a")]) == "up",
