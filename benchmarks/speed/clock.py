@@ -1,22 +1,20 @@
-"""Time and memory. Memory is the process's resident size, read on Linux only."""
+"""Time and memory. Memory is the process's resident size."""
 
-import importlib
-import re
+import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
+import psutil
 
+from keras_dbc.backends.programs import PROGRAMS
 from keras_dbc.risk.stand_ins.survey import findings_for
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     findings_for.cache_clear()  # so that each call pays for its own referee
-    if keras.backend.backend() == "jax":  # and for its own compilation
-        importlib.import_module("keras_dbc.backends.jax_programs").PROGRAMS.clear()
+    PROGRAMS.clear()  # and for its own compilation
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result
@@ -28,20 +26,23 @@ def steady(work: Callable[[], Any], repeats: int = 5) -> float:
     return float(np.median([timed(work)[0] for _ in range(repeats)]))
 
 
-def megabytes(field: str = "VmRSS") -> float:
-    status = Path("/proc/self/status")
-    if not status.exists():
-        return float("nan")
-    return int(re.search(rf"{field}:\s+(\d+)", status.read_text())[1]) * 1024 / 1e6
+def megabytes() -> float:
+    return psutil.Process().memory_info().rss / 1e6
 
 
 class PeakMemory:
-    """How far memory has risen since this object was made."""
+    """How far memory has risen since this object was made. It is sampled until `rise` is read."""
 
     def __init__(self) -> None:
-        if (reset := Path("/proc/self/clear_refs")).exists():
-            reset.write_text("5")
         self._start = megabytes()
+        self._peak = self._start
+        self._is_done = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        while not self._is_done.wait(0.02):
+            self._peak = max(self._peak, megabytes())
 
     def rise(self) -> float:
-        return megabytes("VmHWM") - self._start
+        self._is_done.set()
+        return max(self._peak, megabytes()) - self._start

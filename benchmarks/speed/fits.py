@@ -1,5 +1,6 @@
 """What the callback adds to a fit, beside what a validation split adds."""
 
+import importlib.util
 import tempfile
 import time
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from benchmarks.speed.clock import timed
 from keras_dbc import DBCCallback
 
 VARIANTS = {"default": {}, "n_pairs=0": {"n_pairs": 0}}
+_CAN_LOG = importlib.util.find_spec("tensorboard") is not None
 SPLIT = "validation_split=0.2"
 
 
@@ -81,7 +83,7 @@ def fit_cost(model: keras.Model, x: np.ndarray, y: np.ndarray, **options: Any) -
     held, validation = (x[: len(x) // 4], y[: len(y) // 4]), _Validation()
     with tempfile.TemporaryDirectory() as logs:
         ours = {
-            name: _Timed(DBCCallback(x, y, log_dir=f"{logs}/{name}", **given))
+            name: _Timed(DBCCallback(x, y, log_dir=f"{logs}/{name}" if _CAN_LOG else None, **given))
             for name, given in VARIANTS.items()
         }
         options |= {"callbacks": [validation, *ours.values()], "validation_data": held}

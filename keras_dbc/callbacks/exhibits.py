@@ -10,7 +10,7 @@ from keras_dbc.data import Dataset
 from keras_dbc.risk.error import Risk
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.tensorboard import schema
-from keras_dbc.tensorboard.summaries import rounded
+from keras_dbc.tensorboard.encoding import rounded
 
 _CONFUSIONS = 3
 _SUSPECT_LEAD = 0.7  # by which a label must trail, as a share of a typical prediction's lead

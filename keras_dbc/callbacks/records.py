@@ -15,7 +15,7 @@ from keras_dbc.stopping.curves import EpochMetrics
 from keras_dbc.stopping.decision import decide
 from keras_dbc.stopping.standing import Standing
 from keras_dbc.tensorboard import schema
-from keras_dbc.tensorboard.summaries import packed, rounded
+from keras_dbc.tensorboard.encoding import packed, rounded
 
 _IMAGE_PAIRS, _THUMBNAIL_PIXELS = 8, 48
 _NO_BOUNDARY: Any = dict.fromkeys(("layers", "anchor_classes", "neighbor_classes"), ())

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import keras
+import lazy_loader
 import numpy as np
 
 from keras_dbc import backends
@@ -14,11 +15,14 @@ from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.measurement.results import LocalDBC
 from keras_dbc.stopping.curves import DBC_FLAT, DBC_SAME_SETS
-from keras_dbc.tensorboard import schema, summaries
-from keras_dbc.tensorboard.events import EventFile, claim_new_run, resumed_run_suffix
+from keras_dbc.tensorboard import schema
 from keras_dbc.utils.errors import describe, warn
 from keras_dbc.utils.keras_internals import SharedWriter, files
 from keras_dbc.utils.statistics import quantile_of
+
+# A fit that writes no logs does not import TensorBoard.
+events = lazy_loader.load("keras_dbc.tensorboard.events", suppress_warning=True)
+summaries = lazy_loader.load("keras_dbc.tensorboard.summaries", suppress_warning=True)
 
 
 class LogWriter:
@@ -43,7 +47,7 @@ class LogWriter:
             self._folder = files.join(self._folder, f"trial_{trial.trial_id}")
         if not backends.runtime_for(siblings.owner.model).is_chief:
             self._shared = self._folder = None
-        self._files: dict[str, EventFile] = {}
+        self._files: dict[str, Any] = {}
         self._suffix: str | None = None  # of the run's name, once the first epoch is known
         self._run_record: schema.RunRecord | None = None  # until it is written
         self._verdict: schema.VerdictRecord | None = None  # the last that was
@@ -69,7 +73,9 @@ class LogWriter:
             self._shared.write(summaries.serialize(values), step, run == schema.VALIDATION_RUN)
         elif self._folder is not None and values:
             if run not in self._files:
-                self._files[run] = EventFile(files.join(self._folder, run + (self._suffix or "")))
+                self._files[run] = events.EventFile(
+                    files.join(self._folder, run + (self._suffix or ""))
+                )
             self._files[run].write(summaries.serialize(values), step)
 
     def describe(self, run: schema.RunRecord, is_stream: bool) -> None:
@@ -79,13 +85,17 @@ class LogWriter:
     def start(self, epoch: int) -> None:
         """Choose the run, the first time, and write any new record of it."""
         run, self._run_record = self._run_record, None
-        if run is None:
+        if run is None or not self.active:
             return
         with self._guarded():
             if self._suffix is None and self._folder is not None:
-                self._suffix = resumed_run_suffix(self._folder, run["data"], epoch, self._is_stream)
+                self._suffix = events.resumed_run_suffix(
+                    self._folder, run["data"], epoch, self._is_stream
+                )
                 if self._suffix is None:
-                    self._suffix, self._files[schema.TRAINING_RUN] = claim_new_run(self._folder)
+                    self._suffix, self._files[schema.TRAINING_RUN] = events.claim_new_run(
+                        self._folder
+                    )
             self._write([summaries.record(schema.RUN_TAG, run)], epoch)
 
     def flush(self) -> None:
@@ -96,7 +106,7 @@ class LogWriter:
 
     def logs(self, epoch: int, logs: dict[str, Any], measured: Collection[str]) -> None:
         """Write fit's logs with the `measured` of our keys, unless Keras's own callback does."""
-        if self._shared.writes_logs if self._shared else self._suffix is None:
+        if not self.active or (self._shared.writes_logs if self._shared else self._suffix is None):
             return
         runs: dict[str, list[Any]] = {schema.TRAINING_RUN: [], schema.VALIDATION_RUN: []}
         for key, value in logs.items():

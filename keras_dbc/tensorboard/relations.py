@@ -3,8 +3,8 @@
 from typing import Any
 
 from keras_dbc.stopping.standing import SURE, Standing
+from keras_dbc.tensorboard.encoding import unpacked
 from keras_dbc.tensorboard.runs import Reader
-from keras_dbc.tensorboard.summaries import unpacked
 
 Run = dict[str, Any]  # as `verdicts.summaries` gives it
 _MIN_SHARED = 0.3  # of the smallest row hashes, for two runs to be on one data set

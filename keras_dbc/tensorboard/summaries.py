@@ -1,19 +1,15 @@
 """Values as TensorBoard's protocol buffers, built without TensorFlow."""
 
-import base64
 import json
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto import summary_pb2, types_pb2
 
-from keras_dbc.legacy.events import StoredStanding
-from keras_dbc.stopping.standing import Standing
 from keras_dbc.tensorboard import schema
 
-_BINS, _GROUPS = 30, 64
+_BINS = 30
 
 
 def curve_point(name: str, value: float) -> Any:
@@ -46,29 +42,3 @@ def record(tag: str, content: Mapping[str, Any]) -> Any:
 
 def serialize(values: list[Any]) -> bytes:
     return summary_pb2.Summary(value=values).SerializeToString()
-
-
-def rounded(values: Any, digits: int = 6) -> list[float | None]:
-    """A vector as a JSON list, with None for what is not finite."""
-    return [round(float(value), digits) if np.isfinite(value) else None for value in values]
-
-
-def packed(standing: Standing) -> schema.StandingRecord:
-    error, parts, shares, answers, _, least_lead = standing.folded(_GROUPS)
-    return {
-        "error": error,
-        "parts": parts.round(7).tolist(),
-        "shares": shares.round(7).tolist(),
-        "answers": base64.b64encode(zlib.compress(answers.astype(np.uint8).tobytes(), 1)).decode(),
-        "least_lead": least_lead,
-    }
-
-
-def unpacked(record: schema.StandingRecord, version: int) -> Standing | StoredStanding:
-    """With the test of the release that wrote it."""
-    answers = np.frombuffer(zlib.decompress(base64.b64decode(record["answers"])), np.uint8)
-    parts = np.array(record["parts"])
-    shares = np.array(record["shares"])
-    if version == 3:
-        return StoredStanding(record["error"], parts, shares, answers, record["least_lead"])
-    return Standing(record["error"], parts, shares, answers, None, record["least_lead"])
