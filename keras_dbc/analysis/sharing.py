@@ -7,7 +7,6 @@ from typing import Any
 from keras_dbc import data
 from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.model_options import check_model, preprocessing_of
-from keras_dbc.engine.engine import Engine
 from keras_dbc.measurement.risk import Shared, prepare_risk
 from keras_dbc.measurement.settings import Options
 from keras_dbc.risk.meter import RiskMeter
@@ -65,7 +64,7 @@ def meters_for(
         with naming(next(iter(models))):
             made = prepare_risk(first, options)
         same = made.stand_ins, made.risk_id, first.input_rows
-        return features, each(lambda n: RiskMeter(Engine(features[n].classifier), *same)), None
+        return features, each(lambda n: RiskMeter(features[n].classifier, *same)), None
     try:
         raw = {load(model, None) for model in models.values()}
         if len({rows.fingerprint for rows in raw}) > 1:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_dbc import backends
+from keras_dbc.backends.checksums import Checksum
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks import exhibits, records
 from keras_dbc.callbacks.final_weights import holding, state_of
@@ -21,7 +22,6 @@ from keras_dbc.classifier.caller import build_if_needed
 from keras_dbc.classifier.features import Features
 from keras_dbc.classifier.space import NoSpaceError
 from keras_dbc.data import Dataset
-from keras_dbc.data.hashing import checksum
 from keras_dbc.measurement.boundary import find_place, plan_sets, prepare_boundary
 from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
 from keras_dbc.measurement.risk import prepare_risk
@@ -126,6 +126,7 @@ class Evaluator:
         self._risk: _Risk | None = None
         self._boundary: BoundaryMeter | None = None
         self._checksums: dict[str, int] = {}  # of the fixed weights behind each of those two
+        self._present_checksums: dict[str, Checksum] = {}
         self._said: set[str] = set()
         self.basis: MeasurementConfig | None = None
         self.class_names: list[str] | None = None
@@ -152,12 +153,15 @@ class Evaluator:
                 with contextlib.suppress(NoSpaceError):
                     find_place(features, options.model)
 
-    def _has_changed(self, part: str, fixed_weights: Sequence[Any]) -> bool:
-        before, self._checksums[part] = self._checksums.get(part), checksum(fixed_weights)
-        return before != self._checksums[part]
+    def _watch(self, part: str, fixed_weights: Sequence[Any]) -> None:
+        self._present_checksums[part] = Checksum(self._runtime, fixed_weights)
+        self._checksums[part] = self._present_checksums[part]()
+
+    def _has_changed(self, part: str) -> bool:
+        return self._present_checksums[part]() != self._checksums[part]
 
     def _current_risk(self, epoch: int = 0) -> _Risk:
-        if self._risk and not self._has_changed("risk", self._risk.features.fixed_weights):
+        if self._risk and not self._has_changed("risk"):
             return self._risk
         if self._risk and "measured" in self._said and self._is_first("unfrozen"):
             print(
@@ -177,7 +181,7 @@ class Evaluator:
         self._name_classes(features)
         if meter.stand_ins.warning and self._is_first("blind"):
             warn(meter.stand_ins.warning)
-        self._has_changed("risk", features.fixed_weights)
+        self._watch("risk", features.fixed_weights)
         behind_stand_ins = 0 if options.shared else self._checksums["risk"]
         if self._trial:
             self._trial.note(meter.risk_id, behind_stand_ins)
@@ -192,14 +196,14 @@ class Evaluator:
 
     def _current_boundary(self, risk: _Risk) -> BoundaryMeter | None:
         old, features = self._boundary, risk.features
-        is_current = old and not self._has_changed("boundary", old.fixed_weights)
+        is_current = old and not self._has_changed("boundary")
         if is_current or not self._options.n_pairs:
             return old
         self._boundary = None
         place = find_place(features, self._options.model)
         self._boundary = meter = prepare_boundary(place, self._options)
         self.boundary_every = plan_sets(place, self._options).every
-        self._has_changed("boundary", meter.fixed_weights)
+        self._watch("boundary", meter.fixed_weights)
         is_auto = self._options.model.layer == "auto" and features.backbone is not None
         if is_auto and self.is_chief and self._is_first("backbone"):
             print(f"DBCCallback: measuring after the frozen layer {features.backbone.name!r}.")
@@ -229,9 +233,8 @@ class Evaluator:
         """Risk alone. None if it fails, or the fixed part has other weights there."""
         risk, held = Risk(), holding(zip(state_of(self._model), other, strict=False))
         with held, contextlib.suppress(Exception):
-            features, meter, *_ = self._risk  # type: ignore[misc]
-            if checksum(features.fixed_weights) == self._checksums["risk"]:
-                risk = meter.measure()
+            if self._risk and not self._has_changed("risk"):
+                risk = self._risk.meter.measure()
         point = EpochMetrics.of(self._from_chief(risk.point))
         return None if math.isnan(point.risk) else (point, risk.confusions)
 

@@ -17,6 +17,11 @@ def state_of(model: Any) -> list[Any]:
     return [*model.weights, *backends.runtime_for(model).buffers(model)]
 
 
+def changing_weights(model: Any) -> list[Any]:
+    """A frozen backbone's are left out, as reading them all in each epoch would be slow."""
+    return model.trainable_weights or model.weights
+
+
 def _value(held: Any) -> np.ndarray:
     return np.array(keras.ops.convert_to_numpy(held))
 

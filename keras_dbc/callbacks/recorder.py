@@ -8,7 +8,7 @@ from keras_dbc.callbacks import continuing, records
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.details import Details
 from keras_dbc.callbacks.evaluator import EpochResult, Evaluator
-from keras_dbc.callbacks.final_weights import as_if_ended, snapshot
+from keras_dbc.callbacks.final_weights import as_if_ended, changing_weights, snapshot
 from keras_dbc.callbacks.keys import BOUNDARY_KEYS, metric_names
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState, Weights
@@ -155,7 +155,7 @@ class Recorder:
         run.begin(epoch)
         if reading or self._is_due(epoch):
             with as_if_ended(model, self._siblings.callbacks):
-                now = checksum(model.weights) if may_change or reading else None
+                now = checksum(changing_weights(model)) if may_change or reading else None
                 if reading is None or reading.checksum != now:
                     self._reading = reading = self._evaluator.measure(epoch, now)
                     self._note_setup()

@@ -76,16 +76,24 @@ class Features:
 
     def run(self, rows: np.ndarray, read: Callable[[np.ndarray], Any]) -> list[np.ndarray]:
         """The fixed part, on what `read` gives for each batch of these rows."""
+        runtime = self.caller.runtime
+        has_backbone = self.backbone is not None
+        has_text = any(column.is_text for column in self.inputs.columns)
+        is_compiled = has_backbone and runtime.on_accelerator and not has_text
+        if is_compiled:
+            chunks = Chunks(BUDGET.device_batch_rows(self.row_width))
+        else:
+            chunks = Chunks(BUDGET.batch_rows(self.row_width, has_backbone))
 
         def run(part: slice) -> list[np.ndarray]:
             leaves = read(rows[part])
+            padded_rows = chunks.size + -chunks.size % runtime.replicas if is_compiled else 0
             try:
-                return self.trained.features(leaves) if self.trained else leaves
+                return self.trained.features(leaves, padded_rows) if self.trained else leaves
             except Exception as error:
                 raise cannot_call(error, leaves) from error
 
-        size = BUDGET.batch_rows(self.row_width, self.backbone is not None)
-        parts = Chunks(size).map(run, len(rows))
+        parts = chunks.map(run, len(rows))
         return [concatenate_padded(list(column)) for column in zip(*parts, strict=True)]
 
     def cost(self, measured: Classifier) -> Cost:

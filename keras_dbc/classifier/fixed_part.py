@@ -36,11 +36,21 @@ class TrainedPart(After):
         self.backbone = next(filter(_has_learned_weights, reversed(fixed_layers)), None)
         pairs = enumerate(zip(cut.shapes, example, strict=True))
         self._reshaped = {i for i, (shape, feature) in pairs if shape != feature.shape[1:]}
+        self._compiled_points = self.runtime.compile(lambda _, inputs: cut.points(inputs))
 
-    def features(self, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Run the fixed part on rows of the whole model's inputs."""
+    def features(self, leaves: Sequence[np.ndarray], padded_rows: int = 0) -> list[np.ndarray]:
+        """Run the fixed part on rows of the whole model's inputs.
+
+        With `padded_rows` it is compiled, for batches of that size.
+        """
+        leaves = self.as_in_fit(leaves)
+        n_rows = len(leaves[0])
         with self.cut.caller.measuring(), keras.StatelessScope():
-            found = self.cut.points([as_tensor(leaf) for leaf in self.as_in_fit(leaves)])
+            if padded_rows:
+                padded = [leaf[np.arange(padded_rows) % n_rows] for leaf in leaves]
+                found = [to_numpy(leaf)[:n_rows] for leaf in self._compiled_points([], padded)]
+            else:
+                found = self.cut.points([as_tensor(leaf) for leaf in leaves])
         return [
             values.reshape(-1, *self.example[i].shape[1:]) if i in self._reshaped else values
             for i, values in enumerate(map(to_numpy, found))
@@ -66,6 +76,8 @@ def find_trained_part(caller: Caller, rows: Sequence[np.ndarray]) -> TrainedPart
 
     def attempt() -> TrainedPart | None:
         caller.note_statistics(few := [leaf[: caller.traced_rows] for leaf in rows])
+        if _starts_with(caller.model, is_trained):
+            return None
         part, trace = _divide(caller, few, is_trained)
         if part and _ends_inside_a_sequence_model(part):
             part, trace = _divide(caller, few, lambda x: is_trained(x) or _starts_sequence(x))
@@ -83,6 +95,13 @@ def find_trained_part(caller: Caller, rows: Sequence[np.ndarray]) -> TrainedPart
     except Exception:  # if the fault is the model's own, its next call reports it
         caller.full_precision = True
         return None
+
+
+def _starts_with(model: Any, is_trained: Predicate) -> bool:
+    """Whether it is a stack of layers whose first is trained, which needs no call to tell."""
+    if not isinstance(model, keras.Sequential) or isinstance(model.layers[0], keras.Model):
+        return False
+    return is_trained(model.layers[0]) and does_arithmetic(model.layers[0])
 
 
 def _divide(

@@ -23,7 +23,7 @@ class Engine:
 
     Args:
         classifier: The model.
-        n_rows: About how many a pass will have, if that is very many.
+        n_rows: About how many a pass will have.
 
     Attributes:
         fitting_rows: How many rows' activations fit the allowance for one call.
@@ -41,6 +41,8 @@ class Engine:
         self.fitting_rows = allowance // (4 * classifier.values_per_row)
         point_size = classifier.values_per_point if runtime.takes_any_rows else None
         worth = max(BUDGET.call_rows(classifier.values_per_row, point_size), BUDGET.slots(n_rows))
+        if runtime.on_accelerator:
+            worth = max(worth, BUDGET.device_call_rows(n_rows))
         rows = power_of_two(max(_MIN_ROWS, min(self.fitting_rows, worth)))
         self._calls = Chunks(rows * runtime.replicas)
 
@@ -56,15 +58,18 @@ class Engine:
 
     def points(self, inputs: Sequence[np.ndarray]) -> list[Any]:
         """A table of the points at these rows of the model's inputs."""
-        table = self.place(as_fed(inputs, self.classifier.inputs))
+        return self.encode(self.place(as_fed(inputs, self.classifier.inputs)))
+
+    def encode(self, table: Tensors) -> list[Any]:
+        """`points`, for inputs that have been placed."""
         if not self.classifier.space.steps:
-            return table
+            return list(table)
 
         def encode(part: slice) -> list[Any]:
             points = self.classifier.compiled_points([], self._take(table, self._padded(part)))
             return [leaf[: part.stop - part.start] for leaf in self.place(points)]
 
-        chunks = self._calls.map(encode, len(inputs[0]))
+        chunks = self._calls.map(encode, table[0].shape[0])
         return [self._xp.concatenate(parts, 0) for parts in zip(*chunks, strict=True)]
 
     def logits(self, table: Tensors, n_rows: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Rows for the engine: kept between epochs when they fit, and read in blocks when they do not.
 
-They are kept in the host's memory, so that all of an accelerator's is left to training.
+Unless they are few, they are kept in the host's memory, and leave an accelerator's to training.
 """
 
 from collections.abc import Callable, Sequence
@@ -64,9 +64,13 @@ class Tables:
         if self._kept is None:
             block, inputs = self._inputs(part)
             inputs = as_fed(inputs, engine.classifier.inputs)
-            self._kept = block, [*map(to_numpy, engine.points(inputs))] if keeps_points else inputs
+            leaves = [to_numpy(leaf) for leaf in engine.points(inputs)] if keeps_points else inputs
+            if sum(leaf.nbytes for leaf in leaves) <= BUDGET.resident:
+                leaves = engine.place(leaves)
+            self._kept = block, leaves
         block, leaves = self._kept
-        return block, engine.place(leaves) if keeps_points else engine.points(leaves)
+        table = engine.place(leaves)
+        return block, table if keeps_points else engine.encode(table)
 
     def map(self, work: Callable[[Block, Sequence[Any]], _T]) -> list[_T]:
         """`work` on each block and its table, with the model set up for measuring."""

@@ -60,9 +60,7 @@ class Shared(NamedTuple):
             made = features.run(np.arange(len(stand_ins.point_rows)), read)
             read = lambda points: [leaf[points] for leaf in made]  # noqa: E731
         risk_id = _risk_id(f"{self.raw.fingerprint} shared", stand_ins, seed)
-        return RiskMeter(
-            Engine(features.classifier), stand_ins, risk_id, self.coded.input_rows, read
-        )
+        return RiskMeter(features.classifier, stand_ins, risk_id, self.coded.input_rows, read)
 
 
 def survey_of(features: Features, options: Options) -> Survey:
@@ -99,7 +97,7 @@ def prepare_risk(
     if is_budgeted:
         stand_ins = stand_ins.at_most(BUDGET.measured_stand_ins(features.cost(features.classifier)))
     risk_id = _risk_id(features.inputs.fingerprint, stand_ins, options.seed, drawn)
-    return RiskMeter(Engine(features.classifier), stand_ins, risk_id, features.input_rows)
+    return RiskMeter(features.classifier, stand_ins, risk_id, features.input_rows)
 
 
 def _risk_id(source: str, stand_ins: StandIns, seed: int, drawn: str = "") -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from keras_dbc.classifier.features import Features
+from keras_dbc.classifier.logits import Classifier
 from keras_dbc.engine.engine import Engine
 from keras_dbc.engine.tables import Read, Tables
 from keras_dbc.risk.accuracy import Yardstick, regret_of
@@ -17,7 +18,7 @@ from keras_dbc.stopping.curves import MeasurementConfig
 class RiskMeter:
     """
     Args:
-        engine, stand_ins: The model, and what it is measured on.
+        classifier, stand_ins: The model, and what it is measured on.
         risk_id: Equal where two meters have the same stand-ins and score them alike.
         input_rows: The row of the model's inputs behind each row that the stand-ins came from.
         read: Gives the model's features at `stand_ins.points`, if those are not its features.
@@ -28,17 +29,19 @@ class RiskMeter:
 
     def __init__(
         self,
-        engine: Engine,
+        classifier: Classifier,
         stand_ins: StandIns,
         risk_id: str,
         input_rows: np.ndarray,
         read: Read | None = None,
     ) -> None:
-        self.engine, self.stand_ins, self.risk_id = engine, stand_ins, risk_id
+        self.engine = Engine(classifier, len(stand_ins.point_rows))
+        self.stand_ins = stand_ins
+        self.risk_id = risk_id
         data, rows = stand_ins.features, stand_ins.point_rows[len(stand_ins.rows) :]
         self.rows, self._at_rows = input_rows[rows], (data.targets(rows), data.represented(rows))
         points = np.arange(len(stand_ins.point_rows))[:, None]
-        self._tables = Tables(engine, points, read or stand_ins.points, data.is_sparse)
+        self._tables = Tables(self.engine, points, read or stand_ins.points, data.is_sparse)
 
     def measure(self) -> Risk:
         rows, stand_ins = self.samples()

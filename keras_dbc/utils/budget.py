@@ -41,6 +41,7 @@ class Budget:
     step: int = 2**25  # any other: the C library gives a larger array fresh pages, which is slow
     sample: int = 2**28  # rows that are taken to represent the data
     table: int = 640 * 2**20  # points that are kept between epochs
+    resident: int = 2**26  # points that stay on an accelerator, too few for training to miss
     limit: int = 2**30  # whatever cannot be cut into steps
     most_rows: int = 65_536  # in a sample; a quarter of it where each is costly
     referee_rows: int = 2400  # its time grows with the cube of these
@@ -64,6 +65,10 @@ class Budget:
         """Those to run at once. A backbone gets what `fit` uses by default, which should fit."""
         return 32 if has_backbone else int(np.clip(self.step // 32 // n_features, 16, 4096))
 
+    def device_batch_rows(self, n_features: int) -> int:
+        """For a backbone on an accelerator. Its widest layers are several times its input."""
+        return int(np.clip(self.limit // (32 * n_features), 32, 256))
+
     def neighbor_rows(self, dense_features: int) -> int:
         """The rows among which a stand-in's neighbours are sought."""
         return min(self.most_rows // 4, self.limit // (8 * dense_features))
@@ -80,6 +85,10 @@ class Budget:
         if point_size is None:  # so take what costs less than the call itself
             return min(self.step // (16 * activations), 1024)
         return min(self.step // (4 * point_size), 8192)
+
+    def device_call_rows(self, n_rows: int) -> int:
+        """An accelerator takes a pass in a call or two, if their activations fit."""
+        return min(n_rows, 8192)
 
     def slots(self, n_segments: int) -> int:
         """Segments to search at once. With under 8 each, many would idle while the last finish."""

@@ -110,8 +110,11 @@ def test_out_of_memory_is_told_from_other_errors(message, expected):
 
 
 @pytest.mark.slow
-def test_no_table_stays_on_the_device_while_the_model_trains(as_on_a_gpu, monkeypatch):
+def test_no_large_table_stays_on_the_device_while_the_model_trains(
+    as_on_a_gpu, monkeypatch, budget
+):
     as_on_a_gpu()
+    budget(resident=1000)
     placed, alive, place = [], [], engine.Engine.place
 
     def watched(self, table):
@@ -254,8 +257,10 @@ def test_a_tpu_counts_as_an_accelerator(monkeypatch):
 @only_on("jax")
 @pytest.mark.filterwarnings("ignore:The DBC measurement failed")
 @pytest.mark.parametrize("fails", [False, True])
-def test_nothing_stays_on_the_device_while_the_model_trains(as_on_a_gpu, monkeypatch, fails):
+def test_nothing_large_stays_on_the_device(as_on_a_gpu, monkeypatch, budget, fails):
     import jax
+
+    budget(resident=1000)
 
     def count(*_):
         gc.collect()

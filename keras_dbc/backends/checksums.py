@@ -1,0 +1,36 @@
+"""Tells whether weights have changed, without bringing them back from an accelerator."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_dbc.backends.base import Runtime, Tensors
+from keras_dbc.data.hashing import checksum
+
+
+class Checksum:
+    """Call it for that of the weights' present values."""
+
+    def __init__(self, runtime: Runtime, weights: Sequence[keras.Variable]) -> None:
+        self._runtime = runtime
+        self._weights = weights
+        self._sums: int | None = None
+        self._value = 0
+
+        def sums(shared: Tensors, split: Tensors) -> Tensors:
+            values = [ops.cast(weight, "float32") for weight in weights]
+            return [ops.stack([ops.sum(part) for value in values for part in (value, value**2)])]
+
+        self._compiled_sums = runtime.compile(sums)
+
+    def __call__(self) -> int:
+        if not (self._weights and self._runtime.on_accelerator and self._runtime.runs_alone):
+            return checksum(self._weights)
+        with self._runtime.measuring():
+            sums = checksum(self._compiled_sums([], [np.zeros(self._runtime.replicas, "float32")]))
+        if sums != self._sums:
+            self._sums = sums
+            self._value = checksum(self._weights)
+        return self._value
