@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from keras_dbc.analysis.dbc import boundary_points, global_dbc, local_dbc
     from keras_dbc.analysis.decision_rule import DecisionRule, decision_rule
     from keras_dbc.analysis.report import Report
+    from keras_dbc.analysis.results import GlobalDBC, LocalDBC
     from keras_dbc.analysis.suspects import SuspectLabels, suspect_labels
     from keras_dbc.boundary.score import dbc_score
     from keras_dbc.callbacks.dbc_callback import DBCCallback
     from keras_dbc.callbacks.early_stopping import DBCEarlyStopping
-    from keras_dbc.measurement.results import GlobalDBC, LocalDBC
     from keras_dbc.utils.errors import DBCWarning
 
 __version__ = "0.4.0"
@@ -55,7 +55,7 @@ _MODULES = {
     "boundary.score": ("dbc_score",),
     "callbacks.dbc_callback": ("DBCCallback",),
     "callbacks.early_stopping": ("DBCEarlyStopping",),
-    "measurement.results": ("GlobalDBC", "LocalDBC"),
+    "analysis.results": ("GlobalDBC", "LocalDBC"),
     "utils.errors": ("DBCWarning",),
 }
 

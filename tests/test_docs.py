@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import keras_dbc
-from tests.classifier.test_features import TEXTS
 from tests.helpers import BACKEND, blobs, curved, frozen, linear, trainable
+from tests.models.test_features import TEXTS
 
 pytestmark = pytest.mark.any_backend
 ROOT = Path(__file__).parents[1]

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
 
-from tests.classifier.test_features import TEXTS, X, Y
 from tests.helpers import only_on, read_events
+from tests.models.test_features import TEXTS, X, Y
 from tests.test_privacy import everything_in, n_rows_in
 
 # The runs are too small and too short to fit well. Any other warning of ours fails the test.

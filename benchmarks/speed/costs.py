@@ -9,10 +9,10 @@ import numpy as np
 from benchmarks.speed.baselines import bare_forward
 from benchmarks.speed.clock import PeakMemory, steady, timed
 from keras_dbc import LocalDBC
-from keras_dbc.measurement.boundary import find_place, prepare_boundary
-from keras_dbc.measurement.results import local_result
-from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.measurement.settings import Options
+from keras_dbc.analysis.results import local_result
+from keras_dbc.boundary.preparing import find_place, prepare_boundary
+from keras_dbc.models.options import Options
+from keras_dbc.risk.preparing import prepare_risk
 
 
 class AnalysisCost(NamedTuple):

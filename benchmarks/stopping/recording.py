@@ -9,11 +9,11 @@ from benchmarks.datasets.split import Split
 from benchmarks.stopping.cases import Case
 from benchmarks.stopping.models import build
 from benchmarks.stopping.training import replay
-from keras_dbc.classifier.features import Features
-from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.measurement.settings import Options
+from keras_dbc.models.features import Features
+from keras_dbc.models.options import Options
 from keras_dbc.risk.error import Risk, Sample, learned_error, score
 from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.risk.preparing import prepare_risk
 from keras_dbc.stopping.curves import MeasurementConfig, MetricHistory
 
 SAMPLES, ALL_SAMPLES = "samples.npz", "all_samples.npz"

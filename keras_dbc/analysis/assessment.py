@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from keras_dbc.analysis.margins import training_accuracy
-from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.measurement.settings import Options
+from keras_dbc.models.options import Options
 from keras_dbc.risk.accuracy import Estimate, Yardstick, estimate
+from keras_dbc.risk.preparing import prepare_risk
 from keras_dbc.stopping.curves import EpochMetrics
 from keras_dbc.utils import printing
 from keras_dbc.utils.errors import DivergedError

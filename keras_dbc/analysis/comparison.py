@@ -9,12 +9,12 @@ from scipy import stats
 
 from keras_dbc.analysis import fragility
 from keras_dbc.analysis.margins import training_accuracy
+from keras_dbc.analysis.results import LocalDBC, local_result, why_no_score
 from keras_dbc.analysis.sharing import meters_for, naming
 from keras_dbc.boundary.meter import Boundary
-from keras_dbc.engine.engine import Engine
-from keras_dbc.measurement.boundary import find_place, prepare_boundary
-from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
-from keras_dbc.measurement.settings import Options
+from keras_dbc.boundary.preparing import find_place, prepare_boundary
+from keras_dbc.models.engine import Engine
+from keras_dbc.models.options import Options
 from keras_dbc.risk.contest import Contest
 from keras_dbc.stopping.standing import Standing
 from keras_dbc.utils import printing

@@ -6,20 +6,20 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_dbc.analysis.results import GlobalDBC, LocalDBC, local_result, why_no_score
 from keras_dbc.boundary.loops import Solver
+from keras_dbc.boundary.preparing import find_place, prepare_boundary
 from keras_dbc.boundary.score import entropy_score, point_eigenvalues
 from keras_dbc.boundary.search import along, cross_pairs
 from keras_dbc.boundary.sets import draw_pairs
-from keras_dbc.classifier.caller import TRACED_ROWS, Caller
-from keras_dbc.classifier.logits import Classifier
-from keras_dbc.classifier.model_options import check_model
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
-from keras_dbc.measurement.boundary import find_place, prepare_boundary
-from keras_dbc.measurement.results import GlobalDBC, LocalDBC, local_result, why_no_score
-from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.measurement.settings import MAX_PAIRS, Options
+from keras_dbc.models.caller import TRACED_ROWS, Caller
+from keras_dbc.models.logits import Classifier
+from keras_dbc.models.model_options import check_model
+from keras_dbc.models.options import MAX_PAIRS, Options
 from keras_dbc.risk.error import Risk
+from keras_dbc.risk.preparing import prepare_risk
 from keras_dbc.utils import checks
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import describe, warn

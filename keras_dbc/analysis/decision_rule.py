@@ -9,13 +9,14 @@ import keras
 import numpy as np
 
 from keras_dbc.analysis.hyperplane import fit_plane, not_linear
-from keras_dbc.classifier.caller import TRACED_ROWS, Caller
-from keras_dbc.classifier.logits import Classifier
-from keras_dbc.classifier.model_options import check_model
+from keras_dbc.backends import keras_internals
 from keras_dbc.data.columns import Column
-from keras_dbc.engine.engine import Engine, predicted
-from keras_dbc.measurement.settings import Options
-from keras_dbc.utils import checks, keras_internals
+from keras_dbc.models.caller import TRACED_ROWS, Caller
+from keras_dbc.models.engine import Engine, predicted
+from keras_dbc.models.logits import Classifier
+from keras_dbc.models.model_options import check_model
+from keras_dbc.models.options import Options
+from keras_dbc.utils import checks
 from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.formats import FrozenResult, public
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from keras_dbc.data import Dataset
-from keras_dbc.engine.engine import Engine, predicted
-from keras_dbc.engine.tables import Block, Tables
+from keras_dbc.models.engine import Engine, predicted
+from keras_dbc.models.tables import Block, Tables
 from keras_dbc.utils.seeds import Seed
 
 N_TRIPLES = 4000

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from keras_dbc.classifier.features import Features
-from keras_dbc.engine.engine import Engine
+from keras_dbc.models.engine import Engine
+from keras_dbc.models.features import Features
 from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.errors import DivergedError
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from keras_dbc import data
-from keras_dbc.classifier.features import Features
-from keras_dbc.classifier.model_options import check_model, preprocessing_of
-from keras_dbc.measurement.risk import Shared, prepare_risk
-from keras_dbc.measurement.settings import Options
+from keras_dbc.models.features import Features
+from keras_dbc.models.model_options import check_model, preprocessing_of
+from keras_dbc.models.options import Options
 from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.risk.preparing import Shared, prepare_risk
 from keras_dbc.utils.errors import describe
 
 Meters = Iterator[tuple[Any, RiskMeter]]

@@ -8,13 +8,13 @@ import keras
 import numpy as np
 
 from keras_dbc.analysis.margins import for_all_rows
-from keras_dbc.classifier.features import Features
 from keras_dbc.data.addresses import Addressed, addressed
 from keras_dbc.data.streams import is_stream
-from keras_dbc.engine.engine import Engine
-from keras_dbc.measurement.risk import prepare_risk, survey_of
-from keras_dbc.measurement.settings import Options
+from keras_dbc.models.engine import Engine
+from keras_dbc.models.features import Features
+from keras_dbc.models.options import Options
 from keras_dbc.risk.error import margins_of, scale_of
+from keras_dbc.risk.preparing import prepare_risk, survey_of
 from keras_dbc.risk.referee import MIN_EVIDENCE
 from keras_dbc.risk.second_opinion import SecondOpinion
 from keras_dbc.utils import checks, printing

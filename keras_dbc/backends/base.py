@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from keras_dbc.backends.arrays import Arrays, Tensor
-from keras_dbc.data.convert import to_numpy
 from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.errors import is_out_of_memory
 
 Tensors = Sequence[Tensor]

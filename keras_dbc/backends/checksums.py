@@ -1,13 +1,23 @@
 """Tells whether weights have changed, without bringing them back from an accelerator."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_dbc.backends.arrays import Tensor
 from keras_dbc.backends.base import Runtime, Tensors
-from keras_dbc.data.hashing import checksum
+
+
+def checksum(tensors: Iterable[Tensor]) -> int:
+    """Of arrays or weights."""
+    total = 0
+    for tensor in tensors:
+        values = np.ascontiguousarray(keras.ops.convert_to_numpy(tensor))
+        total = zlib.crc32(values.reshape(-1).view(np.uint8).data, total)
+    return total
 
 
 class Checksum:

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from keras_dbc.backends import keras_internals
 from keras_dbc.backends.arrays import Arrays
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
-from keras_dbc.utils import keras_internals, threads
+from keras_dbc.utils import threads
 from keras_dbc.utils.budget import BUDGET
 
 

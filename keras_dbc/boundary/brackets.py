@@ -10,7 +10,6 @@ from keras_dbc.backends.arrays import Arrays, Tensor
 
 HALVINGS = 8
 TOLERANCE = 2.0**-HALVINGS
-METHODS = ("interpolation", "bisection")
 _SPARE_STEPS = 5  # how many more steps than bisection the interpolating search may take
 _ROUNDING = 1.0001  # a bracket of exactly the tolerance may be a little wider in float32
 _TINY = 1e-30

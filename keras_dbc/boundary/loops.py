@@ -13,7 +13,6 @@ from keras import ops
 from keras_dbc.backends.arrays import HOST, Arrays, Tensor
 from keras_dbc.backends.base import Tensors
 from keras_dbc.boundary.brackets import (
-    METHODS,
     Brackets,
     Crossings,
     LogitsAt,
@@ -21,10 +20,11 @@ from keras_dbc.boundary.brackets import (
     is_closed,
     step,
 )
-from keras_dbc.classifier.logits import Classifier
-from keras_dbc.data.convert import to_numpy
-from keras_dbc.engine.engine import Engine, mix, power_of_two
+from keras_dbc.models.engine import Engine, mix, power_of_two
+from keras_dbc.models.logits import Classifier
+from keras_dbc.models.options import METHODS
 from keras_dbc.utils.budget import BUDGET, Chunks
+from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.progress import Advance, unwatched
 
 _MIN_SLOTS = 4
@@ -48,7 +48,7 @@ class Solver:
     Args:
         classifier: The model.
         n_segments: The most that one search is given. It sizes the queue.
-        method: One of `brackets.METHODS`.
+        method: One of `METHODS`.
     """
 
     def __init__(self, classifier: Classifier, n_segments: int, method: str = METHODS[0]) -> None:

@@ -11,10 +11,10 @@ from keras_dbc.boundary.loops import Solver
 from keras_dbc.boundary.score import gram_matrices, gram_scores
 from keras_dbc.boundary.search import cross_sets
 from keras_dbc.boundary.sets import LocalSets
-from keras_dbc.classifier.logits import Classifier
 from keras_dbc.data import Dataset
-from keras_dbc.data.convert import to_numpy
-from keras_dbc.engine.tables import Block, Tables
+from keras_dbc.models.logits import Classifier
+from keras_dbc.models.tables import Block, Tables
+from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.progress import Advance, scaled, unwatched
 
 

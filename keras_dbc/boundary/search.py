@@ -11,9 +11,9 @@ import numpy as np
 
 from keras_dbc.backends.base import Tensors
 from keras_dbc.boundary.loops import Segments, Solver
-from keras_dbc.data.convert import to_numpy
-from keras_dbc.engine.engine import predicted
-from keras_dbc.engine.tables import Block, Read, Tables
+from keras_dbc.models.engine import predicted
+from keras_dbc.models.tables import Block, Read, Tables
+from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.errors import DivergedError
 from keras_dbc.utils.progress import Advance, scaled, unwatched
 

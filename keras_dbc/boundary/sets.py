@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_dbc.data import Dataset
-from keras_dbc.neighbors.exact import nearest
+from keras_dbc.data.neighbors import nearest
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.seeds import Seed
 

@@ -14,6 +14,7 @@ from typing import IO, Any
 import keras
 import numpy as np
 
+from keras_dbc.backends.keras_internals import files
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import Weights
 from keras_dbc.legacy.backups import backup_in_format_4
@@ -23,7 +24,6 @@ from keras_dbc.stopping.curves import (
 )
 from keras_dbc.utils.errors import describe, warn
 from keras_dbc.utils.formats import check_format
-from keras_dbc.utils.keras_internals import files
 
 FORMAT_VERSION = 4
 

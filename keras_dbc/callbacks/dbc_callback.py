@@ -7,17 +7,17 @@ from dataclasses import replace
 from typing import Any, Self
 
 from keras_dbc.analysis.report import Report, report_on
+from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.callbacks.base import CopyableCallback
 from keras_dbc.callbacks.evaluator import Display, Evaluator
 from keras_dbc.callbacks.recorder import Recorder
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.callbacks.writer import LogWriter
-from keras_dbc.classifier.model_options import ModelOptions
 from keras_dbc.data.groups import group_numbers
 from keras_dbc.legacy.callbacks import callback_in_format_4
-from keras_dbc.measurement.results import LocalDBC
-from keras_dbc.measurement.settings import Options
+from keras_dbc.models.model_options import ModelOptions
+from keras_dbc.models.options import Options
 from keras_dbc.stopping.curves import MetricHistory
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import warn

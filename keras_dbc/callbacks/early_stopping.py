@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from keras_dbc import backends
+from keras_dbc.backends import keras_internals
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.base import CopyableCallback
 from keras_dbc.callbacks.dbc_callback import DBCCallback
@@ -20,7 +21,7 @@ from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.legacy.callbacks import stopper_in_format_4
 from keras_dbc.stopping.curves import BY_BEST_VALUE, RISK, Rule, name_weights, rule_name
 from keras_dbc.stopping.decision import PATIENCE_EPOCHS, StoppingDecision, decide
-from keras_dbc.utils import checks, keras_internals
+from keras_dbc.utils import checks
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import public
 

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_dbc import backends
+from keras_dbc.analysis.results import LocalDBC, local_result, why_no_score
 from keras_dbc.backends.checksums import Checksum
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
+from keras_dbc.boundary.preparing import find_place, plan_sets, prepare_boundary
 from keras_dbc.callbacks import exhibits, records
 from keras_dbc.callbacks.final_weights import holding, state_of
 from keras_dbc.callbacks.keys import BOUNDARY_KEYS, KEYS
@@ -18,18 +20,16 @@ from keras_dbc.callbacks.state import Weights
 from keras_dbc.callbacks.training_data import FirstEpochCopy, read_training_data
 from keras_dbc.callbacks.trials import Trial
 from keras_dbc.callbacks.writer import LogWriter
-from keras_dbc.classifier.caller import build_if_needed
-from keras_dbc.classifier.features import Features
-from keras_dbc.classifier.space import NoSpaceError
 from keras_dbc.data import Dataset
-from keras_dbc.measurement.boundary import find_place, plan_sets, prepare_boundary
-from keras_dbc.measurement.results import LocalDBC, local_result, why_no_score
-from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.measurement.settings import Options
+from keras_dbc.models.caller import build_if_needed
+from keras_dbc.models.features import Features
+from keras_dbc.models.options import Options
+from keras_dbc.models.space import NoSpaceError
 from keras_dbc.risk.accuracy import Yardstick
 from keras_dbc.risk.contest import Contest
 from keras_dbc.risk.error import Risk
 from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.risk.preparing import prepare_risk
 from keras_dbc.risk.stand_ins.augmented import VariantStore
 from keras_dbc.stopping.curves import RISK, Confusions, EpochMetrics, MeasurementConfig
 from keras_dbc.stopping.standing import Standing

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_dbc import backends
-from keras_dbc.utils import keras_internals
+from keras_dbc.backends import keras_internals
 
 
 def state_of(model: Any) -> list[Any]:

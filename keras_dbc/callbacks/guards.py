@@ -7,10 +7,10 @@ from typing import Any
 
 import keras
 
+from keras_dbc.backends.keras_internals import monitored_by
 from keras_dbc.callbacks.base import CopyableCallback
 from keras_dbc.callbacks.final_weights import as_if_ended
 from keras_dbc.callbacks.keys import KEYS, mode_by_name
-from keras_dbc.utils.keras_internals import monitored_by
 
 Logs = dict[str, Any]
 Hook = Callable[[int, Logs], Any]

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from keras_dbc.classifier.losses import output_names
-from keras_dbc.utils import keras_internals
+from keras_dbc.backends import keras_internals
+from keras_dbc.models.losses import output_names
 
 # Each key, and the attribute of `LocalDBC` that it logs.
 KEYS = {

@@ -4,6 +4,8 @@ import math
 import numbers
 from typing import Any
 
+from keras_dbc.analysis.results import LocalDBC
+from keras_dbc.backends.checksums import checksum
 from keras_dbc.callbacks import continuing, records
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.details import Details
@@ -12,8 +14,6 @@ from keras_dbc.callbacks.final_weights import as_if_ended, changing_weights, sna
 from keras_dbc.callbacks.keys import BOUNDARY_KEYS, metric_names
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState, Weights
-from keras_dbc.data.hashing import checksum
-from keras_dbc.measurement.results import LocalDBC
 from keras_dbc.risk.stand_ins.augmented import VariantStore
 from keras_dbc.stopping.curves import DBC, DBC_FLAT, DBC_SAME_SETS, START, MetricHistory
 from keras_dbc.stopping.decision import decide

@@ -8,7 +8,7 @@ from keras_dbc.analysis.assessment import assessment_of
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks.exhibits import images
 from keras_dbc.callbacks.state import TrainingState
-from keras_dbc.classifier.features import Features
+from keras_dbc.models.features import Features
 from keras_dbc.risk.error import FORMULA
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.stopping.curves import EpochMetrics

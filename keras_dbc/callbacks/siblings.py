@@ -8,9 +8,9 @@ from typing import Any
 
 import keras
 
+from keras_dbc.backends import keras_internals
 from keras_dbc.callbacks.guards import Hook, guarded_hook, prepare_monitors
 from keras_dbc.callbacks.trials import Trial
-from keras_dbc.utils import keras_internals
 
 
 class _Turn(keras.callbacks.Callback):

@@ -9,12 +9,12 @@ import keras
 import numpy as np
 
 from keras_dbc import data
-from keras_dbc.classifier.model_options import ModelOptions
+from keras_dbc.backends.keras_internals import FitCall, find_fit
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.data.sampling import Sampler
 from keras_dbc.data.streams import is_stream, is_used_up, may_be_one_shot
-from keras_dbc.utils.keras_internals import FitCall, find_fit
+from keras_dbc.models.model_options import ModelOptions
 
 _COMPARED_ROWS = 16
 

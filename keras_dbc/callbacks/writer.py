@@ -11,13 +11,13 @@ import lazy_loader
 import numpy as np
 
 from keras_dbc import backends
+from keras_dbc.analysis.results import LocalDBC
+from keras_dbc.backends.keras_internals import SharedWriter, files
 from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.siblings import Siblings
-from keras_dbc.measurement.results import LocalDBC
 from keras_dbc.stopping.curves import DBC_FLAT, DBC_SAME_SETS
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils.errors import describe, warn
-from keras_dbc.utils.keras_internals import SharedWriter, files
 from keras_dbc.utils.statistics import quantile_of
 
 # A fit that writes no logs does not import TensorBoard.

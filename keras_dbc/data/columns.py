@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from scipy import sparse
 
-from keras_dbc.data.convert import is_ragged, library_of, to_numpy, to_sparse
+from keras_dbc.utils.convert import is_ragged, library_of, to_numpy, to_sparse
 
 _READ_BY_ROW = ("pandas", "tensorflow", "torch")
 

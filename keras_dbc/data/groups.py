@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_dbc.data.convert import to_numpy
+from keras_dbc.utils.convert import to_numpy
 
 _MISSING = {"nan", "None", "<NA>", "NaT"}
 

@@ -3,11 +3,9 @@
 import functools
 import hashlib
 import math
-import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 from scipy import sparse
 
@@ -36,15 +34,6 @@ class Identity(NamedTuple):
 def _text_code(text: str | bytes) -> int:
     encoded = text.encode(errors="replace") if isinstance(text, str) else text
     return int.from_bytes(hashlib.blake2b(encoded, digest_size=6).digest())
-
-
-def checksum(tensors: Iterable[Any]) -> int:
-    """Of arrays or weights."""
-    total = 0
-    for tensor in tensors:
-        values = np.ascontiguousarray(keras.ops.convert_to_numpy(tensor))
-        total = zlib.crc32(values.reshape(-1).view(np.uint8).data, total)
-    return total
 
 
 def flatten(leaves: Sequence[np.ndarray]) -> np.ndarray:

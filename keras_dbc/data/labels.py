@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from keras_dbc.data.columns import Column, is_nested
-from keras_dbc.data.convert import to_numpy
 from keras_dbc.utils.budget import in_steps
+from keras_dbc.utils.convert import to_numpy
 
 _SUM_TOLERANCE = 0.02  # how far from 1 a one-hot label's sum may be, as in half precision
 _LARGEST_CLASS = 2**31

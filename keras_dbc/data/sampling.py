@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from keras_dbc.data.columns import Column, split_inputs
-from keras_dbc.data.convert import concatenate_padded
 from keras_dbc.data.dataset import Dataset, RowFacts
 from keras_dbc.data.hashing import scan, with_labels
 from keras_dbc.data.labels import LabelFormat, LabelReader
 from keras_dbc.data.pool import Pool, Row
 from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.convert import concatenate_padded
 
 _ENDLESS_POOLS = 4  # pools' worth of rows to read from an endless stream that never repeats
 _MIN_REPEATS = 2048  # rows with nothing new among them, before a stream counts as repeating

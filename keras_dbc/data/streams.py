@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import keras
 
+from keras_dbc.backends import keras_internals, pipelines
 from keras_dbc.data import randomness
-from keras_dbc.data.convert import library_of
-from keras_dbc.utils import keras_internals, pipelines
+from keras_dbc.utils.convert import library_of
 
 Length = Literal["finite", "endless", "unknown"]
 _BATCH_SIZE = 256  # for a tf.data.Dataset of single rows

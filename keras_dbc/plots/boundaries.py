@@ -9,14 +9,14 @@ from matplotlib.colors import ListedColormap, hsv_to_rgb, to_hex
 
 from keras_dbc.analysis.dbc import check_points_fit
 from keras_dbc.boundary.loops import Solver
+from keras_dbc.boundary.preparing import find_place
 from keras_dbc.boundary.search import cross_pairs
 from keras_dbc.boundary.sets import draw_pairs
-from keras_dbc.classifier.features import Features
-from keras_dbc.classifier.model_options import check_model
 from keras_dbc.data import Dataset
-from keras_dbc.engine.engine import predicted
-from keras_dbc.measurement.boundary import find_place
-from keras_dbc.measurement.settings import MAX_PAIRS, Options
+from keras_dbc.models.engine import predicted
+from keras_dbc.models.features import Features
+from keras_dbc.models.model_options import check_model
+from keras_dbc.models.options import MAX_PAIRS, Options
 from keras_dbc.plots.results import class_labels
 from keras_dbc.utils import checks
 from keras_dbc.utils.budget import in_steps

@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from keras_dbc.measurement.results import LocalDBC
+from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.utils import checks
 from keras_dbc.utils.figures import axes, draw_curves, legend
 

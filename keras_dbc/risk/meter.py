@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_dbc.classifier.features import Features
-from keras_dbc.classifier.logits import Classifier
-from keras_dbc.engine.engine import Engine
-from keras_dbc.engine.tables import Read, Tables
+from keras_dbc.models.engine import Engine
+from keras_dbc.models.features import Features
+from keras_dbc.models.logits import Classifier
+from keras_dbc.models.tables import Read, Tables
 from keras_dbc.risk.accuracy import Yardstick, regret_of
 from keras_dbc.risk.error import Risk, Sample, labelled, learned_error, score
 from keras_dbc.risk.stand_ins.base import StandIns

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from keras_dbc.classifier.features import Features
+from keras_dbc.data.kinds import Kind
+from keras_dbc.models.features import Features
 from keras_dbc.risk.referee import Referee
-from keras_dbc.risk.stand_ins.kinds import Kind
 from keras_dbc.risk.stand_ins.survey import Survey
 from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.seeds import Seed

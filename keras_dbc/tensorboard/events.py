@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_file_loader import RawEventFileL
 from tensorboard.compat.proto import event_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from keras_dbc.backends.keras_internals import files
 from keras_dbc.tensorboard import schema
-from keras_dbc.utils.keras_internals import files
 
 
 class EventFile:

@@ -8,10 +8,10 @@ from scipy import stats
 from keras_dbc import compare, data, local_dbc
 from keras_dbc.analysis.fragility import perturbed_errors, same_class_triples
 from keras_dbc.boundary.loops import Solver
-from keras_dbc.classifier.caller import Caller
-from keras_dbc.classifier.logits import Classifier
-from keras_dbc.classifier.model_options import ModelOptions
-from keras_dbc.engine.engine import Engine
+from keras_dbc.models.caller import Caller
+from keras_dbc.models.engine import Engine
+from keras_dbc.models.logits import Classifier
+from keras_dbc.models.model_options import ModelOptions
 from tests.helpers import (
     SMALL,
     assert_twins,

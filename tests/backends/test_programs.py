@@ -11,8 +11,8 @@ from keras import layers
 from keras_dbc import DBCCallback, local_dbc
 from keras_dbc.backends import checksums
 from keras_dbc.backends.programs import PROGRAMS
-from keras_dbc.engine.engine import Engine
-from keras_dbc.measurement.settings import Options
+from keras_dbc.models.engine import Engine
+from keras_dbc.models.options import Options
 from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen, only_on
 
 

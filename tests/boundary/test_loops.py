@@ -11,7 +11,7 @@ from keras import layers, ops
 from keras_dbc import DBCCallback, local_dbc
 from keras_dbc.backends import runtime_for
 from keras_dbc.boundary import loops
-from keras_dbc.engine import engine
+from keras_dbc.models import engine
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import DivergedError, is_out_of_memory
 from tests.helpers import (

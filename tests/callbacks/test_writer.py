@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
+from keras_dbc.backends.keras_internals import files
 from keras_dbc.tensorboard.events import EventFile
-from keras_dbc.utils.keras_internals import files
 from tests.helpers import KEYS, SMALL, blobs, curved, frozen, only_on, read_events, trainable
 from tests.release_1.server import answer, plugin_routes
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from keras_dbc.backends.keras_internals import files
 from keras_dbc.tensorboard.events import claim_new_run
-from keras_dbc.utils.keras_internals import files
 
 pytestmark = pytest.mark.any_backend
 

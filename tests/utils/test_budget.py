@@ -6,9 +6,9 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, assess, local_dbc
-from keras_dbc.engine.engine import Engine
-from keras_dbc.measurement.risk import prepare_risk
-from keras_dbc.measurement.settings import Options
+from keras_dbc.models.engine import Engine
+from keras_dbc.models.options import Options
+from keras_dbc.risk.preparing import prepare_risk
 from keras_dbc.utils.budget import BUDGET, Chunks, Cost, in_steps
 from tests.helpers import NO_SCORE, SMALL, Spy, assert_twins, blobs, curved, frozen
 

@@ -9,7 +9,7 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCWarning, assess, data, local_dbc
-from keras_dbc.measurement.settings import Options
+from keras_dbc.models.options import Options
 from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen, linear, only_on
 
 

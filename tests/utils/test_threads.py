@@ -9,7 +9,7 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback
-from keras_dbc.classifier import patches
+from keras_dbc.models import patches
 from keras_dbc.utils.threads import jointly
 from tests.helpers import SMALL, assert_identical, blobs, frozen, only_on
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from keras_dbc.data import Dataset
-from keras_dbc.risk.stand_ins import kinds
+from keras_dbc.data import Dataset, kinds
 from keras_dbc.utils.seeds import Seed
 
 _N_STAND_INS = 1024

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_dbc.risk.stand_ins import kinds
+from keras_dbc.data import kinds
+from keras_dbc.data.neighborhood import N_NEIGHBORS
+from keras_dbc.data.padding import Padding
 from keras_dbc.risk.stand_ins.base import Draw
-from keras_dbc.risk.stand_ins.padding import Padding
 
-SIZES = (4, 8)  # how many neighbours
+SIZES = (4, N_NEIGHBORS)  # how many neighbours
 
 
 class Blend:

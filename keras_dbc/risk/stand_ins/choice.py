@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from keras_dbc.data.kinds import Kind
+from keras_dbc.data.neighborhood import Neighborhood
 from keras_dbc.risk.referee import MIN_EVIDENCE, Referee
 from keras_dbc.risk.stand_ins.base import Opinion, StandIns, Strategy
 from keras_dbc.risk.stand_ins.blend import Blend
 from keras_dbc.risk.stand_ins.categories import BorrowedCategories
-from keras_dbc.risk.stand_ins.kinds import Kind
-from keras_dbc.risk.stand_ins.neighborhood import Neighborhood
 from keras_dbc.risk.stand_ins.shift import Shift
 from keras_dbc.risk.stand_ins.survey import Survey
 from keras_dbc.risk.stand_ins.words import special_ids

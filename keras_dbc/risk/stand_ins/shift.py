@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from keras_dbc.risk.stand_ins import kinds
-from keras_dbc.risk.stand_ins.kinds import channels_last
+from keras_dbc.data import kinds
+from keras_dbc.data.kinds import channels_last
 
 _SHARE = 1 / 8  # of the height and the width
 

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from keras_dbc.backends.checksums import checksum
 from keras_dbc.data import Dataset
-from keras_dbc.data.hashing import checksum
+from keras_dbc.data.copies import without_interpolated
+from keras_dbc.data.geometry import Geometry
+from keras_dbc.data.kinds import Kind, gives_label_away, kinds_of
+from keras_dbc.data.neighborhood import Neighborhood, find_neighborhood
+from keras_dbc.data.padding import Padding
 from keras_dbc.risk.stand_ins.base import Draw, Strategy
-from keras_dbc.risk.stand_ins.copies import without_interpolated
-from keras_dbc.risk.stand_ins.geometry import Geometry
-from keras_dbc.risk.stand_ins.kinds import Kind, gives_label_away, kinds_of
-from keras_dbc.risk.stand_ins.neighborhood import Neighborhood, find_neighborhood
-from keras_dbc.risk.stand_ins.padding import Padding
 from keras_dbc.risk.stand_ins.words import SwappedCounts, SwappedTokens
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.seeds import Seed

@@ -6,9 +6,8 @@ A model memorises a text through its rare words, and a new text has other rare w
 import numpy as np
 from scipy import sparse, stats
 
-from keras_dbc.data import Dataset
+from keras_dbc.data import Dataset, kinds
 from keras_dbc.data.columns import Column
-from keras_dbc.risk.stand_ins import kinds
 from keras_dbc.risk.stand_ins.base import Draw
 from keras_dbc.utils.budget import BUDGET, in_steps
 

@@ -1,1 +1,0 @@
-"""Batched forward passes, in chunks, on the model's device."""

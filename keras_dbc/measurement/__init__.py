@@ -1,1 +1,0 @@
-"""Prepare once, measure often, and return frozen results."""

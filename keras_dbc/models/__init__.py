@@ -1,0 +1,1 @@
+"""A Keras model as its frozen prefix and its trained part, and batched predictions from it."""

@@ -1,0 +1,153 @@
+"""A model's output as one logit per class."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from scipy import special
+
+from keras_dbc.models import patches
+from keras_dbc.models.losses import Loss
+from keras_dbc.models.model_options import ModelOptions
+from keras_dbc.models.trace import Trace
+
+_SMALLEST_PROBABILITY = 1e-30
+_TOLERANCE = 0.01  # of a probability: enough for half precision
+
+
+@dataclass(frozen=True)
+class Head:
+    """How to read the output.
+
+    A model makes one decision among its classes, or, with tags, one for each tag between two:
+    class 2t is "without tag t", and class 2t + 1 "with it".
+
+    Attributes:
+        n_decisions: The number of tags, or 1.
+        n_choices: The number of classes in each decision.
+        final_activation: The layer with the final sigmoid or softmax, if that can be bypassed.
+            Its input does not saturate, as its output does.
+        takes_log: Whether the output is probabilities even so.
+        offset: The logit of a binary threshold.
+    """
+
+    n_decisions: int
+    n_choices: int
+    final_activation: Any
+    takes_log: bool
+    offset: float
+
+    @property
+    def n_classes(self) -> int:
+        return self.n_decisions * self.n_choices
+
+    def bypassed(self) -> contextlib.AbstractContextManager[None]:
+        if self.final_activation is None:
+            return contextlib.nullcontext()
+        return patches.without_activation(self.final_activation)
+
+    def logits(self, outputs: Any) -> Any:
+        """(B, decisions, choices) logits, from the outputs of a call made under `bypassed`."""
+        width = math.prod(outputs.shape[1:]) // self.n_decisions
+        z = ops.cast(ops.reshape(outputs, (-1, self.n_decisions, width)), "float32")
+        if width == 1:
+            z = ops.concatenate([1 - z if self.takes_log else ops.zeros_like(z), z], axis=2)
+        if self.takes_log:
+            z = ops.log(ops.clip(z, _SMALLEST_PROBABILITY, 1.0))
+        return ops.concatenate([z[..., :1], z[..., 1:] - self.offset], axis=2) if self.offset else z
+
+
+def read_head(trace: Trace, options: ModelOptions, loss: Loss, has_tags: bool) -> Head:
+    outputs, from_logits = trace.outputs, options.from_logits
+    if outputs.ndim == 0 or sum(size > 1 for size in outputs.shape[1:]) > 1:
+        raise ValueError(
+            f"The model's output has shape {(None, *outputs.shape[1:])}: a prediction per pixel "
+            "or per step. DBC needs one prediction per row: pass a model whose output is "
+            "(N, classes)."
+        )
+    width, last = outputs[0].size, _last_layer(trace)
+    if has_tags and (_activation(last) == "softmax" or loss.picks_one_class):
+        raise ValueError(
+            "A row of y does not sum to 1, as multi-label tags need not, but the model picks one "
+            "class per row. Pass one-hot labels, and drop any rows of zeros, which have no class. "
+            "For tags, give each a sigmoid and use binary cross-entropy."
+        )
+    n_decisions, n_choices = (width, 2) if has_tags else (1, max(2, width))
+    if options.threshold is not None and n_choices > 2:
+        raise ValueError(
+            f"threshold={options.threshold} applies to binary models, and this one has {width} "
+            "classes. Leave `threshold` out."
+        )
+    bypassed = last if not from_logits and _can_bypass(trace, last) else None
+    if bypassed is not None:
+        takes_log = False
+    elif from_logits is not None:
+        takes_log = not from_logits
+    else:
+        takes_log = _gives_probabilities(outputs.reshape(-1, width // n_decisions), loss, last)
+    if takes_log and (np.abs(outputs - 0.5) > 0.501).any():
+        raise ValueError(
+            f"from_logits=False, but the model's outputs range from {outputs.min():.3g} to "
+            f"{outputs.max():.3g}, so they are not probabilities. Pass from_logits=True."
+        )
+    offset = float(special.logit(options.threshold or 0.5))
+    return Head(n_decisions, n_choices, bypassed, takes_log, offset)
+
+
+def _last_layer(trace: Trace) -> Any:
+    """The last layer with an activation whose output is the model's, or None."""
+    for layer, _, result in reversed(trace.calls):
+        activated = hasattr(layer, "activation") or isinstance(layer, keras.layers.Softmax)
+        is_cast = isinstance(layer, keras.layers.Activation) and _activation(layer) == "linear"
+        values = result.ravel() if isinstance(result, np.ndarray) else np.empty(0)
+        if activated and not is_cast and np.array_equal(values, trace.outputs.ravel(), True):
+            return layer
+    return None
+
+
+def _activation(layer: Any) -> str:
+    if isinstance(layer, keras.layers.Softmax):
+        return "softmax"
+    return getattr(getattr(layer, "activation", None), "__name__", "")
+
+
+def _can_bypass(trace: Trace, layer: Any) -> bool:
+    if _activation(layer) not in ("sigmoid", "softmax"):
+        return False
+    if _activation(layer) == "softmax" and trace.outputs[0].size == 1:
+        raise ValueError(
+            "The model ends in a softmax over one unit, which is always 1, so it has no "
+            'boundary. Use activation="sigmoid", or two units.'
+        )
+    with patches.without_activation(layer):
+        z = Trace(trace.caller, trace.leaves, steps=()).outputs.reshape(len(trace.outputs), -1)
+    activated = special.expit(z) if _activation(layer) == "sigmoid" else special.softmax(z, axis=1)
+    return np.allclose(activated.flat, trace.outputs.flat, atol=_TOLERANCE, equal_nan=True)
+
+
+def _gives_probabilities(outputs: np.ndarray, loss: Loss, last: Any) -> bool:
+    """`outputs` has a row for each decision."""
+    if loss.is_regression:
+        raise ValueError(
+            f"The model has no final sigmoid or softmax and its loss is {loss.name}, so it looks "
+            "like a regression model, which has no decision boundary. If it is a classifier, pass "
+            "from_logits=True or from_logits=False."
+        )
+    bounded = bool(((outputs >= 0) & (outputs <= 1)).all())
+    if outputs.shape[1] > 1:  # the winning class is the same either way
+        return bounded and np.allclose(outputs.sum(axis=1), 1, atol=_TOLERANCE)
+    signed = _activation(last) in ("linear", "tanh") or not bounded
+    if loss.takes_logits or (loss.takes_logits is None and signed):
+        return False
+    if loss.takes_logits is False and not signed:
+        return True
+    raise ValueError(
+        "Cannot tell whether the model's single output is a logit, with the boundary at 0, or a "
+        "probability, with the boundary at 0.5: it does not end in a sigmoid layer, and "
+        + ("its loss expects probabilities. " if loss.takes_logits is False else "no loss says. ")
+        + "Pass from_logits=True or from_logits=False."
+    )

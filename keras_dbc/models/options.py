@@ -1,0 +1,92 @@
+"""The options of a measurement, checked."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from keras_dbc.data import kinds
+from keras_dbc.models.features import Features
+from keras_dbc.models.model_options import CopiedLayer, ModelOptions, check_model
+from keras_dbc.utils import checks
+from keras_dbc.utils.budget import BUDGET
+
+METHODS = ("interpolation", "bisection")
+MAX_PAIRS = 100_000
+_MAX_NEIGHBORS = 255
+
+
+@dataclass(frozen=True)
+class Options:
+    """`local_dbc` and `DBCCallback` describe them."""
+
+    model: ModelOptions = ModelOptions()  # noqa: RUF009 (it is frozen)
+    n_pairs: int | str = "auto"
+    n_neighbors: int = 15
+    seed: int = 0
+    method: str = "interpolation"
+    augment: Callable[[Any], Any] | None = None
+    groups: Any = None
+    stand_ins: str | Mapping[Any, str] | None = None
+    shared: bool | None = None
+
+    def __post_init__(self) -> None:
+        k = checks.integer("n_neighbors", self.n_neighbors, 1, _MAX_NEIGHBORS)
+        n_pairs = self.n_pairs
+        checks.integer("seed", self.seed, 0)
+        checks.one_of("method", self.method, METHODS)
+        checks.one_of("shared", self.shared, (None, True, False))
+        if not (self.augment is None or callable(self.augment)):
+            raise ValueError(
+                "`augment` must be a function from a batch of inputs to variants of them, such as "
+                f"a Sequential of random layers. Received: {self.augment!r:.80}"
+            )
+        named = self.stand_ins.values() if isinstance(self.stand_ins, Mapping) else [self.stand_ins]
+        for name in named if self.stand_ins is not None else ():
+            checks.one_of("stand_ins", name, kinds.NAMES)
+            if (name == kinds.AUGMENTED) != (self.augment is not None):
+                raise ValueError(
+                    f"`stand_ins` asks for {name!r}, but {kinds.AUGMENTED!r} are made by "
+                    "`augment`, and take the place of all others. Pass only one of the two options."
+                )
+        if isinstance(n_pairs, str):
+            if n_pairs != "auto":
+                raise ValueError(f'`n_pairs` must be "auto" or an integer. Received: {n_pairs=}')
+            return
+        most = BUDGET.limit // (8 * (k + 1) ** 2)
+        if checks.integer("n_pairs", n_pairs, 0, MAX_PAIRS) > most:
+            raise ValueError(
+                f"n_pairs={n_pairs} with n_neighbors={k} needs more than the limit of 1 GiB for "
+                f"the sets' Gram matrices. Pass n_pairs={most} or fewer, or lower `n_neighbors`."
+            )
+
+    def features(self, model: Any, x: Any, y: Any) -> Features:
+        """Check and read what the user passed to a function."""
+        check_model(model)
+        data = self.model.load(model, x, y, groups=self.groups)
+        return Features(model, data, self.model, self.seed)
+
+    def as_dict(self) -> dict[str, Any]:
+        """As they are stored. A layer goes by its name, so that no weights go with it."""
+        stored = vars(self) | vars(self.model)
+        del stored["model"]
+        layer = self.model.for_a_copy().layer
+        if isinstance(layer, CopiedLayer):
+            stored["layer"] = {"name": layer.name}
+        return stored
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Options":
+        layer = stored["layer"]
+        return cls.of(
+            stored | {"layer": CopiedLayer(**layer) if isinstance(layer, dict) else layer}
+        )
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any]) -> "Options":
+        """The options among a public function's arguments, as `locals()` gives them."""
+
+        def pick(kind: Any) -> dict[str, Any]:
+            fields = kind.__dataclass_fields__.keys() - {"model"}
+            return {name: value for name, value in arguments.items() if name in fields}
+
+        return cls(ModelOptions(**pick(ModelOptions)), **pick(cls))

@@ -1,1 +1,0 @@
-"""Nearest rows, given features."""

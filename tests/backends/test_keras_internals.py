@@ -1,0 +1,195 @@
+"""A contract for each private name that we use, so that a move in Keras fails here by name."""
+
+import ast
+import functools
+import importlib
+from pathlib import Path
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+from optuna_integration import KerasPruningCallback
+
+from keras_dbc.backends import keras_internals
+from tests.helpers import blobs, frozen, linear
+
+X, Y = blobs(40)
+
+
+@functools.cache
+def seen_in_fit(kind="generator"):
+    """What a callback finds in a fit on a stream of four batches."""
+    seen, model = SimpleNamespace(drawn=[]), frozen(linear())
+
+    def begin(logs):
+        seen.call = keras_internals.find_fit(model)
+        seen.first = seen.call.watch_first_pass(seen.drawn.append)
+
+    seen.callback = keras.callbacks.LambdaCallback(on_train_begin=begin)
+    batches = ((X[i::4], Y[i::4]) for i in range(4))
+    if kind == "tf.data":
+        batches = (
+            pytest.importorskip("tensorflow").data.Dataset.from_tensor_slices((X, Y)).batch(10)
+        )
+    if kind == "loader":
+        batches = pytest.importorskip("torch.utils.data").DataLoader(
+            list(zip(X, Y, strict=True)), 10
+        )
+    model.fit(batches, steps_per_epoch=4, callbacks=[seen.callback], shuffle=False, verbose=0)
+    return seen
+
+
+def fit_call(**weights):
+    found, model = [], frozen(linear())
+    note = keras.callbacks.LambdaCallback(
+        on_train_begin=lambda _: found.append(keras_internals.find_fit(model))
+    )
+    weights = weights or {"sample_weight": Y + 1.0}
+    model.fit(X, Y, **weights, validation_split=0.25, callbacks=[note], verbose=0)
+    return found[0]
+
+
+def running_list():
+    found = []
+
+    def replace(logs):
+        later = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: found.append(logs))
+        keras_internals.find_callback_list(None).callbacks = [later]
+
+    mark = keras.callbacks.LambdaCallback(on_train_begin=lambda logs: logs.update(shared=1))
+    callbacks = keras.callbacks.CallbackList(
+        [mark, keras.callbacks.LambdaCallback(None, None, replace)]
+    )
+    callbacks.on_train_begin()
+    callbacks.on_epoch_end(0)
+    return found == [{"shared": 1}]
+
+
+def compiled(**metrics):
+    return frozen(linear(single=True, activation="sigmoid"), "bce", **metrics)
+
+
+def averages(*callbacks):
+    model = linear()
+    model.compile(keras.optimizers.SGD(0.1, use_ema=True), "hinge")
+    model.optimizer.build(model.trainable_variables)
+    for callback in callbacks:
+        callback.set_model(model)
+        callback.set_params({"epochs": 2})
+        callback.on_epoch_end(0)
+    return model, keras_internals.moving_averages(model, callbacks)
+
+
+def averaged_weights():
+    model, pairs = averages()
+    return [id(weight) for weight, _ in pairs] == list(map(id, model.trainable_variables))
+
+
+def policy():
+    layer = layers.Dense(1, dtype="mixed_float16")
+    vars(layer)[keras_internals.DTYPE_POLICY] = keras.DTypePolicy("float32")
+    return layer.compute_dtype == "float32"
+
+
+def mask():
+    embedded = layers.Embedding(3, 2, mask_zero=True)(np.array([[2, 0]]))
+    return keras.ops.convert_to_numpy(keras_internals.mask_of(embedded)).tolist() == [[True, False]]
+
+
+def assigned():
+    variable = keras.Variable(np.zeros(1, "float32"))
+    with keras.StatelessScope() as scope:
+        variable.assign(np.ones(1, "float32"))
+    return list(keras_internals.assigned_in(scope)) == [id(variable)]
+
+
+def outer_values():
+    variable = keras.Variable(np.zeros(1, "float32"))
+    with keras.StatelessScope([(variable, np.ones(1, "float32"))]), keras_internals.inner_scope([]):
+        return float(variable.value[0]) == 1
+
+
+def nested_layers():
+    wrapper = layers.TimeDistributed(inner := layers.Dense(1))
+    return inner in keras_internals.all_layers(keras.Sequential([wrapper]))
+
+
+def loader_iterator():
+    data = pytest.importorskip("torch.utils.data")
+    return "_iterator" in vars(data.DataLoader([0], num_workers=1, persistent_workers=True))
+
+
+def board(tmp_path):
+    callback = keras.callbacks.TensorBoard(tmp_path, write_graph=False)
+    callback.set_model(frozen(linear()))
+    return callback
+
+
+def file_writer(tmp_path):
+    writer = pytest.importorskip("tensorboardX").SummaryWriter(str(tmp_path))
+    importlib.import_module("tensorboardX.proto.summary_pb2")
+    return callable(writer._get_file_writer().add_summary)
+
+
+def direction(key, **metrics):
+    return keras_internals.direction_of(compiled(**metrics), key)
+
+
+CONTRACTS = {
+    "fit's x": lambda _: np.array_equal(fit_call().x, X[:30]),
+    "fit's y": lambda _: np.array_equal(fit_call().y, Y[:30]),
+    "fit's sample_weight": lambda _: np.array_equal(fit_call().sample_weight, Y[:30] + 1),
+    "fit's class_weight": lambda _: fit_call(class_weight={0: 2}).class_weight == {0: 2},
+    "fit's validation_split": lambda _: fit_call().validation_split == 0.25,
+    "fit's steps_per_epoch": lambda _: seen_in_fit().call.steps_per_epoch == 4,
+    "fit's callbacks": lambda _: seen_in_fit().callback in seen_in_fit().call.callbacks.callbacks,
+    "fit's epoch_iterator": lambda _: seen_in_fit().call.epoch_iterator.data_adapter,
+    "the adapter's generator": lambda _: len(seen_in_fit().drawn) == 4,
+    "its first batch": lambda _: np.array_equal(seen_in_fit().first[0][0], X[::4]),
+    "_dataloader": lambda _: len(seen_in_fit("loader").drawn) == 4,
+    "_dataset": lambda _: len(seen_in_fit("tf.data").drawn) == 4,
+    "_distributed_dataset": lambda _: len(seen_in_fit("tf.data").drawn) == 4,
+    "_distribute_strategy": lambda _: len(seen_in_fit("tf.data").drawn) == 4,
+    "CallbackList's callbacks, and one logs for all": lambda _: running_list(),
+    "_flatten_layers": lambda _: nested_layers(),
+    "_dtype_policy": lambda _: policy(),
+    "get_keras_mask": lambda _: mask(),
+    "state_mapping": lambda _: assigned(),
+    "get_stateless_scope": lambda _: outer_values(),
+    "data_adapters": lambda _: keras_internals.data_adapter(X).num_batches == 2,
+    "_compile_metrics": lambda _: compiled(metrics=["auc"])._compile_metrics is not None,
+    "_user_metrics": lambda _: direction("a", metrics=[keras.metrics.AUC(name="a")]) == "up",
+    "_user_weighted_metrics": lambda _: direction("mae", weighted_metrics=["mae"]) == "down",
+    "_direction": lambda _: keras.metrics.AUC()._direction == "up",
+    "_trainable_variables": lambda _: averaged_weights(),
+    "_model_variables_moving_average": lambda _: (
+        [a.shape for _, a in averages()[1]] == [(6, 2), (2,)]
+    ),
+    "_ema_weights_in_model": lambda _: not averages(keras.callbacks.SwapEMAWeights(True))[1],
+    "_iterator": lambda _: loader_iterator(),
+    "_train_writer": lambda folder: callable(board(folder)._train_writer.flush),
+    "_val_writer": lambda folder: callable(board(folder)._val_writer.flush),
+    "file_utils": lambda _: keras_internals.files.is_remote_path("gs://bucket"),
+    "_monitor": lambda _: keras_internals.monitored_by(KerasPruningCallback(None, "a")) == "a",
+    "TensorBoard's summary": lambda folder: board(folder).summary.experimental.write_raw_pb,
+    "_get_file_writer": file_writer,
+}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("name", CONTRACTS)
+def test_contract(name, tmp_path):
+    assert CONTRACTS[name](tmp_path), f"Keras no longer keeps {name} as keras_internals expects"
+
+
+@pytest.mark.any_backend
+def test_every_private_name_has_a_contract():
+    nodes = list(ast.walk(ast.parse(Path(keras_internals.__file__).read_text("utf-8"))))
+    foreign = (n for n in nodes if getattr(getattr(n, "value", None), "id", None) != "self")
+    words = {getattr(n, field, None) for n in foreign for field in ("attr", "arg", "value")}
+    private = {w for w in words if isinstance(w, str) and w[1:2].isalpha() and w.startswith("_")}
+    imports = [n for n in nodes if isinstance(n, ast.ImportFrom) and "keras.src" in n.module]
+    assert len(private) > 10
+    assert private | {alias.name for n in imports for alias in n.names} <= set(CONTRACTS)
