@@ -19,6 +19,9 @@ gc.set_threshold(20_000, 20, 50)
 
 
 def pytest_collection_finish():
+    from keras_dbc.utils import failures
+
+    failures.STRICT = True
     gc.freeze()
 
 
@@ -32,7 +35,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def no_earlier_survey():
-    from keras_dbc.risk.stand_ins.survey import findings_for
+    from keras_dbc.data.survey import findings_for
 
     findings_for.cache_clear()
 

@@ -13,8 +13,8 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from keras_dbc import DBCCallback, DBCEarlyStopping
 from keras_dbc.data import load
+from keras_dbc.data.survey import Survey
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
-from keras_dbc.risk.stand_ins.survey import Survey
 
 BACKEND = keras.backend.backend()
 KEYS = ["dbc", "dbc_stderr", "dbc_median", "dbc_valid", "dbc_bend", "dbc_risk"]

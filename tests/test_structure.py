@@ -17,6 +17,7 @@ ORDER = [
     "models",
     "boundary",
     "risk",
+    "cross_validation",
     "analysis",
     "legacy",
     "tensorboard",

@@ -14,7 +14,7 @@ from keras_dbc.models.engine import Engine
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
 from keras_dbc.risk.error import margins_of, scale_of
-from keras_dbc.risk.preparing import prepare_risk, survey_of
+from keras_dbc.risk.preparing import prepare_risk
 from keras_dbc.risk.referee import MIN_EVIDENCE
 from keras_dbc.risk.second_opinion import SecondOpinion
 from keras_dbc.utils import checks, printing
@@ -146,7 +146,7 @@ def suspect_labels(
     count = None if n is None or n == "auto" else checks.integer("n", n, 1)
     source = addressed(x) if is_stream(x) and y is None else Addressed(x)
     features = options.features(model, source.stream, y)
-    data, opinion = features.inputs, SecondOpinion(features, survey_of(features, options), seed)
+    data, opinion = features.inputs, SecondOpinion(features, features.survey(seed, stand_ins), seed)
     values, decisions, given, rivals, *apart = _margins(features, opinion)
     n_wrong = n_wrong_range = None
     if opinion.evidence >= MIN_EVIDENCE and np.ptp(opinion.wrong_share) <= _WIDEST_RANGE:

@@ -1,20 +1,31 @@
 """Compile and place a function of a model's current weights, on Keras's backend."""
 
 import importlib
-from typing import Any
+from collections.abc import Sequence
 
 import keras
+import numpy as np
 
 from keras_dbc.backends.base import Runtime
+from keras_dbc.backends.copies import Copies, Recipe
 
-__all__ = ["Runtime", "runtime_for"]
+__all__ = ["Runtime", "copies_of", "runtime_for"]
 
 
-def runtime_for(model: Any) -> Runtime:
+def runtime_for(model: keras.Model) -> Runtime:
+    return importlib.import_module(f"keras_dbc.backends.{_name()}").BackendRuntime(model)
+
+
+def copies_of(recipe: Recipe, n_copies: int, table: Sequence[np.ndarray]) -> Copies:
+    module = importlib.import_module(f"keras_dbc.backends.{_name()}_copies")
+    return module.BackendCopies(recipe, n_copies, table)
+
+
+def _name() -> str:
     backend = keras.config.backend()
     if backend not in ("tensorflow", "jax", "torch"):
         raise ValueError(
             f"Keras runs on the {backend} backend, which keras_dbc does not support. "
             "Set KERAS_BACKEND to tensorflow, jax or torch."
         )
-    return importlib.import_module(f"keras_dbc.backends.{backend}").BackendRuntime(model)
+    return backend

@@ -25,6 +25,7 @@ class Runtime(abc.ABC):
     arrays: Arrays
     replicas = 1
     is_chief = True
+    is_distributed = False  # over several devices or processes
     runs_alone = True  # or else every process must make each call of the model
     takes_any_rows = False  # without compiling again for each number of them
 

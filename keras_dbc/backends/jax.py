@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from keras_dbc.backends import jax_programs
 from keras_dbc.backends.arrays import Arrays, Tensor
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
-from keras_dbc.utils.errors import is_out_of_memory
+from keras_dbc.utils.failures import attempt
 
 
 class _Arrays(Arrays):
@@ -23,12 +23,21 @@ class _Arrays(Arrays):
         return values.at[places].set(new)
 
 
+def _unless_inner(tensor: Tensor) -> Tensor | None:
+    """None for a tensor from inside a loop, such as an RNN's, which cannot leave it."""
+    try:
+        return jax.numpy.copy(tensor) if isinstance(tensor, jax.core.Tracer) else tensor
+    except jax.errors.UnexpectedTracerError:
+        return None
+
+
 class BackendRuntime(Runtime):
     arrays = _Arrays()
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._distribution = keras.distribution.distribution()
+        self.is_distributed = self._distribution is not None
         self._mesh = None
         if isinstance(self._distribution, keras.distribution.DataParallel):
             # Each process has all the weights, so it measures on its own devices.
@@ -65,7 +74,7 @@ class BackendRuntime(Runtime):
             whole, rows = PartitionSpec(), PartitionSpec("rows")
             specs = {"in_specs": (whole, whole, rows), "out_specs": rows}
             mapped = jax.shard_map(stateless, mesh=self._mesh, check_vma=False, **specs)
-        jitted = (jax.jit if self._distribution else jax_programs.jit)(mapped)
+        jitted = (jax.jit if self._distribution else jax_programs.Jitted)(mapped)
 
         def compiled(shared: Tensors, split: Tensors) -> Tensors:
             return jitted(self._values(variables), shared, split)
@@ -82,23 +91,20 @@ class BackendRuntime(Runtime):
 
         def stateless(values: Tensors, inputs: Tensors) -> Tensors:
             with keras.StatelessScope(list(zip(variables, values, strict=True))):
-                return function(inputs)
+                return [_unless_inner(tensor) for tensor in function(inputs)]
 
         has_text = any(leaf.dtype.kind == "O" for leaf in inputs)
-        if has_text or self.model.run_eagerly or self._distribution:
-            return function(inputs)
-        try:
-            return jax_programs.jit(stateless)(self._values(variables), inputs)
-        except Exception as error:  # some layers run only on real values, as TensorFlow's do
-            if is_out_of_memory(error):
-                raise
-        return function(inputs)
+        results = None
+        if not (has_text or self.model.run_eagerly or self.is_distributed):
+            results = attempt(
+                lambda: jax_programs.Jitted(stateless)(self._values(variables), inputs)
+            )
+        if results is None:  # some layers run only on real values, as TensorFlow's do
+            results = [None if isinstance(t, jax.core.Tracer) else t for t in function(inputs)]
+        return results
 
     def keep(self, tensor: Tensor) -> Tensor | None:
-        try:
-            return jax.numpy.copy(tensor) if isinstance(tensor, jax.core.Tracer) else tensor
-        except jax.errors.UnexpectedTracerError:
-            return None
+        return tensor
 
     def measuring(self) -> contextlib.AbstractContextManager[Any]:
         if not self._shares_values or self._mesh is None:

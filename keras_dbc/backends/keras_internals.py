@@ -5,6 +5,7 @@ import copy
 import importlib
 import inspect
 import itertools
+import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
@@ -12,9 +13,11 @@ from typing import Any
 
 import keras
 from keras.callbacks import SwapEMAWeights
-from keras.src.backend.common.masking import get_keras_mask
+from keras.src.backend.common.global_state import get_global_attribute
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 from keras.src.trainers import data_adapters
+from keras.src.trainers.data_adapters.data_adapter_utils import class_weight_to_sample_weights
 from keras.src.utils import file_utils
 
 DTYPE_POLICY = "_dtype_policy"  # where a layer keeps it
@@ -30,6 +33,8 @@ class FitCall:
     sample_weight: Any
     class_weight: Any
     validation_split: float
+    batch_size: int | None
+    shuffle: bool | str
     steps_per_epoch: int | None
     callbacks: Any  # the CallbackList
     epoch_iterator: Any
@@ -114,6 +119,50 @@ def mask_of(tensor: Any) -> Any:
     return get_keras_mask(tensor)
 
 
+def attached_to(output: Any) -> list[Any]:
+    """The mask and the logits that a loss reads from a model's output. Each may be None."""
+    return [get_keras_mask(output), getattr(output, "_keras_logits", None)]
+
+
+def attach(output: Any, mask: Any, logits: Any) -> None:
+    if mask is not None:
+        set_keras_mask(output, mask)
+    if logits is not None:
+        output._keras_logits = logits
+
+
+def build_for_training(model: Any, data: tuple[Any, ...]) -> None:
+    """Build the loss, metrics and optimizer, which TensorFlow's `fit` leaves to its first step."""
+    model._symbolic_build(data_batch=data)
+
+
+def total_loss(model: Any, x: Any, y: Any, y_pred: Any, weights: Any, training: bool) -> Any:
+    """`compute_loss`, which a subclass may define without `training`."""
+    return model._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=weights, training=training)
+
+
+def compiled_loss(model: Any, y: Any, y_pred: Any, weights: Any) -> Any:
+    """Without penalties."""
+    return 0.0 if model._compile_loss is None else model._compile_loss(y, y_pred, weights)
+
+
+def compiled_results(model: Any) -> dict[str, Any]:
+    """Those of the compiled metrics, and of each output's loss, under the keys that `fit` logs."""
+    losses = [] if model._compile_loss is None else model._compile_loss.metrics
+    metrics = {} if model._compile_metrics is None else model._compile_metrics.result()
+    return metrics | {loss.name: loss.result() for loss in losses}
+
+
+def weights_by_class(y: Any, class_weight: Any) -> Any:
+    return class_weight_to_sample_weights(y, class_weight)
+
+
+def global_seed_state() -> Any:
+    """The variable from which `keras.random` draws when it gets no seed, if it ever has."""
+    generator = get_global_attribute("global_seed_generator")
+    return None if generator is None else generator.state
+
+
 def assigned_in(scope: Any) -> dict[int, Any]:
     """The values that a `StatelessScope` holds in place of variables' own, by variable id."""
     return scope.state_mapping
@@ -133,15 +182,21 @@ def data_adapter(x: Any) -> Any:
     return data_adapters.get_data_adapter(x)
 
 
-def direction_of(model: Any, key: str) -> str | None:
-    """ "up" or "down" if one of the model's metrics logs `key`, and says which way is better."""
+def metric_behind(model: Any, key: str) -> Any:
+    """The one of the model's metrics that logs `key`, as it was compiled, or None."""
     compiled = model._compile_metrics if model.compiled else None
     given = [] if compiled is None else [compiled._user_metrics, compiled._user_weighted_metrics]
     for metric in (*keras.tree.flatten(given), *model.metrics):
-        name = metric if isinstance(metric, str) else getattr(metric, "name", None)
-        if name and f"_{key}".endswith(f"_{name}"):  # behind "val_", or an output's name
-            with contextlib.suppress(ValueError, AttributeError):
-                return keras.metrics.get(metric)._direction
+        name = getattr(metric, "name", None) or getattr(metric, "__name__", metric)
+        if isinstance(name, str) and f"_{key}".endswith(f"_{name}"):  # behind "val_", or an output
+            return metric
+    return None
+
+
+def direction_of(model: Any, key: str) -> str | None:
+    """ "up" or "down" if one of the model's metrics logs `key`, and says which way is better."""
+    with contextlib.suppress(ValueError, AttributeError):
+        return keras.metrics.get(metric_behind(model, key))._direction
     return None
 
 
@@ -179,7 +234,9 @@ class SharedWriter:
     """
 
     def __init__(self, tensorboard: Any) -> None:
-        self._tensorboard, self._unflushed = tensorboard, set[Any]()
+        self.folder = os.fspath(tensorboard.log_dir)
+        self._tensorboard = tensorboard
+        self._unflushed: set[Any] = set()
 
     @property
     def writes_logs(self) -> bool:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_dbc.backends.arrays import Arrays, Tensor
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
-from keras_dbc.backends.tensorflow_programs import Flat, compile_for
+from keras_dbc.backends.tensorflow_programs import Flat, Program
 from keras_dbc.utils import threads
 from keras_dbc.utils.budget import BUDGET
 
@@ -41,7 +41,7 @@ def _compiled(kernel: Kernel, xla: bool = False, any_rows: bool = False) -> Kern
         def flat(*tensors: Tensor) -> Tensors:
             return list(kernel(tensors[:n_shared], tensors[n_shared:]))
 
-        return compile_for(flat, [tf.TensorSpec(*kind) for kind in kinds], xla)
+        return Program(flat, [tf.TensorSpec(*kind) for kind in kinds], xla)
 
     def run(shared: Tensors, split: Tensors) -> Tensors:
         tensors = [tf.convert_to_tensor(values) for values in (*shared, *split)]
@@ -71,6 +71,9 @@ class BackendRuntime(Runtime):
         self._strategy = model.distribute_strategy
         if isinstance(self._strategy, tf.distribute.MirroredStrategy | tf.distribute.TPUStrategy):
             self.replicas = self._strategy.num_replicas_in_sync
+        self.is_distributed = any(
+            isinstance(v.value, tf.distribute.DistributedValues) for v in model.variables[:1]
+        )
         self.takes_any_rows = self.replicas == 1 and not self.on_accelerator
 
     @property

@@ -7,7 +7,7 @@ and run an equal one that is compiled already, on this model's variables.
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import tensorflow as tf
 
@@ -21,16 +21,29 @@ _NAME = re.compile(r'((?:name|input|value|control_output): "\^?)([^":]+)')
 _ARGUMENT_LABEL = re.compile(r'key: "_user_specified_name"\s+value \{[^}]*\}')
 
 
-def compile_for(function: Flat, specs: Sequence[tf.TensorSpec], xla: bool = False) -> Flat:
-    # TensorFlow counts traces by code object, and would warn of retracing across models.
-    traced = tf.function(functools.partial(function), autograph=False, jit_compile=xla)
-    concrete = traced.get_concrete_function(*specs)
-    program = PROGRAMS.get((_digest(concrete.graph), xla), lambda: concrete.inference_fn)
+class Program:
+    """A function, traced for tensors of these specs.
 
-    def run(*tensors: Tensor) -> Sequence[Tensor]:
-        return program.call_flat(*tensors, *concrete.captured_inputs)
+    Attributes:
+        variables: Those that it reads or writes.
+    """
 
-    return run
+    def __init__(self, function: Flat, specs: Sequence[tf.TensorSpec], xla: bool = False) -> None:
+        # TensorFlow counts traces by code object, and would warn of retracing across models.
+        traced = tf.function(functools.partial(function), autograph=False, jit_compile=xla)
+        concrete = traced.get_concrete_function(*specs)
+        self.variables: Sequence[tf.Variable] = concrete.variables
+        self._captures = concrete.captured_inputs
+        self._compiled = PROGRAMS.get((_digest(concrete.graph), xla), lambda: concrete.inference_fn)
+
+    def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
+        return self._compiled.call_flat(*tensors, *self._captures)
+
+    def with_variables(self, replacements: Iterable[tuple[tf.Variable, tf.Variable]]) -> Flat:
+        """The same program, on the second variable of each pair in place of the first."""
+        handles = {id(old.handle): new.handle for old, new in replacements}
+        captures = [handles.get(id(capture), capture) for capture in self._captures]
+        return lambda *tensors: self._compiled.call_flat(*tensors, *captures)
 
 
 def _digest(graph: tf.Graph) -> bytes:

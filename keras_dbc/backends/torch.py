@@ -67,6 +67,7 @@ class BackendRuntime(Runtime):
             self._group = torch.distributed.group.WORLD
             self.runs_alone = torch.distributed.get_world_size() == 1
         self._constants: dict[int, tuple[np.ndarray, Any]] = {}
+        self.is_distributed = self._group is not None
         self.is_chief = self._group is None or self._group.rank() == 0
 
     @property

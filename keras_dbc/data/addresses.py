@@ -7,10 +7,10 @@ import keras
 import numpy as np
 
 from keras_dbc.backends import pipelines
-from keras_dbc.data import randomness
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.data.streams import batches_of
+from keras_dbc.utils import randomness
 from keras_dbc.utils.convert import library_of
 
 _PROBED_BATCHES = 3

@@ -13,7 +13,7 @@ from scipy.sparse import csgraph
 from keras_dbc.data import Dataset
 from keras_dbc.data.geometry import Geometry
 from keras_dbc.data.hashing import flatten
-from keras_dbc.data.neighbors import nearest
+from keras_dbc.data.neighbors import nearest, nearest_with_distances
 from keras_dbc.utils.budget import BUDGET, in_steps
 
 SEARCHED = 48  # neighbours, of which half may be copies
@@ -51,11 +51,13 @@ def copy_radius(data: Dataset, rows: np.ndarray, distances: np.ndarray) -> float
 
 def without_interpolated(data: Dataset, geometry: Geometry, shuffled: np.ndarray) -> np.ndarray:
     """The rows that do not lie between two others of their class, as those of SMOTE do."""
-    if data.is_sparse or data.n_features > BUDGET.referee_width:
+    if data.n_features > BUDGET.referee_width and not data.is_sparse:
         return shuffled
     labels, is_real = data.labels[shuffled], np.ones(len(data.labels), bool)
     for label in np.unique(labels[:_PROBED_ROWS]):
-        rows = shuffled[labels == label][: BUDGET.neighbor_rows(data.n_features)]
+        rows = shuffled[labels == label][
+            : BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features)
+        ]
         if _are_between(geometry, rows[: _PROBED_ROWS // 4], rows).mean() > _USUAL / 2:
             is_real[shuffled[labels == label]] = False
             # The far end of a line may come into sight only once the rows along others are gone.
@@ -69,16 +71,63 @@ def _are_between(geometry: Geometry, rows: np.ndarray, candidates: np.ndarray) -
     if len(candidates) <= 2:
         return np.zeros(len(rows), bool)
     near = nearest(geometry.of_rows, rows, candidates, min(SEARCHED // 2, len(candidates) - 1))
-    lines = np.column_stack([rows, near])
+    return _straightest(geometry, rows, near)[1] < _STRAIGHT - 1
 
-    def step(part: slice) -> np.ndarray:
-        points = geometry.of_rows(lines[part].ravel()).reshape(*lines[part].shape, -1)
+
+def line_ends(geometry: Geometry, rows: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """(n, 2) the `real` rows between which each of these interpolated rows lies, nearer first."""
+    groups = np.zeros(1 + max(rows.max(), real.max()), int)
+    groups[real] = 1  # so that no interpolated row is another's neighbour
+    k = min(SEARCHED // 2, len(real))
+    near, _ = nearest_with_distances(geometry.of_rows, rows, np.r_[real, rows], k, groups)
+    return _straightest(geometry, rows, near)[0]
+
+
+def _straightest(
+    geometry: Geometry, rows: np.ndarray, near: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The two of each row's `near` rows that lie most nearly opposite, and their angle's cosine."""
+    lines = np.column_stack([rows, near])
+    k = near.shape[1]
+
+    def cosines(part: slice) -> np.ndarray:
+        points = geometry.projected(geometry.of_rows, lines[part].ravel())  # lines stay straight
+        points = points.reshape(*lines[part].shape, -1)
         ways = points[:, 1:] - points[:, :1]
         ways[np.count_nonzero(ways, axis=2) <= 2] = 0  # in a plane, rows line up by chance
         ways /= np.linalg.norm(ways, axis=2, keepdims=True).clip(1e-300)
-        return (ways @ ways.transpose(0, 2, 1)).min(axis=(1, 2)) < _STRAIGHT - 1
+        return (ways @ ways.transpose(0, 2, 1)).reshape(-1, k * k)
 
-    return np.concatenate(list(in_steps(step, len(rows), 3 * lines.shape[1] * geometry.width)))
+    width = 3 * lines.shape[1] * min(geometry.width, BUDGET.referee_width)
+    by_pair = np.concatenate(list(in_steps(cosines, len(rows), width)))
+    pairs = np.sort(np.column_stack(np.divmod(by_pair.argmin(axis=1), k)), axis=1)
+    return np.take_along_axis(near, pairs, axis=1), by_pair.min(axis=1)
+
+
+def groups_within(geometry: Geometry, rows: np.ndarray, radius: float) -> np.ndarray:
+    """For each row, the first that lies within `radius`. Chains of near rows are not followed."""
+    k = min(SEARCHED // 2, len(rows) - 1)
+    near, distances = nearest_with_distances(geometry.for_search(rows), rows, rows, k)
+    leaders = np.full(rows.max() + 1, -1)
+    for row, others, is_copy in zip(rows, near, distances < radius, strict=True):
+        if leaders[row] < 0:
+            members = np.r_[row, others[is_copy]]
+            leaders[members[leaders[members] < 0]] = row
+    return leaders[rows]
+
+
+def repeat_by_chance(data: Dataset, repeated: np.ndarray, distinct: np.ndarray) -> np.ndarray:
+    """Where rows repeat by chance, as among few categories, others differ in a single column.
+
+    In a one-hot table that is two values.
+    """
+    others = nearest(data.vectors, repeated, distinct, 1)[:, 0]
+
+    def n_differing(part: slice) -> np.ndarray:
+        return (data.flat(repeated[part]) != data.flat(others[part])).sum(axis=1)
+
+    counts = np.concatenate(list(in_steps(n_differing, len(repeated), 2 * data.n_features)))
+    return counts <= (1 if data.n_features < 4 else 2)
 
 
 def window_groups(data: Dataset, numbers: Sequence[int], rows: np.ndarray) -> np.ndarray | None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import keras
 
 from keras_dbc.backends import keras_internals, pipelines
-from keras_dbc.data import randomness
+from keras_dbc.utils import randomness
 from keras_dbc.utils.convert import library_of
 
 Length = Literal["finite", "endless", "unknown"]

@@ -12,10 +12,11 @@ from keras_dbc.backends import keras_internals
 from keras_dbc.backends.base import Tensors
 from keras_dbc.data import Dataset
 from keras_dbc.data.labels import choose_output
-from keras_dbc.data.randomness import SavedStates
 from keras_dbc.models import patches
 from keras_dbc.models.losses import output_names
 from keras_dbc.utils.errors import describe, is_out_of_memory
+from keras_dbc.utils.failures import Failure
+from keras_dbc.utils.randomness import SavedStates
 
 TRACED_ROWS = 7  # few other axes have this length, so it marks the axis of rows
 _T = TypeVar("_T")
@@ -61,9 +62,14 @@ class Caller:
         names = output_names(self.model)
         return self.runtime.whole(choose_output(outputs, self.output, names, "The model's output"))
 
+    def packed(self, leaves: Sequence[Any], as_ragged: bool = True) -> Any:
+        """The inputs as the model takes them."""
+        if as_ragged:
+            leaves = [_ragged(x) if i in self._ragged else x for i, x in enumerate(leaves)]
+        return keras.tree.pack_sequence_as(self._structure, leaves)
+
     def all_outputs(self, leaves: Sequence[Any], training: bool = False) -> Any:
-        leaves = [_ragged(x) if i in self._ragged else x for i, x in enumerate(leaves)]
-        return self.model(keras.tree.pack_sequence_as(self._structure, leaves), training=training)
+        return self.model(self.packed(leaves), training=training)
 
     def _state_of(self, layer: Any) -> list[Any]:
         return [*layer.weights, *self.runtime.buffers(layer)]
@@ -77,19 +83,27 @@ class Caller:
         unsure = (x for x in self.layers if "preprocessing" not in type(x).__module__)
         if not any(self._state_of(x) and not self.is_changed(x) for x in unsure):
             return
-        saved = [(buffer, buffer.clone()) for buffer in self.runtime.buffers(self.model)]
+        self._changed |= self.changed_by_a_training_call(leaves)
 
-        def note_assigned(inputs: Tensors) -> Tensors:
+    def changed_by_a_training_call(self, leaves: Sequence[np.ndarray]) -> set[int]:
+        """The ids of those variables and buffers. The call is undone."""
+        changed: set[int] = set()
+
+        def call(inputs: Tensors) -> Tensors:
             with keras_internals.inner_scope([]) as scope:
                 before = dict(keras_internals.assigned_in(scope))
                 self.all_outputs([as_tensor(leaf) for leaf in inputs], training=True)
             after = keras_internals.assigned_in(scope)
-            self._changed |= {key for key in after if after[key] is not before.get(key)}
+            changed.update(key for key in after if after[key] is not before.get(key))
             return []
 
-        with contextlib.suppress(Exception):
-            self.runtime.run_once(note_assigned, leaves)
-        self._changed |= {id(buffer.copy_(old)) for buffer, old in saved if not buffer.equal(old)}
+        saved = [(buffer, buffer.clone()) for buffer in self.runtime.buffers(self.model)]
+        with Failure():
+            self.runtime.run_once(call, leaves)
+        for buffer, old in saved:
+            if not buffer.equal(old):
+                changed.add(id(buffer.copy_(old)))
+        return changed
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:

@@ -79,7 +79,7 @@ class Cut:
         carried = inputs if self.filler is None else ()
         return [*(found[i] for i in sorted(found)), *(inputs[i] for i in self.free), *carried]
 
-    def all_outputs(self, point: Sequence[Any]) -> Any:
+    def all_outputs(self, point: Sequence[Any], training: bool = False) -> Any:
         """Run the model from the cut onwards."""
         constant = functools.partial(self.caller.runtime.constant, convert=as_tensor)
 
@@ -103,12 +103,12 @@ class Cut:
             return point[output] if isinstance(output, int) else constant(output)
 
         if not self.steps:
-            return self.caller.all_outputs(point)
+            return self.caller.all_outputs(point, training)
         inputs = [*map(constant, self.filler or ()), *point[self.n_coordinates :]]
         for index, value in zip(self.free, point[len(self.shapes) :], strict=False):
             inputs[index] = value
         with patches.intercepted(self.steps, substitute):
-            return self.caller.all_outputs(inputs)
+            return self.caller.all_outputs(inputs, training)
 
 
 class After(Caller):
@@ -119,7 +119,7 @@ class After(Caller):
         self.cut = cut
 
     def all_outputs(self, leaves: Sequence[Any], training: bool = False) -> Any:
-        return self.cut.all_outputs(leaves)
+        return self.cut.all_outputs(leaves, training)
 
 
 def _plain(hidden: Any, inputs: Sequence[Any]) -> Any:

@@ -1,25 +1,29 @@
 """A model's trained part, and the features that its fixed part makes of the data, once."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_dbc.backends import keras_internals
-from keras_dbc.data import Dataset, randomness
+from keras_dbc.data import Dataset
 from keras_dbc.data.columns import split_inputs
+from keras_dbc.data.survey import Survey
 from keras_dbc.models.caller import Caller, cannot_call
 from keras_dbc.models.fixed_part import TrainedPart, find_trained_part
 from keras_dbc.models.inputs import trace_inputs
 from keras_dbc.models.logits import Classifier
 from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.models.space import holds_ids
+from keras_dbc.models.tables import Read
 from keras_dbc.models.trace import rows_to_trace
+from keras_dbc.utils import randomness
 from keras_dbc.utils.budget import BUDGET, Chunks, Cost
 from keras_dbc.utils.convert import concatenate_padded
 from keras_dbc.utils.errors import describe, warn
+from keras_dbc.utils.failures import explained
 from keras_dbc.utils.seeds import Seed
 
 
@@ -74,8 +78,13 @@ class Features:
             n_rows = most(rows)
         return inputs.first_of(rows, n_rows)
 
-    def run(self, rows: np.ndarray, read: Callable[[np.ndarray], Any]) -> list[np.ndarray]:
+    def run(self, rows: np.ndarray, read: Read) -> list[np.ndarray]:
         """The fixed part, on what `read` gives for each batch of these rows."""
+        return self.run_up_to(self.trained, rows, read)
+
+    def run_up_to(
+        self, trained: TrainedPart | None, rows: np.ndarray, read: Read
+    ) -> list[np.ndarray]:
         runtime = self.caller.runtime
         has_backbone = self.backbone is not None
         has_text = any(column.is_text for column in self.inputs.columns)
@@ -88,19 +97,31 @@ class Features:
         def run(part: slice) -> list[np.ndarray]:
             leaves = read(rows[part])
             padded_rows = chunks.size + -chunks.size % runtime.replicas if is_compiled else 0
-            try:
-                return self.trained.features(leaves, padded_rows) if self.trained else leaves
-            except Exception as error:
-                raise cannot_call(error, leaves) from error
+            with explained(lambda error: cannot_call(error, leaves)):
+                return trained.features(leaves, padded_rows) if trained else leaves
 
         parts = chunks.map(run, len(rows))
         return [concatenate_padded(list(column)) for column in zip(*parts, strict=True)]
 
+    def inputs_of(self, trained: TrainedPart | None, rows: np.ndarray) -> list[np.ndarray]:
+        """What this part of the model takes, for any rows of `inputs`."""
+        if trained is None:
+            return self.inputs.take(rows)
+        own = self.trained.example if self.trained else []
+        is_same = len(own) == len(trained.example) and all(
+            map(np.array_equal, own, trained.example)
+        )
+        return self.of_rows(rows) if is_same else self.run_up_to(trained, rows, self.inputs.take)
+
     def cost(self, measured: Classifier) -> Cost:
         """Training goes once through the fixed part, and three times through the rest."""
-        fixed = sum(math.prod(w.shape) for w in self.fixed_weights) if self.backbone else 0
-        epoch = len(self.inputs.order) * (fixed + 3 * self.classifier.work_per_row)
-        return Cost(epoch, measured.work_per_row)
+        work_per_row = self.fixed_work_per_row + 3 * self.classifier.work_per_row
+        return Cost(len(self.inputs.order) * work_per_row, measured.work_per_row)
+
+    @property
+    def fixed_work_per_row(self) -> int:
+        """At the least, each weight of a backbone is used once."""
+        return sum(math.prod(w.shape) for w in self.fixed_weights) if self.backbone else 0
 
     @property
     def mask_value(self) -> float | None:
@@ -130,6 +151,25 @@ class Features:
         declared = keras.tree.flatten(getattr(self.caller.model, "inputs", None) or [])
         names = {tensor.name: index for index, tensor in enumerate(declared[: len(paths)])}
         return names | {path[-1]: index for index, path in enumerate(paths) if path}
+
+    def by_input(self, stand_ins: str | Mapping[Any, str] | None) -> dict[int, str]:
+        """The user's choice of stand-ins, by the place of each input."""
+        if not isinstance(stand_ins, Mapping):
+            return dict.fromkeys(range(len(self.inputs.columns)), stand_ins) if stand_ins else {}
+        names = self.input_names
+        for key in stand_ins:
+            if key not in names:
+                raise ValueError(f"`stand_ins` names the input {key!r}. Pass one of {list(names)}.")
+        return {names[key]: name for key, name in stand_ins.items()}
+
+    def survey(self, seed: int, stand_ins: str | Mapping[Any, str] | None) -> Survey:
+        named = {}
+        if isinstance(stand_ins, Mapping):
+            by_input = self.by_input(stand_ins).items()
+            named = {i: name for index, name in by_input for i in self.made_from(index)}
+        elif stand_ins:
+            named = dict.fromkeys(range(len(self.data.columns)), stand_ins)
+        return Survey(self.data, self.classifier.discrete, seed, named, self.mask_value)
 
     def made_from(self, index: int) -> list[int]:
         """The features that change with this input."""

@@ -5,7 +5,7 @@ the same both times is fixed. The features are the fixed tensors that trained la
 that meet their outputs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import keras
@@ -60,15 +60,19 @@ class TrainedPart(After):
         point = list(leaves)
         for i in self._reshaped:
             point[i] = keras.ops.reshape(point[i], (-1, *self.cut.shapes[i]))
-        return self.cut.all_outputs(point)
+        return self.cut.all_outputs(point, training)
 
 
-def find_trained_part(caller: Caller, rows: Sequence[np.ndarray]) -> TrainedPart | None:
+def find_trained_part(
+    caller: Caller, rows: Sequence[np.ndarray], also_trained: Collection[keras.Layer] = ()
+) -> TrainedPart | None:
     """None if the trained layers take the inputs as they are, or cannot be run on their own."""
 
     def is_trained(layer: Any) -> bool:
         if not isinstance(layer, keras.Layer):
             return False
+        if any(part in also_trained for part in _parts(layer)):
+            return True
         # A model that is frozen whole was trained before, behind its preprocessing.
         return caller.is_changed(layer) or (is_frozen and _has_learned_weights(layer))
 

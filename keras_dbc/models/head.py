@@ -16,6 +16,7 @@ from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.models.trace import Trace
 
 _SMALLEST_PROBABILITY = 1e-30
+_SATURATED = 1e-7  # in float32, the last step of a probability before 1
 _TOLERANCE = 0.01  # of a probability: enough for half precision
 
 
@@ -59,6 +60,19 @@ class Head:
         if self.takes_log:
             z = ops.log(ops.clip(z, _SMALLEST_PROBABILITY, 1.0))
         return ops.concatenate([z[..., :1], z[..., 1:] - self.offset], axis=2) if self.offset else z
+
+    def logits_of(self, outputs: np.ndarray) -> np.ndarray:
+        """The same, from the outputs of a plain call, in which a sigmoid may have saturated."""
+        z = outputs.reshape(len(outputs), self.n_decisions, -1).astype(np.float64)
+        is_probability = self.takes_log or self.final_activation is not None
+        if z.shape[2] == 1:
+            if is_probability:
+                z = special.logit(z.clip(_SATURATED, 1 - _SATURATED))
+            z = np.concatenate([np.zeros_like(z), z], axis=2)
+        elif is_probability:
+            z = np.log(z.clip(_SMALLEST_PROBABILITY))
+        z[..., 1:] -= self.offset
+        return z
 
 
 def read_head(trace: Trace, options: ModelOptions, loss: Loss, has_tags: bool) -> Head:

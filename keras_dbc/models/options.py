@@ -1,5 +1,6 @@
 """The options of a measurement, checked."""
 
+import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from keras_dbc.utils.budget import BUDGET
 
 METHODS = ("interpolation", "bisection")
 MAX_PAIRS = 100_000
+MAX_FOLDS = 100
 _MAX_NEIGHBORS = 255
 
 
@@ -28,6 +30,7 @@ class Options:
     groups: Any = None
     stand_ins: str | Mapping[Any, str] | None = None
     shared: bool | None = None
+    folds: Any = "auto"
 
     def __post_init__(self) -> None:
         k = checks.integer("n_neighbors", self.n_neighbors, 1, _MAX_NEIGHBORS)
@@ -35,6 +38,7 @@ class Options:
         checks.integer("seed", self.seed, 0)
         checks.one_of("method", self.method, METHODS)
         checks.one_of("shared", self.shared, (None, True, False))
+        _check_folds(self.folds)
         if not (self.augment is None or callable(self.augment)):
             raise ValueError(
                 "`augment` must be a function from a batch of inputs to variants of them, such as "
@@ -90,3 +94,17 @@ class Options:
             return {name: value for name, value in arguments.items() if name in fields}
 
         return cls(ModelOptions(**pick(ModelOptions)), **pick(cls))
+
+
+def _check_folds(folds: Any) -> None:
+    if isinstance(folds, str):
+        is_valid = folds == "auto"
+    elif isinstance(folds, numbers.Integral) and not isinstance(folds, bool):
+        is_valid = folds == 0 or 2 <= int(folds) <= MAX_FOLDS
+    else:
+        is_valid = callable(getattr(folds, "split", None)) and not isinstance(folds, type)
+    if not is_valid:
+        raise ValueError(
+            f'`folds` must be "auto", 0 for none, a number from 2 to {MAX_FOLDS}, or a splitter '
+            f"such as scikit-learn's KFold(). Received: folds={folds!r:.80}"
+        )

@@ -2,14 +2,15 @@
 
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_dbc.backends.checksums import checksum
 from keras_dbc.data import Dataset
 from keras_dbc.data.loading import Preprocess, preprocessed_leaves
+from keras_dbc.data.survey import Survey
 from keras_dbc.models.engine import Engine
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
@@ -20,7 +21,6 @@ from keras_dbc.risk.stand_ins.augmented import Augmented, VariantStore, rows_to_
 from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 from keras_dbc.risk.stand_ins.raw import Coded, encode
-from keras_dbc.risk.stand_ins.survey import Survey
 from keras_dbc.utils.budget import BUDGET
 
 
@@ -37,7 +37,7 @@ class Shared(NamedTuple):
         discrete = [column.is_text for column in raw.columns]
         for features in (f for f in models if f.inputs.fingerprint == raw.fingerprint):
             discrete = list(np.logical_or(discrete, features.id_inputs()))
-        coded, named = encode(raw, discrete, options.seed), _by_input(models[0], options.stand_ins)
+        coded, named = encode(raw, discrete, options.seed), models[0].by_input(options.stand_ins)
         survey = Survey(coded.data, discrete, options.seed, named, models[0].mask_value)
         return cls(raw, coded, draw_stand_ins(survey))
 
@@ -63,16 +63,6 @@ class Shared(NamedTuple):
         return RiskMeter(features.classifier, stand_ins, risk_id, self.coded.input_rows, read)
 
 
-def survey_of(features: Features, options: Options) -> Survey:
-    named = _by_input(features, options.stand_ins)
-    if isinstance(options.stand_ins, Mapping):
-        named = {i: name for index, name in named.items() for i in features.made_from(index)}
-    elif options.stand_ins:
-        named = dict.fromkeys(range(len(features.data.columns)), options.stand_ins)
-    discrete = features.classifier.discrete
-    return Survey(features.data, discrete, options.seed, named, features.mask_value)
-
-
 def prepare_risk(
     features: Features,
     options: Options,
@@ -93,7 +83,7 @@ def prepare_risk(
     elif options.shared:
         return Shared.draw(features.inputs, [features], options).meter(features, options.seed)
     else:
-        stand_ins = draw_stand_ins(survey_of(features, options))
+        stand_ins = draw_stand_ins(features.survey(options.seed, options.stand_ins))
     if is_budgeted:
         stand_ins = stand_ins.at_most(BUDGET.measured_stand_ins(features.cost(features.classifier)))
     risk_id = _risk_id(features.inputs.fingerprint, stand_ins, options.seed, drawn)
@@ -108,12 +98,3 @@ def _risk_id(source: str, stand_ins: StandIns, seed: int, drawn: str = "") -> st
     partition = [] if data.groups is None else [np.sort(np.bincount(data.groups))]
     drawn += f" {checksum([(weights / weights.max()).round(4), *partition])}"
     return hashlib.sha256(f"{FORMULA} {source} {shapes} {draw}{drawn}".encode()).hexdigest()[:16]
-
-
-def _by_input(features: Features, stand_ins: str | Mapping[Any, str] | None) -> dict[int, str]:
-    if not isinstance(stand_ins, Mapping):
-        return dict.fromkeys(range(len(features.inputs.columns)), stand_ins) if stand_ins else {}
-    names = features.input_names
-    if unknown := [key for key in stand_ins if key not in names]:
-        raise ValueError(f"`stand_ins` names the input {unknown[0]!r}. Pass one of {list(names)}.")
-    return {names[key]: name for key, name in stand_ins.items()}

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from keras_dbc.data.kinds import Kind
+from keras_dbc.data.survey import Survey
 from keras_dbc.models.features import Features
 from keras_dbc.risk.referee import Referee
-from keras_dbc.risk.stand_ins.survey import Survey
 from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.seeds import Seed
 

@@ -18,6 +18,12 @@ _FEWEST_SETS = 32
 _STEADY_SETS = 256  # from which two seeds draw much the same curve
 _AMPLE_SETS = 512  # beyond which a mean gains little
 _MOST_CLASS_PAIRS = 2048
+_WORK_PER_VALUE = 8  # of an activation, which waits for memory
+_WORK_PER_WEIGHT = 20  # of the optimizer's update
+_WORK_PER_VARIABLE = 300_000  # of starting its operations
+_WORK_PER_FIT_STEP = 15_000_000  # which Keras spends in Python, and folds do not
+_WORK_PER_MINUTE = 10**12  # on two cores
+_CHEAP_FITS = 1.5
 _LONGEST_GAP = 8  # measurements, from one of the boundary to the next
 
 
@@ -26,6 +32,23 @@ class Cost(NamedTuple):
 
     epoch: int  # of training
     row: int  # of measuring one
+
+
+class TrainingCost(NamedTuple):
+    """Of the part of a model that folds copy. Work is in multiply-adds."""
+
+    work_per_row: int
+    values_per_row: int  # its activations
+    fixed_work_per_row: int  # of the frozen layers before it, which only the fit runs
+    n_weights: int
+    n_variables: int
+    bytes_per_row: int  # of its inputs
+
+    def of_epoch(self, n_rows: float, n_steps: int) -> float:
+        """With the optimizer's, and what each operation costs however small it is."""
+        per_row = 3 * (self.work_per_row + _WORK_PER_VALUE * self.values_per_row)
+        per_step = _WORK_PER_WEIGHT * self.n_weights + _WORK_PER_VARIABLE * self.n_variables
+        return n_rows * per_row + n_steps * per_step
 
 
 class SetPlan(NamedTuple):
@@ -43,6 +66,7 @@ class Budget:
     table: int = 640 * 2**20  # points that are kept between epochs
     resident: int = 2**26  # points that stay on an accelerator, too few for training to miss
     limit: int = 2**30  # whatever cannot be cut into steps
+    fold_rows: int = 2**32  # the rows that folds train on, if the user asks for them
     most_rows: int = 65_536  # in a sample; a quarter of it where each is costly
     referee_rows: int = 2400  # its time grows with the cube of these
     opinion_rows: int = 4096  # the same, where it is asked once and about each row
@@ -109,6 +133,18 @@ class Budget:
         )
         n_sets = int(min(wanted, _LONGEST_GAP * affordable))
         return SetPlan(n_sets, math.ceil(n_sets / affordable))
+
+    def folds_are_cheap(
+        self, cost: TrainingCost, n_folds: int, n_rows: int, n_steps: int, n_epochs: int
+    ) -> bool:
+        """Whether they add about a fit and a half, or about a minute on two cores, or less."""
+        fit = cost.of_epoch(n_rows, n_steps)
+        fit += n_rows * cost.fixed_work_per_row + n_steps * _WORK_PER_FIT_STEP
+        folds = n_folds * cost.of_epoch(n_rows * (1 - 2 / 3 / n_folds), n_steps)
+        state_bytes = 3 * 4 * cost.n_weights * n_folds
+        if max(n_rows * cost.bytes_per_row, state_bytes) > self.sample:
+            return False
+        return folds <= _CHEAP_FITS * fit or folds * n_epochs <= _WORK_PER_MINUTE
 
     def measured_stand_ins(self, cost: Cost) -> int:
         """The most to measure in each epoch. Every two come with a training row."""

@@ -25,6 +25,10 @@ class Cache:
                 self._values.popitem(last=False)
             return self._values[key]
 
+    def forget(self, key: Hashable) -> None:
+        with self._lock:
+            self._values.pop(key, None)
+
     def clear(self) -> None:
         with self._lock:
             self._values.clear()

@@ -13,6 +13,10 @@ class DivergedError(ArithmeticError):
         super().__init__("the model's outputs are NaN or infinite: its weights may have diverged")
 
 
+class NoFoldsError(ValueError):
+    """Its message says why, in words that can follow "No folds, because", and what to pass."""
+
+
 def warn(message: str) -> None:
     warnings.warn(message, DBCWarning, stacklevel=3)
 

@@ -1,5 +1,6 @@
 """What all our figures share, and the panels of curves that two of them draw."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], **options: Any) -> None
 
 
 def _panel_of(key: str) -> str:
-    return _PANELS.get(key) or ("accuracy" if "acc" in key else key.removeprefix("val_"))
+    return _PANELS.get(key) or ("accuracy" if "acc" in key else re.sub("^(val|cv)_", "", key))
 
 
 def draw_curves(curves: Curves, kept_epoch: int | None, ax: Axes | None = None) -> Axes:

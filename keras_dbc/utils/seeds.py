@@ -15,6 +15,9 @@ class Seed(enum.IntEnum):
     SAME_CLASS = 4
     ANY_CLASS = 5
     SECOND_OPINION = 6
+    FOLDS = 7
+    FOLD_BATCHES = 8
+    BOOTSTRAP = 9
 
-    def rng(self, seed: int) -> np.random.Generator:
-        return np.random.default_rng([seed, self.value])
+    def rng(self, seed: int, *more: int) -> np.random.Generator:
+        return np.random.default_rng([seed, self.value, *more])

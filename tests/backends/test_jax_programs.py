@@ -40,19 +40,19 @@ def test_a_second_model_reuses_the_programs_which_hold_no_model(compilations):
 
 @pytest.mark.parametrize("size", [1, 100_000])
 def test_functions_that_differ_in_one_constant_share_nothing(compilations, size):
-    from keras_dbc.backends.jax_programs import jit
+    from keras_dbc.backends.jax_programs import Jitted
 
     for last in (2, 3):
         constant = keras.ops.convert_to_tensor(np.r_[np.ones(size), last].astype("float32"))
-        assert jit(lambda x, c=constant: x * c)(np.ones(size + 1, "float32"))[-1] == last
+        assert Jitted(lambda x, c=constant: x * c)(np.ones(size + 1, "float32"))[-1] == last
 
 
 def test_python_callbacks_are_not_shared(compilations):
     import jax
 
-    from keras_dbc.backends.jax_programs import jit
+    from keras_dbc.backends.jax_programs import Jitted
 
     x = np.ones(2, "float32")
     for factor in (2, 3):
-        run = jit(lambda v, f=factor: jax.pure_callback(lambda a: f * np.asarray(a), x, v))
+        run = Jitted(lambda v, f=factor: jax.pure_callback(lambda a: f * np.asarray(a), x, v))
         assert run(x)[0] == factor

@@ -43,7 +43,7 @@ def test_an_architecture_is_compiled_once_and_each_model_keeps_its_weights(as_on
 def test_graphs_that_differ_in_a_constant_or_an_order_share_nothing():
     import tensorflow as tf
 
-    from keras_dbc.backends.tensorflow_programs import compile_for
+    from keras_dbc.backends.tensorflow_programs import Program
 
     functions = {
         -1: lambda a, b: [a - b],
@@ -52,7 +52,7 @@ def test_graphs_that_differ_in_a_constant_or_an_order_share_nothing():
         6: lambda a, b: [3 * a],
     }
     for expected, function in functions.items():
-        program = compile_for(function, [tf.TensorSpec(())] * 2)
+        program = Program(function, [tf.TensorSpec(())] * 2)
         assert program(tf.constant(2.0), tf.constant(3.0))[0] == expected
 
 
@@ -90,7 +90,7 @@ def test_a_pass_takes_a_call_or_two(as_on_a_gpu):
     engine = Engine(Options().features(model, *blobs()).classifier, n_rows=3000)
     spy.calls.clear()
     engine.logits_of([np.ones((3000, 6), "float32")])
-    assert len(spy.calls) == 2
+    assert 1 <= len(spy.calls) <= 2
 
 
 def test_later_epochs_move_neither_frozen_weights_nor_stand_ins(as_on_a_gpu, monkeypatch):

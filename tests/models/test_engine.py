@@ -44,7 +44,8 @@ def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(budget, mon
     with pytest.warns(DBCWarning, match="none of the"):
         fixed, _ = rows_evaluated(1 - y)
     (fast, result), (plain, reference) = rows_evaluated(y), rows_evaluated(y, method="bisection")
-    n_segments = 12 * 17
+    starts = np.broadcast_to(result.anchors[:, None], result.neighbors.shape)
+    n_segments = 12 + len(set(zip(starts.flat, result.neighbors.flat, strict=True)))
     assert 7.9 <= (plain - fixed) / n_segments < 8.5  # 8, but the two have other sets' ends
     assert 1 <= (fast - fixed) / n_segments < 4.5
     assert_twins(result, reference)

@@ -46,9 +46,9 @@ def test_bisects_in_the_hidden_space(make, layer):
 @pytest.mark.parametrize("is_frozen", [False, True])
 @pytest.mark.slow
 def test_features_follow_training_unless_they_are_frozen(is_frozen, monkeypatch):
-    spaces, points = [], engine.Engine.points
+    spaces, points = [], engine.Engine.encode
     monkeypatch.setattr(
-        engine.Engine, "points", lambda e, x: spaces.append(e.classifier.space) or points(e, x)
+        engine.Engine, "encode", lambda e, x: spaces.append(e.classifier.space) or points(e, x)
     )
     model = trainable()
     model.get_layer("hidden").trainable = not is_frozen

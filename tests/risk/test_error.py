@@ -9,8 +9,8 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data, local_dbc
+from keras_dbc.data.survey import Survey
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
-from keras_dbc.risk.stand_ins.survey import Survey
 from tests.helpers import (
     NO_SCORE,
     SMALL,

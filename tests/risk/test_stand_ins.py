@@ -10,8 +10,8 @@ from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import NearestNeighbors
 
 from keras_dbc import data
+from keras_dbc.data.survey import Survey
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
-from keras_dbc.risk.stand_ins.survey import Survey
 from tests.helpers import blobs, drawn
 
 pytestmark = pytest.mark.any_backend

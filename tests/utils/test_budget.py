@@ -54,7 +54,7 @@ def test_a_frozen_backbone_runs_in_smaller_batches_when_memory_runs_out():
 
 
 def test_tables_shrink_when_memory_runs_out(monkeypatch):
-    twin, points, sizes = local_dbc(curved(), *blobs(), **SMALL), Engine.points, []
+    twin, points, sizes = local_dbc(curved(), *blobs(), **SMALL), Engine.encode, []
 
     def limited(engine, inputs):
         sizes.append(len(inputs[0]))
@@ -62,7 +62,7 @@ def test_tables_shrink_when_memory_runs_out(monkeypatch):
             raise MemoryError
         return points(engine, inputs)
 
-    monkeypatch.setattr(Engine, "points", limited)
+    monkeypatch.setattr(Engine, "encode", limited)
     assert_twins(local_dbc(curved(), *blobs(), **SMALL), twin, atol=1e-5)
     assert max(sizes) > 4096
 

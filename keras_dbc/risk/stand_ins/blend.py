@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_dbc.data import kinds
+from keras_dbc.data.draw import Draw
 from keras_dbc.data.neighborhood import N_NEIGHBORS
 from keras_dbc.data.padding import Padding
-from keras_dbc.risk.stand_ins.base import Draw
 
 SIZES = (4, N_NEIGHBORS)  # how many neighbours
 

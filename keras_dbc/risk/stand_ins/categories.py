@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_dbc.data import kinds
-from keras_dbc.risk.stand_ins.base import Draw
+from keras_dbc.data.draw import Draw
 from keras_dbc.risk.stand_ins.blend import SIZES
 
 

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from keras_dbc.data.draw import Strategy
 from keras_dbc.data.kinds import Kind
 from keras_dbc.data.neighborhood import Neighborhood
+from keras_dbc.data.survey import Survey
+from keras_dbc.data.words import special_ids
 from keras_dbc.risk.referee import MIN_EVIDENCE, Referee
-from keras_dbc.risk.stand_ins.base import Opinion, StandIns, Strategy
+from keras_dbc.risk.stand_ins.base import Opinion, StandIns
 from keras_dbc.risk.stand_ins.blend import Blend
 from keras_dbc.risk.stand_ins.categories import BorrowedCategories
 from keras_dbc.risk.stand_ins.shift import Shift
-from keras_dbc.risk.stand_ins.survey import Survey
-from keras_dbc.risk.stand_ins.words import special_ids
 from keras_dbc.utils.budget import BUDGET
 
 _LEAK = "an input gives the label away, so a model need not learn from the rest"

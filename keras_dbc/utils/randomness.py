@@ -45,9 +45,10 @@ def _attributes(owner: Any, depth: int = 3) -> Iterator[Any]:
             yield from _attributes(value, depth - 1)
 
 
-def _global_generators() -> list[Any]:
+def _global_generators(with_torch: bool) -> list[Any]:
     found: list[Any] = [random, np.random]
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch and with_torch:
         devices = (module for module in (torch.cuda, torch.xpu) if module.is_initialized())
         found += [torch.default_generator, *(g for d in devices for g in d.default_generators)]
         if torch.backends.mps.is_available():
@@ -62,8 +63,9 @@ class SavedStates:
     thread runs the user's code, which would otherwise get its numbers twice.
     """
 
-    def __init__(self, stream: Any = None) -> None:
-        shared, self._was_alone = _global_generators(), not others_run_user_code()
+    def __init__(self, stream: Any = None, with_torch: bool = True) -> None:
+        shared = _global_generators(with_torch)
+        self._was_alone = not others_run_user_code()
         own = (value for value in _attributes(stream) if not any(value is g for g in shared))
         self._shared, self._own = (
             [(g, g.get_state(), g.snapshot()) for g in filter(None, map(_as_generator, values))]

@@ -8,7 +8,7 @@ from scipy import sparse, stats
 
 from keras_dbc.data import Dataset, kinds
 from keras_dbc.data.columns import Column
-from keras_dbc.risk.stand_ins.base import Draw
+from keras_dbc.data.draw import Draw
 from keras_dbc.utils.budget import BUDGET, in_steps
 
 _SWAPS_PER_WORD = 6  # a word that n rows hold is swapped with probability 6 / n

@@ -10,12 +10,12 @@ import numpy as np
 from keras_dbc.backends.checksums import checksum
 from keras_dbc.data import Dataset
 from keras_dbc.data.copies import without_interpolated
+from keras_dbc.data.draw import Draw, Strategy
 from keras_dbc.data.geometry import Geometry
 from keras_dbc.data.kinds import Kind, gives_label_away, kinds_of
 from keras_dbc.data.neighborhood import Neighborhood, find_neighborhood
 from keras_dbc.data.padding import Padding
-from keras_dbc.risk.stand_ins.base import Draw, Strategy
-from keras_dbc.risk.stand_ins.words import SwappedCounts, SwappedTokens
+from keras_dbc.data.words import SwappedCounts, SwappedTokens
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.seeds import Seed
 
@@ -42,6 +42,7 @@ class Survey:
 
     Attributes:
         sample: The features of a few rows.
+        real_rows: All but those that were interpolated between others, shuffled.
         places: For each stand-in, its row's place in `draw.shuffled`.
         swaps: The strategies for the features that are texts with rare words.
         has_leak: Whether an input gives the label away.
@@ -58,7 +59,7 @@ class Survey:
         shuffled, named = data.shuffled_by_turns(rng := Seed.STAND_INS.rng(seed)), named or {}
         self.sample = data.take(sampled := shuffled[:_SAMPLE_ROWS])
         self.kinds, masks = kinds_of(self.sample, discrete, named)
-        self._data, self.padding = data, Padding(masks, mask_value)
+        self.data, self.padding = data, Padding(masks, mask_value)
         self.has_leak = data.tags is None and gives_label_away(self.sample, data.labels[sampled])
         facts = (data.order, data.weights, data.groups, data.tags)
         arrangement = checksum(fact for fact in facts if fact is not None)
@@ -69,6 +70,7 @@ class Survey:
         if set(self.kinds) == {Kind.NUMBERS}:
             originals = functools.partial(without_interpolated, data, self.geometry(), shuffled)
             shuffled = self.once("originals", originals)
+        self.real_rows = shuffled
         n_rows, n_stand_ins, self.n_variants = BUDGET.stand_ins(data.n_features)
         self._n_rows = min(n_rows, len(shuffled))
         self.places = np.tile(np.arange(n_stand_ins // 2) % self._n_rows, 2)  # in mirrored pairs
@@ -95,12 +97,12 @@ class Survey:
         """By the numbers and the categories."""
         numbers = self.columns(Kind.NUMBERS, *also_numbers)
         ids = self.columns(Kind.CATEGORIES, Kind.LETTERS)
-        return Geometry(self._data, self.sample, numbers, ids, self.padding)
+        return Geometry(self.data, self.sample, numbers, ids, self.padding)
 
     @property
     def neighborhood(self) -> Neighborhood | None:
         """None if there are no numbers or categories."""
         if not self.columns(Kind.NUMBERS, Kind.CATEGORIES, Kind.LETTERS):
             return None
-        about = self._data, self.geometry(), self.draw.shuffled, self._n_rows
+        about = self.data, self.geometry(), self.draw.shuffled, self._n_rows
         return self.once("neighborhood", lambda: find_neighborhood(*about))

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from keras_dbc.data.randomness import preserved
+from keras_dbc.utils.randomness import preserved
 from tests.helpers import only_on
 
 

@@ -1,0 +1,130 @@
+"""How a model trains and predicts, in the terms that its copies need."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_dbc.backends import keras_internals
+from keras_dbc.backends.arrays import Tensor
+from keras_dbc.backends.base import Tensors
+from keras_dbc.models.caller import Caller
+from keras_dbc.models.fixed_part import TrainedPart
+
+
+def overrides(model: keras.Model, method: str) -> bool:
+    return method in vars(model) or getattr(type(model), method) is not getattr(keras.Model, method)
+
+
+class ModelRecipe:
+    """A `backends.copies.Recipe`.
+
+    Args:
+        caller: The whole model.
+        trained: Its trained part, if the batches hold features in place of inputs.
+        targets: The nesting of `(y, sample_weight)`.
+        example: Two rows of the whole model's inputs, and then of the targets.
+
+    Attributes:
+        n_weights: How many of `variables` are the model's. The optimizer's follow.
+        places: The place of each of those among all the model's variables and buffers.
+    """
+
+    def __init__(
+        self,
+        caller: Caller,
+        trained: TrainedPart | None,
+        targets: tuple[Any, ...],
+        example: Sequence[np.ndarray],
+    ) -> None:
+        self.model = model = caller.model
+        self.has_own_step = overrides(model, "train_step")
+        self._caller = caller
+        self._part = trained or caller
+        self._targets = targets
+        self._n_targets = len(keras.tree.flatten(targets))
+        self._outputs: Any = None  # their nesting, once `predict` has run
+        self._is_present: list[bool] = []  # for each output, its mask and its logits
+        self._build(example)
+
+        rate = model.optimizer.learning_rate
+        self.rate = rate if isinstance(rate, keras.Variable) else None
+        everything = [*model.variables, *caller.runtime.buffers(model)]
+        unchanged = self._unchanged_weights(example[: -self._n_targets])
+        self.places = [i for i, variable in enumerate(everything) if id(variable) not in unchanged]
+        self.n_weights = len(self.places)
+        self.variables = [everything[place] for place in self.places]
+        self.variables += [v for v in model.optimizer.variables if v is not self.rate]
+
+        place_of = {id(variable): place for place, variable in enumerate(self.variables)}
+        self.as_ended = list(range(len(self.variables)))
+        for weight, average in keras_internals.moving_averages(model, ()):
+            self.as_ended[place_of[id(weight)]] = place_of[id(average)]
+
+    def _build(self, example: Sequence[np.ndarray]) -> None:
+        inputs, y, weights = self._unpack(example)
+        inputs = [leaf.astype(str) if leaf.dtype.kind == "O" else leaf for leaf in inputs]
+        x = self._caller.packed(inputs, as_ragged=False)
+        keras_internals.build_for_training(self.model, (x, y, weights))
+
+    def _unchanged_weights(self, inputs: Sequence[np.ndarray]) -> set[int]:
+        """Copies share these with the model, and so follow a callback that sets them."""
+        weights = {id(weight) for weight in self.model.non_trainable_weights}
+        if self.has_own_step or not weights:
+            return set()
+        with self._caller.measuring():
+            return weights - self._caller.changed_by_a_training_call(inputs)
+
+    def _unpack(self, batch: Tensors) -> tuple[Tensors, Any, Any]:
+        y, weights = self.unpack_targets(batch[-self._n_targets :])
+        return batch[: -self._n_targets], y, weights
+
+    def unpack_targets(self, leaves: Tensors) -> tuple[Any, Any]:
+        y, *weights = keras.tree.pack_sequence_as(self._targets, leaves)
+        return y, weights[0] if weights else None
+
+    def _x(self, inputs: Tensors) -> Any:
+        return self._caller.packed(inputs) if self._part is self._caller else None
+
+    def data(self, batch: Tensors) -> tuple[Any, ...]:
+        inputs, y, weights = self._unpack(batch)
+        return keras.utils.pack_x_y_sample_weight(self._x(inputs), y, weights)
+
+    def loss(self, batch: Tensors) -> Tensor:
+        inputs, y, weights = self._unpack(batch)
+        y_pred = self._part.all_outputs(inputs, training=True)
+        loss = keras_internals.total_loss(self.model, self._x(inputs), y, y_pred, weights, True)
+        return self.model.optimizer.scale_loss(loss)
+
+    def predict(self, batch: Tensors) -> Tensors:
+        """The outputs, what is attached to them, and last what penalties add to the loss."""
+        inputs, y, weights = self._unpack(batch)
+        model = self.model
+        y_pred = self._part.all_outputs(inputs, training=False)
+        outputs = keras.tree.flatten(y_pred)
+        attached = [each for output in outputs for each in keras_internals.attached_to(output)]
+        self._outputs = keras.tree.map_structure(lambda _: 0, y_pred)
+        self._is_present = [tensor is not None for tensor in attached]
+
+        if overrides(model, "compute_loss"):
+            total = keras_internals.total_loss(model, self._x(inputs), y, y_pred, weights, False)
+            penalties = [total - keras_internals.compiled_loss(model, y, y_pred, weights)]
+        else:
+            penalties = model.losses
+        penalty = ops.zeros(ops.shape(inputs[0])[:1], "float32")
+        for term in penalties:
+            penalty += ops.sum(ops.cast(term, "float32"))
+        tensors = [*outputs, *(tensor for tensor in attached if tensor is not None), penalty]
+        return [ops.cast(t, "float32") if "float16" in str(t.dtype) else t for t in tensors]
+
+    def outputs_in(self, predicted: Tensors) -> Any:
+        """From what `predict` gave, nested as the model gives them."""
+        return keras.tree.pack_sequence_as(self._outputs, predicted[: len(self._is_present) // 2])
+
+    def attached_in(self, predicted: Tensors) -> list[tuple[Tensor | None, Tensor | None]]:
+        """Each output's mask and logits."""
+        rest = iter(predicted[len(self._is_present) // 2 :])
+        attached = [next(rest) if is_present else None for is_present in self._is_present]
+        return list(zip(attached[::2], attached[1::2], strict=True))

@@ -1,0 +1,87 @@
+"""The one policy for failure. No other module catches an exception of any kind.
+
+The user's layers, losses, data sets and file systems may raise anything. Before training that
+becomes an error which says what to pass (`explained`), or another way is tried (`attempt`). During
+training it must not cost the user their run, so it is noted (`Failure`), and the caller warns once
+and logs NaN.
+
+A slip in our own code is caught in the same way, unless `STRICT` is set, as it is in the tests.
+"""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Self, TypeVar
+
+from keras_dbc.utils.errors import DivergedError, describe, is_out_of_memory
+
+STRICT = False
+
+_PACKAGE = str(Path(__file__).parents[1])
+_SLIPS = (AssertionError, AttributeError, LookupError, NameError, TypeError)
+_T = TypeVar("_T")
+
+
+def _is_caught(error: BaseException | None) -> bool:
+    if not isinstance(error, Exception):
+        return False
+    raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
+    is_our_slip = isinstance(error, _SLIPS) and raised_in.startswith(_PACKAGE)
+    return not (STRICT and is_our_slip)
+
+
+class Failure:
+    """A context that notes what went wrong in it, and goes on. It is true if anything did.
+
+    It keeps only words, as an exception would keep its tensors on the device.
+    """
+
+    def __init__(self) -> None:
+        self.description = ""
+        self.has_diverged = False
+        self.is_out_of_memory = False
+
+    def __bool__(self) -> bool:
+        return bool(self.description)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> bool:
+        if error is None or not _is_caught(error):
+            return False
+        self.description = describe(error)
+        self.has_diverged = isinstance(error, DivergedError)
+        self.is_out_of_memory = is_out_of_memory(error)
+        return True
+
+
+@contextlib.contextmanager
+def tolerating(is_tolerated: Callable[[Exception], bool]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not (_is_caught(error) and is_tolerated(error)):
+            raise
+
+
+def attempt(work: Callable[[], _T]) -> _T | None:
+    """None if it fails, so that another way can be tried. A lack of memory is raised."""
+    with tolerating(lambda error: not is_out_of_memory(error)):
+        return work()
+    return None
+
+
+@contextlib.contextmanager
+def explained(explain: Callable[[Exception], Exception]) -> Iterator[None]:
+    """Raise what `explain` makes of any error, except a lack of memory."""
+    try:
+        yield
+    except Exception as error:
+        if not _is_caught(error) or is_out_of_memory(error):
+            raise
+        raise explain(error) from error
