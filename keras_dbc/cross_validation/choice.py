@@ -1,0 +1,97 @@
+"""Whether a model gets folds, and which. Each step raises `NoFoldsError` with the reason."""
+
+import numbers
+from typing import Any
+
+import keras
+
+from keras_dbc.backends.base import Runtime
+from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
+from keras_dbc.cross_validation.related import find_relations
+from keras_dbc.cross_validation.rows import Rows
+from keras_dbc.cross_validation.scoring import HeldOut
+from keras_dbc.cross_validation.splits import Splits, splitter_splits, stratified_splits
+from keras_dbc.models.copied_part import CopiedPart, find_copied_part
+from keras_dbc.models.features import Features
+from keras_dbc.models.options import Options
+from keras_dbc.utils import randomness
+from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.errors import NoFoldsError, describe
+from keras_dbc.utils.failures import explained
+
+DEFAULT_FOLDS = 5
+
+
+class TooCostlyError(NoFoldsError):
+    def __init__(self) -> None:
+        super().__init__(
+            "they would add too much time to this fit. Pass folds=5 to run them anyway"
+        )
+
+
+class FoldsOffError(NoFoldsError):
+    def __init__(self) -> None:
+        super().__init__("folds=0 turns them off. Leave it out, or pass folds=5")
+
+
+def is_auto(folds: Any) -> bool:
+    return isinstance(folds, str)
+
+
+def check_can_copy(model: keras.Model, runtime: Runtime) -> None:
+    if runtime.is_distributed:
+        raise NoFoldsError(
+            "the model is distributed over several devices or processes. Train it on one"
+        )
+    if getattr(model, "optimizer", None) is None or not model.trainable_weights:
+        raise NoFoldsError("the model has no optimizer or no trainable weights. Compile it")
+    optimizers = [value for value in vars(model).values() if isinstance(value, keras.Optimizer)]
+    if any(optimizer is not model.optimizer for optimizer in optimizers):
+        raise NoFoldsError("the model has a second optimizer, which its copies would not get")
+
+
+def affordable_part(
+    features: Features, folds: Any, n_rows: int, n_steps: int, n_epochs: int
+) -> CopiedPart:
+    with explained(_cannot_copy):
+        part = find_copied_part(features)
+    if is_auto(folds):
+        if not BUDGET.folds_are_cheap(part.cost, DEFAULT_FOLDS, n_rows, n_steps, n_epochs):
+            raise TooCostlyError
+    elif n_rows * part.cost.bytes_per_row > BUDGET.fold_rows:
+        raise NoFoldsError(
+            f"all rows must lie on the device, and they take {n_rows * part.cost.bytes_per_row:,} "
+            f"bytes, past the limit of {BUDGET.fold_rows:,}. Use validation data for so many"
+        )
+    return part
+
+
+def choose_splits(features: Features, rows: Rows, options: Options) -> Splits:
+    folds = options.folds
+    if not (is_auto(folds) or isinstance(folds, numbers.Integral)):
+        return splitter_splits(rows, folds)
+    n_folds = DEFAULT_FOLDS if is_auto(folds) else int(folds)
+    survey = features.survey(options.seed, options.stand_ins if options.augment is None else None)
+    relations = find_relations(rows, survey, features.input_rows, n_folds)
+    return stratified_splits(rows, relations, n_folds, options.seed)
+
+
+def make_fold_models(
+    features: Features, part: CopiedPart, rows: Rows, splits: Splits, schedule: Schedule, seed: int
+) -> FoldModels:
+    with explained(_cannot_copy), randomness.preserved():
+        return FoldModels(features, part.trained, rows, splits, schedule, seed)
+
+
+def first_prediction(models: FoldModels) -> HeldOut:
+    """It shows, before any training, whether the folds can be scored."""
+    with explained(_cannot_copy), randomness.preserved():
+        held_out = models.predict()
+        held_out.scores()
+    return held_out
+
+
+def _cannot_copy(error: Exception) -> Exception:
+    if isinstance(error, NoFoldsError):
+        return error
+    return NoFoldsError(f"the model's training cannot be copied ({describe(error)})")

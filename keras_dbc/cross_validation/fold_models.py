@@ -1,0 +1,136 @@
+"""The k copies of a model: one epoch of them, and their held-out predictions."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import keras
+import numpy as np
+
+from keras_dbc import backends
+from keras_dbc.cross_validation.rows import Rows
+from keras_dbc.cross_validation.scoring import HeldOut, Scorer
+from keras_dbc.cross_validation.splits import Splits
+from keras_dbc.models.features import Features
+from keras_dbc.models.fixed_part import TrainedPart
+from keras_dbc.models.recipe import ModelRecipe
+from keras_dbc.utils.budget import BUDGET, Chunks
+from keras_dbc.utils.seeds import Seed
+
+
+class Schedule(NamedTuple):
+    """How the fit goes through its rows."""
+
+    n_steps: int  # in an epoch
+    batch_size: int
+    shuffle: bool = True
+
+
+@dataclass(frozen=True)
+class FoldState:
+    """Each array has the fold as its first axis.
+
+    Attributes:
+        weights: By place among the model's variables and buffers.
+        optimizer: Empty if it was not asked for.
+    """
+
+    weights: dict[int, np.ndarray]
+    optimizer: list[np.ndarray]
+
+
+class FoldModels:
+    """They start from the model's present weights and optimizer.
+
+    Args:
+        features: The model.
+        trained: The part of it that is copied, or None for all of it.
+        rows, splits, schedule: What it trains on, and how.
+        seed: Draws the batches.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        trained: TrainedPart | None,
+        rows: Rows,
+        splits: Splits,
+        schedule: Schedule,
+        seed: int,
+    ) -> None:
+        self.rows = rows
+        self.splits = splits
+        self.schedule = schedule
+        self._seed = seed
+        caller = features.caller
+        targets = caller.as_in_fit(keras.tree.flatten(rows.targets))
+        example = [*caller.as_in_fit(rows.data.take(rows.places[:2])), *(t[:2] for t in targets)]
+        self.recipe = ModelRecipe(caller, trained, rows.targets, example)
+        inputs = caller.as_in_fit(features.inputs_of(trained, rows.twins))
+        self._copies = backends.copies_of(self.recipe, len(splits.folds), [*inputs, *targets])
+        self._scorer = Scorer(self.recipe, caller.runtime, targets)
+        fitting_rows = BUDGET.step // (4 * features.classifier.values_per_row)
+        longest = max(len(fold.held_out) for fold in splits.folds)
+        n_calls = math.ceil(longest / max(schedule.batch_size, fitting_rows))
+        self._prediction_rows = Chunks(math.ceil(longest / n_calls))
+        self._copies.prepare(self.batches(0))
+
+    def batches(self, epoch: int) -> np.ndarray:
+        """(k, steps, size) rows.
+
+        A fold takes as many steps as the fit, in smaller batches, so that schedules agree. Batches
+        have one size, so the last is filled up with the epoch's first rows.
+        """
+        n_steps, batch_size, shuffle = self.schedule
+        share = min(1, n_steps * batch_size / len(self.rows))
+        size = math.ceil(share * max(len(fold.train) for fold in self.splits.folds) / n_steps)
+        rng = Seed.FOLD_BATCHES.rng(self._seed, epoch)
+        orders = [
+            rng.permutation(fold.train) if shuffle else np.sort(fold.train)
+            for fold in self.splits.folds
+        ]
+        return np.stack([np.resize(order, (n_steps, size)) for order in orders])
+
+    def train_epoch(self, epoch: int, rates: np.ndarray | float) -> None:
+        """`rates` has the learning rate of each step. It is not read if a schedule sets that."""
+        rates = np.full(self.schedule.n_steps, rates, "float32")
+        seed = int(Seed.FOLD_BATCHES.rng(self._seed, epoch, 1).integers(2**31))
+        self._copies.train(self.batches(epoch), rates, seed)
+
+    def predict(self) -> HeldOut:
+        """Had the fit ended now."""
+        held_out = [fold.held_out for fold in self.splits.folds]
+        size = self._prediction_rows.size
+        length = size * math.ceil(max(map(len, held_out)) / size)
+        padded = np.stack([np.resize(rows, length) for rows in held_out])
+        is_real = np.arange(length) < np.array([[len(rows)] for rows in held_out])
+        parts = self._prediction_rows.map(
+            lambda part: self._copies.predict(padded[:, part]), length
+        )
+        predicted = [np.concatenate(leaves, axis=1)[is_real] for leaves in zip(*parts, strict=True)]
+        return HeldOut(self.splits.held_out, predicted, self._scorer)
+
+    def weights_as_ended(self) -> FoldState:
+        recipe = self.recipe
+        pairs = zip(recipe.places, recipe.as_ended, strict=False)
+        return FoldState({place: self._copies.read(index) for place, index in pairs}, [])
+
+    def state(self) -> FoldState:
+        recipe = self.recipe
+        values = [self._copies.read(index) for index in range(len(recipe.variables))]
+        return FoldState(dict(zip(recipe.places, values, strict=False)), values[recipe.n_weights :])
+
+    def load(self, state: FoldState) -> None:
+        """A weight that `state` lacks was frozen, so it keeps the model's value."""
+        for index, place in enumerate(self.recipe.places):
+            if place in state.weights:
+                for written in {index, self.recipe.as_ended[index]}:
+                    self._copies.write(written, state.weights[place])
+        for index, values in enumerate(state.optimizer, self.recipe.n_weights):
+            self._copies.write(index, values)
+
+    def restart(self) -> None:
+        """From the values that the model has now."""
+        for index, variable in enumerate(self.recipe.variables):
+            value = keras.ops.convert_to_numpy(variable)
+            self._copies.write(index, np.stack([value] * len(self.splits.folds)))

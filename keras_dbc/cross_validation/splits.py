@@ -1,0 +1,125 @@
+"""Which rows each fold trains on, and which it predicts."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from keras_dbc.cross_validation.related import Relations
+from keras_dbc.cross_validation.rows import Rows
+from keras_dbc.models.options import MAX_FOLDS
+from keras_dbc.utils.errors import NoFoldsError, describe
+from keras_dbc.utils.failures import explained
+from keras_dbc.utils.seeds import Seed
+
+_FEWEST_HELD_OUT = 0.5  # of the rows, once rare classes have been left in training
+
+
+class Fold(NamedTuple):
+    """Row numbers, in an order that depends on their content alone."""
+
+    train: np.ndarray
+    held_out: np.ndarray  # a real row stands here again for each row that was made from it
+
+
+@dataclass(frozen=True)
+class Splits:
+    """
+    Attributes:
+        groups: (N,) rows of one group are not independent.
+        note: As in `Relations`.
+    """
+
+    folds: list[Fold]
+    groups: np.ndarray
+    note: str = ""
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return np.concatenate([fold.held_out for fold in self.folds])
+
+    def renumbered(self, numbers: np.ndarray) -> "Splits":
+        """`numbers` has each row's new one."""
+        folds = [Fold(numbers[fold.train], numbers[fold.held_out]) for fold in self.folds]
+        return Splits(folds, self.groups[np.argsort(numbers)], self.note)
+
+
+def stratified_splits(rows: Rows, relations: Relations, n_folds: int, seed: int) -> Splits:
+    order = rows.by_content
+    labels = rows.labels
+    nearer, farther = relations.sources.T
+    real = order[nearer[order] == order]
+    assigned = np.zeros(len(rows), int)
+    assigned[real] = _deal(relations.groups[real], labels[real], n_folds, seed)
+    assigned = assigned[nearer]
+    if rows.data.tags is None:
+        assigned[_are_in_one_fold(labels, assigned)] = -1
+
+    folds = []
+    for index in range(n_folds):
+        is_held = assigned == index
+        is_near = ndimage.maximum_filter1d(is_held, 2 * relations.gap + 1) | is_held[farther]
+        folds.append(Fold(order[~is_near[order]], nearer[order[is_held[order]]]))
+    is_empty = any(min(len(fold.train), len(fold.held_out)) == 0 for fold in folds)
+    if is_empty or np.mean(assigned >= 0) < _FEWEST_HELD_OUT:
+        raise NoFoldsError(
+            f"{len(np.unique(relations.groups)):,} independent rows or groups are too few to hold "
+            f"out {n_folds} folds and still train on every class. Pass fewer `folds`, or more data"
+        )
+    return Splits(folds, relations.groups[nearer], relations.note)
+
+
+def _deal(groups: np.ndarray, labels: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+    """Each row's fold. The largest group goes first, to the fold with fewest of its usual class.
+
+    scikit-learn's splitters refuse a class with fewer rows than folds, and take a millisecond a
+    group.
+    """
+    _, first_rows, groups = np.unique(groups, return_index=True, return_inverse=True)
+    _, labels = np.unique(labels, return_inverse=True)
+    members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    shuffled = Seed.FOLDS.rng(seed).permutation(np.argsort(first_rows))
+    by_class = np.zeros((labels.max() + 1, n_folds), int)
+    sizes = np.zeros(n_folds, int)
+    assigned = np.empty(len(groups), int)
+    for rows in sorted((members[group] for group in shuffled), key=len, reverse=True):
+        usual = np.bincount(labels[rows]).argmax()
+        fold = np.argmin(by_class[usual] * len(groups) + sizes)
+        assigned[rows] = fold
+        np.add.at(by_class, (labels[rows], fold), 1)
+        sizes[fold] += len(rows)
+    return assigned
+
+
+def _are_in_one_fold(labels: np.ndarray, assigned: np.ndarray) -> np.ndarray:
+    """The rows of a class that would be missing from training if they were held out."""
+    present = np.unique(np.column_stack([labels, assigned]), axis=0)[:, 0]
+    classes, n_folds = np.unique(present, return_counts=True)
+    return np.isin(labels, classes[n_folds == 1])
+
+
+def splitter_splits(rows: Rows, splitter: Any) -> Splits:
+    """Those of the user's own splitter, as they are."""
+    n_rows = len(rows)
+    x = rows.data.columns[0].take(rows.places)
+
+    def explain(error: Exception) -> NoFoldsError:
+        return NoFoldsError(
+            f"`folds` fails to split the {n_rows:,} training rows ({describe(error)}). Pass a "
+            "splitter whose split(x, y, groups) yields pairs of row numbers"
+        )
+
+    with explained(explain):
+        pairs = itertools.islice(splitter.split(x, rows.labels, rows.groups), MAX_FOLDS + 1)
+        numbers = np.arange(n_rows)
+        folds = [Fold(numbers[train], numbers[held_out]) for train, held_out in pairs]
+    if not 1 <= len(folds) <= MAX_FOLDS:
+        raise NoFoldsError(f"`folds` must give from 1 to {MAX_FOLDS} splits. Pass another splitter")
+    for fold in folds:
+        if not (len(fold.train) and len(fold.held_out)) or np.isin(*fold).any():
+            raise NoFoldsError(
+                "a split of `folds` has an empty side, or a row on both. Pass another splitter"
+            )
+    return Splits(folds, numbers if rows.groups is None else rows.groups)
