@@ -11,6 +11,7 @@ from keras_dbc.stopping.curves import (
     DBC,
     DBC_FLAT,
     DBC_STDERR,
+    FOLD_ERROR,
     RISK,
     START,
     EpochMetrics,
@@ -117,13 +118,15 @@ def report_on(history: MetricHistory, names: list[str] | None, yardstick: Yardst
     points = {epoch: history.points[epoch] for epoch in trained}
     shown = max(points, default=0) if decision.best_epoch is None else decision.best_epoch
     pairs, rates = history.confusions.get(shown) or ((), ())
-    metrics = (key for key in history.logs if not is_ours(key))
+    metrics = (key for key in history.logs if not is_ours(key) and key != FOLD_ERROR)
     curves = {key: dict(sorted(history.logs[key].items())) for key in metrics}
     curves[RISK] = {epoch: point.risk for epoch, point in points.items()}
     curves["dbc_risk_fit"] = {epoch: point.error for epoch, point in points.items()}
     for key in (DBC, DBC_STDERR, DBC_FLAT):
-        if history.values(key):
-            curves[key] = dict(sorted(history.values(key).items()))
+        values = sorted(history.values(key).items())
+        known = {epoch: value for epoch, value in values if math.isfinite(value)}
+        if known:
+            curves[key] = known
     return Report(
         status=decision.status,
         sentence=decision.sentence,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from keras_dbc.callbacks.state import TrainingState, Weights
-from keras_dbc.stopping.curves import Confusions, EpochMetrics, MeasurementConfig
+from keras_dbc.stopping.curves import FOLD_ERROR, Confusions, EpochMetrics, MeasurementConfig
 from keras_dbc.stopping.decision import decide
 from keras_dbc.utils.errors import warn
 
@@ -56,3 +56,11 @@ def carry_on(run: TrainingState, earlier: TrainingState, start: Weights, measure
         return  # they are untrained, and not worth going back to
     run.history = run.history.with_point(epoch, point, confusions)
     run.weights[epoch] = start
+
+
+def add_start_error(run: TrainingState, error: float) -> None:
+    """The folds' error with the starting weights, if those have become a candidate."""
+    epoch = run.epoch - 1
+    is_new = epoch in run.history.points and epoch not in run.history.values(FOLD_ERROR)
+    if is_new and math.isfinite(error):
+        run.history = run.history.with_logs(epoch, {FOLD_ERROR: error})

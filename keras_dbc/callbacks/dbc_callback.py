@@ -26,13 +26,17 @@ from keras_dbc.utils.formats import public
 
 @public
 class DBCCallback(CopyableCallback):
-    """Logs the complexity of the decision boundary, and a stopping signal, from training data.
+    """Cross-validates the model inside `fit`, and logs the complexity of its decision boundary.
 
     Adds `dbc`, `dbc_stderr`, `dbc_median`, `dbc_valid`, `dbc_bend` and `dbc_risk` to every epoch's
-    logs, with NaN for a value that is undefined or was not measured. Training is not changed.
+    logs, with NaN for a value that is undefined or was not measured. With folds, it also adds
+    `cv_loss`, and `cv_` of each compiled metric. Training is not changed.
 
     Args:
         x, y: The data to measure on. By default, what `fit` trains on.
+        folds: How many copies of the model to train beside it, each without one fold of the rows.
+            "auto" is 5 where they are cheap or a callback monitors their keys, and else none. Also
+            0, or any object with scikit-learn's `split(x, y, groups)`.
         n_pairs: The number of local sets. "auto" takes hundreds, and measures a costly model's
             in fewer epochs. With 0, risk is measured alone, and only `dbc_risk` is logged.
         n_neighbors: k. Each set has k+1 segments.
@@ -66,6 +70,7 @@ class DBCCallback(CopyableCallback):
         x: Any = None,
         y: Any = None,
         *,
+        folds: Any = "auto",
         n_pairs: int | str = "auto",
         n_neighbors: int = 15,
         every: int = 1,
@@ -101,6 +106,7 @@ class DBCCallback(CopyableCallback):
             groups=None if groups is None else group_numbers(groups),
             stand_ins=stand_ins,
             shared=shared,
+            folds=folds,
         )
         self.every = checks.integer("every", every, 1)
         self.log_dir = None if log_dir is None else os.fspath(log_dir)
@@ -183,7 +189,7 @@ class DBCCallback(CopyableCallback):
         )
         run.is_measured = True
         run.history = replace(run.history, every=self.every)
-        self._fit = Recorder(evaluator, siblings, run, earlier)
+        self._fit = Recorder(evaluator, self._options, siblings, run, earlier)
         self._run = run
         self.results = self._fit.results
 

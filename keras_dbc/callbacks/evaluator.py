@@ -118,9 +118,9 @@ class Evaluator:
     ) -> None:
         self._trial, self.yardstick = trial, Yardstick()
         self._model, self._options, self._display, self.writer = model, options, display, writer
-        self._source, self._is_stream = read_training_data(
-            model, options.model, given, options.groups
-        )
+        self.data = read_training_data(model, options.model, given, options.groups)
+        self._source = self.data.source
+        self._is_stream = self.data.is_stream
         self._runtime = runtime = backends.runtime_for(model)
         self.keys, self.is_chief = list(KEYS) if options.n_pairs else [RISK], runtime.is_chief
         self._risk: _Risk | None = None
@@ -131,6 +131,10 @@ class Evaluator:
         self.basis: MeasurementConfig | None = None
         self.class_names: list[str] | None = None
         self.boundary_every = 1
+
+    @property
+    def features(self) -> Features | None:
+        return self._risk.features if self._risk else None
 
     def prepare(self, variants: VariantStore) -> None:
         """Raises whatever can be known before the first epoch, except a lack of memory."""
@@ -179,8 +183,6 @@ class Evaluator:
         meter = prepare_risk(features, options, self._variants, is_budgeted=not must_compare)
         self.yardstick = meter.yardstick(features)
         self._name_classes(features)
-        if meter.stand_ins.warning and self._is_first("blind"):
-            warn(meter.stand_ins.warning)
         self._watch("risk", features.fixed_weights)
         behind_stand_ins = 0 if options.shared else self._checksums["risk"]
         if self._trial:
@@ -317,6 +319,11 @@ class Evaluator:
                 found["plane"] = exhibits.plane(painter, own)
                 found["confusions"] = exhibits.confusions(risk, painter)
         return found
+
+    def warn_if_blind(self) -> None:
+        warning = self._risk and self._risk.meter.stand_ins.warning
+        if warning and self._is_first("blind"):
+            warn(warning)
 
     def warn_of_problems(self, reading: EpochResult) -> None:
         failed = reading.problems

@@ -5,6 +5,7 @@ from typing import Any
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.models.losses import output_names
+from keras_dbc.stopping.curves import CV_PREFIX
 
 # Each key, and the attribute of `LocalDBC` that it logs.
 KEYS = {
@@ -32,6 +33,15 @@ def metric_names(model: Any) -> set[str]:
         return model.get_metrics_result().keys() - losses
     except ValueError:  # a loop of the user's own has not updated them
         return set()
+
+
+def is_our_key(key: object, model: Any) -> bool:
+    """A key that starts with "cv_" may also be one that the user logs."""
+    if not isinstance(key, str):
+        return False
+    if not key.startswith(CV_PREFIX):
+        return key in KEYS
+    return bool(mode_by_name(key)) or keras_internals.metric_behind(model, key) is not None
 
 
 def mode_by_name(key: str) -> str | None:

@@ -1,7 +1,10 @@
 """Puts one fit's measurements in the logs, the history, the backup and TensorBoard."""
 
+import contextlib
 import math
 import numbers
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from keras_dbc.analysis.results import LocalDBC
@@ -11,19 +14,37 @@ from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.details import Details
 from keras_dbc.callbacks.evaluator import EpochResult, Evaluator
 from keras_dbc.callbacks.final_weights import as_if_ended, changing_weights, snapshot
+from keras_dbc.callbacks.folds import FoldRun
 from keras_dbc.callbacks.keys import BOUNDARY_KEYS, metric_names
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState, Weights
+from keras_dbc.cross_validation.choice import DEFAULT_FOLDS, FoldsOffError, TooCostlyError, is_auto
+from keras_dbc.models.options import Options
+from keras_dbc.models.warm_up import warm_up_epochs
 from keras_dbc.risk.stand_ins.augmented import VariantStore
-from keras_dbc.stopping.curves import DBC, DBC_FLAT, DBC_SAME_SETS, START, MetricHistory
+from keras_dbc.stopping.curves import (
+    CV_PREFIX,
+    DBC,
+    DBC_FLAT,
+    DBC_SAME_SETS,
+    FOLD_ERROR,
+    START,
+    MetricHistory,
+)
 from keras_dbc.stopping.decision import decide
+from keras_dbc.utils.errors import NoFoldsError
 
 
 class Recorder:
     """The hooks of `DBCCallback`, for one fit. `earlier` is the run that it may continue."""
 
     def __init__(
-        self, evaluator: Evaluator, siblings: Siblings, run: TrainingState, earlier: TrainingState
+        self,
+        evaluator: Evaluator,
+        options: Options,
+        siblings: Siblings,
+        run: TrainingState,
+        earlier: TrainingState,
     ) -> None:
         self._evaluator = evaluator
         self._writer = evaluator.writer
@@ -44,10 +65,33 @@ class Recorder:
             run.scores = {int(epoch): arrays[0] for epoch, arrays in scores.items()}
         stored_variants = self._variants_backup.load()
         run.variants = VariantStore(stored_variants[1]) if stored_variants else earlier.variants
-        siblings.guard(evaluator.keys)
         evaluator.prepare(run.variants)
         self._note_setup()
+        self._options = _with_folds_if_watched(options, siblings)
+        self.folds: FoldRun | None = None
+        self._start_error = math.nan
+        with self._unless_no_folds():
+            if self._options.folds == 0:
+                raise FoldsOffError
+            self.folds = FoldRun(evaluator.features, evaluator.data, self._options, siblings)
+        siblings.guard([*evaluator.keys, *(self.folds.keys if self.folds else [])])
         siblings.add_turns(object, self._before_earlier, self._after_later)
+
+    @contextlib.contextmanager
+    def _unless_no_folds(self) -> Iterator[None]:
+        try:
+            yield
+        except NoFoldsError as error:
+            is_usual = isinstance(error, TooCostlyError | FoldsOffError)
+            watched = [key for key in self._siblings.watched_keys if key.startswith(CV_PREFIX)]
+            if watched or not (is_usual or is_auto(self._options.folds)):
+                need = f"a callback monitors {watched[0]!r}" if watched else "`folds` asks for them"
+                raise ValueError(f"Cannot run folds, though {need}, because {error}.") from error
+            self.folds = None
+            self._run.why_no_folds = str(error)
+            if not is_usual and self._evaluator.is_chief:
+                print(f"DBCCallback: no folds, because {error}.")
+            self._evaluator.warn_if_blind()
 
     def _note_setup(self) -> None:
         self._run.class_names = self._evaluator.class_names
@@ -55,10 +99,24 @@ class Recorder:
 
     def begin_epoch(self, epoch: int) -> None:
         self._run.begin(epoch)
-        if epoch == self._run.first_epoch and not self._run.is_resumed:
-            self._start = snapshot(self._siblings.owner.model)
+        if epoch == self._run.first_epoch:
+            self._begin_fit(epoch)
+        elif self.folds:
+            self.folds.begin_epoch({*decide(self._run.history).wanted, *self._run.weights})
         self._writer.start(epoch)
         self._store(has_ended=False)  # the tab may hold an earlier fit's verdict
+
+    def _begin_fit(self, epoch: int) -> None:
+        owner = self._siblings.owner
+        run = self._run
+        if not run.is_resumed:
+            self._start = snapshot(owner.model)
+            n_epochs = warm_up_epochs(owner.model, (owner.params or {}).get("steps"))
+            run.history = replace(run.history, warm_from=epoch + n_epochs if n_epochs else 0)
+        if self.folds:
+            with self._unless_no_folds():
+                self.folds.begin(epoch)
+                self._start_error = self.folds.error
 
     def _before_earlier(self, epoch: int, logs: dict[str, Any]) -> None:
         """A callback that is listed before ours needs the values too."""
@@ -93,6 +151,8 @@ class Recorder:
 
     def end(self) -> None:
         self._siblings.leave()
+        if self.folds:
+            self.folds.end()
         history = self._run.history
         has_learned = any(history.has_learned(epoch) for epoch in history.points)
         self._evaluator.warn_of_no_score(self.results, has_learned)
@@ -153,6 +213,10 @@ class Recorder:
         # On JAX, asking for the model also brings the weights back from the training step.
         model, run, reading = self._siblings.owner.model, self._run, self._reading_of(epoch)
         run.begin(epoch)
+        if self.folds:
+            self.folds.end_epoch(epoch)
+            logs.update(self.folds.logs)
+            run.note(_numbers_in(self.folds.logs) | {FOLD_ERROR: self.folds.error})
         if reading or self._is_due(epoch):
             with as_if_ended(model, self._siblings.callbacks):
                 now = checksum(changing_weights(model)) if may_change or reading else None
@@ -179,6 +243,9 @@ class Recorder:
             continuing.rebase(self._run, basis, measure)
         if basis and self._start is not None:
             continuing.carry_on(self._run, self._earlier, self._start, measure)
+            continuing.add_start_error(self._run, self._start_error)
+        if self.folds is None:
+            self._evaluator.warn_if_blind()
         self._earlier, self._start = TrainingState(), None
 
     def _publish(self, reading: EpochResult | None, logs: dict[str, Any]) -> None:
@@ -212,3 +279,17 @@ class Recorder:
             self._variants_backup.save(basis_alone, store.for_backup())
         scores = {epoch: [values] for epoch, values in self._run.scores.items()}
         self._history_backup.save(history, scores)
+        if self.folds:
+            self.folds.back_up()
+
+
+def _with_folds_if_watched(options: Options, siblings: Siblings) -> Options:
+    """To monitor or tune on a key of the folds is to ask for them, whatever they cost."""
+    is_watched = any(key.startswith(CV_PREFIX) for key in siblings.watched_keys)
+    return (
+        replace(options, folds=DEFAULT_FOLDS) if is_watched and is_auto(options.folds) else options
+    )
+
+
+def _numbers_in(logs: dict[str, Any]) -> dict[str, float]:
+    return {key: float(value) for key, value in logs.items() if isinstance(value, numbers.Real)}

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from keras_dbc.backends import keras_internals
-from keras_dbc.callbacks.guards import Hook, guarded_hook, prepare_monitors
+from keras_dbc.callbacks.guards import Hook, guarded_hook, prepare_monitors, watched_keys
 from keras_dbc.callbacks.trials import Trial
 
 
@@ -19,6 +19,14 @@ class _Turn(keras.callbacks.Callback):
     def __init__(self, owner: Any, hook: Hook) -> None:
         super().__init__()
         self.owner, self.on_epoch_end = owner, hook
+
+
+class _StepTurn(_Turn):
+    """The same, at a training step's beginning."""
+
+    def __init__(self, owner: Any, hook: Hook) -> None:
+        super().__init__(owner, lambda epoch, logs: None)
+        self.on_train_batch_begin = hook
 
 
 class _Guard:
@@ -54,6 +62,26 @@ class Siblings:
     def trial(self) -> Trial | None:
         return Trial.among(self.callbacks)
 
+    @property
+    def has_stopper(self) -> bool:
+        return any(hasattr(callback, "stopped_epoch") for callback in self.callbacks)
+
+    @property
+    def best_epochs(self) -> list[int]:
+        """Those to which Keras's own stoppers may go back."""
+        return [stopper.best_epoch for stopper in self.of_type(keras.callbacks.EarlyStopping)]
+
+    def add_step_hook(self, hook: Hook) -> None:
+        """Run it last before each step, if a callback of the user's own acts between steps.
+
+        It is left out otherwise, since on JAX it would make each step wait for the last.
+        """
+        names = "on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end"
+        hooks = [getattr(callback, name) for callback in self.callbacks for name in names]
+        modules = [getattr(each, "__module__", None) or "" for each in hooks]
+        if not all(module.startswith(("keras.", "keras_tuner.")) for module in modules):
+            self._list.callbacks = [*self._list.callbacks, _StepTurn(self.owner, hook)]
+
     def add_turns(self, kind: type, early: Hook, late: Hook) -> None:
         """Run `early` before each earlier callback of this kind, and `late` after later ones."""
         running = self._list.callbacks
@@ -63,12 +91,18 @@ class Siblings:
             groups += [[self.owner], *([c, turn(late)] for c in running[place + 1 :])]
             self._list.callbacks = [callback for group in groups for callback in group]
 
+    @property
+    def watched_keys(self) -> list[str]:
+        """Those of ours that the callbacks monitor or tune on."""
+        model = self.owner.model
+        return [key for callback in self.callbacks for key in watched_keys(callback, model)]
+
     def guard(self, logged: list[str]) -> None:
         """Make Keras's monitors and KerasTuner understand our keys."""
-        prepare_monitors(self.callbacks, logged)
+        prepare_monitors(self.callbacks, logged, self.owner.model)
 
         def guarded(callback: Any) -> Any:
-            hook = guarded_hook(callback, self.callbacks)
+            hook = guarded_hook(callback, self.callbacks, self.owner.model)
             return _Guard(self.owner, callback, hook) if hook else callback
 
         if self.owner in self.callbacks:

@@ -26,6 +26,7 @@ class TrainingState:
         variants: What `augment` made.
         wanted: The epochs whose weights are to outlast the present one.
         is_measured: Whether a `DBCCallback` takes part.
+        why_no_folds: In words that can follow "because", or None if there are some.
         restores: Whether a stopper is to restore the best epoch's weights.
         is_resumed: Whether the history is from a backup.
         is_over: Whether it had stopped by then, so that no further epoch counts.
@@ -41,6 +42,7 @@ class TrainingState:
     variants: VariantStore = field(default_factory=VariantStore)
     wanted: set[int | None] = field(default_factory=set)
     is_measured: bool = False
+    why_no_folds: str | None = None
     restores: bool = False
     is_resumed: bool = False
     is_over: bool = False

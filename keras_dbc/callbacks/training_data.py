@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -19,10 +19,26 @@ from keras_dbc.models.model_options import ModelOptions
 _COMPARED_ROWS = 16
 
 
+@dataclass(frozen=True)
+class TrainingData:
+    """
+    Attributes:
+        source: What is measured.
+        is_stream: Whether it came in batches.
+        fit: None if the callback was not started by Keras's `fit`.
+        is_fits_own: Whether `source` was read from the arrays that `fit` trains on.
+    """
+
+    source: "data.Dataset | FirstEpochCopy"
+    is_stream: bool
+    fit: FitCall | None = None
+    is_fits_own: bool = False
+
+
 def read_training_data(
-    model: Any, options: ModelOptions, given: tuple[Any, Any], groups: np.ndarray | None
-) -> tuple["data.Dataset | FirstEpochCopy", bool]:
-    """The data, and whether it is a stream. The callback's `given` x and y come before fit's."""
+    model: keras.Model, options: ModelOptions, given: tuple[Any, Any], groups: np.ndarray | None
+) -> TrainingData:
+    """The callback's `given` x and y come before fit's."""
     x, y = given
     fit = find_fit(model)
     if fit is None:
@@ -31,14 +47,19 @@ def read_training_data(
                 "DBCCallback cannot find the training data, because it was not started by Keras's "
                 "own `fit`. Pass the data yourself: DBCCallback(x, y)."
             )
-        return options.load(model, x, y, groups=groups), is_stream(x)
+        return TrainingData(options.load(model, x, y, groups=groups), is_stream(x))
     if y is None and isinstance(x, tuple) and len(x) == 2:
         x, y = x
     if x is not None and x is not fit.x and not _was_split(x, fit):
-        return options.load(model, x, y, fit.class_weight, groups=groups), is_stream(x)
-    if y is not None:
-        fit = replace(fit, y=_first_rows(y, _n_rows(fit.x)) if fit.validation_split else y)
-    return _read_from_fit(model, options, fit, groups), is_stream(fit.x)
+        source = options.load(model, x, y, fit.class_weight, groups=groups)
+        return TrainingData(source, is_stream(x), fit)
+    measured = fit
+    if y is not None and y is not fit.y:
+        measured = replace(fit, y=_first_rows(y, _n_rows(fit.x)) if fit.validation_split else y)
+    is_fits_own = measured is fit and not is_stream(fit.x)
+    return TrainingData(
+        _read_from_fit(model, options, measured, groups), is_stream(fit.x), fit, is_fits_own
+    )
 
 
 def _n_rows(arrays: Any) -> int:

@@ -1,5 +1,6 @@
 """Sends a fit's measurements to TensorBoard. A write that fails costs only the logs."""
 
+import collections
 import contextlib
 import numbers
 import os
@@ -69,14 +70,15 @@ class LogWriter:
             )
 
     def _write(self, values: list[Any], step: int, run: str = schema.TRAINING_RUN) -> None:
-        if self._shared is not None and values:
+        folder = self._folder if self._shared is None else self._shared.folder
+        if folder is None or not values:
+            return
+        if self._shared is not None and run != schema.FOLDS_RUN:
             self._shared.write(summaries.serialize(values), step, run == schema.VALIDATION_RUN)
-        elif self._folder is not None and values:
-            if run not in self._files:
-                self._files[run] = events.EventFile(
-                    files.join(self._folder, run + (self._suffix or ""))
-                )
-            self._files[run].write(summaries.serialize(values), step)
+            return
+        if run not in self._files:
+            self._files[run] = events.EventFile(files.join(folder, run + (self._suffix or "")))
+        self._files[run].write(summaries.serialize(values), step)
 
     def describe(self, run: schema.RunRecord, is_stream: bool) -> None:
         """Have the next `start` write this record. A stream may give other rows in another fit."""
@@ -101,21 +103,24 @@ class LogWriter:
     def flush(self) -> None:
         """Each flush to a remote folder is an upload, so an epoch should need only one."""
         with self._guarded():
-            for file in self._files.values() if self._folder else filter(None, [self._shared]):
+            for file in self._files.values() if self.active else ():
                 file.flush()
+            if self._shared is not None:
+                self._shared.flush()
 
     def logs(self, epoch: int, logs: dict[str, Any], measured: Collection[str]) -> None:
         """Write fit's logs with the `measured` of our keys, unless Keras's own callback does."""
-        if not self.active or (self._shared.writes_logs if self._shared else self._suffix is None):
+        if not self.active or (self._shared is None and self._suffix is None):
             return
-        runs: dict[str, list[Any]] = {schema.TRAINING_RUN: [], schema.VALIDATION_RUN: []}
+        runs: dict[str, list[Any]] = collections.defaultdict(list)
         for key, value in logs.items():
             if isinstance(value, numbers.Real) and (key in measured or key not in KEYS):
-                run = schema.VALIDATION_RUN if key.startswith("val_") else schema.TRAINING_RUN
-                runs[run].append(summaries.curve_point(key.removeprefix("val_"), float(value)))
+                run, name = schema.run_and_name(key)
+                runs[run].append(summaries.curve_point(name, float(value)))
         with self._guarded():
             for run, values in runs.items():
-                self._write(values, epoch, run)
+                if run == schema.FOLDS_RUN or not (self._shared and self._shared.writes_logs):
+                    self._write(values, epoch, run)
 
     def measurement(self, result: LocalDBC) -> None:
         if not self.active:

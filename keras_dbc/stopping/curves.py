@@ -12,6 +12,8 @@ DBC = "dbc"
 DBC_STDERR = "dbc_stderr"
 DBC_FLAT = "dbc_flat"
 DBC_SAME_SETS = "dbc_same_sets"  # moves only by what the sets that stay valid do
+CV_PREFIX = "cv_"
+FOLD_ERROR = "folds/error"  # made soft as risk is. It is in the history, and not in the logs.
 BY_EVIDENCE = "evidence"
 BY_BEST_VALUE = "best value"
 BY_SIMPLEST = "simplest"
@@ -95,6 +97,7 @@ class MetricHistory:
         logs: {key: {epoch: value}} of our keys, the metrics and whatever a stopper monitors.
         start: The epoch that stands for weights which were trained before this history began.
         patience_from: The epoch from which the user trained on, after training had been stopped.
+        warm_from: The epoch from which batch normalisation's statistics can be trusted.
     """
 
     basis: MeasurementConfig = field(default_factory=MeasurementConfig)
@@ -105,6 +108,7 @@ class MetricHistory:
     logs: dict[str, dict[int, float]] = field(default_factory=dict)
     start: int | None = None
     patience_from: int = 0
+    warm_from: int = 0
 
     def as_dict(self) -> dict[str, Any]:
         """As it is stored: every value has a name, and none is of a class of ours."""
@@ -117,6 +121,7 @@ class MetricHistory:
             "logs": self.logs,
             "start": self.start,
             "patience_from": self.patience_from,
+            "warm_from": self.warm_from,
         }
 
     @classmethod
@@ -137,6 +142,7 @@ class MetricHistory:
             logs={key: by_epoch(values) for key, values in stored["logs"].items()},
             start=stored["start"],
             patience_from=stored["patience_from"],
+            warm_from=stored.get("warm_from", 0),
         )
 
     def values(self, key: str) -> dict[int, float]:
@@ -164,7 +170,7 @@ class MetricHistory:
 
         logs = {key: earlier(values) for key, values in self.logs.items()}
         if not any(logs.values()):
-            return MetricHistory(rule=self.rule, every=self.every)
+            return MetricHistory(rule=self.rule, every=self.every, warm_from=self.warm_from)
         points = earlier(self.points)
         return replace(self, points=points, confusions=earlier(self.confusions), logs=logs)
 
@@ -173,7 +179,7 @@ class MetricHistory:
         if self.basis.matches(basis):
             return replace(self, basis=basis)
         logs = {key: values for key, values in self.logs.items() if not is_ours(key)}
-        return MetricHistory(basis, self.rule, self.every, logs=logs)
+        return MetricHistory(basis, self.rule, self.every, logs=logs, warm_from=self.warm_from)
 
     def joined(self, other: Self) -> Self:
         """With what `other` knows of the same run. The options stay this one's."""
@@ -181,6 +187,7 @@ class MetricHistory:
             self if self.points else other,
             rule=self.rule,
             every=self.every,
+            warm_from=max(self.warm_from, other.warm_from),
             points=other.points | self.points,
             confusions=other.confusions | self.confusions,
             logs={key: other.values(key) | self.values(key) for key in other.logs | self.logs},

@@ -11,12 +11,23 @@ PLUGIN_NAME = "dbc"
 # Curves are ordinary scalars, named as keras.callbacks.TensorBoard names them.
 CURVE_PREFIX = "epoch_"
 HISTOGRAM_TAG = "dbc_scores"
-TRAINING_RUN, VALIDATION_RUN = "train", "validation"
+TRAINING_RUN = "train"
+VALIDATION_RUN = "validation"
+FOLDS_RUN = "cross_validation"
+RUNS_BY_PREFIX = {"val_": VALIDATION_RUN, "cv_": FOLDS_RUN}
 
 # JSON records. TensorBoard keeps as few as 10 steps of a plugin's tag, so each epoch has its own.
 RUN_TAG = "dbc/run"
 VERDICT_TAG = "dbc/kept"
 DETAIL_PREFIX = "dbc/epoch/"
+
+
+def run_and_name(key: str) -> tuple[str, str]:
+    """Where a logged key is written, so that TensorBoard draws a metric's curves together."""
+    for prefix, run in RUNS_BY_PREFIX.items():
+        if key.startswith(prefix):
+            return run, key.removeprefix(prefix)
+    return TRAINING_RUN, key
 
 
 class Images(TypedDict):

@@ -1,0 +1,75 @@
+"""The folds' weights and optimizers, in a file beside `BackupAndRestore`'s."""
+
+import numpy as np
+
+from keras_dbc.backends.checksums import checksum
+from keras_dbc.callbacks.backup import Backup
+from keras_dbc.callbacks.siblings import Siblings
+from keras_dbc.callbacks.state import Weights
+from keras_dbc.cross_validation.fold_models import FoldModels, FoldState
+from keras_dbc.cross_validation.memory import FoldRecord, Moment, Signature
+from keras_dbc.stopping.curves import MeasurementConfig, MetricHistory
+
+
+class FoldBackup:
+    """Its lists of arrays are named "<epoch> <part>". Predictions are made again from them."""
+
+    def __init__(self, siblings: Siblings) -> None:
+        self._backup = Backup(siblings, "dbc_folds")
+        self._stored = self._backup.load()
+        self._states: dict[int, FoldState] = {}
+
+    @property
+    def exists(self) -> bool:
+        return self._stored is not None
+
+    def save(self, models: FoldModels, record: FoldRecord, epoch: int) -> None:
+        label = _label(record, epoch)
+        if not self._backup.lacks(label):
+            return
+        # Keras's backup may stay an epoch behind ours.
+        self._states = {at: state for at, state in self._states.items() if at == epoch - 1}
+        self._states[epoch] = models.state()
+        arrays: dict[str, Weights] = {}
+        for at, state in self._states.items():
+            arrays[f"{at} weights"] = _listed(state)
+            arrays[f"{at} optimizer"] = state.optimizer
+        for at, moment in record.moments.items():
+            signature = moment.signature
+            arrays[f"{at} ended"] = _listed(moment.weights)
+            arrays[f"{at} signature"] = [np.array(signature.places), np.array(signature.checksum)]
+        self._backup.save(label, arrays)
+
+    def restore(self, models: FoldModels, record: FoldRecord, epoch: int) -> bool:
+        """Whether the folds are now as they were after this epoch."""
+        label, arrays = self._stored or (MetricHistory(), {})
+        self._stored = None
+        if label.basis != _label(record, epoch).basis or f"{epoch} weights" not in arrays:
+            return False
+        for name in arrays:
+            at, part = name.split()
+            if part == "ended" and int(at) <= epoch:
+                places, value = arrays[f"{at} signature"]
+                weights = FoldState(_by_place(arrays[name]), [])
+                models.load(weights)
+                signature = Signature(places.tolist(), int(value))
+                record.moments[int(at)] = Moment(signature, weights, models.predict().predicted)
+        state = FoldState(_by_place(arrays[f"{epoch} weights"]), arrays[f"{epoch} optimizer"])
+        self._states = {epoch: state}
+        models.load(state)
+        return True
+
+
+def _label(record: FoldRecord, epoch: int) -> MetricHistory:
+    """It says which rows and folds the file is of, and when it was saved."""
+    ranks = np.argsort(record.by_content)
+    folds = checksum(ranks[fold.held_out] for fold in record.splits.folds)
+    return MetricHistory(MeasurementConfig(f"{record.identity}-{folds}"), start=epoch)
+
+
+def _listed(state: FoldState) -> Weights:
+    return [np.array(list(state.weights)), *state.weights.values()]
+
+
+def _by_place(listed: Weights) -> dict[int, np.ndarray]:
+    return dict(zip(listed[0].tolist(), listed[1:], strict=True))
