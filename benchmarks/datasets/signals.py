@@ -33,3 +33,14 @@ def signal(file: Path, seed: int, n_train: int | None = None) -> Split:
         x, x_test = (stored[key][..., None].astype("float32") for key in ("x_train", "x_test"))
         x, x_test = ((part - x.mean()) / x.std() for part in (x, x_test))
         return sampled(Split(x, stored["y_train"], x_test, stored["y_test"]), seed, n_train)
+
+
+def shortened(split: Split, most_steps: int = 128) -> Split:
+    """Each run of a few steps is averaged."""
+    run = -(-split.x.shape[1] // most_steps)
+    n_steps = split.x.shape[1] // run
+
+    def average(x: np.ndarray) -> np.ndarray:
+        return x[:, : n_steps * run].reshape(len(x), n_steps, run, 1).mean(axis=2)
+
+    return split._replace(x=average(split.x), x_test=average(split.x_test))

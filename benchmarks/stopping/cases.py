@@ -20,6 +20,7 @@ class Case(NamedTuple):
     batch_size: int = 32
     rows: int | None = None  # of training data, if not the data set's usual number
     twist: str = ""  # a function in datasets/twists.py
+    short: bool = False  # whether series are averaged down to at most 128 steps
 
     @property
     def name(self) -> str:
@@ -27,11 +28,6 @@ class Case(NamedTuple):
         return f"{self.data}{self.rows or ''}-{self.model}-{noise}" + (
             self.twist and f"-{self.twist}"
         )
-
-    @property
-    def is_quick(self) -> bool:
-        """Whether it trains in seconds, so that a careful user would cross-validate."""
-        return self.model.split("+")[0] in ("mlp", "bag", "tfidf")
 
 
 TUNING = [
@@ -172,7 +168,7 @@ _TABLES = ("chess", "contraceptive", "penbased", "pima", "spambase")
 _WINES = ("winequality_red", "winequality_white")
 _SERIES = ("Adiac", "ShapesAll", "Strawberry", "UWaveGestureLibraryX")
 
-CONFIRMATION = [
+TUNING += [
     *(Case(SMALL, name, "mlp", noise, 100) for name in (*_TABLES, *_WINES) for noise in (0, 0.2)),
     Case(TABLES, "magic", "mlp", 0, 60, 64),
     Case(TABLES, "magic", "mlp", 0.2, 60, 64),
@@ -197,4 +193,36 @@ CONFIRMATION = [
     Case(GROUPS, "UWaveGestureLibraryX", "mlp", 0.2, 40, 64, twist="windows"),
 ]
 
-PARTS = {"tuning": TUNING, "confirmation": CONFIRMATION}
+ARCHITECTURES = {
+    SMALL: ("linear", "mlp", "narrow", "residual", "gated"),
+    SIGNALS: ("linear", "mlp", "cnn", "fcn", "gru"),
+    TEXT: ("bag", "flat", "textcnn", "lstm", "transformer"),
+}
+_EPOCHS = {SMALL: 60, SIGNALS: 50, TEXT: 10}
+_MOST_ROWS = {SMALL: 1000, SIGNALS: 400, TEXT: 1500}
+
+
+def _contests(kind: str, *names: str) -> list[Case]:
+    """Five unlike models on each data set. Every second set has 20% wrong labels."""
+    return [
+        Case(kind, name, model, 0.2 * (index % 2), _EPOCHS[kind], rows=_MOST_ROWS[kind], short=True)
+        for index, name in enumerate(names)
+        for model in ARCHITECTURES[kind]
+    ]
+
+
+QUICK = [
+    *_contests(SMALL, "pima", "spambase", "winequality_red", "phoneme", "mammography"),
+    *_contests(SMALL, "contraceptive", "chess", "waveform", "penbased"),
+    *_contests(SIGNALS, "Strawberry", "SwedishLeaf", "CricketY", "UWaveGestureLibraryX"),
+    *_contests(TEXT, "sst2", "trec"),
+]
+
+CONFIRMATION = [
+    *_contests(SMALL, "bands", "crx", "led7digit", "twonorm", "oil_spill", "titanic", "saheart"),
+    *_contests(SIGNALS, "DistalPhalanxOutlineCorrect", "Fish", "Lightning7", "PowerCons"),
+    *_contests(SIGNALS, "SmallKitchenAppliances", "ToeSegmentation1"),
+    *_contests(TEXT, "review_endings", "tweet_emoji"),
+]
+
+PARTS = {"quick": QUICK, "tuning": TUNING, "confirmation": CONFIRMATION}

@@ -40,7 +40,8 @@ def _with_own_labels(case: cases.Case, seed: int, folder: Path, cache: Path) -> 
             return text.as_tfidf(texts)
         return text.as_tokens(texts, _COMMON_WORDS if "common" in case.model else text.VOCABULARY)
     if file := next(folder.glob(f"**/{case.data}.npz"), None):
-        return signals.signal(file, seed, **size)
+        split = signals.signal(file, seed, **size)
+        return signals.shortened(split) if case.short else split
     if case.kind == cases.PHOTOS:
         return sampled(_photos(case.data, folder, 32), seed, **size)
     if case.data == "fashion":

@@ -19,7 +19,8 @@ _DENSE_UNITS = {
     "tfidf": (64,),
 }
 _EMBEDDING, _PHOTO_SIZE = 32, 48
-_RATES = {"bag": 3e-3, "minilm": 1e-4, "resnet": 2e-4}
+_RATES = dict.fromkeys(("bag", "linear", "narrow", "gru"), 3e-3) | {"fcn": 1e-2}
+_RATES |= {"minilm": 1e-4, "resnet": 2e-4}
 
 
 def build(case: Case, split: Split, seed: int) -> keras.Model:
@@ -63,6 +64,23 @@ def _body(name: str, x: Any, split: Split) -> Any:
             convolution, size = (layers.Conv1D, 7) if is_series else (layers.Conv2D, 3)
             x = convolution(filters, size, padding="same", activation="relu")(x)
             x = (layers.MaxPooling1D if is_series else layers.MaxPooling2D)()(x)
+    elif name == "narrow":
+        x = layers.Dense(16, "tanh", kernel_regularizer=keras.regularizers.L2(1e-3))(x)
+    elif name == "residual":
+        x = layers.Dense(64)(x)
+        for _ in range(2):
+            x = x + layers.Dense(64, "relu")(layers.BatchNormalization()(x))
+    elif name == "gated":
+        x = layers.Dropout(0.3)(layers.Dense(128)(x) * layers.Dense(128, "sigmoid")(x))
+    elif name == "fcn":
+        for size in (7, 5):
+            x = layers.Conv1D(16, size, strides=2, padding="same")(x)
+            x = layers.ReLU()(layers.BatchNormalization()(x))
+        x = layers.GlobalAveragePooling1D()(x)
+    elif name == "gru":
+        x = layers.GRU(24)(layers.Conv1D(16, 8, strides=8)(x))
+    elif name == "flat":
+        x = layers.Embedding(VOCABULARY, 8)(x)
     elif name == "textcnn":
         x = layers.Conv1D(64, 3, activation="relu")(layers.Embedding(VOCABULARY, _EMBEDDING)(x))
         x = layers.GlobalMaxPooling1D()(x)

@@ -1,55 +1,50 @@
-"""Replays a run's stored weights through the shipped stand-ins, and stores the logits."""
+"""The logits behind risk, stored so that they can be scored with the referee and without."""
 
-import json
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 
 from benchmarks.datasets.split import Split
-from benchmarks.stopping.cases import Case
-from benchmarks.stopping.models import build
-from benchmarks.stopping.training import replay
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
 from keras_dbc.risk.error import Risk, Sample, learned_error, score
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.risk.preparing import prepare_risk
-from keras_dbc.stopping.curves import MeasurementConfig, MetricHistory
+from keras_dbc.stopping.curves import MeasurementConfig
 
-SAMPLES, ALL_SAMPLES = "samples.npz", "all_samples.npz"
+Arrays = dict[str, np.ndarray]
 
 
-def default_meter(model: object, split: Split, is_budgeted: bool = True) -> RiskMeter:
-    """What `DBCCallback()` prepares. It is told of no groups."""
+def default_meter(model: object, split: Split) -> RiskMeter:
+    """What `DBCCallback(folds=0)` prepares. It is told of no groups."""
     options = Options()
     data = options.model.load(model, split.x, split.y, split.class_weight)
     features = Features(model, data, options.model, options.seed)
-    return prepare_risk(features, options, is_budgeted=is_budgeted)
+    return prepare_risk(features, options, is_budgeted=True)
 
 
-def record_samples(case: Case, split: Split, seed: int, folder: Path, file: str = SAMPLES) -> None:
-    """`ALL_SAMPLES` has every stand-in, however costly the model."""
-    meter = default_meter(model := build(case, split, seed), split, file == SAMPLES)
-    by_epoch, arrays = [meter.samples() for _ in replay(model, case, folder)], {}
-    for name, samples in zip(("row", "stand_in"), zip(*by_epoch, strict=True), strict=True):
-        arrays[f"at_{name}s"] = np.array([sample.logits for sample in samples])
-        arrays |= {f"{name}_targets": samples[0].targets, f"{name}_counts": samples[0].counts}
-    facts = {"names": meter.stand_ins.names, "blind": meter.stand_ins.blind_because}
-    np.savez(folder / "partial.npz", **arrays, facts=json.dumps(facts))
-    (folder / "partial.npz").replace(folder / file)
+def sample_arrays(meter: RiskMeter) -> tuple[Arrays, Arrays]:
+    """Those that change with the weights, and those that do not."""
+    rows, refereed = meter.samples()
+    made = meter.stand_ins
+    fixed = {
+        "row_targets": rows.targets,
+        "row_counts": rows.counts,
+        "stand_in_targets": refereed.targets,
+        "stand_in_counts": refereed.counts,
+        "own_counts": made.features.represented(made.rows),
+        "is_blind": np.array(bool(made.blind_because)),
+    }
+    return {"at_rows": rows.logits, "at_stand_ins": refereed.logits}, fixed
 
 
-def risks(path: Path) -> tuple[MetricHistory, list[Risk]]:
-    """The stored logits, scored by the shipped formula: an empty history, and each epoch's risk."""
-    with np.load(path) as file:
-        stored = dict(file)
-    rows, stand_ins = (
-        [
-            Sample(z, stored[f"{name}_targets"], stored[f"{name}_counts"])
-            for z in stored[f"at_{name}s"]
-        ]
-        for name in ("row", "stand_in")
-    )
-    is_blind = json.loads(str(stored["facts"]))["blind"]
-    basis = MeasurementConfig(learned_error=learned_error(rows[0]), can_tell=not is_blind)
-    return MetricHistory(basis), list(map(score, rows, stand_ins))
+def risks(
+    stored: Mapping[str, np.ndarray], with_referee: bool
+) -> tuple[MeasurementConfig, list[Risk]]:
+    """Each epoch's, by the shipped formula."""
+    counts = stored["stand_in_counts" if with_referee else "own_counts"]
+    targets = stored["stand_in_targets"][: len(counts)]
+    rows = [Sample(z, stored["row_targets"], stored["row_counts"]) for z in stored["at_rows"]]
+    stand_ins = [Sample(z[: len(counts)], targets, counts) for z in stored["at_stand_ins"]]
+    basis = MeasurementConfig(learned_error=learned_error(rows[0]), can_tell=not stored["is_blind"])
+    return basis, list(map(score, rows, stand_ins))

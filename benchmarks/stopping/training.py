@@ -1,100 +1,118 @@
-"""Trains a case, without keras_dbc, and stores what the later steps need."""
+"""Trains a case to its last epoch with the callback, and stores all that a rule may read."""
 
 import json
+import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import keras
 import numpy as np
-from scipy import special
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from benchmarks.datasets.split import Split, rows_of
 from benchmarks.stopping.cases import Case
 from benchmarks.stopping.models import build, unfreeze
+from benchmarks.stopping.recording import default_meter, sample_arrays
+from keras_dbc import DBCCallback, DBCWarning
+from keras_dbc.callbacks.final_weights import holding
+from keras_dbc.cross_validation.memory import last_record
 
-PATIENCE, N_FOLDS = 10, 5
-_TEST_BATCH, _FROZEN_EPOCHS = 500, 3
+RECORD = "record.npz"
+_TEST_BATCH = 1000
+_FROZEN_EPOCHS = 3
 
-Scorer = Callable[[keras.Model, int], dict[str, float]]
 
-
-def _logits(model: keras.Model, x: object, n_rows: int) -> np.ndarray:
+def logits_of(model: keras.Model, x: object, n_rows: int) -> np.ndarray:
     batches = (rows_of(x, slice(i, i + _TEST_BATCH)) for i in range(0, n_rows, _TEST_BATCH))
     return np.concatenate([model.predict_on_batch(batch) for batch in batches])
 
 
-def predict(model: keras.Model, x: object, n_rows: int) -> np.ndarray:
-    return _logits(model, x, n_rows).argmax(1)
-
-
-def _test_accuracy(model: keras.Model, split: Split) -> dict[str, float]:
-    """No stopping rule reads it."""
+def accuracy(split: Split, logits: np.ndarray) -> float:
     score = balanced_accuracy_score if split.is_balanced else accuracy_score
-    return {"test_accuracy": score(split.y_test, predict(model, split.x_test, len(split.y_test)))}
+    return score(split.y_test, logits.argmax(axis=1))
 
 
-def _fit(case: Case, split: Split, seed: int, score: Scorer, patience: float = np.inf) -> dict:
-    """The curves of what `score` returns. A whole fit with a frozen backbone is one epoch here."""
-    model, curves = build(case, split, seed), {}
+class _Watcher(keras.callbacks.Callback):
+    """It follows `DBCCallback`. No stopping rule reads the test set."""
 
-    def note(epoch: int, _: object = None) -> None:
-        for key, value in score(scorer.model, epoch).items():
-            curves.setdefault(key, []).append(float(value))
-        model.stop_training = epoch - np.argmin(curves.get("val_loss", [0])) >= patience
+    def __init__(self, split: Split, archive: zipfile.ZipFile) -> None:
+        super().__init__()
+        self.split = split
+        self.archive = archive
+        self.by_epoch = defaultdict(list)
+        self.fixed = {}
+        self.meter = None
 
-    scorer = keras.callbacks.LambdaCallback(on_epoch_end=note)
-    options = {"batch_size": case.batch_size, "class_weight": split.class_weight, "verbose": 0}
-    if "unfreeze" in case.model:
-        unfreeze(model, False).fit(split.x, split.y, epochs=_FROZEN_EPOCHS, **options)
-        scorer.set_model(unfreeze(model, True))
-        note(0)
-        options["initial_epoch"] = 1
-    model.fit(split.x, split.y, epochs=case.epochs, callbacks=[scorer], **options)
-    return curves
+    def on_train_begin(self, logs: dict) -> None:
+        self.meter = default_meter(self.model, self.split)
 
-
-def train_on_all(case: Case, split: Split, seed: int, folder: Path) -> None:
-    """Train to the last epoch on all rows, and keep every epoch's weights."""
-
-    def score(model: keras.Model, epoch: int) -> dict[str, float]:
+    def on_epoch_end(self, epoch: int, logs: dict) -> None:
+        model = self.model
+        split = self.split
         for index, weight in enumerate(model.get_weights()):
-            with archive.open(f"{epoch}_{index}.npy", "w") as file:
+            with self.archive.open(f"{epoch}_{index}.npy", "w") as file:
                 np.save(file, weight)
-        return _test_accuracy(model, split)
+        logits = logits_of(model, split.x_test, len(split.y_test))
+        self.by_epoch["test_accuracy"].append(accuracy(split, logits))
+        self.by_epoch["test_logits"].append(logits.astype("float16"))
+        varying, self.fixed = sample_arrays(self.meter)
+        for name, values in varying.items():
+            self.by_epoch[name].append(values)
+        record = last_record(model)
+        if record and epoch in record.moments:
+            moment = record.moments[epoch]
+            self.by_epoch["held_out_logits"].append(moment.predicted[0])
+            first_fold = [(model.variables[i], w[0]) for i, w in moment.weights.weights.items()]
+            with holding(first_fold):
+                logits = logits_of(model, split.x_test, len(split.y_test))
+            self.by_epoch["first_fold_test_accuracy"].append(accuracy(split, logits))
+            self.fixed["held_out"] = record.splits.held_out
+            self.fixed["groups"] = record.splits.groups
+            self.fixed["n_first_fold"] = len(record.splits.folds[0].held_out)
 
-    with zipfile.ZipFile(folder / "weights.npz", "w") as archive:
-        curves = _fit(case, split, seed, score)
-    facts = {"test_rows": len(split.y_test), "backend": keras.config.backend()}
-    (folder / "all.json").write_text(json.dumps(curves | facts))
 
-
-def train_folds(case: Case, split: Split, seed: int, folder: Path) -> None:
-    """Hold out each fifth in turn or, for a slow case, only the first. Groups are kept whole."""
-    kind = StratifiedKFold if split.groups is None else StratifiedGroupKFold
-    parts = kind(N_FOLDS, shuffle=True, random_state=seed).split(split.y, split.y, split.groups)
-    folds = []
-    for train, held in list(parts)[: N_FOLDS if case.is_quick else 1]:
-
-        def score(model: keras.Model, _: int, held: np.ndarray = held) -> dict[str, float]:
-            logits, y = _logits(model, rows_of(split.x, held), len(held)), split.y[held]
-            weights = 1 / np.bincount(y)[y] if split.is_balanced else None
-            losses = -special.log_softmax(logits, axis=1)[np.arange(len(y)), y]
-            return {
-                "val_loss": np.average(losses, weights=weights),
-                "val_accuracy": np.average(logits.argmax(1) == y, weights=weights),
-            } | ({} if folds else _test_accuracy(model, split))
-
-        rest = split._replace(x=rows_of(split.x, train), y=split.y[train])
-        folds.append(_fit(case, rest, seed, score, np.inf if case.is_quick else PATIENCE))
-    (folder / "folds.json").write_text(json.dumps(folds))
+def record_run(case: Case, split: Split, seed: int, folder: Path) -> None:
+    """A whole fit with a frozen backbone counts as one epoch."""
+    model = build(case, split, seed)
+    callback = DBCCallback(seed=seed)
+    options = {"batch_size": case.batch_size, "class_weight": split.class_weight, "verbose": 0}
+    with zipfile.ZipFile(folder / "weights.npz", "w") as archive, warnings.catch_warnings():
+        warnings.simplefilter("ignore", DBCWarning)
+        watcher = _Watcher(split, archive)
+        if "unfreeze" in case.model:
+            unfreeze(model, False).fit(split.x, split.y, epochs=_FROZEN_EPOCHS, **options)
+            watcher.set_model(unfreeze(model, True))
+            watcher.on_train_begin({})
+            watcher.on_epoch_end(0, {})
+            options["initial_epoch"] = 1
+        callbacks = [callback, watcher]
+        logs = model.fit(split.x, split.y, epochs=case.epochs, callbacks=callbacks, **options)
+    scores = [result.scores for result in callback.results]
+    n_sets = max(map(len, scores))
+    np.savez(
+        folder / "partial.npz",
+        **{name: np.array(values) for name, values in watcher.by_epoch.items()},
+        **watcher.fixed,
+        y=split.y,
+        y_true=split.y if split.y_true is None else split.y_true,
+        y_test=split.y_test,
+        class_weight=json.dumps({int(k): w for k, w in (split.class_weight or {}).items()}),
+        dbc_scores=[own if len(own) else np.full(n_sets, np.nan) for own in scores],
+        n_steps=logs.params["steps"],
+        logs=json.dumps(logs.history),
+    )
+    (folder / "partial.npz").replace(folder / RECORD)
 
 
 def replay(model: keras.Model, case: Case, folder: Path) -> Iterator[int]:
     """Give `model` each epoch's weights in turn."""
+    for epoch in range(case.epochs):
+        load_epoch(model, folder, epoch)
+        yield epoch
+
+
+def load_epoch(model: keras.Model, folder: Path, epoch: int) -> None:
     with np.load(folder / "weights.npz") as stored:
-        for epoch in range(case.epochs):
-            model.set_weights([stored[f"{epoch}_{index}"] for index in range(len(model.weights))])
-            yield epoch
+        model.set_weights([stored[f"{epoch}_{index}"] for index in range(len(model.weights))])

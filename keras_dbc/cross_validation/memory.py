@@ -78,9 +78,13 @@ def remember(model: keras.Model, record: FoldRecord) -> None:
     _RECORDS[model] = record
 
 
+def last_record(model: keras.Model) -> FoldRecord | None:
+    return _RECORDS.get(model)
+
+
 def recall(model: keras.Model, rows: Rows) -> FoldRecord | None:
     """None unless it is of these rows, and of the weights that the model has now."""
-    record = _RECORDS.get(model)
+    record = last_record(model)
     if record is None or record.identity != rows.identity or record.epoch_of(model) is None:
         return None
     return record

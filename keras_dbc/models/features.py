@@ -116,7 +116,9 @@ class Features:
     def cost(self, measured: Classifier) -> Cost:
         """Training goes once through the fixed part, and three times through the rest."""
         work_per_row = self.fixed_work_per_row + 3 * self.classifier.work_per_row
-        return Cost(len(self.inputs.order) * work_per_row, measured.work_per_row)
+        return Cost(
+            len(self.inputs.order) * work_per_row, measured.work_per_row, measured.values_per_row
+        )
 
     @property
     def fixed_work_per_row(self) -> int:

@@ -32,6 +32,7 @@ class Cost(NamedTuple):
 
     epoch: int  # of training
     row: int  # of measuring one
+    values: int = 0  # that row's activations, which take a small model longer than its arithmetic
 
 
 class TrainingCost(NamedTuple):
@@ -126,7 +127,7 @@ class Budget:
         """For `n_pairs="auto"`. A mean of a few sets is noise, so a costly model saves them up."""
         work_per_set = _SET_PASSES * cost.row
         hidden_by_epoch = _BOUNDARY_SHARE * cost.epoch / work_per_set
-        free = 2 * self.free_work / work_per_set
+        free = 1.5 * self.free_work / (work_per_set + _SET_PASSES * 32 * cost.values)
         affordable = max(hidden_by_epoch, free, _FEWEST_SETS / _LONGEST_GAP)
         wanted = max(
             _STEADY_SETS, min(n_class_pairs, _MOST_CLASS_PAIRS), min(hidden_by_epoch, _AMPLE_SETS)
