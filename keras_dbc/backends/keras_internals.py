@@ -33,6 +33,7 @@ class FitCall:
     sample_weight: Any
     class_weight: Any
     validation_split: float
+    validation_data: Any
     batch_size: int | None
     shuffle: bool | str
     steps_per_epoch: int | None
@@ -134,6 +135,13 @@ def attach(output: Any, mask: Any, logits: Any) -> None:
 def build_for_training(model: Any, data: tuple[Any, ...]) -> None:
     """Build the loss, metrics and optimizer, which TensorFlow's `fit` leaves to its first step."""
     model._symbolic_build(data_batch=data)
+
+
+def build_metrics(model: Any, y: Any, y_pred: Any) -> None:
+    """They are built already, unless the model has been compiled again."""
+    for compiled in (model._compile_loss, model._compile_metrics):
+        if compiled is not None and not compiled.built:
+            compiled.build(y, y_pred)
 
 
 def total_loss(model: Any, x: Any, y: Any, y_pred: Any, weights: Any, training: bool) -> Any:

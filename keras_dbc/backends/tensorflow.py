@@ -34,7 +34,7 @@ class _Arrays(Arrays):
 
 
 def _compiled(kernel: Kernel, xla: bool = False, any_rows: bool = False) -> Kernel:
-    """It is traced for each set of shapes. With `any_rows`, their first axis is left open."""
+    """It is traced for each set of shapes. With `any_rows`, the number of rows is left open."""
 
     @functools.cache
     def program(n_shared: int, *kinds: tuple[tuple[int | None, ...], tf.DType]) -> Flat:
@@ -45,7 +45,9 @@ def _compiled(kernel: Kernel, xla: bool = False, any_rows: bool = False) -> Kern
 
     def run(shared: Tensors, split: Tensors) -> Tensors:
         tensors = [tf.convert_to_tensor(values) for values in (*shared, *split)]
-        shapes = [(None, *t.shape[1:]) if any_rows else tuple(t.shape) for t in tensors]
+        shapes = [tuple(tensor.shape) for tensor in tensors]
+        if any_rows:
+            shapes[len(shared) :] = [(None, *shape[1:]) for shape in shapes[len(shared) :]]
         kinds = zip(shapes, (tensor.dtype for tensor in tensors), strict=True)
         return program(len(shared), *kinds)(*tensors)
 

@@ -25,6 +25,11 @@ class Place(NamedTuple):
 
 def find_place(features: Features, options: ModelOptions) -> Place:
     """At the inputs, as the paper defines it, wherever segments can be drawn there."""
+    if not features.inputs.task.has_boundary:
+        raise ValueError(
+            "The model predicts several numbers, a class at each position, or has several outputs, "
+            "so it has no single boundary. If one output is a class or a number, pass `output=`."
+        )
     is_auto = isinstance(options.layer, str) and options.layer == AUTO
     layer, trained = None if is_auto else options.layer, features.trained
     backbones = [features.backbone] if is_auto and features.backbone is not None else []
@@ -42,9 +47,7 @@ def find_place(features: Features, options: ModelOptions) -> Place:
 def plan_sets(place: Place, options: Options) -> SetPlan:
     if not isinstance(options.n_pairs, str):
         return SetPlan(options.n_pairs)
-    n_classes = len(place.data.members)
-    n_rivals = n_classes - 1 if place.data.tags is None else 1
-    return BUDGET.local_sets(place.cost, n_classes * n_rivals)
+    return BUDGET.local_sets(place.cost, place.data.task.n_class_pairs(len(place.data.members)))
 
 
 def prepare_boundary(

@@ -60,8 +60,7 @@ def draw_pairs(
     b_positions = large_enough[turns]
     a_positions = (b_positions + distances[rounds % len(distances)]) % len(ring)
     class_indices = ring[np.stack([a_positions, b_positions])]
-    if data.tags is not None:  # the only rival is the other side of the same tag
-        class_indices[0] = class_indices[1] ^ 1
+    class_indices[0] = data.task.rivals(class_indices[1], drawn=class_indices[0])
 
     starts = np.cumsum(sizes) - sizes
     picks = starts[class_indices] + rng.integers(sizes[class_indices])
@@ -100,7 +99,7 @@ def _fit_neighborhood(data: Dataset, k: int) -> int:
     if sizes[-1] < 2:
         raise ValueError(
             "Every class has a single distinct row, so no row has a neighbour in its class. "
-            "Pass more data. If y holds regression targets, DBC does not apply."
+            'Pass more data. If y holds numbers, compile a loss such as "mse".'
         )
     if typical <= k:
         warn(

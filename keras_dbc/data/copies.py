@@ -38,7 +38,7 @@ def copy_radius(data: Dataset, rows: np.ndarray, distances: np.ndarray) -> float
     is_end = (gaps > _GAP * usual) & (usual > 1e-6) & (ratios > np.log(_LEAST_GAP))
     is_end &= distances[:, :-1] > 1e-6 * distances[:, -1:]  # and not the same row, labelled twice
     # A small class that lies close together is no group of copies.
-    _, label, sizes = np.unique(data.labels, return_inverse=True, return_counts=True)
+    _, label, sizes = np.unique(data.peers, return_inverse=True, return_counts=True)
     most = np.minimum(SEARCHED / 2, sizes[label[rows]] / 4)
     last = is_end.argmax(axis=1)
     found = np.flatnonzero(is_end.any(axis=1) & (last < most))
@@ -53,7 +53,7 @@ def without_interpolated(data: Dataset, geometry: Geometry, shuffled: np.ndarray
     """The rows that do not lie between two others of their class, as those of SMOTE do."""
     if data.n_features > BUDGET.referee_width and not data.is_sparse:
         return shuffled
-    labels, is_real = data.labels[shuffled], np.ones(len(data.labels), bool)
+    labels, is_real = data.peers[shuffled], np.ones(len(data.peers), bool)
     for label in np.unique(labels[:_PROBED_ROWS]):
         rows = shuffled[labels == label][
             : BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features)
@@ -162,9 +162,9 @@ def _overlapping(data: Dataset, numbers: Sequence[int], rows: np.ndarray, width:
 
     runs = np.hstack(list(in_steps(smallest_runs, len(rows), 6 * width))).reshape(2, -1)
     owners = rows.repeat(_RUNS_PER_ROW)
-    order = np.lexsort([runs[1], data.labels[owners], runs[0]])
+    order = np.lexsort([runs[1], data.peers[owners], runs[0]])
     (hashes, places), owners = runs[:, order], owners[order]
     is_link = (np.diff(hashes) == 0) & (hashes[1:] != _NO_RUN) & (np.diff(places) != 0)
-    is_link &= np.diff(data.labels[owners]) == 0
-    links, n = (owners[:-1][is_link], owners[1:][is_link]), len(data.labels)
+    is_link &= np.diff(data.peers[owners]) == 0
+    links, n = (owners[:-1][is_link], owners[1:][is_link]), len(data.peers)
     return csgraph.connected_components(sparse.coo_array((is_link[is_link], links), (n, n)))[1]

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from keras_dbc.data.columns import Column
 from keras_dbc.data.hashing import Identity, flatten, scan, with_labels
+from keras_dbc.tasks import Task
 from keras_dbc.utils.budget import BUDGET
 
 _SMALLEST_IMAGE = 8  # pixels a side
@@ -22,7 +23,7 @@ class RowFacts(NamedTuple):
     counts: np.ndarray  # (N,) how often each occurs in training: 0 if it is left out
     weights: np.ndarray  # (N,) its weight in the loss, over all those times
     source_rows: np.ndarray  # (N,) each one's number in what the user passed
-    tags: np.ndarray | None = None  # (N, tags) for multi-label data
+    task: Task
     label_width: int = 1  # the length of a one-hot label
     groups: np.ndarray | None = None  # (N,) numbers from 0, if the user gave any
 
@@ -30,8 +31,6 @@ class RowFacts(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Inputs and labels. The inputs are read on demand and never copied whole.
-
-    With tags, each tag t is a pair of classes: 2t for the rows without it, and 2t + 1 with it.
 
     Attributes:
         structure: The nesting of the inputs: a list or dict of zeros, or a bare zero.
@@ -42,7 +41,7 @@ class Dataset:
         twins: (N,) the row of `order` that equals each row, or −1 for one that is left out.
         incomplete_rows: The usable rows that hold a NaN or an infinite value.
         identity, input_identity: Of the rows with their labels, and without.
-        labels, source_rows, tags, label_width, groups: As in `RowFacts`.
+        labels, source_rows, task, label_width, groups: As in `RowFacts`.
     """
 
     structure: Any
@@ -56,7 +55,7 @@ class Dataset:
     counts: np.ndarray
     weights: np.ndarray
     source_rows: np.ndarray
-    tags: np.ndarray | None
+    task: Task
     label_width: int
     groups: np.ndarray | None
 
@@ -82,19 +81,23 @@ class Dataset:
 
     def with_inputs(self, rows: np.ndarray, leaves: list[np.ndarray]) -> "Dataset":
         """Some of the rows, with `leaves` in place of their inputs."""
-        tags, groups = (None if part is None else part[rows] for part in (self.tags, self.groups))
-        per_row = (
-            part[rows] for part in (self.labels, self.counts, self.weights, self.source_rows)
+        facts = RowFacts(
+            labels=self.labels[rows],
+            counts=self.counts[rows],
+            weights=self.weights[rows],
+            source_rows=self.source_rows[rows],
+            task=self.task,
+            label_width=self.label_width,
+            groups=None if self.groups is None else self.groups[rows],
         )
-        facts = RowFacts(*per_row, tags, self.label_width, groups)  # type: ignore[call-arg]
         return Dataset.build([0] * len(leaves), [Column(leaf) for leaf in leaves], facts)
 
     def require_two_classes(self) -> None:
-        if len(self.members) < 2:
+        if not len(self.order) or (self.task.has_boundary and len(self.members) < 2):
             found = "only one class" if len(self.order) else "no usable rows"
             raise ValueError(
                 f"The data has {found}. A decision boundary lies between classes. "
-                "Pass data with at least two classes."
+                "Pass data with at least two classes or, for numbers, on both sides of `threshold`."
             )
 
     def require_numbers(self) -> None:
@@ -119,51 +122,29 @@ class Dataset:
 
     @functools.cached_property
     def members(self) -> dict[int, np.ndarray]:
-        """The rows of `order` in each class. A tag that all rows have, or none, has no classes."""
-        if self.tags is None:
-            labels, starts = np.unique(self.labels[self.order], return_index=True)
-            return dict(zip(labels.tolist(), np.split(self.order, starts[1:]), strict=False))
-        return {
-            2 * tag + side: self.order[present == side]
-            for tag, present in enumerate(self.tags[self.order].T)
-            if 0 < present.sum() < len(present)
-            for side in (0, 1)
-        }
+        """The rows of `order` in each class."""
+        return self.task.members(self.labels, self.order)
+
+    @functools.cached_property
+    def peers(self) -> np.ndarray:
+        """(N,) equal for rows that may be copies of each other."""
+        return self.task.peers(self.labels)
 
     def targets(self, rows: np.ndarray) -> np.ndarray:
-        """The right answers for these rows: (n, 1) classes, or (n, tags) zeros and ones."""
-        return self.labels[rows, None] if self.tags is None else self.tags[rows].astype(np.int64)
+        """(n, decisions) the right answers for these rows."""
+        return self.task.targets(self.labels[rows])
 
     def represented(self, rows: np.ndarray) -> np.ndarray:
         """The weight of all the rows that each of a sample from `shuffled_by_turns` stands for."""
-        counts = self.weights[rows]
-        if self.tags is not None:
-            return counts
-        labels = self.labels[rows]
-        totals = np.bincount(self.labels[self.order], self.weights[self.order])
-        return counts * totals[labels] / np.bincount(labels, counts)[labels]
-
-    @functools.cached_property
-    def with_repeats(self) -> np.ndarray:
-        """`order`, with each row in proportion to how often it occurs."""
-        counts = self.counts[self.order]
-        return np.repeat(self.order, counts // np.gcd.reduce(counts))
+        return self.task.represented(self.labels, self.weights, rows, self.order)
 
     def shuffled_by_turns(self, rng: np.random.Generator) -> np.ndarray:
-        """`order` shuffled, with the classes taking turns for as long as each lasts."""
-        if self.tags is not None:
-            return rng.permutation(self.order)
-        turns = np.concatenate([rng.permutation(len(rows)) for rows in self.members.values()])
-        return self.order[np.argsort(turns + rng.random(len(turns)), kind="stable")]
+        """`order` shuffled, with any classes taking turns."""
+        return self.task.shuffled(self.members, self.order, rng)
 
     def first_of(self, shuffled: np.ndarray, n_rows: int) -> np.ndarray:
-        """So many rows of `shuffled_by_turns`. Where classes are too many, some are left out."""
-        labels, depth = self.labels[shuffled], BUDGET.class_rows(n_rows)
-        classes, first, sizes = np.unique(labels, return_index=True, return_counts=True)
-        by_turn = np.argsort(first)
-        n_classes = 1 + np.searchsorted(np.cumsum(sizes[by_turn].clip(max=depth)), n_rows)
-        is_kept = np.isin(labels, classes[by_turn[:n_classes]]) | (self.tags is not None)
-        return shuffled[is_kept][:n_rows]
+        """So many rows of `shuffled_by_turns`."""
+        return shuffled[self.task.sample(self.labels[shuffled], n_rows, BUDGET.class_rows(n_rows))]
 
     @functools.cached_property
     def text_lengths(self) -> np.ndarray:

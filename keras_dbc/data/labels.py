@@ -1,13 +1,17 @@
-"""Labels in any of Keras's forms, as class numbers or as tags."""
+"""Targets in any of Keras's forms, as one integer label for each row, and their `Task`."""
 
+import enum
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from keras_dbc.data.columns import Column, is_nested
+from keras_dbc import tasks
+from keras_dbc.data.columns import Column, is_nested, split_inputs
+from keras_dbc.data.hashing import scan, with_labels
+from keras_dbc.data.outputs import choose_output
 from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.convert import to_numpy
 
@@ -16,25 +20,13 @@ _LARGEST_CLASS = 2**31
 _LEAST_WEIGHT = 1e-9  # of a class: one that the loss ignores still has a boundary
 
 
-def choose_output(values: Any, output: int | str | None, names: Sequence[str], what: str) -> Any:
-    """Pick one of several outputs, targets or losses, by name or by position."""
-    if not isinstance(values, dict | list | tuple):
-        return values
-    keys: list[Any] = list(values) if isinstance(values, dict) else list(range(len(values)))
-    if output is None and len(keys) == 1:
-        return values[keys[0]]
-    if isinstance(values, dict) and isinstance(output, int):
-        order = list(names) if set(names) == set(keys) else sorted(keys)
-        output = order[output] if output < len(order) else output
-    elif not isinstance(values, dict) and isinstance(output, str) and output in names:
-        output = list(names).index(output)
-    if output not in keys:
-        options = keys if isinstance(values, dict) else list(names) or keys
-        raise ValueError(
-            f"{what} has {len(keys)} parts, and output={output!r} picks none of them. "
-            f"Name the classifier with `output=`, one of {options}."
-        )
-    return values[output]  # type: ignore[index]
+class Targets(enum.Enum):
+    """What a loss, and the layer before it, say of the targets."""
+
+    CLASSES = enum.auto()
+    NUMBERS = enum.auto()
+    NUMBERS_UNLESS_BINARY = enum.auto()  # as for squared errors of a sigmoid
+    NUMBERS_UNLESS_PROBABILITIES = enum.auto()  # as for the user's own loss of linear outputs
 
 
 @dataclass(frozen=True)
@@ -44,102 +36,230 @@ class LabelFormat:
     Attributes:
         output: Which of several targets to use.
         output_names: The names of the model's outputs, in order, where it has them.
-        ignore_class: The label that the loss passes over.
-        ignores_zeros: Whether it passes over a one-hot label that is all zeros.
-        takes_fractions: False if the loss makes many values between 0 and 1 a regression.
+        output_width: The units of its last layer, if that is known.
+        takes_logits, ignore_class: As its loss has them.
+        is_sparse: Whether the loss takes class numbers, and not one-hot labels.
+        picks_one_class: Whether it is a categorical one.
+        threshold: The user's.
         class_weight: As `fit` was given it.
+        first: Where there are several outputs and the user names none, the format of the first.
     """
 
+    targets: Targets = Targets.CLASSES
     output: int | str | None = None
     output_names: Sequence[str] = ()
+    output_width: int | None = None
+    takes_logits: bool | None = None
     ignore_class: int | None = None
-    ignores_zeros: bool = False
-    takes_fractions: bool = True
+    is_sparse: bool = False
+    picks_one_class: bool = False
+    threshold: float | None = None
     class_weight: Mapping[int, float] | None = None
+    first: "LabelFormat | None" = None
 
 
 class LabelReader:
-    """Reads labels batch by batch.
+    """Reads labels batch by batch. The first batch settles which kind they are.
 
-    A row's label is its class. For a row with no tag or several, it is a large number that
-    stands for that combination.
+    Attributes:
+        width: The length of a one-hot label.
     """
 
     def __init__(self, label_format: LabelFormat) -> None:
         self._format = label_format
-        self._extremes: np.ndarray = np.empty(0)  # enough of the values to tell their kind
-        self._combinations: dict[int, np.ndarray] = {}
+        self._reader: _Reader | None = None
         self.width = 1
 
     def read(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's label, and its weight in the loss, which is 0 if it is left out."""
+        if self._format.first and is_nested(y) and len(split_inputs(y, "y")[1]) > 1:
+            self._reader = self._reader or _SeveralReader(self._format)
+            weights = np.ones(n_rows)
+            return self._reader.read(y, weights > 0), weights
         column = Column(self._choose(y, "y"), "y")
         if column.is_text and len(column):
             raise ValueError(
                 f"y holds text, such as {column.take(slice(0, 1)).flat[0]!r}. Pass class numbers, "
                 "for example np.unique(y, return_inverse=True)[1]."
             )
-        weights = np.ones(n_rows)
-        if sample_weight is not None:
-            given = np.abs(to_numpy(self._choose(sample_weight, "sample_weight")), dtype=float)
-            weights = given.mean(axis=tuple(range(1, given.ndim)))
-        if not np.isfinite(weights).all():
-            raise ValueError(
-                "sample_weight holds NaN or infinite values. Pass 0 to leave a row out."
-            )
-        usable = weights > 0
-        for name, length in (("y", len(column)), ("sample_weight", len(usable))):
+        weights = self._weights(sample_weight, n_rows)
+        for name, length in (("y", len(column)), ("sample_weight", len(weights))):
             if length != n_rows:
                 raise ValueError(
                     f"Mismatched lengths: x has {n_rows} rows and {name} has {length}. "
                     "Pass one for each row."
                 )
-        if sum(size > 1 for size in column.shape[1:]) > 1:
-            raise ValueError(
-                f"y has shape {column.shape}, which means per-pixel or per-step labels. "
-                "DBC needs one prediction per row: pass y of shape (N,) or (N, classes)."
-            )
+        self._reader = self._reader or _reader_for(self._format, column)
         self.width = column.width
-
-        def read_rows(rows: slice) -> np.ndarray:
-            values = column.take(rows).reshape(-1, self.width).astype(np.float64)
-            if self.width == 1 and self._format.ignore_class is not None:
-                usable[rows] &= values[:, 0] != self._format.ignore_class
-            if self.width > 1 and self._format.ignores_zeros:
-                usable[rows] &= values.any(axis=1)
-            return self._labels(values[usable[rows]])
-
-        labels, found = np.zeros(n_rows, np.int64), [*in_steps(read_rows, n_rows, 4 * self.width)]
-        labels[usable] = np.concatenate(found) if found else 0
+        is_used = weights > 0
+        labels = self._reader.read(column, is_used)
         for label, weight in (self._format.class_weight or {}).items():
             weights[labels == int(label)] *= max(weight, _LEAST_WEIGHT)
-        return labels, weights * usable
+        return labels, weights * is_used
 
-    def tags(self, labels: np.ndarray) -> np.ndarray | None:
-        """(N, tags) which tags each label stands for, or None if every row has one class."""
-        if not self._combinations:
-            return None
-        distinct, inverse = np.unique(labels, return_inverse=True)
-        single = np.arange(self.width)
-        table = [self._combinations.get(label, single == label) for label in distinct.tolist()]
-        return np.array(table)[inverse]
+    def task(self, labels: np.ndarray) -> tasks.Task:
+        """Of the rows that are kept."""
+        return self._reader.task(labels) if self._reader else tasks.Classes()
+
+    def _weights(self, sample_weight: Any, n_rows: int) -> np.ndarray:
+        if sample_weight is None:
+            return np.ones(n_rows)
+        given = np.abs(to_numpy(self._choose(sample_weight, "sample_weight")), dtype=float)
+        if not np.isfinite(given).all():
+            raise ValueError(
+                "sample_weight holds NaN or infinite values. Pass 0 to leave a row out."
+            )
+        return given.mean(axis=tuple(range(1, given.ndim)))
 
     def _choose(self, values: Any, what: str) -> Any:
         if not is_nested(values):
             return values
         return choose_output(values, self._format.output, self._format.output_names, what)
 
+
+class _Reader:
+    """Of one kind of target. By default, a label is a digest of its row of `y`."""
+
+    def __init__(self, label_format: LabelFormat) -> None:
+        self._format = label_format
+
+    def read(self, y: Any, is_used: np.ndarray) -> np.ndarray:
+        """It may mark further rows as unused."""
+        return _digests([y], is_used)
+
+    def task(self, labels: np.ndarray) -> tasks.Task:
+        raise NotImplementedError
+
+
+def _reader_for(label_format: LabelFormat, y: Column) -> _Reader:
+    if _are_numbers(label_format, y):
+        return _NumberReader(label_format) if y.width == 1 else _NumbersReader(label_format)
+    n_axes = sum(size > 1 for size in y.shape[1:])
+    if n_axes > 1 or (n_axes == 1 and label_format.is_sparse):
+        return _PositionsReader(label_format)
+    return _ClassReader(label_format)
+
+
+def _are_numbers(label_format: LabelFormat, y: Column) -> bool:
+    if label_format.targets in (Targets.CLASSES, Targets.NUMBERS):
+        return label_format.targets is Targets.NUMBERS
+    if label_format.output_width not in (None, y.shape[-1] if len(y.shape) > 1 else 1):
+        return False
+    values = np.unique(y.take(slice(4096)))
+    if label_format.targets is Targets.NUMBERS_UNLESS_BINARY:
+        return len(values) > 2
+    return not (set(values.tolist()) <= {-1, 1} or (values[0] >= 0 and values[-1] <= 1))
+
+
+def _digests(columns: Sequence[Column], is_used: np.ndarray) -> np.ndarray:
+    hashes, positions = scan(columns)
+    unknown = np.flatnonzero(is_used & ~np.isfinite(positions))
+    if len(unknown):
+        raise ValueError(
+            f"y holds NaN or infinite values, as in row {unknown[0]}, and the loss would be NaN. "
+            "Drop the rows that have no target."
+        )
+    return _LARGEST_CLASS + (with_labels(hashes, 0) >> np.uint64(8)).astype(np.int64)
+
+
+class _NumbersReader(_Reader):
+    def task(self, labels: np.ndarray) -> tasks.Task:
+        return tasks.Numbers()
+
+
+class _NumberReader(_Reader):
+    def __init__(self, label_format: LabelFormat) -> None:
+        super().__init__(label_format)
+        self._values: dict[int, float] = {}  # by label
+
+    def read(self, y: Any, is_used: np.ndarray) -> np.ndarray:
+        values = y.take(slice(None)).ravel().astype(np.float32)  # as `fit` rounds them
+        labels = _digests([Column(values)], is_used)
+        self._values.update(zip(labels.tolist(), values.tolist(), strict=True))
+        return labels
+
+    def task(self, labels: np.ndarray) -> tasks.Task:
+        known, places = np.unique(labels, return_inverse=True)
+        values = np.array([self._values[label] for label in known.tolist()])
+        threshold = self._format.threshold
+        if threshold is None:
+            threshold = float(np.nanmedian(values[places]))
+            lower = values[values < threshold]
+            if threshold == np.nanmax(values) and len(lower):  # or no row would lie above it
+                threshold = float(threshold + lower.max()) / 2
+        return tasks.Number(known, values, threshold)
+
+
+class _PositionsReader(_Reader):
+    def task(self, labels: np.ndarray) -> tasks.Task:
+        form = self._format
+        return tasks.Positions(form.takes_logits, form.ignore_class, not form.picks_one_class)
+
+
+class _SeveralReader(_Reader):
+    def __init__(self, label_format: LabelFormat) -> None:
+        super().__init__(label_format)
+        assert label_format.first is not None
+        self._first = LabelReader(replace(label_format.first, threshold=None))
+        self._first_labels: dict[int, int] = {}
+
+    def read(self, y: Any, is_used: np.ndarray) -> np.ndarray:
+        labels = _digests(split_inputs(y, "y")[1], is_used)
+        first_labels, _ = self._first.read(y, None, len(is_used))
+        self._first_labels.update(zip(labels.tolist(), first_labels.tolist(), strict=True))
+        return labels
+
+    def task(self, labels: np.ndarray) -> tasks.Task:
+        known = np.unique(labels)
+        first_labels = np.array([self._first_labels[label] for label in known.tolist()])
+        return tasks.SeveralOutputs(known, self._first.task(first_labels).strata(first_labels))
+
+
+class _ClassReader(_Reader):
+    """A row's label is its class, or a large number that stands for no tag or for several."""
+
+    def __init__(self, label_format: LabelFormat) -> None:
+        super().__init__(label_format)
+        self._width = 1
+        self._extremes: np.ndarray = np.empty(0)  # enough of the values to tell their kind
+        self._combinations: dict[int, np.ndarray] = {}
+
+    def read(self, y: Any, is_used: np.ndarray) -> np.ndarray:
+        self._width = width = y.width
+
+        def read_rows(rows: slice) -> np.ndarray:
+            values = y.take(rows).reshape(-1, width).astype(np.float64)
+            if width == 1 and self._format.ignore_class is not None:
+                is_used[rows] &= values[:, 0] != self._format.ignore_class
+            if width > 1 and self._format.picks_one_class:
+                is_used[rows] &= values.any(axis=1)
+            return self._labels(values[is_used[rows]])
+
+        found = list(in_steps(read_rows, len(y), 4 * width))
+        labels = np.zeros(len(y), np.int64)
+        labels[is_used] = np.concatenate(found) if found else 0
+        return labels
+
+    def task(self, labels: np.ndarray) -> tasks.Task:
+        if not self._combinations:
+            return tasks.Classes(self._format.takes_logits)
+        known = np.unique(labels)
+        tags = np.arange(self._width)
+        table = [self._combinations.get(label, tags == label) for label in known.tolist()]
+        return tasks.Tags(known, np.array(table), self._format.takes_logits)
+
     def _labels(self, y: np.ndarray) -> np.ndarray:
         if not np.isfinite(y).all():
             raise ValueError("y holds NaN or infinite values. Drop the rows that have no label.")
-        if self.width == 1:
+        if self._width == 1:
             self._check_classes(y[:, 0])
             return np.rint(np.clip(y[:, 0], 0, _LARGEST_CLASS))
-        if (outside := ((y < 0) | (y > 1 + _SUM_TOLERANCE)).any(axis=1)).any():
+        outside = ((y < 0) | (y > 1 + _SUM_TOLERANCE)).any(axis=1)
+        if outside.any():
             raise ValueError(
                 f"A row of y is {np.array2string(y[outside][0], threshold=10)}, with values "
-                "outside 0 to 1: these are per-step or regression targets. Pass class numbers of "
-                "shape (N,), one-hot labels, or a 0 or 1 for each tag."
+                "outside 0 to 1. Pass one-hot labels, or a 0 or 1 for each tag. For a class at "
+                'each position use a sparse categorical loss, and for numbers one such as "mse".'
             )
         labels = y.argmax(axis=1)
         for row in np.flatnonzero(np.abs(y.sum(axis=1) - 1) > _SUM_TOLERANCE):
@@ -156,7 +276,7 @@ class LabelReader:
         self._extremes = np.r_[values[:3], values[-1:], fractions[:3]]
         if not len(values) or (values[0] >= 0 and not len(fractions)) or set(values) <= {-1, 1}:
             return
-        if values[0] >= 0 and values[-1] <= 1 and (self._format.takes_fractions or len(values) < 3):
+        if values[0] >= 0 and values[-1] <= 1:
             return
         if not len(fractions):
             raise ValueError(
@@ -166,6 +286,6 @@ class LabelReader:
         example = fractions[np.abs(fractions - np.rint(fractions)).argmax()]
         raise ValueError(
             f"y holds values from {values[0]:.4g} to {values[-1]:.4g}, such as {example:.8g}, "
-            "which look like regression targets. DBC measures classifiers: pass class "
-            "numbers from 0, one-hot labels, or probabilities with a cross-entropy loss."
+            "which look like regression targets, and the loss is for classes. Pass class numbers "
+            'from 0, one-hot labels or probabilities, or compile a loss such as "mse".'
         )

@@ -33,7 +33,7 @@ def load(
     preprocess: Preprocess | None = None,
     groups: Any = None,
 ) -> Dataset:
-    """Read labelled data with at least two classes.
+    """Read labelled data.
 
     Args:
         x, y, sample_weight: As `fit` takes them. `x` may also be an `(x, y)` or
@@ -50,11 +50,11 @@ def load(
         length = "endless" if length == "unknown" and steps else length
         data = _sample(Sampler(label_format, type(x).__name__), batches, length, steps or 0)
     else:
-        x, y, sample_weight = _labelled(x, y, sample_weight)
+        x, y, sample_weight = labelled(x, y, sample_weight)
         (structure, columns), reader = split_inputs(x), LabelReader(label_format)
         labels, weights = reader.read(y, sample_weight, len(columns[0]))
         per_row = labels, weights > 0, weights, np.arange(len(labels))
-        facts = RowFacts(*per_row, reader.tags(labels), reader.width)
+        facts = RowFacts(*per_row, reader.task(labels), reader.width)
         data = Dataset.build(structure, columns, facts)
     data.require_two_classes()
     return data if groups is None else replace(data, groups=groups[data.source_rows])
@@ -67,7 +67,7 @@ def _group_numbers(groups: Any, x: Any, y: Any) -> np.ndarray:
             "order. Pass arrays beside it, as in DBCCallback(x, y, groups=groups)."
         )
     numbers = group_numbers(groups)
-    _, columns = split_inputs(_labelled(x, y, None)[0])
+    _, columns = split_inputs(labelled(x, y, None)[0])
     if len(numbers) != len(columns[0]):
         raise ValueError(
             f"`groups` has {len(numbers)} ids, and x has {len(columns[0])} rows. Pass an id for "
@@ -78,7 +78,7 @@ def _group_numbers(groups: Any, x: Any, y: Any) -> np.ndarray:
     return numbers
 
 
-def _labelled(x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+def labelled(x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     if y is None and isinstance(x, tuple) and len(x) in (2, 3):
         return unpack(x, "tuple")
     if y is None:
@@ -94,7 +94,7 @@ def open_batches(
 ) -> tuple[Iterator[Any], Length]:
     """Any data as (inputs, labels, ...) batches, and whether they end."""
     if not is_stream(x):
-        batches, length = _slices(*_labelled(x, y, sample_weight)), "finite"
+        batches, length = _slices(*labelled(x, y, sample_weight)), "finite"
     else:
         batches, length = open_stream(x)
         if y is not None:
@@ -134,19 +134,6 @@ def _preprocessed(batches: Any, preprocess: Preprocess, source: str) -> Iterator
                     "raw inputs, as you would to `fit`."
                 ) from error
             yield batch
-
-
-def preprocessed_leaves(
-    structure: Any, leaves: list[np.ndarray], preprocess: Preprocess | None
-) -> list[np.ndarray]:
-    """Inputs without labels, as the model is fed them."""
-    if preprocess is None:
-        return leaves
-    inputs = preprocess(keras.tree.pack_sequence_as(structure, leaves), None, None)
-    inputs = (
-        keras.utils.unpack_x_y_sample_weight(inputs)[0] if isinstance(inputs, tuple) else inputs
-    )
-    return [column.take(slice(None)) for column in split_inputs(inputs)[1]]
 
 
 def _sample(sampler: Sampler, batches: Any, length: Length, least_steps: int) -> Dataset:

@@ -39,10 +39,11 @@ class Pool:
             return False
         return hash_ < self._ceilings.get(label, 2**64)
 
-    def add(self, row: Row, hash_: int) -> None:
+    def add(self, row: Row, label: int, hash_: int) -> None:
         self.rows[hash_] = row
-        heapq.heappush(hashes := self._hashes.setdefault(row.label, []), -hash_)
-        heapq.heappush(self._sizes, (-max(len(hashes), self._depth), -row.label))
+        hashes = self._hashes.setdefault(label, [])
+        heapq.heappush(hashes, -hash_)
+        heapq.heappush(self._sizes, (-max(len(hashes), self._depth), -label))
         if len(self.rows) > self.capacity:
             largest = -heapq.heappop(self._sizes)[1]
             self._ceilings[largest] = -heapq.heappop(self._hashes[largest])

@@ -38,12 +38,17 @@ class Sampler:
             self._pool = Pool(sum(map(_bytes_per_row, leaves)))
         self._check_shapes(columns)
         labels, weights = self._reader.read(y, weights, len(columns[0]))
+        peers = self._reader.task(labels).peers(labels)
         hashes = with_labels(scan(columns)[0], labels).tolist()
         for i in np.flatnonzero(weights).tolist():
-            if self._pool.wants(label := int(labels[i]), hashes[i], weights[i]):
+            if self._pool.wants(int(peers[i]), hashes[i], weights[i]):
                 self._last_new_row = self.n_read + i
                 copies = [leaf[i : i + 1].copy() for leaf in leaves]
-                self._pool.add(Row(copies, label, self._last_new_row, weights[i]), hashes[i])
+                self._pool.add(
+                    Row(copies, int(labels[i]), self._last_new_row, weights[i]),
+                    int(peers[i]),
+                    hashes[i],
+                )
         self.n_read += len(labels)
 
     def _check_shapes(self, columns: list[Column]) -> None:
@@ -75,7 +80,7 @@ class Sampler:
             counts = np.rint(counts / counts.min()).astype(np.int64)
         columns = [_joined([row.leaves.pop(0) for row in rows], first) for first in self._first]
         facts = RowFacts(
-            labels, counts, weights * counts, places, self._reader.tags(labels), self._reader.width
+            labels, counts, weights * counts, places, self._reader.task(labels), self._reader.width
         )
         return Dataset.build(self._structure, columns, facts)
 

@@ -60,8 +60,10 @@ class Survey:
         self.sample = data.take(sampled := shuffled[:_SAMPLE_ROWS])
         self.kinds, masks = kinds_of(self.sample, discrete, named)
         self.data, self.padding = data, Padding(masks, mask_value)
-        self.has_leak = data.tags is None and gives_label_away(self.sample, data.labels[sampled])
-        facts = (data.order, data.weights, data.groups, data.tags)
+        self.has_leak = data.task.has_one_class and gives_label_away(
+            self.sample, data.labels[sampled]
+        )
+        facts = (data.order, data.weights, data.groups)
         arrangement = checksum(fact for fact in facts if fact is not None)
         shapes = [leaf.shape for leaf in self.sample]
         options = seed, str(mask_value), *self.kinds, *named.items(), *shapes

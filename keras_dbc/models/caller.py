@@ -11,7 +11,7 @@ from keras_dbc import backends
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.base import Tensors
 from keras_dbc.data import Dataset
-from keras_dbc.data.labels import choose_output
+from keras_dbc.data.outputs import choose_output
 from keras_dbc.models import patches
 from keras_dbc.models.losses import output_names
 from keras_dbc.utils.errors import describe, is_out_of_memory
@@ -56,7 +56,7 @@ class Caller:
     @classmethod
     def for_data(cls, model: Any, data: Dataset, output: int | str | None) -> "Caller":
         ragged = [index for index, column in enumerate(data.columns) if column.is_ragged]
-        return cls(model, data.structure, output, ragged)
+        return cls(model, data.structure, data.task.output if output is None else output, ragged)
 
     def chosen(self, outputs: Any) -> Any:
         names = output_names(self.model)

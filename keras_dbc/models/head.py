@@ -12,8 +12,9 @@ from scipy import special
 
 from keras_dbc.models import patches
 from keras_dbc.models.losses import Loss
-from keras_dbc.models.model_options import ModelOptions
+from keras_dbc.models.model_options import ModelOptions, activation_of
 from keras_dbc.models.trace import Trace
+from keras_dbc.tasks import Task
 
 _SMALLEST_PROBABILITY = 1e-30
 _SATURATED = 1e-7  # in float32, the last step of a probability before 1
@@ -24,16 +25,12 @@ _TOLERANCE = 0.01  # of a probability: enough for half precision
 class Head:
     """How to read the output.
 
-    A model makes one decision among its classes, or, with tags, one for each tag between two:
-    class 2t is "without tag t", and class 2t + 1 "with it".
-
     Attributes:
-        n_decisions: The number of tags, or 1.
-        n_choices: The number of classes in each decision.
+        n_decisions, n_choices: As the `Task` has them.
         final_activation: The layer with the final sigmoid or softmax, if that can be bypassed.
             Its input does not saturate, as its output does.
         takes_log: Whether the output is probabilities even so.
-        offset: The logit of a binary threshold.
+        offset: The threshold of a decision between two classes, as a logit or a number.
     """
 
     n_decisions: int
@@ -75,22 +72,26 @@ class Head:
         return z
 
 
-def read_head(trace: Trace, options: ModelOptions, loss: Loss, has_tags: bool) -> Head:
-    outputs, from_logits = trace.outputs, options.from_logits
+def read_head(trace: Trace, options: ModelOptions, loss: Loss, task: Task) -> Head:
+    outputs = trace.outputs
+    from_logits = options.from_logits
+    n_decisions, n_choices = task.decisions(outputs.shape[1:])
+    offset = task.cut_off(options.threshold)
+    if not task.has_risk:  # its output is read as it is
+        return Head(n_decisions, n_choices, None, False, offset)
     if outputs.ndim == 0 or sum(size > 1 for size in outputs.shape[1:]) > 1:
         raise ValueError(
             f"The model's output has shape {(None, *outputs.shape[1:])}: a prediction per pixel "
-            "or per step. DBC needs one prediction per row: pass a model whose output is "
-            "(N, classes)."
+            "or per step. Pass a label for each of those, or a model whose output is (N, classes)."
         )
-    width, last = outputs[0].size, _last_layer(trace)
-    if has_tags and (_activation(last) == "softmax" or loss.picks_one_class):
+    width = outputs[0].size
+    last = _last_layer(trace)
+    if not task.has_one_class and (activation_of(last) == "softmax" or loss.picks_one_class):
         raise ValueError(
             "A row of y does not sum to 1, as multi-label tags need not, but the model picks one "
             "class per row. Pass one-hot labels, and drop any rows of zeros, which have no class. "
             "For tags, give each a sigmoid and use binary cross-entropy."
         )
-    n_decisions, n_choices = (width, 2) if has_tags else (1, max(2, width))
     if options.threshold is not None and n_choices > 2:
         raise ValueError(
             f"threshold={options.threshold} applies to binary models, and this one has {width} "
@@ -108,7 +109,6 @@ def read_head(trace: Trace, options: ModelOptions, loss: Loss, has_tags: bool) -
             f"from_logits=False, but the model's outputs range from {outputs.min():.3g} to "
             f"{outputs.max():.3g}, so they are not probabilities. Pass from_logits=True."
         )
-    offset = float(special.logit(options.threshold or 0.5))
     return Head(n_decisions, n_choices, bypassed, takes_log, offset)
 
 
@@ -116,30 +116,26 @@ def _last_layer(trace: Trace) -> Any:
     """The last layer with an activation whose output is the model's, or None."""
     for layer, _, result in reversed(trace.calls):
         activated = hasattr(layer, "activation") or isinstance(layer, keras.layers.Softmax)
-        is_cast = isinstance(layer, keras.layers.Activation) and _activation(layer) == "linear"
+        is_cast = isinstance(layer, keras.layers.Activation) and activation_of(layer) == "linear"
         values = result.ravel() if isinstance(result, np.ndarray) else np.empty(0)
         if activated and not is_cast and np.array_equal(values, trace.outputs.ravel(), True):
             return layer
     return None
 
 
-def _activation(layer: Any) -> str:
-    if isinstance(layer, keras.layers.Softmax):
-        return "softmax"
-    return getattr(getattr(layer, "activation", None), "__name__", "")
-
-
 def _can_bypass(trace: Trace, layer: Any) -> bool:
-    if _activation(layer) not in ("sigmoid", "softmax"):
+    if activation_of(layer) not in ("sigmoid", "softmax"):
         return False
-    if _activation(layer) == "softmax" and trace.outputs[0].size == 1:
+    if activation_of(layer) == "softmax" and trace.outputs[0].size == 1:
         raise ValueError(
             "The model ends in a softmax over one unit, which is always 1, so it has no "
             'boundary. Use activation="sigmoid", or two units.'
         )
     with patches.without_activation(layer):
         z = Trace(trace.caller, trace.leaves, steps=()).outputs.reshape(len(trace.outputs), -1)
-    activated = special.expit(z) if _activation(layer) == "sigmoid" else special.softmax(z, axis=1)
+    activated = (
+        special.expit(z) if activation_of(layer) == "sigmoid" else special.softmax(z, axis=1)
+    )
     return np.allclose(activated.flat, trace.outputs.flat, atol=_TOLERANCE, equal_nan=True)
 
 
@@ -154,7 +150,7 @@ def _gives_probabilities(outputs: np.ndarray, loss: Loss, last: Any) -> bool:
     bounded = bool(((outputs >= 0) & (outputs <= 1)).all())
     if outputs.shape[1] > 1:  # the winning class is the same either way
         return bounded and np.allclose(outputs.sum(axis=1), 1, atol=_TOLERANCE)
-    signed = _activation(last) in ("linear", "tanh") or not bounded
+    signed = activation_of(last) in ("linear", "tanh") or not bounded
     if loss.takes_logits or (loss.takes_logits is None and signed):
         return False
     if loss.takes_logits is False and not signed:

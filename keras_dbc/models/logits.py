@@ -16,6 +16,7 @@ from keras_dbc.models.losses import read_loss
 from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.models.space import find_space, holds_ids
 from keras_dbc.models.trace import Trace, rows_to_trace
+from keras_dbc.tasks import Task
 
 
 class Classifier:
@@ -25,7 +26,7 @@ class Classifier:
         caller: The model, or its trained part.
         rows: A few rows of each input, to try it on.
         options: How to read its output.
-        has_tags: Whether each of its outputs is a tag of its own.
+        task: What it predicts.
 
     Attributes:
         inputs: The `InputType` of each input.
@@ -41,7 +42,7 @@ class Classifier:
         caller: Caller,
         rows: Sequence[np.ndarray],
         options: ModelOptions,
-        has_tags: bool = False,
+        task: Task,
     ) -> None:
         self.caller, loss = caller, read_loss(caller.model, options.output)
         self.inputs, trace = trace_inputs(caller, rows)
@@ -50,7 +51,7 @@ class Classifier:
         self.values_per_point = sum(leaf[0].size for leaf in rows)
         self.holds_ids = holds_ids(trace, self.discrete)
         with caller.measuring():
-            self.head = read_head(trace, options, loss, has_tags)
+            self.head = read_head(trace, options, loss, task)
             self.is_repeatable = trace.is_repeatable()
         self.move_to(Cut(caller, free=range(len(rows))))
 
@@ -64,9 +65,12 @@ class Classifier:
     @classmethod
     def for_data(cls, caller: Caller, data: Dataset, options: ModelOptions) -> "Classifier":
         """Build a classifier, and check that the labels fit its output."""
-        self = cls(caller, rows_to_trace(data), options, data.tags is not None)
-        head, largest = self.head, max(data.members, default=0)
-        width = head.n_choices if data.tags is None else head.n_decisions
+        self = cls(caller, rows_to_trace(data), options, data.task)
+        if not data.task.has_risk:
+            return self
+        head = self.head
+        largest = max(data.members, default=0)
+        width = head.n_choices if data.task.has_one_class else head.n_decisions
         if data.label_width not in (1, width):
             raise ValueError(
                 f"The model predicts {width} classes, but each label has {data.label_width} "
@@ -75,7 +79,7 @@ class Classifier:
         if largest >= head.n_classes:
             raise ValueError(
                 f"The model predicts {width} classes, but the labels go up to {largest}. Pass "
-                f"labels from 0 to {width - 1}. If they are regression targets, DBC does not apply."
+                f"labels from 0 to {width - 1}. If they are numbers, compile a loss such as mse."
             )
         return self
 

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import keras
 
-from keras_dbc.data.labels import choose_output
+from keras_dbc.data.outputs import choose_output
 
-_REGRESSION = ("mse", "mae", "mape", "msle", "huber", "logcosh", "poisson")
+_REGRESSION = ("mse", "mae", "mape", "msle", "huber", "logcosh", "poisson", "cosinesimilarity")
+_CLASSIFICATION_WORDS = ("crossentropy", "hinge", "bce", "cce", "kl", "dice", "tversky")
 _REGRESSION_PREFIXES = ("meansquared", "meanabsolute")
 
 
@@ -18,6 +19,10 @@ class Loss(NamedTuple):
     @property
     def picks_one_class(self) -> bool:
         return "categorical" in self.name
+
+    @property
+    def is_classification(self) -> bool:
+        return any(word in self.name for word in _CLASSIFICATION_WORDS)
 
     @property
     def is_regression(self) -> bool:

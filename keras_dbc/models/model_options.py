@@ -1,5 +1,6 @@
 """The user's options for how to read a model, and what the model says about its data."""
 
+import math
 import numbers
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,9 +8,9 @@ from typing import Any, Self
 import keras
 
 from keras_dbc import data
-from keras_dbc.data.labels import LabelFormat
+from keras_dbc.data.labels import LabelFormat, Targets
 from keras_dbc.data.loading import Preprocess
-from keras_dbc.models.losses import output_names, read_loss
+from keras_dbc.models.losses import Loss, output_names, read_loss
 from keras_dbc.utils import checks
 
 AUTO = "auto"
@@ -35,9 +36,11 @@ class ModelOptions:
     def __post_init__(self) -> None:
         checks.one_of("from_logits", self.from_logits, (None, True, False))
         threshold: Any = self.threshold
-        if not (threshold is None or (isinstance(threshold, numbers.Real) and 0 < threshold < 1)):  # type: ignore[operator]
+        is_number = isinstance(threshold, numbers.Real) and math.isfinite(threshold)
+        if not (threshold is None or is_number):
             raise ValueError(
-                f"`threshold` must be a probability between 0 and 1. Received: {threshold=}"
+                "`threshold` must be a probability between 0 and 1 or, for regression, a value of "
+                f"the target. Received: {threshold=}"
             )
         if not isinstance(self.layer, str | int | keras.Layer | CopiedLayer | None):
             raise ValueError(
@@ -56,16 +59,34 @@ class ModelOptions:
             return replace(self, layer=CopiedLayer(self.layer.name, self.layer))
         return self
 
-    def label_format(self, model: Any, class_weight: Any = None) -> LabelFormat:
-        loss, names = read_loss(model, self.output), output_names(model)
+    def label_format(self, model: keras.Model, class_weight: Any = None) -> LabelFormat:
+        loss = read_loss(model, self.output)
+        layer = _output_layer(model, self.output)
+        first = None
+        if self.output is None:
+            first = replace(self, output=0).label_format(model)
         return LabelFormat(
+            targets=self._targets(loss, layer),
             output=self.output,
-            output_names=names,
+            output_names=output_names(model),
+            output_width=getattr(layer, "units", None),
+            takes_logits=loss.takes_logits if self.from_logits is None else self.from_logits,
             ignore_class=loss.ignore_class,
-            ignores_zeros=loss.picks_one_class and "sparse" not in loss.name,
-            takes_fractions=not loss.is_regression,
+            is_sparse="sparse" in loss.name,
+            picks_one_class=loss.picks_one_class,
+            threshold=self.threshold,
             class_weight=class_weight,
+            first=first,
         )
+
+    def _targets(self, loss: Loss, layer: keras.Layer | None) -> Targets:
+        activation = activation_of(layer)
+        if loss.is_classification or self.from_logits is not None or activation == "softmax":
+            return Targets.CLASSES
+        if loss.is_regression:
+            return Targets.NUMBERS_UNLESS_BINARY if activation == "sigmoid" else Targets.NUMBERS
+        is_unbounded = bool(loss.name) and activation != "sigmoid"
+        return Targets.NUMBERS_UNLESS_PROBABILITIES if is_unbounded else Targets.CLASSES
 
     def load(
         self, model: Any, x: Any, y: Any, class_weight: Any = None, **more: Any
@@ -73,6 +94,22 @@ class ModelOptions:
         """Read data that the user passed, as `model.fit` would. `more` is for `data.load`."""
         label_format, preprocess = self.label_format(model, class_weight), preprocessing_of(model)
         return data.load(x, y, label_format=label_format, preprocess=preprocess, **more)
+
+
+def activation_of(layer: keras.Layer | None) -> str:
+    if isinstance(layer, keras.layers.Softmax):
+        return "softmax"
+    return getattr(getattr(layer, "activation", None), "__name__", "")
+
+
+def _output_layer(model: keras.Model, output: int | str | None) -> keras.Layer | None:
+    """The one that makes this output, as far as can be told without a call."""
+    layers = {layer.name: layer for layer in model.layers}
+    names = output_names(model)
+    if isinstance(output, int) and output < len(names):
+        output = names[output]
+    layer = layers.get(output, model.layers[-1] if layers else None)
+    return _output_layer(layer, None) if isinstance(layer, keras.Model) else layer
 
 
 def preprocessing_of(model: Any) -> Preprocess | None:

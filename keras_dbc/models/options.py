@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from keras_dbc.data import kinds
@@ -80,20 +80,16 @@ class Options:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Options":
+        """An option that an older format lacks gets its default."""
         layer = stored["layer"]
-        return cls.of(
-            stored | {"layer": CopiedLayer(**layer) if isinstance(layer, dict) else layer}
+        model = ModelOptions(
+            layer=CopiedLayer(**layer) if isinstance(layer, dict) else layer,
+            from_logits=stored["from_logits"],
+            threshold=stored["threshold"],
+            output=stored["output"],
         )
-
-    @classmethod
-    def of(cls, arguments: dict[str, Any]) -> "Options":
-        """The options among a public function's arguments, as `locals()` gives them."""
-
-        def pick(kind: Any) -> dict[str, Any]:
-            fields = kind.__dataclass_fields__.keys() - {"model"}
-            return {name: value for name, value in arguments.items() if name in fields}
-
-        return cls(ModelOptions(**pick(ModelOptions)), **pick(cls))
+        names = {field.name for field in fields(cls)} & stored.keys()
+        return cls(model=model, **{name: stored[name] for name in names})
 
 
 def _check_folds(folds: Any) -> None:

@@ -1,7 +1,7 @@
 """How a model trains and predicts, in the terms that its copies need."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -18,6 +18,33 @@ def overrides(model: keras.Model, method: str) -> bool:
     return method in vars(model) or getattr(type(model), method) is not getattr(keras.Model, method)
 
 
+def unpack_targets(nesting: tuple[Any, ...], leaves: Tensors) -> tuple[Any, Any]:
+    """`y`, and `sample_weight` or None."""
+    y, *weights = keras.tree.pack_sequence_as(nesting, leaves)
+    return y, weights[0] if weights else None
+
+
+class OutputLayout(NamedTuple):
+    """How to read the flat list that `ModelRecipe.predict` gives."""
+
+    nesting: Any
+    is_attached: tuple[bool, ...]  # for each output in turn, a mask and then logits
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.is_attached) // 2
+
+    def outputs_in(self, predicted: Sequence[Any]) -> Any:
+        """Nested as the model gives them."""
+        return keras.tree.pack_sequence_as(self.nesting, predicted[: self.n_outputs])
+
+    def attached_in(self, predicted: Sequence[Any]) -> list[tuple[Any, Any]]:
+        """Each output's mask and logits. Either may be None."""
+        rest = iter(predicted[self.n_outputs :])
+        attached = [next(rest) if is_attached else None for is_attached in self.is_attached]
+        return list(zip(attached[::2], attached[1::2], strict=True))
+
+
 class ModelRecipe:
     """A `backends.copies.Recipe`.
 
@@ -28,6 +55,7 @@ class ModelRecipe:
         example: Two rows of the whole model's inputs, and then of the targets.
 
     Attributes:
+        layout: Of what `predict` gave last.
         n_weights: How many of `variables` are the model's. The optimizer's follow.
         places: The place of each of those among all the model's variables and buffers.
     """
@@ -45,8 +73,7 @@ class ModelRecipe:
         self._part = trained or caller
         self._targets = targets
         self._n_targets = len(keras.tree.flatten(targets))
-        self._outputs: Any = None  # their nesting, once `predict` has run
-        self._is_present: list[bool] = []  # for each output, its mask and its logits
+        self.layout = OutputLayout(0, (False, False))
         self._build(example)
 
         rate = model.optimizer.learning_rate
@@ -78,12 +105,8 @@ class ModelRecipe:
             return weights - self._caller.changed_by_a_training_call(inputs)
 
     def _unpack(self, batch: Tensors) -> tuple[Tensors, Any, Any]:
-        y, weights = self.unpack_targets(batch[-self._n_targets :])
+        y, weights = unpack_targets(self._targets, batch[-self._n_targets :])
         return batch[: -self._n_targets], y, weights
-
-    def unpack_targets(self, leaves: Tensors) -> tuple[Any, Any]:
-        y, *weights = keras.tree.pack_sequence_as(self._targets, leaves)
-        return y, weights[0] if weights else None
 
     def _x(self, inputs: Tensors) -> Any:
         return self._caller.packed(inputs) if self._part is self._caller else None
@@ -105,8 +128,8 @@ class ModelRecipe:
         y_pred = self._part.all_outputs(inputs, training=False)
         outputs = keras.tree.flatten(y_pred)
         attached = [each for output in outputs for each in keras_internals.attached_to(output)]
-        self._outputs = keras.tree.map_structure(lambda _: 0, y_pred)
-        self._is_present = [tensor is not None for tensor in attached]
+        nesting = keras.tree.map_structure(lambda _: 0, y_pred)
+        self.layout = OutputLayout(nesting, tuple(tensor is not None for tensor in attached))
 
         if overrides(model, "compute_loss"):
             total = keras_internals.total_loss(model, self._x(inputs), y, y_pred, weights, False)
@@ -118,13 +141,3 @@ class ModelRecipe:
             penalty += ops.sum(ops.cast(term, "float32"))
         tensors = [*outputs, *(tensor for tensor in attached if tensor is not None), penalty]
         return [ops.cast(t, "float32") if "float16" in str(t.dtype) else t for t in tensors]
-
-    def outputs_in(self, predicted: Tensors) -> Any:
-        """From what `predict` gave, nested as the model gives them."""
-        return keras.tree.pack_sequence_as(self._outputs, predicted[: len(self._is_present) // 2])
-
-    def attached_in(self, predicted: Tensors) -> list[tuple[Tensor | None, Tensor | None]]:
-        """Each output's mask and logits."""
-        rest = iter(predicted[len(self._is_present) // 2 :])
-        attached = [next(rest) if is_present else None for is_present in self._is_present]
-        return list(zip(attached[::2], attached[1::2], strict=True))

@@ -15,7 +15,7 @@ from keras_dbc.boundary.sets import draw_pairs
 from keras_dbc.data import Dataset
 from keras_dbc.models.engine import predicted
 from keras_dbc.models.features import Features
-from keras_dbc.models.model_options import check_model
+from keras_dbc.models.model_options import ModelOptions, check_model
 from keras_dbc.models.options import MAX_PAIRS, Options
 from keras_dbc.plots.results import class_labels
 from keras_dbc.utils import checks
@@ -71,11 +71,18 @@ def boundary_2d(
 ) -> Axes:
     """The predicted regions of a model with two features, its data and its boundary points."""
     checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS)
-    options = Options.of({**locals(), "n_neighbors": 1})
+    options = Options(
+        model=ModelOptions(None, from_logits, threshold, output),
+        n_pairs=n_pairs,
+        n_neighbors=1,
+        seed=seed,
+    )
     check_model(model)
     dataset = options.model.load(model, x, y)
-    if dataset.tags is not None:
-        raise ValueError("y holds multi-label tags, whose regions overlap. Pass one class per row.")
+    if not dataset.task.has_one_class:
+        raise ValueError(
+            "y holds tags or numbers, which have no regions. Pass a class for each row."
+        )
     if len(dataset.columns) > 1 or dataset.n_features != 2:
         raise ValueError(f"x has {dataset.n_features} features. Pass one array with exactly two.")
     found = _Crossings(model, dataset, n_pairs, options)
@@ -121,7 +128,12 @@ def boundary_gallery(
 ) -> Axes:
     """Boundary images, each between the two training images that it blends."""
     checks.integer("n_pairs", n_pairs, 1, _MAX_GALLERY)
-    options = Options.of(locals())
+    options = Options(
+        model=ModelOptions(None, from_logits, threshold, output),
+        n_pairs=n_pairs,
+        n_neighbors=1,
+        seed=seed,
+    )
     check_model(model)
     dataset = options.model.load(model, x, y)
     if (shape := dataset.image_shape) is None:

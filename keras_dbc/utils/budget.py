@@ -67,6 +67,7 @@ class Budget:
     table: int = 640 * 2**20  # points that are kept between epochs
     resident: int = 2**26  # points that stay on an accelerator, too few for training to miss
     limit: int = 2**30  # whatever cannot be cut into steps
+    predictions: int = 2**26  # the held-out predictions of one epoch that are kept
     fold_rows: int = 2**32  # the rows that folds train on, if the user asks for them
     most_rows: int = 65_536  # in a sample; a quarter of it where each is costly
     referee_rows: int = 2400  # its time grows with the cube of these

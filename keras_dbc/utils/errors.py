@@ -21,6 +21,14 @@ def warn(message: str) -> None:
     warnings.warn(message, DBCWarning, stacklevel=3)
 
 
+def check_probability(threshold: float) -> None:
+    if not 0 < threshold < 1:
+        raise ValueError(
+            f"For a classifier, `threshold` must be a probability between 0 and 1. Received: "
+            f"{threshold=}"
+        )
+
+
 def describe(error: BaseException) -> str:
     """An exception in one line, for a message of ours that quotes it."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"

@@ -1,5 +1,6 @@
 """Version stamps on what users store."""
 
+import dataclasses
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,7 +29,6 @@ class FrozenResult:
     """
 
     format_version = 1
-    newest_format = 0  # if `format_version` is a field, whose default cannot change
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -40,7 +40,9 @@ class FrozenResult:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         kind = type(self)
-        newest = kind.newest_format or kind.format_version
-        check_format(kind.__name__, state.get("format_version", 1), newest)
+        check_format(kind.__name__, state.get("format_version", 1), kind.format_version)
+        for known in dataclasses.fields(kind):  # type: ignore[arg-type]
+            if known.default_factory is not dataclasses.MISSING:
+                vars(self)[known.name] = known.default_factory()
         vars(self).update(state)
         self.__post_init__()

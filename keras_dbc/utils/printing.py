@@ -4,6 +4,8 @@ import html
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 LINE_LENGTH = 100
 
 
@@ -11,8 +13,18 @@ def printable(name: Any) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))
 
 
+def number(value: Any) -> str:
+    """Three or four digits, at any scale. A value for each class is shown as their mean."""
+    if value is None:
+        return ""
+    mean = float(np.mean(value))
+    return f"{mean:.3f}" if 0.1 <= abs(mean) <= 1 or mean == 0 else f"{mean:.4g}"
+
+
 def as_text(rows: Sequence[Sequence[str]]) -> str:
     """The first column flush left, and the others flush right."""
+    if not rows:
+        return ""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows)
     return "\n".join(lines)

@@ -1,9 +1,10 @@
 """A progress bar that shows itself only once the work has proved long."""
 
-import time
+import sys
 from collections.abc import Callable
+from typing import Self
 
-import keras
+from tqdm import tqdm
 
 from keras_dbc.utils import checks
 
@@ -18,24 +19,31 @@ def unwatched(share: float) -> None:
 
 
 class Progress:
-    """`verbose` is True for always, False for never, or "auto"."""
+    """A context. `verbose` is True for always, False for never, or "auto"."""
 
-    def __init__(self, verbose: bool | str) -> None:
+    def __init__(self, verbose: bool | str, description: str | None = None) -> None:
         checks.one_of("verbose", verbose, ("auto", True, False, 2))
-        delay = _QUIET_SECONDS if verbose == "auto" else 0 if verbose else float("inf")
-        self._show_from = time.monotonic() + delay
-        self._bar = keras.utils.Progbar(100, unit_name="step")
-        self._done, self._shown = 0.0, False
+        self._verbose = verbose
+        self._description = description
+
+    def __enter__(self) -> Self:
+        self._bar = tqdm(
+            desc=self._description,
+            total=1,
+            file=sys.stdout,
+            disable=not self._verbose,
+            delay=_QUIET_SECONDS if self._verbose == "auto" else 0,
+            bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
+        )
+        return self
 
     def advance(self, share: float) -> None:
-        self._done += share
-        if time.monotonic() >= self._show_from:
-            self._shown = True
-            self._bar.update(min(99, int(100 * self._done)))
+        self._bar.update(min(share, 1 - self._bar.n))
 
-    def finish(self) -> None:
-        if self._shown:
-            self._bar.update(100)
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        if kind is None:
+            self.advance(1)
+        self._bar.close()
 
 
 def scaled(advance: Advance, weight: float) -> Advance:

@@ -1,0 +1,23 @@
+"""What a model's output predicts. No other code branches on that.
+
+A new kind of target is a new `Task` here, and a line in `data/labels.py` that picks it.
+"""
+
+from keras_dbc.tasks.base import Predictions, Suspects, Task
+from keras_dbc.tasks.classes import Classes
+from keras_dbc.tasks.numbers import Number, Numbers
+from keras_dbc.tasks.positions import Positions
+from keras_dbc.tasks.several import SeveralOutputs
+from keras_dbc.tasks.tags import Tags
+
+__all__ = [
+    "Classes",
+    "Number",
+    "Numbers",
+    "Positions",
+    "Predictions",
+    "SeveralOutputs",
+    "Suspects",
+    "Tags",
+    "Task",
+]

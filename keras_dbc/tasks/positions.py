@@ -1,0 +1,57 @@
+"""A class for each position of a row, such as each token or pixel."""
+
+import math
+
+import numpy as np
+
+from keras_dbc.tasks.base import Predictions, Suspects
+from keras_dbc.tasks.choices import Choices, ChoiceTask
+from keras_dbc.tasks.label_noise import judge_labels
+
+
+class Positions(ChoiceTask):
+    """
+    Args:
+        takes_logits, ignore_class: What the loss says.
+        is_binary: Whether each value of the output is a decision of its own.
+    """
+
+    def __init__(
+        self, takes_logits: bool | None, ignore_class: int | None, is_binary: bool
+    ) -> None:
+        super().__init__(takes_logits)
+        self._ignore_class = ignore_class
+        self._is_binary = is_binary
+
+    def _shape_of(self, outputs: np.ndarray) -> tuple[int, ...]:
+        """That of a row's positions."""
+        has_class_axis = not self._is_binary or outputs.shape[-1] == 1
+        return outputs.shape[1:-1] if has_class_axis else outputs.shape[1:]
+
+    def _by_decision(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.reshape(len(outputs), math.prod(self._shape_of(outputs)), -1)
+
+    def choices(self, predictions: Predictions) -> Choices:
+        shape = self._shape_of(predictions.outputs)
+        weights = predictions.weights
+        weights = weights.reshape(*weights.shape, *[1] * (1 + len(shape) - weights.ndim))
+        weights = np.broadcast_to(weights, (len(weights), *shape))
+        choices = super().choices(predictions._replace(weights=weights))
+        y = predictions.y.reshape(*choices.labels.shape, -1)
+        is_real = y.any(axis=2) if y.shape[2] > 1 else y[..., 0] != self._ignore_class
+        return choices._replace(weights=choices.weights * is_real)
+
+    def suspects(
+        self, predictions: Predictions, own_outputs: np.ndarray | None, copies: np.ndarray
+    ) -> Suspects:
+        probabilities, labels, weights = self.choices(predictions)
+        is_real = weights > 0
+        rows, places = np.nonzero(is_real)
+        own = None if own_outputs is None else self.probabilities(own_outputs)[is_real]
+        same_place = copies[rows] * labels.shape[1] + places
+        found = judge_labels(probabilities[is_real], labels[is_real], own, same_place)
+        positions = np.column_stack(np.unravel_index(places, self._shape_of(predictions.outputs)))
+        positions = positions[:, 0] if positions.shape[1] == 1 else positions
+        return Suspects(
+            rows, found.scores, labels[is_real], found.suggested, found.n_wrong, None, positions
+        )
