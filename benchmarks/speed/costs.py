@@ -45,7 +45,7 @@ def analysis_cost(model: keras.Model, x: np.ndarray, y: np.ndarray, **sizes: int
         features = options.features(model, x, y)
         boundary = prepare_boundary(find_place(features, options.model), options)
         risk = prepare_risk(features, options)
-        return lambda: local_result(risk, risk.measure(), boundary.measure())
+        return lambda: local_result(features, boundary.measure(), risk, risk.measure())
 
     set_up, measure = timed(prepare)
     first, result = timed(measure)

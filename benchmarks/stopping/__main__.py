@@ -11,6 +11,7 @@ import keras
 
 from benchmarks.stopping import inputs
 from benchmarks.stopping.cases import PARTS
+from benchmarks.stopping.report import Run, print_part
 from benchmarks.stopping.training import RECORD, record_run
 
 
@@ -35,7 +36,9 @@ def main() -> None:
                     keras.backend.clear_session()
                     print("recorded", folder, flush=True)
                 if (folder / RECORD).exists():
-                    runs.append((case, folder))
+                    runs.append(Run(case, folder))
+        if runs:
+            print_part(part, runs, args.each_run)
 
 
 if __name__ == "__main__":

@@ -8,84 +8,165 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from benchmarks.stopping.cases import KINDS, Case
-from benchmarks.stopping.recording import ALL_SAMPLES, SAMPLES, risks
-from benchmarks.stopping.training import PATIENCE
-from keras_dbc.stopping.curves import EpochMetrics
+from benchmarks.stopping.recording import risks
+from benchmarks.stopping.training import RECORD
+from keras_dbc.cross_validation.error import error_of
+from keras_dbc.risk.error import Sample
+from keras_dbc.stopping import curves
+from keras_dbc.stopping.curves import MetricHistory, Rule
 from keras_dbc.stopping.decision import decide
+from keras_dbc.utils.statistics import mean_of
 
-OURS, LAST = "Ours", "Last epoch"
+PATIENCE = 10  # of Keras's stopper, on a hold-out
+_WARM_UP_STEPS = 458  # of batch normalisation, at its usual momentum
 
 
 class Replay(NamedTuple):
     kept: int
     epochs_run: int
-    final_status: str  # had training gone on to its end
 
 
 @dataclass
 class Run:
     case: Case
     folder: Path
-    file: str = SAMPLES
+
+    def read(self, name: str) -> np.ndarray:
+        with np.load(self.folder / RECORD) as stored:
+            return stored[name]
 
     @functools.cached_property
-    def accuracy(self) -> list[float]:
+    def accuracy(self) -> np.ndarray:
         """On the test set, after each epoch on all the training rows."""
-        return json.loads((self.folder / "all.json").read_text())["test_accuracy"]
+        return self.read("test_accuracy")
 
     @functools.cached_property
-    def folds(self) -> list[dict[str, list[float]]]:
-        return json.loads((self.folder / "folds.json").read_text())
+    def logs(self) -> dict[str, list[float]]:
+        return json.loads(str(self.read("logs")))
 
     @functools.cached_property
-    def replay(self) -> Replay:
-        """What `DBCEarlyStopping()` does, which is to ask the rule after every epoch."""
-        history, by_epoch = risks(self.folder / self.file)
-        decision = None
+    def has_folds(self) -> bool:
+        return len(self.logs.get("cv_loss", ())) == len(self.accuracy)
+
+    @functools.cached_property
+    def held_out(self) -> list[Sample]:
+        """For each epoch."""
+        labels = self.read("y")[self.read("held_out")]
+        by_class = json.loads(str(self.read("class_weight")))
+        weights = np.array([by_class.get(str(label), 1.0) for label in labels])
+        return [Sample(z[:, None], labels[:, None], weights) for z in self.read("held_out_logits")]
+
+    @functools.cache  # noqa: B019 (a run lives as long as the program)
+    def history(self, with_folds: bool, with_referee: bool) -> MetricHistory:
+        with np.load(self.folder / RECORD) as stored:
+            basis, by_epoch = risks(dict(stored), with_referee)
+        history = MetricHistory(basis)
         for epoch, risk in enumerate(by_epoch):
-            history = history.with_point(epoch, EpochMetrics(risk.value, risk.error))
-            verdict = decide(history)
-            if decision is None and (verdict.should_stop or epoch + 1 == len(by_epoch)):
-                decision = epoch if verdict.best_epoch is None else verdict.best_epoch, epoch + 1
-        return Replay(*decision, verdict.status)
+            history = history.with_point(epoch, risk.point)
+            if with_folds:
+                error, skill = error_of(self.held_out[epoch])
+                logs = {curves.FOLD_ERROR: error, curves.FOLD_SKILL: skill}
+                history = history.with_logs(epoch, logs)
+        return history
 
-    def _errors(self, key: str) -> np.ndarray:
-        return np.array([fold[key] for fold in self.folds]) * (1 if key == "val_loss" else -1)
+    def __hash__(self) -> int:
+        return hash(self.folder)
 
-    def held_out_epoch(self, key: str) -> int:
+    def ours(self, with_folds: bool = True, with_referee: bool | None = None) -> MetricHistory:
+        """By default, as the callback makes it."""
+        with_folds = with_folds and self.has_folds
+        history = self.history(with_folds, not with_folds if with_referee is None else with_referee)
+        is_normalised = self.case.model in ("residual", "fcn")
+        return replace(history, warm_from=is_normalised * _WARM_UP_STEPS // self.read("n_steps"))
+
+    def on_dbc(self) -> MetricHistory:
+        history = replace(self.ours(), rule=Rule(curves.BY_SIMPLEST, curves.DBC))
+        scores = self.read("dbc_scores")
+        before = None
+        for epoch, now in enumerate(scores, len(self.accuracy) - len(scores)):
+            if np.isfinite(now).any():
+                if before is None:
+                    same_sets = mean_of(now)
+                else:
+                    same_sets += np.nan_to_num(mean_of(now - before))
+                logs = {curves.DBC: mean_of(now), curves.DBC_SAME_SETS: same_sets}
+                history = history.with_logs(epoch, logs)
+                before = now
+        return history
+
+    def replay(self, history: MetricHistory) -> Replay:
+        """What `DBCEarlyStopping` does, which is to ask the rule after every epoch."""
+        for epoch in range(len(self.accuracy)):
+            decision = decide(history.before(epoch + 1))
+            if decision.should_stop:
+                break
+        return Replay(epoch if decision.best_epoch is None else decision.best_epoch, epoch + 1)
+
+    @functools.cached_property
+    def default(self) -> Replay:
+        return self.replay(self.ours())
+
+    def errors(self, by: str, rows: slice = slice(None)) -> np.ndarray:
+        """Each epoch's held-out loss or error rate."""
+
+        def of(sample: Sample) -> float:
+            logits = sample.logits[rows, 0]
+            labels = sample.targets[rows]
+            losses = -np.take_along_axis(special.log_softmax(logits, axis=1), labels, axis=1)
+            values = losses[:, 0] if by == "loss" else logits.argmax(axis=1) != labels[:, 0]
+            return np.average(values, weights=sample.counts[rows])
+
+        return np.array([of(sample) for sample in self.held_out])
+
+    def hold_out_errors(self, by: str) -> np.ndarray:
+        return self.errors(by, slice(int(self.read("n_first_fold"))))
+
+    def hold_out_epoch(self, by: str) -> int:
         """Keras's early stopping, on the first fold."""
-        errors, kept = self._errors(key)[0], 0
+        errors = self.hold_out_errors(by)
+        kept = 0
         for epoch, error in enumerate(errors):
             if epoch - kept > PATIENCE:
                 break
             kept = epoch if error < errors[kept] else kept
         return kept
 
-    def cross_validated_epoch(self, key: str) -> int:
-        """A slow case has only the first fold."""
-        return int(self._errors(key).mean(axis=0).argmin())
+
+Method = Callable[[Run], float]  # the test accuracy of the model that it ends with
 
 
-Rule = Callable[[Run], float]  # the test accuracy of the model that it ends with
+def _stopping(history: Callable[[Run], MetricHistory]) -> Method:
+    return functools.cache(lambda run: run.accuracy[run.replay(history(run)).kept])
 
-RULES: dict[str, Rule] = {
-    OURS: lambda run: run.accuracy[run.replay.kept],
-    LAST: lambda run: run.accuracy[-1],
+
+# With risk alone, the referee and no wait for batch normalisation, the rule is release 3's.
+METHODS: dict[str, Method] = {
+    "Ours": lambda run: run.accuracy[run.default.kept],
+    'On "dbc"': _stopping(Run.on_dbc),
+    "Release 3": _stopping(lambda run: run.history(False, True)),
+    "Last epoch": lambda run: run.accuracy[-1],
+}
+REFEREE: dict[str, Method] = {
+    "Folds": METHODS["Ours"],
+    "Folds, referee": _stopping(lambda run: run.ours(with_referee=True)),
+    "No folds": _stopping(lambda run: run.ours(with_folds=False, with_referee=False)),
+    "No folds, referee": _stopping(lambda run: run.ours(with_folds=False)),
 }
 # Refitting for some number of epochs gives the run on all rows, cut off there.
-BASELINES: dict[str, Rule] = {
-    "Hold-out": lambda run: run.folds[0]["test_accuracy"][run.held_out_epoch("val_loss")],
-    "Refit, by loss": lambda run: run.accuracy[run.held_out_epoch("val_loss")],
-    "Refit, by accuracy": lambda run: run.accuracy[run.held_out_epoch("val_accuracy")],
-    "5 folds, by loss": lambda run: run.accuracy[run.cross_validated_epoch("val_loss")],
-    "5 folds, by accuracy": lambda run: run.accuracy[run.cross_validated_epoch("val_accuracy")],
+BASELINES: dict[str, Method] = {
+    "Hold-out": lambda run: run.read("first_fold_test_accuracy")[run.hold_out_epoch("loss")],
+    "Refit, by loss": lambda run: run.accuracy[run.hold_out_epoch("loss")],
+    "Refit, by accuracy": lambda run: run.accuracy[run.hold_out_epoch("error")],
+    "5 folds, by loss": lambda run: run.accuracy[run.errors("loss").argmin()],
+    "5 folds, by accuracy": lambda run: run.accuracy[run.errors("error").argmin()],
 }
 
 
-def lost(rule: Rule, runs: list[Run]) -> np.ndarray:
-    return np.array([100 * (max(run.accuracy) - rule(run)) for run in runs])
+def lost(method: Method, runs: list[Run]) -> np.ndarray:
+    return np.array([100 * (run.accuracy.max() - method(run)) for run in runs])
 
 
 def print_table(heads: list[str], rows: list[list[str]]) -> None:
@@ -99,52 +180,32 @@ def _groups(runs: list[Run]) -> dict[str, list[Run]]:
         "Clean labels": [run for run in runs if run.case.noise == 0],
         "Random wrong labels": [run for run in runs if run.case.noise not in (0, "real")],
         "Real mistakes": [run for run in runs if run.case.noise == "real"],
-        "Trains in seconds": [run for run in runs if run.case.is_quick],
         "All": runs,
     }
     return {name: group for name, group in groups.items() if group}
 
 
-def print_losses(part: str, runs: list[Run], each_run: bool) -> None:
-    has_folds = all((run.folder / "folds.json").exists() for run in runs)
-    rules, rows = RULES | BASELINES if has_folds else RULES, []
-    print(f"### {part.capitalize()}: points lost, mean (worst)\n")
+def print_losses(title: str, runs: list[Run], methods: dict[str, Method]) -> None:
+    print(f"### {title}: points lost, mean (worst)\n")
+    rows = []
     for name, group in _groups(runs).items():
-        losses = [lost(rule, group) for rule in rules.values()]
-        saved = np.mean([1 - run.replay.epochs_run / run.case.epochs for run in group])
-        cells = [f"{loss.mean():.2f} ({loss.max():.1f})" for loss in losses]
-        rows.append([name, str(len(group)), *cells, f"{saved:.0%}"])
-    print_table(["Data", "Runs", *rules, "Epochs saved"], rows)
+        losses = [lost(method, group) for method in methods.values()]
+        rows.append([name, str(len(group)), *(f"{x.mean():.2f} ({x.max():.1f})" for x in losses)])
+    rows.append(["Runs that lose over 5", "", *(str((x > 5).sum()) for x in losses)])
+    print_table(["Data", "Runs", *methods], rows)
+
+
+def print_part(part: str, runs: list[Run], each_run: bool) -> None:
+    with_folds = [run for run in runs if run.has_folds]
+    print_losses(part.capitalize(), runs, METHODS)
+    if with_folds:
+        print_losses("With folds", with_folds, {"Ours": METHODS["Ours"]} | BASELINES)
+        print_losses("The referee's worth", with_folds, REFEREE)
+    saved = np.mean([1 - run.default.epochs_run / run.case.epochs for run in runs])
+    print(f"Stopping saves {saved:.0%} of the epochs.\n")
     if each_run:
-        cells = ([f"{lost(rule, [run])[0]:.1f}" for rule in rules.values()] for run in runs)
         rows = [
-            [run.folder.name, run.replay.final_status, *losses]
-            for run, losses in zip(runs, cells, strict=True)
+            [run.folder.name, *(f"{lost(method, [run])[0]:.1f}" for method in METHODS.values())]
+            for run in runs
         ]
-        print_table(["Run", "Status at the end", *rules], rows)
-
-
-def print_paired(part: str, runs: list[Run]) -> None:
-    """What the budget costs, on the same weights."""
-
-    def count(path: Path) -> int:
-        with np.load(path) as stored:
-            return len(stored["stand_in_targets"])
-
-    runs = [run for run in runs if (run.folder / ALL_SAMPLES).exists()]
-    cut = [run for run in runs if count(run.folder / SAMPLES) < count(run.folder / ALL_SAMPLES)]
-    if cut:
-        whole = lost(RULES[OURS], [replace(run, file=ALL_SAMPLES) for run in cut])
-        fewer = lost(RULES[OURS], cut)
-        figures = whole.mean(), fewer.mean(), (fewer - whole).sum() / len(runs)
-        heads = ["Part", "Runs that get fewer", "They lose, with all", "With fewer", "Rise"]
-        print_table(heads, [[part, f"{len(cut)} of {len(runs)}", *(f"{x:.2f}" for x in figures)]])
-
-
-def print_verdicts(runs: list[Run]) -> None:
-    statuses, drop = np.array([run.replay.final_status for run in runs]), lost(RULES[LAST], runs)
-    print(f"{(lost(RULES[OURS], runs) > 5).sum()} of {len(runs)} runs lose over 5 points")
-    print(f'"cannot tell" in {(statuses == "cannot tell").sum()}')
-    for label, chosen in (("5 or more points below", drop >= 5), ("within 1 point of", drop <= 1)):
-        share = f"{(statuses[chosen] == 'overfitting').sum()} of {chosen.sum()}"
-        print(f'"overfitting" in {share} runs that end {label} their best')
+        print_table(["Run", *METHODS], rows)

@@ -4,7 +4,7 @@ Errors are soft, 1 − p(label), which makes their curves far smoother than coun
 logits are first scaled to a fixed confidence, so that growing confidence alone changes nothing.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +65,7 @@ class Risk:
         margins: Those of the training rows.
         usual_lead: Of the predicted class over the runner-up, on them.
         accuracy: On the training rows.
-        regret: See `accuracy.regret_of`.
-        answers: (n, decisions) the model's, at the stand-ins.
+        has_learned: Whether the model clearly beats a constant guess.
     """
 
     value: float = float("nan")
@@ -75,12 +74,16 @@ class Risk:
     margins: Margins | None = None
     usual_lead: float = float("nan")
     accuracy: float = float("nan")
-    regret: float = float("nan")
-    answers: np.ndarray = field(default_factory=lambda: np.empty(0))
+    has_learned: bool = True
+
+    @property
+    def reported(self) -> float:
+        """On a rare class a constant answer has a low risk, and must not win a search by it."""
+        return self.value if self.has_learned else max(self.value, self.error)
 
     @property
     def point(self) -> EpochMetrics:
-        return EpochMetrics(self.value, self.error, False, self.accuracy, self.regret)
+        return EpochMetrics(self.value, self.error, False, self.accuracy)
 
 
 def score(rows: Sample, stand_ins: Sample) -> Risk:
@@ -99,7 +102,12 @@ def score(rows: Sample, stand_ins: Sample) -> Risk:
     runner_up, best = np.moveaxis(np.partition(rows.logits, -2, axis=2)[..., -2:], 2, 0)
     lead = float(np.median(best - runner_up))
     confusions = _confusions(errors, stand_ins.targets)
-    return Risk(float(errors.sum()), error, confusions, margins, lead, accuracy)
+    has_learned = error <= learned_error(rows)
+    return Risk(float(errors.sum()), error, confusions, margins, lead, accuracy, has_learned)
+
+
+def soft_error(sample: Sample) -> float:
+    return float(_errors(sample, scale_of(sample.logits)).sum())
 
 
 def scale_of(logits: np.ndarray) -> float:

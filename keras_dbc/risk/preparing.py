@@ -2,65 +2,45 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from keras_dbc.backends.checksums import checksum
-from keras_dbc.data import Dataset
-from keras_dbc.data.loading import Preprocess, preprocessed_leaves
 from keras_dbc.data.survey import Survey
-from keras_dbc.models.engine import Engine
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
-from keras_dbc.models.tables import Read
-from keras_dbc.risk.error import FORMULA
+from keras_dbc.risk.error import FORMULA, Risk
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.risk.stand_ins.augmented import Augmented, VariantStore, rows_to_augment
 from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
-from keras_dbc.risk.stand_ins.raw import Coded, encode
+from keras_dbc.risk.stand_ins.raw import encode
 from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.errors import warn
+from keras_dbc.utils.failures import Failure
 
 
-class Shared(NamedTuple):
-    """Stand-ins that were drawn among the raw inputs, and so suit any model of this data."""
+def _shared_meter(features: Features, options: Options) -> RiskMeter:
+    """The stand-ins are drawn among the raw inputs, and so suit any model of this data."""
+    raw = features.inputs
+    is_id = features.id_inputs()
+    discrete = [column.is_text or is_id[index] for index, column in enumerate(raw.columns)]
+    coded = encode(raw, discrete, options.seed)
+    named = features.by_input(options.stand_ins)
+    stand_ins = draw_stand_ins(
+        Survey(coded.data, discrete, options.seed, named, features.mask_value)
+    )
 
-    raw: Dataset
-    coded: Coded
-    stand_ins: StandIns
+    def inputs_at(points: np.ndarray) -> list[np.ndarray]:
+        return coded.decode(stand_ins.points(points), stand_ins.point_rows[points])
 
-    @classmethod
-    def draw(cls, raw: Dataset, models: Sequence[Features], options: Options) -> "Shared":
-        """`models` say which inputs are ids, if they take them as they are."""
-        discrete = [column.is_text for column in raw.columns]
-        for features in (f for f in models if f.inputs.fingerprint == raw.fingerprint):
-            discrete = list(np.logical_or(discrete, features.id_inputs()))
-        coded, named = encode(raw, discrete, options.seed), models[0].by_input(options.stand_ins)
-        survey = Survey(coded.data, discrete, options.seed, named, models[0].mask_value)
-        return cls(raw, coded, draw_stand_ins(survey))
+    def features_at(points: np.ndarray) -> list[np.ndarray]:
+        return [leaf[points] for leaf in made]
 
-    def _inputs(self, preprocess: Preprocess | None, points: np.ndarray) -> list[np.ndarray]:
-        leaves = self.coded.decode(self.stand_ins.points(points), self.stand_ins.point_rows[points])
-        return preprocessed_leaves(self.raw.structure, leaves, preprocess)
-
-    def check(self, features: Features, preprocess: Preprocess | None) -> None:
-        """Raise if the model cannot take them."""
-        made = features.run(np.arange(2), functools.partial(self._inputs, preprocess))
-        Engine(features.classifier).logits_of(made)
-
-    def meter(
-        self, features: Features, seed: int, preprocess: Preprocess | None = None
-    ) -> RiskMeter:
-        """The model gets them through its own preprocessing."""
-        stand_ins = self.stand_ins
-        read: Read = functools.partial(self._inputs, preprocess)
-        if features.trained or preprocess:
-            made = features.run(np.arange(len(stand_ins.point_rows)), read)
-            read = lambda points: [leaf[points] for leaf in made]  # noqa: E731
-        risk_id = _risk_id(f"{self.raw.fingerprint} shared", stand_ins, seed)
-        return RiskMeter(features.classifier, stand_ins, risk_id, self.coded.input_rows, read)
+    made = features.run(np.arange(len(stand_ins.point_rows)), inputs_at) if features.trained else []
+    read = features_at if made else inputs_at
+    risk_id = _risk_id(f"{raw.fingerprint} shared", stand_ins, options.seed)
+    return RiskMeter(features.classifier, stand_ins, risk_id, coded.input_rows, read)
 
 
 def prepare_risk(
@@ -68,6 +48,7 @@ def prepare_risk(
     options: Options,
     store: VariantStore | None = None,
     is_budgeted: bool = False,
+    with_referee: bool = True,
 ) -> RiskMeter:
     """Draw the stand-ins, once, to be measured with whatever weights the model has.
 
@@ -81,13 +62,25 @@ def prepare_risk(
         stand_ins = StandIns(data, rows_to_augment(data, options.seed), [Augmented(variants)])
         drawn = f" {checksum(variants)}"
     elif options.shared:
-        return Shared.draw(features.inputs, [features], options).meter(features, options.seed)
+        return _shared_meter(features, options)
     else:
-        stand_ins = draw_stand_ins(features.survey(options.seed, options.stand_ins))
+        stand_ins = draw_stand_ins(features.survey(options.seed, options.stand_ins), with_referee)
+        drawn = "" if with_referee else " no referee"
     if is_budgeted:
         stand_ins = stand_ins.at_most(BUDGET.measured_stand_ins(features.cost(features.classifier)))
     risk_id = _risk_id(features.inputs.fingerprint, stand_ins, options.seed, drawn)
     return RiskMeter(features.classifier, stand_ins, risk_id, features.input_rows)
+
+
+def measure_risk(features: Features, options: Options) -> tuple[RiskMeter | None, Risk]:
+    """Once, beside other results. It is NaN if the task has none, or with a warning if it fails."""
+    if not features.inputs.task.has_risk:
+        return None, Risk()
+    meter = prepare_risk(features, options)
+    with Failure() as failure:
+        return meter, meter.measure()
+    warn(f"Risk is NaN, because its measurement failed ({failure.description}).")
+    return meter, Risk()
 
 
 def _risk_id(source: str, stand_ins: StandIns, seed: int, drawn: str = "") -> str:

@@ -67,7 +67,6 @@ class Referee:
         held_out: (n, decisions, choices) each row's scores without its group.
         choices: The answers that occur in `targets`, to which scores refer.
         evidence: By how many standard errors its held-out predictions beat chance.
-        n_effective: How many independent rows of equal weight would show that as surely.
     """
 
     def __init__(
@@ -112,8 +111,6 @@ class Referee:
         # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
         gains = (self._y * fit.held_out).sum(axis=1)
         self.evidence = max(_z_score(np.bincount(self._groups, gains * w)) for w in (1, weights))
-        shares = weights / weights.sum()
-        self.n_effective = float(1 / np.square(np.bincount(self._groups, shares)).sum())
 
     @functools.cached_property
     def calibration(self) -> Calibration:

@@ -13,7 +13,9 @@ DBC_STDERR = "dbc_stderr"
 DBC_FLAT = "dbc_flat"
 DBC_SAME_SETS = "dbc_same_sets"  # moves only by what the sets that stay valid do
 CV_PREFIX = "cv_"
-FOLD_ERROR = "folds/error"  # made soft as risk is. It is in the history, and not in the logs.
+# These two are in the history, and not in the logs. `cross_validation/error.py` defines them.
+FOLD_ERROR = "folds/error"
+FOLD_SKILL = "folds/skill"
 BY_EVIDENCE = "evidence"
 BY_BEST_VALUE = "best value"
 BY_SIMPLEST = "simplest"
@@ -41,7 +43,6 @@ class EpochMetrics(NamedTuple):
     error: float = math.nan
     has_diverged: bool = False  # why the values are NaN, if they are
     accuracy: float = math.nan
-    regret: float = math.nan
 
     @classmethod
     def of(cls, values: Sequence[float]) -> Self:
@@ -63,6 +64,7 @@ class MeasurementConfig(NamedTuple):
     fixed_weights: int | None = None  # their checksum, if it is known
     learned_error: float = 1.0  # the `error` of a model that clearly beats a constant guess
     can_tell: bool = True  # whether the stand-ins can show overfitting
+    has_risk: bool = True  # or else the folds' loss stands in each point in its place
 
     def matches(self, new: Self) -> bool:
         return self.risk_id == new.risk_id and self.fixed_weights in (None, new.fixed_weights)
@@ -137,7 +139,10 @@ class MetricHistory:
             basis=MeasurementConfig(**stored["basis"]),
             rule=stored["rule"] and Rule(**stored["rule"]),
             every=stored["every"],
-            points={epoch: EpochMetrics(**point) for epoch, point in points.items()},
+            points={
+                epoch: EpochMetrics(*(point[name] for name in EpochMetrics._fields))
+                for epoch, point in points.items()
+            },
             confusions={epoch: Confusions(**found) for epoch, found in confusions.items()},
             logs={key: by_epoch(values) for key, values in stored["logs"].items()},
             start=stored["start"],

@@ -8,9 +8,10 @@ import math
 from typing import NamedTuple
 
 from keras_dbc.stopping.curves import DBC, DBC_SAME_SETS, MetricHistory, Rule
+from keras_dbc.stopping.signal import Signal
 
-_AS_GOOD = 0.005  # in risk, and in training error
-_RISK_STEP = _AS_GOOD / 3
+_AS_GOOD = 0.005  # in the signal, and in training error
+_STEP = _AS_GOOD / 3
 
 
 class Simplest(NamedTuple):
@@ -18,40 +19,42 @@ class Simplest(NamedTuple):
     contenders: frozenset[int]  # any other epoch can never be chosen, whatever follows
 
 
-def simplest_as_good_as(history: MetricHistory, rule: Rule, default: int) -> Simplest:
+def simplest_as_good_as(
+    history: MetricHistory, signal: Signal, rule: Rule, default: int
+) -> Simplest:
     """`default` is the epoch that the default stopper would keep. It wins a tie."""
-    points = history.points
-    values = history.values(rule.monitor)
+    values = signal.values
+    complexities = history.values(rule.monitor)
     learned = [
         epoch
-        for epoch in sorted(points)
-        if epoch >= rule.start_from_epoch and history.has_learned(epoch)
+        for epoch, value in values.items()
+        if epoch >= rule.start_from_epoch and epoch in signal.learned and math.isfinite(value)
     ]
-    highest_risk = min((points[epoch].risk for epoch in learned), default=0) + _AS_GOOD
+    highest = min((values[epoch] for epoch in learned), default=0) + _AS_GOOD
 
-    # Weights are held for each contender, so epochs of nearly the same risk send only one.
+    # Weights are held for each contender, so settled epochs of nearly one value send only one.
     by_step: dict[int, int] = {}
     for epoch in learned:
-        if math.isfinite(values.get(epoch, math.nan)):
-            step = int(points[epoch].risk // _RISK_STEP)
-            if step not in by_step or values[epoch] <= values[by_step[step]]:
+        if math.isfinite(complexities.get(epoch, math.nan)) and epoch not in signal.provisional:
+            step = int(values[epoch] // _STEP)
+            if step not in by_step or complexities[epoch] <= complexities[by_step[step]]:
                 by_step[step] = epoch
-    contenders = {epoch for epoch in by_step.values() if points[epoch].risk <= highest_risk}
+    # If training is ended now, the boundary of the latest epoch may yet be measured.
+    unsettled = [epoch for epoch in learned if epoch in signal.provisional or epoch == learned[-1]]
+    contenders = {epoch for epoch in (*by_step.values(), *unsettled) if values[epoch] <= highest}
 
     chosen = default
     for epoch in sorted(contenders, reverse=True):
-        fits_as_well = points[epoch].error <= points[default].error + _AS_GOOD
+        fits_as_well = signal.errors[epoch] <= signal.errors[default] + _AS_GOOD
         if fits_as_well and _is_simpler(history, rule.monitor, epoch, chosen):
             chosen = epoch
-    # If training is ended now, the boundary of the latest epoch may yet be measured.
-    latest = {epoch for epoch in learned[-1:] if points[epoch].risk <= highest_risk}
-    return Simplest(chosen, frozenset(contenders | latest))
+    return Simplest(chosen, frozenset(contenders))
 
 
 def _is_simpler(history: MetricHistory, key: str, epoch: int, other: int) -> bool:
     """An epoch with no value counts as the more complex."""
     values = history.values(key)
-    if values[epoch] >= values.get(other, math.nan):
+    if math.isnan(values.get(epoch, math.nan)) or values[epoch] >= values.get(other, math.nan):
         return False
     # A mean also falls when complex sets become invalid, which is no change in the boundary.
     same_sets = history.values(DBC_SAME_SETS) if key == DBC else {}

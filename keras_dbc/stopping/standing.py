@@ -1,38 +1,43 @@
-"""A model's errors on the stand-ins, and how surely they are fewer than another's."""
+"""A model's held-out scores, and which of several models is the best. TensorBoard uses it too."""
 
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy import special
 
-SURE = 0.95
+SURE = 1.645  # standard errors, for 95% on one side
+_WIDENING = 1.25  # for what resampling rows does not show: another seed, and all rows trained on
+_Name = TypeVar("_Name", bound=Hashable)
 
 
 class Standing(NamedTuple):
-    """Two compare only on the same stand-ins."""
+    """By one metric. Lower is better.
 
-    error: float  # expected on new rows
-    parts: np.ndarray  # of the error on the stand-ins, by independent group of them
-    shares: np.ndarray  # of their weight, likewise
-    answers: np.ndarray  # the model's, at each
-    weights: np.ndarray | None  # of each, if they are known
-    least_lead: float  # as a share of the answers on which two models differ
+    Attributes:
+        error: One minus a score such as accuracy, or else the loss or error itself.
+        deviations: Its change in each resampling of the rows, which all models on them share.
+    """
 
-    def folded(self, n_groups: int) -> "Standing":
-        """Small enough to store in every epoch. Unions of independent groups are independent."""
-        groups = np.arange(len(self.parts)) % n_groups
-        parts, shares = (np.bincount(groups, values) for values in (self.parts, self.shares))
-        return Standing(self.error, parts, shares, self.answers, None, self.least_lead)
-
-    def confidence_over(self, other: "Standing") -> float:
-        """That this model is the better, by a paired t-test over the groups."""
-        leads, n = other.parts - self.parts, len(self.parts)
-        spread = np.sqrt(np.square(leads - leads.sum() * self.shares).sum() * n / max(1, n - 1))
-        differ = np.average(self.answers != other.answers, weights=self.weights)
-        lead = other.error - self.error - max(self.least_lead, other.least_lead) * differ
-        if n < 2 or not spread:
-            return float(n > 1 and lead > 0)
-        return float(special.stdtr(n - 1, lead / spread))
+    error: float
+    deviations: np.ndarray
 
     def is_surely_better_than(self, other: "Standing") -> bool:
-        return self.confidence_over(other) > SURE
+        """By a paired test."""
+        spread = _WIDENING * np.std(other.deviations - self.deviations)
+        return bool(other.error - self.error > SURE * spread)
+
+
+def rank(standings: Mapping[_Name, Standing]) -> tuple[_Name, list[_Name]]:
+    """The best, and those that the data cannot tell from it."""
+    best = min(standings, key=lambda name: standings[name].error)
+    others = [name for name in standings if name != best]
+    return best, [
+        name for name in others if not standings[best].is_surely_better_than(standings[name])
+    ]
+
+
+def shared_metric(keys_by_model: Sequence[Sequence[str]]) -> str:
+    """The first compiled metric that all the models have, or else the loss."""
+    first, *others = keys_by_model
+    shared = (key for key in first if all(key in keys for keys in others))
+    return next((key for key in shared if not key.endswith("loss")), "loss")

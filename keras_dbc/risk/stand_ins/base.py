@@ -12,19 +12,10 @@ from keras_dbc.data.draw import Strategy
 
 
 class Opinion(NamedTuple):
-    """What the referee makes of n stand-ins, and how good it is."""
+    """What the referee makes of n stand-ins."""
 
     answers: np.ndarray  # (n, decisions)
-    choices: np.ndarray  # the answers that it knows
-    chances: np.ndarray  # (n, decisions, choices) of each being a new row's label
-    accuracy: float
-    n_effective: float
     seen: float  # the share of the rows that it learned from
-
-    def chances_of(self, answers: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(self.choices, answers).clip(max=len(self.choices) - 1)
-        chances = np.take_along_axis(self.chances, places[..., None], axis=2)[..., 0]
-        return chances * (self.choices[places] == answers)
 
 
 @dataclass(frozen=True)
@@ -53,9 +44,7 @@ class StandIns:
         if n >= len(self.rows):
             return self
         drawn = np.add.outer([0, len(self.rows) // 2], np.arange(n // 2)).ravel()
-        opinion = self.opinion and self.opinion._replace(
-            answers=self.opinion.answers[drawn], chances=self.opinion.chances[drawn]
-        )
+        opinion = self.opinion and self.opinion._replace(answers=self.opinion.answers[drawn])
         return replace(self, rows=self.rows[drawn], opinion=opinion, drawn=drawn)
 
     @property
@@ -68,7 +57,7 @@ class StandIns:
             f"The risk signal does not apply to this data: {self.blind_because}. So keras_dbc "
             "cannot tell whether the model overfits, and DBCEarlyStopping keeps the last epoch. "
             "Pass `stand_ins=` if the features are of another kind, `augment=` with changes that "
-            "keep a row's class, or use a validation set."
+            "keep a row's class, or folds=5."
         )
 
     def make(self, which: np.ndarray) -> list[np.ndarray]:

@@ -21,7 +21,8 @@ _NO_SKILL = "a row's label cannot be told from the rows near it"
 _COPIES = ", once its near-copies are left out (pass `groups=` to say which rows are copies)"
 
 
-def draw_stand_ins(survey: Survey) -> StandIns:
+def draw_stand_ins(survey: Survey, with_referee: bool = True) -> StandIns:
+    """Beside folds, the referee gains nothing."""
     data, _, rows, rng = draw = survey.draw
     if survey.has_leak:
         return StandIns(data, rows[: survey.n_variants], [], _LEAK)
@@ -37,6 +38,8 @@ def draw_stand_ins(survey: Survey) -> StandIns:
         staying = special_ids(survey.sample[index]) if survey.kinds[index] is Kind.LETTERS else ()
         borrowed.append(BorrowedCategories(draw, index, neighbors, staying))
     stand_ins = StandIns(data, rows, [*chosen, *borrowed], groups=near.groups)
+    if not with_referee:
+        return stand_ins
     opinion = survey.once("opinion", lambda: _ask_referee(survey, near, stand_ins))
     if opinion is None:
         why = _NO_SKILL + (_COPIES if near.has_copies else "")
@@ -62,6 +65,4 @@ def _ask_referee(survey: Survey, near: Neighborhood, stand_ins: StandIns) -> Opi
         return geometry.of_leaves(stand_ins.make(which))
 
     scores = referee.scores(geometry.projected(made, np.arange(len(stand_ins.rows))))
-    chances = referee.calibration.probabilities(scores)
-    answers, seen = referee.choices[scores.argmax(axis=2)], len(rows) / len(survey.draw.shuffled)
-    return Opinion(answers, referee.choices, chances, referee.accuracy, referee.n_effective, seen)
+    return Opinion(referee.choices[scores.argmax(axis=2)], len(rows) / len(survey.draw.shuffled))
