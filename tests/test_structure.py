@@ -11,6 +11,7 @@ pytestmark = pytest.mark.any_backend
 
 ORDER = [
     "utils",
+    "tasks",
     "stopping",
     "backends",
     "data",

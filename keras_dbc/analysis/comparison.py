@@ -1,32 +1,35 @@
-"""Trained models side by side, on the same stand-ins and sets."""
+"""Trained models side by side, on the same folds and the same local sets."""
 
+import importlib
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
-from scipy import stats
 
-from keras_dbc.analysis import fragility
+from keras_dbc.analysis.held_out import folds_of
 from keras_dbc.analysis.margins import training_accuracy
 from keras_dbc.analysis.results import LocalDBC, local_result, why_no_score
-from keras_dbc.analysis.sharing import meters_for, naming
+from keras_dbc.analysis.shared_sets import shared_scores, summary_of
 from keras_dbc.boundary.meter import Boundary
 from keras_dbc.boundary.preparing import find_place, prepare_boundary
-from keras_dbc.models.engine import Engine
+from keras_dbc.boundary.sets import LocalSets
+from keras_dbc.data import Dataset
+from keras_dbc.models.features import Features
+from keras_dbc.models.model_options import ModelOptions, check_model, preprocessing_of
 from keras_dbc.models.options import Options
-from keras_dbc.risk.contest import Contest
-from keras_dbc.stopping.standing import Standing
+from keras_dbc.risk.preparing import measure_risk
+from keras_dbc.stopping.standing import Standing, rank, shared_metric
 from keras_dbc.utils import printing
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import FrozenResult, public
-from keras_dbc.utils.progress import Progress, scaled
-from keras_dbc.utils.statistics import mean_of, paired_p_value, quantile_of
+from keras_dbc.utils.progress import Advance, Progress, scaled
+from keras_dbc.utils.statistics import paired_p_value
 
 _WELL_FITTED = 0.95
 _CLOSE_ACCURACY = 0.03
-_FEWEST_SHARED = 0.1  # of the sets that are valid for the model with the most
-_BY_ERROR = "expected error"
 
 
 @public
@@ -35,171 +38,90 @@ class Comparison(FrozenResult):
     """What `compare` found. It prints as a table, in a terminal and in a notebook.
 
     Attributes:
-        results: Each model's `LocalDBC`, by name.
-        training_accuracy: Each model's accuracy on the data.
-        fragility: A mean of each model's error rates on training rows that were moved toward
-            other rows. Lower is better.
-        recommended_by: The name of the measure behind `recommended`.
-        errors: Each model's expected error, which ranks them and is no estimate of accuracy. None
-            if they share no stand-ins.
+        recommended: The name of the model with the lowest held-out error. If there is a `caveat`,
+            it is only the first, and all others are `too_close`.
+        recommended_by: The key of the metric behind it.
+        errors: Each model's held-out error: one minus a score such as accuracy or AUC, or else the
+            loss or error itself. None if a model has no folds.
         too_close: The other models that the data cannot tell from the recommended one.
         caveat: Why the data cannot tell any of them apart, or None.
+        results: Each model's `LocalDBC`, by name.
+        training_accuracy: Each model's accuracy on the data.
     """
 
-    newest_format = 3
+    format_version = 3
 
+    recommended: Any
+    recommended_by: str
+    errors: dict[Any, float] | None
+    too_close: tuple[Any, ...]
+    caveat: str | None
     results: dict[Any, LocalDBC]
     training_accuracy: dict[Any, float]
-    fragility: dict[Any, float]
-    recommended_by: str = "fragility"
-    format_version: int = 1
-    errors: dict[Any, float] | None = None
-    too_close: tuple[Any, ...] = ()
-    caveat: str | None = None
-
-    @property
-    def recommended(self) -> Any:
-        """The name of the model that is likeliest to do best on new data."""
-        if self.errors is None:
-            return min(self.fragility, key=self.fragility.__getitem__)
-        return min(self.errors.items(), key=lambda item: (item[1], self.results[item[0]].risk))[0]
+    # What it shows is stored, so that no later release can change that.
+    _scores: dict[Any, np.ndarray]
+    _records: list[dict[str, Any]]
+    _table: list[list[str]]
+    _notes: list[str]
 
     def p_value(self, a: Any, b: Any) -> float:
-        """One-sided Wilcoxon signed-rank test on the sets in the table: small if a's is lower.
+        """One-sided Wilcoxon signed-rank test on the sets in the table: small if a's DBC is lower.
 
         It covers the choice of sets, not the training seeds. NaN if the two share none of them.
         """
         for name in (a, b):
             if name not in self.results:
                 raise ValueError(f"No model is named {name!r}. Pass one of {list(self.results)}.")
-        first, second = self.results[a], self.results[b]
-        same = np.array_equal(first.neighbors, second.neighbors)  # their preprocessing may differ
-        scores = self._scores()
-        return paired_p_value(scores[a], scores[b]) if same else float("nan")
-
-    def _scores(self) -> dict[Any, np.ndarray]:
-        """NaN for a set that is not valid for all models, as means of unlike sets do not compare.
-
-        A model that would leave the others too few gets no score.
-        """
-        scores = {name: result.scores for name, result in self.results.items()}
-        if self.format_version < 3:  # a stored comparison keeps the figures that it showed
-            return scores
-        by_validity = sorted(scores, key=lambda name: -np.isfinite(scores[name]).sum())
-        shared_scores = {name: np.full_like(scores[name], np.nan) for name in scores}
-        by_sets: dict[bytes, list[Any]] = {}
-        for name in by_validity:
-            by_sets.setdefault(self.results[name].neighbors.tobytes(), []).append(name)
-        for names in by_sets.values():
-            is_shared = np.isfinite(scores[names[0]])
-            fewest = _FEWEST_SHARED * is_shared.sum()
-            included = []
-            for name in names:
-                remaining = is_shared & np.isfinite(scores[name])
-                if remaining.sum() >= fewest:
-                    is_shared = remaining
-                    included.append(name)
-            for name in included:
-                shared_scores[name] = np.where(is_shared, scores[name], np.nan)
-        return shared_scores
+        if not np.array_equal(self.results[a].neighbors, self.results[b].neighbors):
+            return math.nan  # as their preprocessing differs
+        return paired_p_value(self._scores[a], self._scores[b])
 
     def to_records(self) -> list[dict[str, Any]]:
-        """One dict of plain values per model, for `pandas.DataFrame`. Intervals are 95%.
+        """One dict of plain values per model, for `pandas.DataFrame`.
 
-        Means and medians of DBC are over the sets that are valid for all the models.
+        Means and medians of DBC are over the sets that are valid for all the models, with 95%
+        intervals.
         """
-        scores = self._scores()
-        return [
-            {
-                "model": name,
-                "training_accuracy": self.training_accuracy[name],
-                "dbc": mean_of(scores[name]),
-                "dbc_median": quantile_of(scores[name], 0.5),
-                **_intervals(scores[name][np.isfinite(scores[name])]),
-                "dbc_valid": result.valid_fraction,
-                "dbc_bend": result.bend,
-                "dbc_risk": result.risk,
-                "fragility": self.fragility[name],
-                "recommended": name == self.recommended,
-                "expected_error": self.errors[name] if self.errors else float("nan"),
-                "too_close": name in self.too_close,
-            }
-            for name, result in self.results.items()
-        ]
-
-    @property
-    def _has_sets(self) -> bool:
-        return any(len(result.scores) for result in self.results.values())
-
-    def _rows(self) -> list[list[str]]:
-        columns = {
-            "Train acc": "{training_accuracy:.3f}",
-            "Expected error": "{expected_error:.3f}",
-            "Risk": "{dbc_risk:.3f}",
-            "Mean DBC [95% CI]": "{dbc:.3f} [{dbc_low:.3f}, {dbc_high:.3f}]",
-            "Median [95% CI]": "{dbc_median:.3f} [{dbc_median_low:.3f}, {dbc_median_high:.3f}]",
-            "Valid": "{dbc_valid:.0%}",
-            "Bend": "{dbc_bend:.4f}",
-            "Fragility": "{fragility:.3f}",
-        }
-        hidden = [] if self._has_sets else list(columns)[3:-1]
-        if self.errors is None:
-            hidden += ["Expected error", *(["Risk", "Fragility"] if self.caveat else [])]
-        columns = {head: cell for head, cell in columns.items() if head not in hidden}
-        rows = ([r["model"], *(c.format(**r) for c in columns.values())] for r in self.to_records())
-        return [["Model", *columns], *([*map(printing.printable, row)] for row in rows)]
-
-    def _notes(self) -> list[str]:
-        best = printing.printable(self.recommended)
-        notes = [self.caveat or f"Recommended: {best}, by the lowest {self.recommended_by}."]
-        if self.too_close and not self.caveat:
-            others = ", ".join(map(printing.printable, self.too_close))
-            notes.append(f"Too close to tell from it: {others}.")
-        if self._has_sets and self.format_version >= 3 and len(self.results) > 1:
-            notes.append(self._on_shared_sets())
-        if self._has_sets:
-            notes.append(
-                "A lower DBC need not mean a better model."
-                + _broken_premise(self.training_accuracy)
-            )
-        return [*notes, "Tests and intervals cover the choice of rows, not training seeds."]
-
-    def _on_shared_sets(self) -> str:
-        counts = {name: np.isfinite(scores).sum() for name, scores in self._scores().items()}
-        left_out = [printing.printable(name) for name, count in counts.items() if not count]
-        note = f"DBC is over the {max(counts.values())} sets that are valid for every model"
-        return f"{note} but {', '.join(left_out)}." if left_out else f"{note}."
+        return [dict(record) for record in self._records]
 
     def __repr__(self) -> str:
-        return "\n".join([printing.as_text(self._rows()), "", *self._notes()])
+        return "\n".join([printing.as_text(self._table), "", *self._notes])
 
     def _repr_html_(self) -> str:
-        return printing.as_html(self._rows(), after=self._notes())
+        return printing.as_html(self._table, after=self._notes)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_records" not in state and state.get("format_version", 1) < self.format_version:
+            legacy = importlib.import_module("keras_dbc.legacy.comparisons")
+            state = legacy.comparison_in_format_3(state)
+        super().__setstate__(state)
 
 
-def _intervals(scores: np.ndarray) -> dict[str, float]:
-    """Student's interval for the mean, and the order-statistic one for the median."""
-    bounds = [np.nan] * 4
-    if len(scores) > 1:
-        half = stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
-        median = stats.quantile_test(scores).confidence_interval()
-        bounds = [scores.mean() - half, scores.mean() + half, *median]
-    names = ("dbc_low", "dbc_high", "dbc_median_low", "dbc_median_high")
-    return dict(zip(names, map(float, bounds), strict=True))
+class _Measured(NamedTuple):
+    """One model."""
+
+    result: LocalDBC
+    training_accuracy: float
+    standings: dict[str, Standing]
+    obstacle: str | None  # why it has no folds
+    rows: str  # equal for models that were scored on the same rows with the same weights
 
 
-def _broken_premise(accuracy: dict[Any, float]) -> str:
-    low, high = min(accuracy.values()), max(accuracy.values())
-    if low >= _WELL_FITTED and high - low <= _CLOSE_ACCURACY:
-        return ""
-    return f" It is meant for models that fit equally well, and these fit {low:.1%} to {high:.1%}."
+class _Verdict(NamedTuple):
+    recommended: Any
+    metric: str
+    errors: dict[Any, float] | None
+    too_close: tuple[Any, ...]
+    caveat: str | None
 
 
 def compare(
-    models: Mapping[Any, Any],
+    models: Mapping[Any, keras.Model],
     x: Any,
     y: Any = None,
     *,
+    metric: str | None = None,
+    folds: Any = "auto",
     n_pairs: int | str = 1000,
     n_neighbors: int = 15,
     seed: int = 0,
@@ -211,13 +133,16 @@ def compare(
     groups: Any = None,
     stand_ins: str | Mapping[Any, str] | None = None,
 ) -> Comparison:
-    """Score models that were trained on the same data, and recommend one, without a test set.
+    """Cross-validate models that were trained on the same data, and recommend one.
 
-    All are measured on the same stand-ins, each through its own preprocessing. Where that cannot
-    be done, it warns, and every other model is `too_close` to the recommended one.
+    Each has the folds of its fit, or gets them as in `assess`. Rows are weighted as they were in
+    training. If a model has no folds, it warns that it cannot tell which is best.
 
     Args:
         models: `{name: model}`.
+        metric: A key of `Assessment.metrics`. By default the first compiled metric that all the
+            models share, or else the loss, without any penalty.
+        folds: As for `DBCCallback`.
         n_pairs: The number of local sets, or 0 to leave the boundary out.
         x, y, n_neighbors, seed, groups, stand_ins: As for `local_dbc`.
         from_logits, threshold, output, method, verbose: Likewise.
@@ -227,44 +152,181 @@ def compare(
         >>> comparison.recommended in ("first", "second")
         True
     """
-    options, progress = Options.of(locals()), Progress(verbose)
+    options = Options(
+        model=ModelOptions(None, from_logits, threshold, output),
+        folds=folds,
+        n_pairs=n_pairs,
+        n_neighbors=n_neighbors,
+        seed=seed,
+        method=method,
+        groups=groups,
+        stand_ins=stand_ins,
+    )
     if not isinstance(models, Mapping) or not models:
         raise ValueError(
             f'`models` must be a dict such as {{"small": a, "large": b}}. Received: {models!r:.80}'
         )
-    features, meters, caveat = meters_for(models, x, y, options)
-    results, accuracy, fragilities, risks, sets = {}, {}, {}, {}, None
-    for name, meter in meters:
-        with naming(name):
-            place = find_place(features[name], options.model)
-            boundary = Boundary.of_no_sets(n_neighbors)
-            if n_pairs:
-                sets = (searcher := prepare_boundary(place, options, sets=sets)).sets
-                boundary = searcher.measure(scaled(progress.advance, 1 / len(models)))
-                del searcher  # frees its table before the next one is placed
-            risks[name] = risk = meter.measure()
-            results[name] = local_result(meter, risk, boundary)
-            accuracy[name] = training_accuracy(features[name])
-        moved = fragility.perturbed_errors(Engine(place.classifier), place.data, seed)
-        fragilities[name] = fragility.fragility(*moved)
-    progress.finish()
-    for name, result in results.items():
-        if n_pairs and np.isnan(result.mean):
-            warn(f"{name!r}: {why_no_score(result)}")
-    found = Comparison(results, accuracy, fragilities, format_version=Comparison.newest_format)
-    reads_layout = any(own.reads_layout for own in features.values())
-    contest = Contest(meter, reads_layout)
-    standings = {} if caveat else {name: contest.standing(risk) for name, risk in risks.items()}
-    return _decided(found, standings, caveat or meter.stand_ins.blind_because)
+    measurer = _Measurer(x, y, options)
+    measured = {}
+    with Progress(verbose) as progress:
+        for name, model in models.items():
+            try:
+                measured[name] = measurer.measure(model, scaled(progress.advance, 1 / len(models)))
+            except (ValueError, ArithmeticError) as error:
+                raise ValueError(f"Cannot measure the model {name!r}: {error}") from error
+    for name, own in measured.items():
+        if len(own.result.scores) and np.isnan(own.result.mean):
+            warn(f"{name!r}: {why_no_score(own.result)}")
+    return _comparison(measured, _verdict(measured, metric))
 
 
-def _decided(found: Comparison, standings: dict[Any, Standing], obstacle: str | None) -> Comparison:
+class _Measurer:
+    """Of one model after another, which share their rows and their local sets where they can."""
+
+    def __init__(self, x: Any, y: Any, options: Options) -> None:
+        self._x = x
+        self._y = y
+        self._options = options
+        self._sets: LocalSets | None = None
+        self._loaded: dict[Any, Dataset] = {}
+
+    def _load(self, model: keras.Model) -> Dataset:
+        """A stream may give other rows on each pass, so it is read no more often than it must."""
+        options = self._options
+        labels = options.model.label_format(model)
+        own_preprocessing = preprocessing_of(model) and id(model)
+        key = labels.targets, labels.ignore_class, labels.picks_one_class, own_preprocessing
+        if key not in self._loaded:
+            self._loaded[key] = options.model.load(model, self._x, self._y, groups=options.groups)
+        return self._loaded[key]
+
+    def measure(self, model: keras.Model, advance: Advance) -> _Measured:
+        options = self._options
+        check_model(model)
+        features = Features(model, self._load(model), options.model, options.seed)
+        accuracy = training_accuracy(features)
+        boundary = Boundary.of_no_sets(options.n_neighbors)
+        if options.n_pairs and features.inputs.task.has_boundary:
+            meter = prepare_boundary(find_place(features, options.model), options, self._sets)
+            self._sets = meter.sets
+            boundary = meter.measure(scaled(advance, 0.5))
+        result = local_result(features, boundary, *measure_risk(features, options))
+        estimates, obstacle, *_ = folds_of(features, self._x, self._y, options, verbose=False)
+        advance(0.5)
+        return _Measured(
+            result=result,
+            training_accuracy=accuracy,
+            standings=estimates.standings() if estimates else {},
+            obstacle=obstacle,
+            rows=estimates.basis if estimates else "",
+        )
+
+
+def _verdict(measured: dict[Any, _Measured], metric: str | None) -> _Verdict:
+    first, *others = measured
+    obstacles = [
+        f"{n!r} has no folds, because {m.obstacle}" for n, m in measured.items() if m.obstacle
+    ]
+    if not obstacles:
+        metric = metric or shared_metric([list(own.standings) for own in measured.values()])
+        for name, own in measured.items():
+            if metric not in own.standings:
+                raise ValueError(
+                    f"The model {name!r} has no metric {metric!r} that is one number and says "
+                    f"which way is better. Compile one, or pass one of {list(own.standings)}."
+                )
+        if len({own.rows for own in measured.values()}) > 1:
+            obstacles.append(
+                "they were trained with different class or sample weights, so their errors do not "
+                "compare. Compare by `assess`, or give all the same weights and `folds=`"
+            )
+    if obstacles:
+        caveat = f"Cannot tell which model is best: {obstacles[0]}."
+        if "folds=" not in caveat:
+            caveat += " Train them with DBCCallback(folds=5), or use a validation set."
+        warn(caveat)
+        return _Verdict(first, metric or "", None, tuple(others), caveat)
+    assert metric is not None
+    standings = {name: own.standings[metric] for name, own in measured.items()}
+    best, too_close = rank(standings)
     errors = {name: standing.error for name, standing in standings.items()}
-    found = replace(found, recommended_by=_BY_ERROR, errors=errors) if standings else found
-    others = tuple(name for name in found.results if name != found.recommended)
-    if obstacle is None:
-        best = standings[found.recommended]
-        close = tuple(name for name in others if not best.is_surely_better_than(standings[name]))
-        return replace(found, too_close=close)
-    warn(caveat := f"Cannot tell which model is best: {obstacle}. Use a validation set.")
-    return replace(found, too_close=others, caveat=caveat)
+    return _Verdict(best, metric, errors, tuple(too_close), None)
+
+
+def _comparison(measured: dict[Any, _Measured], verdict: _Verdict) -> Comparison:
+    results = {name: own.result for name, own in measured.items()}
+    accuracies = {name: own.training_accuracy for name, own in measured.items()}
+    scores = shared_scores(results)
+    records = [
+        {
+            "model": name,
+            "error": verdict.errors[name] if verdict.errors else math.nan,
+            "recommended": name == verdict.recommended and not verdict.caveat,
+            "too_close": name in verdict.too_close,
+            "training_accuracy": accuracies[name],
+            **summary_of(scores[name]),
+            "dbc_valid": result.valid_fraction,
+            "dbc_bend": result.bend,
+            "dbc_risk": result.risk,
+        }
+        for name, result in results.items()
+    ]
+    notes = _notes_on(verdict)
+    if any(map(len, scores.values())):
+        notes += _notes_on_dbc(scores, accuracies)
+    return Comparison(
+        recommended=verdict.recommended,
+        recommended_by=verdict.metric,
+        errors=verdict.errors,
+        too_close=verdict.too_close,
+        caveat=verdict.caveat,
+        results=results,
+        training_accuracy=accuracies,
+        _scores=scores,
+        _records=records,
+        _table=_table(records),
+        _notes=notes,
+    )
+
+
+def _table(records: list[dict[str, Any]]) -> list[list[str]]:
+    """A column with no value is left out."""
+    columns = [
+        ("Held-out error", "error", "{error:.4g}"),
+        ("Train acc", "training_accuracy", "{training_accuracy:.3f}"),
+        ("Mean DBC [95% CI]", "dbc_valid", "{dbc:.3f} [{dbc_low:.3f}, {dbc_high:.3f}]"),
+        ("Valid", "dbc_valid", "{dbc_valid:.0%}"),
+        ("Bend", "dbc_valid", "{dbc_bend:.4f}"),
+    ]
+    columns = [column for column in columns if any(np.isfinite(r[column[1]]) for r in records)]
+    table = [["Model", *(head for head, _, _ in columns)]]
+    for record in records:
+        cells = [cell.format(**record) for _, _, cell in columns]
+        table.append([printing.printable(record["model"]), *cells])
+    return table
+
+
+def _notes_on(verdict: _Verdict) -> list[str]:
+    if verdict.caveat:
+        return [verdict.caveat]
+    best = printing.printable(verdict.recommended)
+    notes = [f"Recommended: {best}, by its held-out {printing.printable(verdict.metric)}."]
+    if verdict.too_close:
+        others = ", ".join(map(printing.printable, verdict.too_close))
+        notes.append(f"Too close to tell from it: {others}.")
+    return notes
+
+
+def _notes_on_dbc(scores: dict[Any, np.ndarray], accuracies: dict[Any, float]) -> list[str]:
+    counts = {name: np.isfinite(own).sum() for name, own in scores.items()}
+    left_out = [printing.printable(name) for name, count in counts.items() if not count]
+    sets = f"DBC is over the {max(counts.values())} sets that are valid for every model"
+    sets += f" but {', '.join(left_out)}." if left_out else "."
+    premise = "A lower DBC need not mean a better model."
+    low = min(accuracies.values())
+    high = max(accuracies.values())
+    if low < _WELL_FITTED or high - low > _CLOSE_ACCURACY:
+        premise += (
+            f" It is meant for models that fit equally well, and these fit {low:.1%} to {high:.1%}."
+        )
+    return [sets, premise]

@@ -16,13 +16,13 @@ from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.models.caller import TRACED_ROWS, Caller
 from keras_dbc.models.logits import Classifier
-from keras_dbc.models.model_options import check_model
+from keras_dbc.models.model_options import ModelOptions, check_model
 from keras_dbc.models.options import MAX_PAIRS, Options
-from keras_dbc.risk.error import Risk
-from keras_dbc.risk.preparing import prepare_risk
+from keras_dbc.risk.preparing import measure_risk
+from keras_dbc.tasks import Classes
 from keras_dbc.utils import checks
 from keras_dbc.utils.budget import BUDGET
-from keras_dbc.utils.errors import describe, warn
+from keras_dbc.utils.errors import warn
 from keras_dbc.utils.progress import Progress
 
 _MAX_GLOBAL_RANK = 8192
@@ -52,7 +52,7 @@ def local_dbc(
     Scores compare only models measured on the same data.
 
     Args:
-        model: A trained Keras classifier.
+        model: A trained Keras classifier, or a model of one number.
         x: Its training inputs, or a data set that yields `(inputs, labels)`.
         y: The labels, as class numbers, one-hot or tags. Omit it for a data set.
         n_pairs: The number of sets, or "auto" for as many as `DBCCallback` uses.
@@ -61,7 +61,8 @@ def local_dbc(
             "auto" picks the end of a frozen backbone, if the model has one.
         seed: Draws the sets. The same seed and data give the same sets for any model.
         from_logits: Whether the output is logits or probabilities, where that cannot be told.
-        threshold: For a binary model, the probability above which it predicts class 1.
+        threshold: For a binary model, the probability above which it predicts class 1. For a
+            number, where its boundary lies, which by default is the median target.
         output: The name or index of the output to measure, if there are several.
         method: "interpolation", or "bisection" for the slower reference search.
         verbose: Whether to show a progress bar. "auto" shows one after two seconds.
@@ -75,19 +76,22 @@ def local_dbc(
         >>> result.scores.shape, 0 < result.mean < 1
         ((50,), True)
     """
-    options, progress = Options.of(locals()), Progress(verbose)
+    options = Options(
+        model=ModelOptions(layer, from_logits, threshold, output),
+        n_pairs=n_pairs,
+        n_neighbors=n_neighbors,
+        seed=seed,
+        method=method,
+        groups=groups,
+        stand_ins=stand_ins,
+    )
     if n_pairs != "auto":
         checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS)
-    features = options.features(model, x, y)
-    place = find_place(features, options.model)
-    boundary = prepare_boundary(place, options).measure(progress.advance)
-    meter, risk = prepare_risk(features, options), Risk()
-    try:
-        risk = meter.measure()
-    except Exception as error:
-        warn(f"Risk is NaN, because its measurement failed ({describe(error)}).")
-    progress.finish()
-    result = local_result(meter, risk, boundary)
+    with Progress(verbose) as progress:
+        features = options.features(model, x, y)
+        place = find_place(features, options.model)
+        boundary = prepare_boundary(place, options).measure(progress.advance)
+        result = local_result(features, boundary, *measure_risk(features, options))
     if np.isnan(result.mean):
         warn(why_no_score(result))
     return result
@@ -112,13 +116,15 @@ def global_dbc(
     Pairs that do not straddle the boundary are left out. The arguments are `local_dbc`'s.
     """
     checks.integer("n_pairs", n_pairs, 2, MAX_PAIRS)
-    options, progress = Options.of({**locals(), "n_neighbors": 1}), Progress(verbose)
+    model_options = ModelOptions(layer, from_logits, threshold, output)
+    options = Options(model=model_options, seed=seed, method=method)
+    progress = Progress(verbose)
     classifier, data, *_ = find_place(options.features(model, x, y), options.model)
     check_points_fit(n_pairs, classifier.values_per_point)
     pairs, classes = draw_pairs(data, n_pairs, seed)
     solver = Solver(classifier, n_pairs, method)
-    t, leaves = cross_pairs(solver, pairs.T, data.take, classes[1], progress.advance)
-    progress.finish()
+    with progress:
+        t, leaves = cross_pairs(solver, pairs.T, data.take, classes[1], progress.advance)
     points = flatten([leaf[np.isfinite(t)] for leaf in leaves])
     eigenvalues = point_eigenvalues(points) if len(points) > 1 else np.empty(0)
     score = float(entropy_score(eigenvalues, *points.shape))
@@ -162,7 +168,8 @@ def boundary_points(
         Float64 points shaped like `a`. A row is NaN, with a warning, where both ends get the
         same prediction.
     """
-    options, progress = Options.of(locals()), Progress(verbose)
+    options = Options(model=ModelOptions(None, from_logits, threshold, output), method=method)
+    progress = Progress(verbose)
     check_model(model)
     (structure, starts), (other, ends) = split_inputs(a, "a"), split_inputs(b, "b")
     shapes = [[column.shape for column in side] for side in (starts, ends)]
@@ -182,7 +189,7 @@ def boundary_points(
         raise ValueError("`a` or `b` holds NaN or infinite values. Pass finite points.")
     sample = np.linspace(0, 2 * n - 1, TRACED_ROWS).astype(int)
     caller, traced = Caller(model, structure, output), [x[sample] for x in leaves]
-    classifier = Classifier(caller, traced, options.model).in_space_of(None)
+    classifier = Classifier(caller, traced, options.model, Classes()).in_space_of(None)
     if classifier.holds_ids:
         raise ValueError(
             "The model reads integer ids, and no input lies between two ids. Use local_dbc, or "
@@ -190,8 +197,8 @@ def boundary_points(
         )
     solver = Solver(classifier, n, method)
     pairs = np.arange(2 * n).reshape(2, n).T
-    t, _ = cross_pairs(solver, pairs, lambda r: [x[r] for x in leaves], None, progress.advance)
-    progress.finish()
+    with progress:
+        t, _ = cross_pairs(solver, pairs, lambda r: [x[r] for x in leaves], None, progress.advance)
     if np.isnan(t).any():
         warn(
             f"{np.isnan(t).sum()} of {n} segments have the same prediction at both ends, so their "

@@ -14,8 +14,8 @@ from keras_dbc.data.columns import Column
 from keras_dbc.models.caller import TRACED_ROWS, Caller
 from keras_dbc.models.engine import Engine, predicted
 from keras_dbc.models.logits import Classifier
-from keras_dbc.models.model_options import check_model
-from keras_dbc.models.options import Options
+from keras_dbc.models.model_options import ModelOptions, check_model
+from keras_dbc.tasks import Classes
 from keras_dbc.utils import checks
 from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.formats import FrozenResult, public
@@ -91,7 +91,7 @@ def decision_rule(
         >>> rule.weights.shape, rule.class_names
         ((6,), ('yes', 'no'))
     """
-    options = Options.of(locals())
+    options = ModelOptions(None, from_logits, threshold, output)
     check_model(model)
     if any(isinstance(c, keras.layers.Embedding) for c in keras_internals.all_layers(model)):
         raise not_linear("it looks its inputs up in an Embedding")
@@ -102,7 +102,7 @@ def decision_rule(
         n_checked = min(_CHECKED_ROWS, 1 + BUDGET.step // (8 * column.width))
         sample = _finite_rows(column, rng.permutation(len(column))[:n_checked])
     traced = rng.normal(size=(TRACED_ROWS, *shape))
-    classifier = Classifier(Caller(model, 0, output), [traced], options.model)
+    classifier = Classifier(Caller(model, 0, output), [traced], options, Classes())
     first, second = _pair(classes, classifier.head.n_classes)
     if feature_names is None:
         feature_names = getattr(x, "columns", None)

@@ -29,8 +29,10 @@ def for_all_rows(features: Features, work: Work) -> list[np.ndarray]:
 
 
 def training_accuracy(features: Features, is_weighted: bool = False) -> float:
-    """Repeated rows count each time."""
+    """Repeated rows count each time. NaN unless each has a class or tags."""
     data = features.inputs
+    if not data.task.has_risk:
+        return float("nan")
     (right,) = for_all_rows(
         features, lambda rows, z: ((z.argmax(axis=2) == data.targets(rows)).mean(axis=1),)
     )

@@ -1,20 +1,21 @@
 """What a fit's curves show, in words."""
 
 import math
+import re
 import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from keras_dbc.analysis.assessment import Assessment, assessment_of
-from keras_dbc.risk.accuracy import Yardstick
+from keras_dbc.analysis.assessment import Assessment
+from keras_dbc.analysis.findings import Findings, shown_epoch
 from keras_dbc.stopping.curves import (
     DBC,
     DBC_FLAT,
     DBC_STDERR,
     FOLD_ERROR,
+    FOLD_SKILL,
     RISK,
     START,
-    EpochMetrics,
     MetricHistory,
     is_ours,
 )
@@ -112,21 +113,9 @@ class Report(FrozenResult):
         return printing.as_html(self._table(), before=self._paragraphs())
 
 
-def report_on(history: MetricHistory, names: list[str] | None, yardstick: Yardstick) -> Report:
+def report_on(history: MetricHistory, names: list[str] | None, findings: Findings) -> Report:
     decision = decide(history)
-    trained = sorted(history.points.keys() - {START, history.start})
-    points = {epoch: history.points[epoch] for epoch in trained}
-    shown = max(points, default=0) if decision.best_epoch is None else decision.best_epoch
-    pairs, rates = history.confusions.get(shown) or ((), ())
-    metrics = (key for key in history.logs if not is_ours(key) and key != FOLD_ERROR)
-    curves = {key: dict(sorted(history.logs[key].items())) for key in metrics}
-    curves[RISK] = {epoch: point.risk for epoch, point in points.items()}
-    curves["dbc_risk_fit"] = {epoch: point.error for epoch, point in points.items()}
-    for key in (DBC, DBC_STDERR, DBC_FLAT):
-        values = sorted(history.values(key).items())
-        known = {epoch: value for epoch, value in values if math.isfinite(value)}
-        if known:
-            curves[key] = known
+    pairs, rates = history.confusions.get(shown_epoch(history)) or ((), ())
     return Report(
         status=decision.status,
         sentence=decision.sentence,
@@ -134,7 +123,26 @@ def report_on(history: MetricHistory, names: list[str] | None, yardstick: Yardst
         confusions=[(int(first), int(second)) for first, second in pairs],
         confusion_rates=[float(rate) for rate in rates],
         class_names=names,
-        stand_ins=yardstick.stand_ins,
-        curves=curves,
-        assessment=assessment_of(history.points.get(shown, EpochMetrics()), yardstick),
+        stand_ins=findings.stand_ins,
+        curves=_curves(history),
+        assessment=findings.assessment(history),
     )
+
+
+def _curves(history: MetricHistory) -> dict[str, dict[int, float]]:
+    hidden = FOLD_ERROR, FOLD_SKILL
+    keys = [key for key in history.logs if not is_ours(key) and key not in hidden]
+    if any(not key.endswith("loss") for key in keys) and history.basis.has_risk:
+        monitor = history.rule and history.rule.monitor
+        keys = [key for key in keys if key == monitor or not re.fullmatch("(val_|cv_)?loss", key)]
+    curves = {key: dict(sorted(history.logs[key].items())) for key in keys}
+    if history.basis.has_risk:
+        trained = sorted(history.points.keys() - {START, history.start})
+        curves[RISK] = {epoch: history.values(RISK)[epoch] for epoch in trained}
+        curves["dbc_risk_fit"] = {epoch: history.points[epoch].error for epoch in trained}
+    for key in (DBC, DBC_STDERR, DBC_FLAT):
+        values = sorted(history.values(key).items())
+        known = {epoch: value for epoch, value in values if math.isfinite(value)}
+        if known:
+            curves[key] = known
+    return curves

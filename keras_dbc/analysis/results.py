@@ -6,6 +6,7 @@ import numpy as np
 
 from keras_dbc.boundary.meter import Boundary
 from keras_dbc.boundary.score import bend
+from keras_dbc.models.features import Features
 from keras_dbc.risk.error import FORMULA, Risk
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.utils.formats import FrozenResult, public
@@ -27,7 +28,7 @@ class LocalDBC(FrozenResult):
         n_classes: The number of classes that the model predicts.
         flat_reference: The valid sets' mean score with all t equal: what the data alone sets.
         bend: How far crossings are from where a flat boundary would put them, in units of t.
-        risk: The stopping signal: the soft error rate on stand-ins for unseen rows.
+        risk: The soft error rate on stand-ins for unseen rows. NaN for regression.
         risk_fit: The error rate on a sample of training rows, with classes counted alike.
         risk_applies: False where no stand-in can show overfitting. Risk is then the soft
             error rate on training rows.
@@ -129,7 +130,11 @@ class GlobalDBC(FrozenResult):
 
 
 def local_result(
-    meter: RiskMeter, risk: Risk, boundary: Boundary, epoch: int | None = None
+    features: Features,
+    boundary: Boundary,
+    meter: RiskMeter | None,
+    risk: Risk,
+    epoch: int | None = None,
 ) -> LocalDBC:
     return LocalDBC(
         scores=boundary.scores,
@@ -138,14 +143,14 @@ def local_result(
         crossings=boundary.crossings,
         anchor_classes=boundary.classes[0],
         neighbor_classes=boundary.classes[1],
-        n_classes=meter.engine.classifier.head.n_classes,
+        n_classes=features.classifier.head.n_classes if features.inputs.task.has_boundary else 0,
         flat_reference=mean_of(boundary.flat_scores),
         bend=bend(boundary.bend_crossings),
-        risk=risk.value,
+        risk=risk.reported,
         risk_fit=risk.error,
-        risk_applies=meter.stand_ins.blind_because is None,
+        risk_applies=meter is not None and meter.stand_ins.blind_because is None,
         epoch=epoch,
-        stand_ins=meter.stand_ins.names,
+        stand_ins=meter.stand_ins.names if meter else (),
         risk_formula=FORMULA,
     )
 

@@ -7,26 +7,19 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc.analysis.margins import for_all_rows
+from keras_dbc.analysis.held_out import folds_of
+from keras_dbc.analysis.second_opinion import judge_without_folds
+from keras_dbc.cross_validation.suspects import suspects_of
 from keras_dbc.data.addresses import Addressed, addressed
 from keras_dbc.data.streams import is_stream
-from keras_dbc.models.engine import Engine
-from keras_dbc.models.features import Features
+from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.models.options import Options
-from keras_dbc.risk.error import margins_of, scale_of
-from keras_dbc.risk.preparing import prepare_risk
-from keras_dbc.risk.referee import MIN_EVIDENCE
-from keras_dbc.risk.second_opinion import SecondOpinion
+from keras_dbc.tasks import Suspects
 from keras_dbc.utils import checks, printing
-from keras_dbc.utils.errors import warn
+from keras_dbc.utils.convert import library_of
 from keras_dbc.utils.formats import FrozenResult, public
 
 _SHOWN = 10
-_MODEL_WEIGHT = 0.2  # of its logits as risk scales them, beside the referee's
-_WIDEST_RANGE = 1 / 3  # of the labels, for a count that still says something
-_SCALED_ROWS = 256
-# A model has memorised its labels if it fits nearly all, and does far worse on stand-ins.
-_MEMORISED_ACCURACY, _MEMORISED_GAP = 0.95, 0.15
 
 
 @public
@@ -37,21 +30,25 @@ class SuspectLabels(FrozenResult):
     Attributes:
         rows: Row numbers in `x` or, for a stream, in its own data set. None for a stream whose
             order changes and that has no numbers of its own: see `inputs`.
-        scores: How far the likeliest other class is ahead of the label, in the logits of the
-            model and the referee together. Over zero, they dispute the label.
+        index: The pandas index labels of `rows`, where the data had them.
+        scores: Over zero, the label is more likely wrong than right. For classes and tags they are
+            log odds. For numbers they are robust standard deviations of the error, less 3.5.
         given: Each row's label.
-        suggested: The likeliest other class.
+        suggested: The likeliest other class, or the predicted number.
         tags: For multi-label data, each row's most suspect tag. `given` and `suggested` are
             then 1 for "with that tag" and 0 for "without".
-        model_scores, referee_scores: As `scores`, by each of the two alone.
-        n_wrong: About how many labels are wrong in all, and so where to stop reading. Mistakes
-            that follow a pattern are not counted. None if it cannot be told.
-        n_wrong_range: A low and a high estimate, which are far apart where the referee is weak.
+        positions: Where a row has a label for each token or pixel, which one. A row then has an
+            entry for each. Where it has several numbers, the most suspect.
+        model_scores, referee_scores: With no folds, the margins by which each of the two alone
+            disputes the label. `scores` is then that of both together.
+        n_wrong: About how many labels are wrong in all, and so where to stop reading. None if it
+            cannot be told.
+        n_wrong_range: A low and a high estimate.
         paths: Each row's file, if the data set names them.
         inputs: The rows themselves, where `rows` is None.
     """
 
-    format_version = 2
+    format_version = 3
 
     rows: np.ndarray | None
     scores: np.ndarray
@@ -64,6 +61,8 @@ class SuspectLabels(FrozenResult):
     n_wrong_range: tuple[int, int] | None = None
     paths: np.ndarray | None = None
     inputs: Any = None
+    positions: np.ndarray | None = None
+    index: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -73,9 +72,18 @@ class SuspectLabels(FrozenResult):
         return self._records(len(self))
 
     def _records(self, count: int) -> list[dict[str, Any]]:
-        arrays = {"row": self.rows, "path": self.paths, "tag": self.tags, "given": self.given}
-        arrays |= {"suggested": self.suggested, "score": self.scores}
-        arrays |= {"model_score": self.model_scores, "referee_score": self.referee_scores}
+        arrays = {
+            "row": self.rows,
+            "index": self.index,
+            "path": self.paths,
+            "position": self.positions,
+            "tag": self.tags,
+            "given": self.given,
+            "suggested": self.suggested,
+            "score": self.scores,
+            "model_score": self.model_scores,
+            "referee_score": self.referee_scores,
+        }
         found = {
             name: array[:count].tolist() for name, array in arrays.items() if array is not None
         }
@@ -83,7 +91,7 @@ class SuspectLabels(FrozenResult):
 
     def _table(self) -> list[list[str]]:
         def cell(value: Any) -> str:
-            return f"{value:.2f}" if isinstance(value, float) else printing.printable(value)
+            return f"{value:.3g}" if isinstance(value, float) else printing.printable(value)
 
         n_disputed = int((self.scores > 0).sum())
         records = self._records(int(np.clip(max(self.n_wrong or 0, n_disputed), 1, _SHOWN)))
@@ -113,28 +121,31 @@ class SuspectLabels(FrozenResult):
 
 
 def suspect_labels(
-    model: Any,
+    model: keras.Model,
     x: Any,
     y: Any = None,
     *,
     n: int | str | None = None,
+    folds: Any = "auto",
     seed: int = 0,
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
     groups: Any = None,
     stand_ins: str | Mapping[Any, str] | None = None,
+    verbose: bool | str = "auto",
 ) -> SuspectLabels:
-    """Rank the training rows by how much the model and the referee disagree with their labels.
+    """Rank labels by how much they disagree with predictions by folds that did not train on them.
 
-    The referee judges each row without having seen it, so this works on a model that has
-    memorised its labels too.
+    The model has the folds of its fit, or gets them as in `assess`. It need not have been trained
+    on these rows. With no folds, a classifier is judged by itself and the referee.
 
     Args:
-        model: A trained Keras classifier.
-        x, y, seed, from_logits, threshold, output, groups, stand_ins: As for `local_dbc`.
-        n: How many rows to return. By default, all that are trained on. "auto" gives as many as
-            look wrong, and at least the top one.
+        model: A trained Keras model.
+        n: How many to return. By default, all. "auto" gives as many as look wrong, and at least
+            the top one.
+        folds: As for `DBCCallback`.
+        x, y, seed, from_logits, threshold, output, groups, stand_ins, verbose: As for `local_dbc`.
 
     Examples:
         >>> wrong = y.copy()
@@ -142,59 +153,71 @@ def suspect_labels(
         >>> suspect_labels(model, x, wrong, n="auto").rows
         array([7])
     """
-    options = Options.of(locals())
-    count = None if n is None or n == "auto" else checks.integer("n", n, 1)
+    options = Options(
+        model=ModelOptions(None, from_logits, threshold, output),
+        folds=folds,
+        seed=seed,
+        groups=groups,
+        stand_ins=stand_ins,
+    )
+    if n is not None and n != "auto":
+        checks.integer("n", n, 1)
     source = addressed(x) if is_stream(x) and y is None else Addressed(x)
     features = options.features(model, source.stream, y)
-    data, opinion = features.inputs, SecondOpinion(features, features.survey(seed, stand_ins), seed)
-    values, decisions, given, rivals, *apart = _margins(features, opinion)
-    n_wrong = n_wrong_range = None
-    if opinion.evidence >= MIN_EVIDENCE and np.ptp(opinion.wrong_share) <= _WIDEST_RANGE:
-        n_labels = np.count_nonzero(data.twins >= 0) * data.targets(data.order[:1]).size
-        low, high = (round(share * n_labels) for share in opinion.wrong_share.tolist())
-        n_wrong, n_wrong_range = (low + high) // 2, (low, high)
-    if (n_wrong is None or opinion.reads_pixels) and np.mean(apart[0] > 0) >= _MEMORISED_ACCURACY:
-        _warn_if_memorised(features, options)
-
-    place = np.empty(len(data.labels), np.int64)
-    place[data.order] = np.arange(len(data.order))
-    rows = np.flatnonzero(data.twins >= 0)
-    count = max(1, (values < 0).sum() if n_wrong is None else n_wrong) if n == "auto" else count
-    rows = rows[np.argsort(values[place[data.twins[rows]]], kind="stable")[:count]]
-    at = place[data.twins[rows]]
-    scores, by_model, by_referee = (-part[at].astype(float) for part in (values, *apart))
-    tags = None if data.tags is None else decisions[at]
-    found = SuspectLabels(None, scores, given[at], rivals[at], tags, by_model, by_referee)
-    found = replace(found, n_wrong=n_wrong, n_wrong_range=n_wrong_range)
-    if not source.is_numbered():
-        return replace(found, inputs=keras.tree.pack_sequence_as(data.structure, data.take(rows)))
-    numbers = data.source_rows[rows]
-    numbers = numbers if source.numbers is None else source.numbers[numbers]
-    paths = None if source.paths is None else np.array(source.paths, object)[numbers]
-    return replace(found, rows=numbers, paths=paths)
-
-
-def _margins(features: Features, opinion: SecondOpinion) -> list[np.ndarray]:
-    """The `Margins` of both opinions together, and then the values of each alone."""
     data = features.inputs
-    sample = data.order[:: -(-len(data.order) // _SCALED_ROWS)]
-    logits = Engine(features.classifier).logits_of(features.of_rows(sample))
-    weight = _MODEL_WEIGHT * scale_of(logits)
-
-    def judge(rows: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, ...]:
-        second, targets = opinion.logits(rows), data.targets(rows)
-        apart = (margins_of(logits, targets).values for logits in (own, second))
-        return *margins_of(weight * own + second, targets), *apart
-
-    return for_all_rows(features, judge)
-
-
-def _warn_if_memorised(features: Features, options: Options) -> None:
-    meter = prepare_risk(features, options)
-    risk = meter.measure()
-    if meter.stand_ins.blind_because or risk.value - risk.error > _MEMORISED_GAP:
-        warn(
-            f"The model gets {risk.accuracy:.1%} of its training labels, so it may have memorised "
-            "the wrong ones too, and the referee knows little about these rows. So this ranking "
-            "is poor. Pass a model that DBCEarlyStopping stopped, or one with a frozen backbone."
+    if data.task.output is not None:
+        raise ValueError("The model has several outputs. Name the one to judge with `output=`.")
+    estimates, obstacle, rows, numbers = folds_of(features, source.stream, y, options, verbose)
+    if estimates and rows and numbers is not None:
+        suspects = suspects_of(estimates)
+        in_stream = numbers[suspects.rows]
+        found, order = _ranked(suspects, n)
+        places = rows.places[in_stream[order]]
+        own_numbers = in_stream[order]
+    elif data.task.has_risk:
+        suspects, by_model, by_referee = judge_without_folds(features, options)
+        found, order = _ranked(suspects, n)
+        found = replace(found, model_scores=by_model[order], referee_scores=by_referee[order])
+        places = suspects.rows[order]
+        own_numbers = data.source_rows[places]
+    else:
+        raise ValueError(
+            f"These targets are judged by folds, and there are none, because {obstacle}."
         )
+
+    if not source.is_numbered():
+        return replace(found, inputs=keras.tree.pack_sequence_as(data.structure, data.take(places)))
+    if source.numbers is not None:
+        own_numbers = source.numbers[own_numbers]
+    paths = None if source.paths is None else np.array(source.paths, object)[own_numbers]
+    index = _pandas_index((x, y))
+    index = None if index is None else index[own_numbers]
+    return replace(found, rows=own_numbers, paths=paths, index=index)
+
+
+def _ranked(suspects: Suspects, n: int | str | None) -> tuple[SuspectLabels, np.ndarray]:
+    """Without their rows, and the places of those that are kept."""
+    low, n_wrong, high = suspects.n_wrong or (None, None, None)
+    if n == "auto":
+        n = max(1, int((suspects.scores > 0).sum()) if n_wrong is None else n_wrong)
+    order = np.argsort(-suspects.scores, kind="stable")[:n]  # type: ignore[misc]
+    found = SuspectLabels(
+        rows=None,
+        scores=suspects.scores[order],
+        given=suspects.given[order],
+        suggested=suspects.suggested[order],
+        tags=None if suspects.tags is None else suspects.tags[order],
+        positions=None if suspects.positions is None else suspects.positions[order],
+        n_wrong=n_wrong,
+        n_wrong_range=None if low is None or high is None else (low, high),
+    )
+    return found, order
+
+
+def _pandas_index(data: Any) -> np.ndarray | None:
+    """That of the first table or series among the inputs and labels."""
+    if library_of(data) == "pandas":
+        return data.index.to_numpy() if hasattr(data, "iloc") else None
+    is_nested = isinstance(data, dict | tuple | list) and len(data) < 1000
+    parts = (data.values() if isinstance(data, dict) else data) if is_nested else ()
+    return next((index for index in map(_pandas_index, parts) if index is not None), None)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from keras_dbc.analysis.assessment import without_rows
 from keras_dbc.analysis.report import Report, report_on
 from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.callbacks.base import CopyableCallback
@@ -13,6 +14,7 @@ from keras_dbc.callbacks.evaluator import Display, Evaluator
 from keras_dbc.callbacks.recorder import Recorder
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState
+from keras_dbc.callbacks.training_data import read_training_data
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.data.groups import group_numbers
 from keras_dbc.legacy.callbacks import callback_in_format_4
@@ -123,7 +125,7 @@ class DBCCallback(CopyableCallback):
                 "This DBCCallback has no fit to report on. Pass it to `fit` in `callbacks` first."
             )
         run = self._run
-        return self._report or report_on(run.history, run.class_names, run.yardstick)
+        return self._report or report_on(run.history, run.class_names, run.findings)
 
     def __getstate__(self) -> dict[str, Any]:
         """The report is stored as it is now, so that no later release's rule can change it."""
@@ -135,8 +137,15 @@ class DBCCallback(CopyableCallback):
             "_display": self._display._asdict(),
             "_data": None if has_rows and not self._display.log_rows else self._data,
             "_history": run and run.history.as_dict(),
-            "_report": run and self.report(),
+            "_report": run and self._stored_report(),
         }
+
+    def _stored_report(self) -> Report:
+        """Predictions and labels tell of the rows, so they go only with `log_rows`."""
+        report = self.report()
+        if self._display.log_rows or report.assessment is None or report is self._report:
+            return report
+        return replace(report, assessment=without_rows(report.assessment))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -184,12 +193,12 @@ class DBCCallback(CopyableCallback):
                 "other's logs. Keep one, and call local_dbc for other settings."
             )
         writer = LogWriter(self.log_dir, siblings)
-        evaluator = Evaluator(
-            self.model, self._given_data(), self._options, self._display, writer, siblings.trial
-        )
+        options = self._options
+        data = read_training_data(self.model, options.model, self._given_data(), options.groups)
+        evaluator = Evaluator(self.model, data, options, self._display, siblings.trial)
         run.is_measured = True
         run.history = replace(run.history, every=self.every)
-        self._fit = Recorder(evaluator, self._options, siblings, run, earlier)
+        self._fit = Recorder(evaluator, writer, options, siblings, run, earlier)
         self._run = run
         self.results = self._fit.results
 

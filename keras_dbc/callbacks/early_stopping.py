@@ -19,8 +19,9 @@ from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.legacy.callbacks import stopper_in_format_4
-from keras_dbc.stopping.curves import BY_BEST_VALUE, RISK, Rule, name_weights, rule_name
-from keras_dbc.stopping.decision import PATIENCE_EPOCHS, StoppingDecision, decide
+from keras_dbc.stopping.curves import BY_BEST_VALUE, CV_PREFIX, RISK, Rule, name_weights, rule_name
+from keras_dbc.stopping.decision import PATIENCE_EPOCHS, decide
+from keras_dbc.stopping.evidence import StoppingDecision
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import public
@@ -37,6 +38,12 @@ class _Fit:
     has_begun: bool = False  # to judge epochs
     has_seen_key: bool = False
 
+    @property
+    def key(self) -> str:
+        """The monitored one, as it is logged."""
+        is_default = self.rule.monitor == RISK
+        return f"{CV_PREFIX}loss" if is_default and not self.run.has_risk else self.rule.monitor
+
     def decide(self, before: float = math.inf) -> StoppingDecision:
         return decide(replace(self.run.history.before(before), rule=self.rule))
 
@@ -50,8 +57,9 @@ class _Fit:
 class DBCEarlyStopping(CopyableCallback):
     """Ends training when the model overfits or has nothing left to gain, and keeps the best epoch.
 
-    It needs a `DBCCallback` anywhere in the same list. It goes back to an earlier epoch only if
-    `dbc_risk` has clearly risen since, and otherwise keeps the last. With "dbc", "dbc_median" or
+    It needs a `DBCCallback` anywhere in the same list. By default it reads the folds' error and
+    `dbc_risk` together, or whichever of them there is. It goes back to an earlier epoch only if
+    that has clearly risen since, and otherwise keeps the last. With "dbc", "dbc_median" or
     "dbc_bend", it ends training in the same way, and keeps the simplest boundary among the epochs
     that are as good as that one. With any other `monitor`, it keeps the epoch with the best value,
     as Keras's `EarlyStopping` does.
@@ -63,8 +71,8 @@ class DBCEarlyStopping(CopyableCallback):
     Args:
         monitor: Any logged key that is one number.
         mode: "min", "max", or "auto" to tell from the metric or its name.
-        patience: How many measurements without improvement end training. By default the risk's
-            own rule decides, and for other keys those of 15 epochs do.
+        patience: How many measurements without improvement end training. By default the rule
+            above decides, and for other keys those of 15 epochs do.
         min_delta: The smallest change that counts as an improvement, and so renews the patience.
         start_from_epoch: How many epochs to pass over at the start.
         restore_best_weights: Whether to end with the best epoch's weights, even if the epochs
@@ -130,7 +138,7 @@ class DBCEarlyStopping(CopyableCallback):
             self.mode = mode_of(self.monitor, self.model)
         siblings, run = Siblings(self), TrainingState.of(logs)
         is_alone = keras_internals.find_fit(self.model) and not siblings.of_type(DBCCallback)
-        if is_alone and self.monitor in KEYS:
+        if is_alone and self.monitor in (*KEYS, f"{CV_PREFIX}loss"):
             raise ValueError(
                 f"DBCEarlyStopping monitors {self.monitor!r}, and no callback in the list logs it. "
                 "Pass callbacks=[DBCCallback(), DBCEarlyStopping()]."
@@ -167,8 +175,8 @@ class DBCEarlyStopping(CopyableCallback):
         """Add the epoch to the history, and hold the weights that the verdict calls for."""
         fit, run = self._fit, self._fit.run
         run.begin(epoch)
-        run.note({self.monitor: self._value(logs)})
-        fit.has_seen_key |= self.monitor in logs
+        run.note({fit.key: self._value(logs)})
+        fit.has_seen_key |= fit.key in logs
         verdict = self._follow(fit, may_have_changed)
         # Keras's backup may stay an epoch behind ours.
         before = fit.decide(epoch)
@@ -200,7 +208,7 @@ class DBCEarlyStopping(CopyableCallback):
             with as_if_ended(self.model, fit.siblings.callbacks):
                 run.weights[run.epoch] = snapshot(self.model)
         self.best_epoch = verdict.trained_epoch
-        self.best = run.history.values(self.monitor).get(verdict.best_epoch)  # type: ignore[arg-type]
+        self.best = run.history.values(fit.key).get(verdict.best_epoch)  # type: ignore[arg-type]
         held = run.weights.get(verdict.best_epoch) if self.restore_best_weights else None
         self.best_weights = held and held[: len(self.model.weights)]
         return verdict
@@ -230,7 +238,7 @@ class DBCEarlyStopping(CopyableCallback):
 
     def _value(self, logs: dict[str, Any]) -> float:
         """The monitored value, the same on every worker. With `validation_freq`, it comes late."""
-        value = logs.get(self.monitor, math.nan)
+        value = logs.get(self._fit.key, math.nan)
         is_tensor = keras.ops.is_tensor(value)
         values = np.ravel(keras.ops.convert_to_numpy(value) if is_tensor else value)
         if values.size != 1 or values.dtype.kind not in "biuf":

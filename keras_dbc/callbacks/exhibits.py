@@ -9,10 +9,12 @@ from keras_dbc.boundary.picture import Absent, Picture, pair_pictures, set_pictu
 from keras_dbc.data import Dataset
 from keras_dbc.risk.error import Risk
 from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.encoding import rounded
 
 _CONFUSIONS = 3
+_LISTED = 1000  # suspects
 _SUSPECT_LEAD = 0.7  # by which a label must trail, as a share of a typical prediction's lead
 _THUMBNAILS, _THUMBNAIL_PIXELS, _TEXT_LENGTH = 24, 32, 200
 
@@ -82,6 +84,38 @@ def suspects(
     for suspect, row in zip(listed, pictured, strict=False):
         suspect["image"] = images(data, np.array([row]), _THUMBNAIL_PIXELS)
     return {"suspects": listed, "n_measured": len(meter.rows), "no_suspects": None}
+
+
+def held_out_suspects(
+    data: Dataset, found: Suspects, places: np.ndarray, shows_rows: bool, is_numbered: bool
+) -> schema.Exhibits:
+    """As many as look wrong. `places` has the row of `data` behind each of the suspects' rows."""
+    if found.n_wrong is None:
+        return {"suspects": [], "no_suspects": "the folds are no better than a constant guess"}
+    low, n_wrong, high = found.n_wrong
+    listed: list[schema.Suspect] = []
+    for rank, entry in enumerate(np.argsort(-found.scores, kind="stable")[: min(n_wrong, _LISTED)]):
+        row = places[found.rows[entry]]
+        first_class = 0 if found.tags is None else 2 * int(found.tags[entry])
+        has_image = shows_rows and rank < _THUMBNAILS
+        suspect: schema.Suspect = {
+            "row": int(found.rows[entry]) if is_numbered else None,
+            "given": first_class + found.given[entry].item(),
+            "suggested": first_class + found.suggested[entry].item(),
+            "score": round(float(found.scores[entry]), 3),
+            "text": _text(data, row) if shows_rows else None,
+            "image": images(data, np.array([row]), _THUMBNAIL_PIXELS) if has_image else None,
+        }
+        if found.positions is not None:
+            suspect["position"] = np.ravel(found.positions[entry]).tolist()
+        listed.append(suspect)
+    return {
+        "suspects": listed,
+        "n_measured": len(found.scores),
+        "n_wrong": n_wrong,
+        "n_wrong_range": [low, high],
+        "no_suspects": None,
+    }
 
 
 def _text(data: Dataset, row: int) -> str | None:

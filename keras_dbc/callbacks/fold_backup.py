@@ -6,8 +6,8 @@ from keras_dbc.backends.checksums import checksum
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import Weights
-from keras_dbc.cross_validation.fold_models import FoldModels, FoldState
-from keras_dbc.cross_validation.memory import FoldRecord, Moment, Signature
+from keras_dbc.cross_validation.fold_models import FoldModels
+from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
 from keras_dbc.stopping.curves import MeasurementConfig, MetricHistory
 
 
@@ -53,7 +53,7 @@ class FoldBackup:
                 weights = FoldState(_by_place(arrays[name]), [])
                 models.load(weights)
                 signature = Signature(places.tolist(), int(value))
-                record.moments[int(at)] = Moment(signature, weights, models.predict().predicted)
+                record.moments[int(at)] = Moment(signature, weights, models.predict())
         state = FoldState(_by_place(arrays[f"{epoch} weights"]), arrays[f"{epoch} optimizer"])
         self._states = {epoch: state}
         models.load(state)

@@ -13,9 +13,9 @@ from keras_dbc.callbacks.fold_backup import FoldBackup
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.training_data import TrainingData
 from keras_dbc.cross_validation import choice, memory
-from keras_dbc.cross_validation.error import fold_error
-from keras_dbc.cross_validation.fold_models import FoldModels, FoldState, Schedule
-from keras_dbc.cross_validation.memory import FoldRecord, Moment, Signature
+from keras_dbc.cross_validation.error import FoldError, fold_error
+from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
+from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
 from keras_dbc.cross_validation.rows import DEFAULT_BATCH_SIZE, Rows, rows_like, rows_of_arrays
 from keras_dbc.cross_validation.scoring import HeldOut, Scores
 from keras_dbc.cross_validation.starting_weights import may_have_seen
@@ -56,7 +56,8 @@ class FoldRun:
         self._rates: dict[int, float] = {}  # by step, if a callback may set them between steps
         self._trained_epoch: int | None = None
         self._scores: Scores = {}
-        self.error = math.nan
+        self.error = FoldError()
+        self.has_diverged = False
         self.has_ended: str | None = None
 
         fit = data.fit
@@ -72,7 +73,8 @@ class FoldRun:
             labels = options.model.label_format(self._model, fit.class_weight)
             self.rows = rows_like(features.inputs, fit.x, fit.y, fit.sample_weight, labels)
         self._schedule = _schedule(self.rows, fit.batch_size, fit.steps_per_epoch, fit.shuffle)
-        self._earlier = memory.recall(self._model, self.rows)
+        earlier = memory.recall(self._model, self.rows)
+        self._earlier = earlier if earlier and earlier.own is None else None
         self._is_suspect = self._earlier is None and may_have_seen(features.caller, self.rows)
         if self._is_suspect and choice.is_auto(options.folds) and not self._backup.exists:
             raise NoFoldsError(_SEEN)
@@ -97,12 +99,12 @@ class FoldRun:
         self.models: FoldModels = choice.make_fold_models(
             self._features, self._part, rows, splits, self._schedule, self._options.seed
         )
-        self.record = FoldRecord(rows.identity, rows.by_content, splits)
+        self.record = self.models.record()
         self._signature = self._present_signature()
         if self._earlier is not None:
             self._continue(self._earlier)
         self._start = choice.first_prediction(self.models)
-        self.keys = [CV_PREFIX + key for key in self._start.scorer.keys]
+        self.keys = [CV_PREFIX + key for key in self._start.scores]
         if self.models.recipe.rate is not None:
             self._siblings.add_step_hook(self._note_rate)
 
@@ -116,7 +118,8 @@ class FoldRun:
         )
         slots = earlier.optimizer_state if is_same else []
         self.models.load(FoldState(earlier.moments[epoch].weights.weights, slots))
-        self.record.moments = dict(earlier.moments)
+        if np.array_equal(earlier.by_content, self.record.by_content):
+            self.record.moments = dict(earlier.moments)
 
     def begin(self, epoch: int) -> None:
         """Before the fit's first epoch, when every callback has had its turn to load weights."""
@@ -171,21 +174,22 @@ class FoldRun:
             return
         self._trained_epoch = epoch
         self._scores = {}
-        self.error = math.nan
+        self.error = FoldError()
         if self.has_ended:
             return
         with Failure() as failure, randomness.preserved():
             self.models.train_epoch(epoch, self._step_rates())
             self._note(epoch, self.models.predict())
         if failure:
+            self.has_diverged = failure.has_diverged
             self._end(f"they failed in epoch {epoch + 1} ({failure.description})", warn)
 
     def _note(self, epoch: int, held_out: HeldOut) -> None:
         self._signature = self._present_signature()
-        self._scores = held_out.scores()
-        self.error = fold_error(self._features, self.rows, held_out)
+        self._scores = held_out.scores
+        self.error = fold_error(self._features, self.rows, held_out, held_out.scores["loss"])
         weights = self.models.weights_as_ended()
-        self.record.moments[epoch] = Moment(self._signature, weights, held_out.predicted)
+        self.record.moments[epoch] = Moment(self._signature, weights, held_out)
 
     def _present_signature(self) -> Signature:
         with as_if_ended(self._model, self._siblings.callbacks):
@@ -202,20 +206,12 @@ class FoldRun:
     def _end(self, reason: str, say: Callable[[str], None]) -> None:
         self.has_ended = reason
         self._scores = {}
-        self.error = math.nan
+        self.error = FoldError()
         say(f"DBCCallback: the folds have ended, because {reason}. cv_ keys are NaN from now on.")
 
     @property
     def logs(self) -> Scores:
         return {key: self._scores.get(key.removeprefix(CV_PREFIX), math.nan) for key in self.keys}
-
-    def held_out_at(self, epoch: int) -> HeldOut | None:
-        moment = self.record.moments.get(epoch)
-        return (
-            None
-            if moment is None
-            else HeldOut(self._start.rows, moment.predicted, self._start.scorer)
-        )
 
     def back_up(self) -> None:
         if not self.has_ended and self._trained_epoch is not None:

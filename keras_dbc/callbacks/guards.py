@@ -12,7 +12,7 @@ from keras_dbc.backends.keras_internals import monitored_by
 from keras_dbc.callbacks.base import CopyableCallback
 from keras_dbc.callbacks.final_weights import as_if_ended
 from keras_dbc.callbacks.keys import KEYS, is_our_key, mode_of
-from keras_dbc.stopping.curves import CV_PREFIX
+from keras_dbc.stopping.curves import CV_PREFIX, RISK
 
 Logs = dict[str, Any]
 Hook = Callable[[int, Logs], Any]
@@ -27,10 +27,12 @@ def prepare_monitors(callbacks: Sequence[Any], logged: Sequence[str], model: ker
     """Tell them which way our keys are better, and refuse a key that will not be logged."""
     for callback in callbacks:
         for key in watched_keys(callback, model):
+            if key == RISK and isinstance(callback, CopyableCallback):
+                continue  # our stopper's default, which reads whatever signal there is
             if key in KEYS and key not in logged:
                 raise ValueError(
-                    f"A callback monitors {key!r}, which is not logged with n_pairs=0. Monitor "
-                    '"dbc_risk", or leave `n_pairs` out.'
+                    f"A callback monitors {key!r}, which is not logged with n_pairs=0, nor for "
+                    f"every kind of target. Monitor one of {list(logged)}, or leave `n_pairs` out."
                 )
             if key not in logged:
                 raise ValueError(

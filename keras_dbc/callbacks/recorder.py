@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from keras_dbc.analysis.assessment import missing_classes
+from keras_dbc.analysis.findings import Findings
 from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.backends.checksums import checksum
 from keras_dbc.callbacks import continuing, records
@@ -18,7 +20,9 @@ from keras_dbc.callbacks.folds import FoldRun
 from keras_dbc.callbacks.keys import BOUNDARY_KEYS, metric_names
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState, Weights
+from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.cross_validation.choice import DEFAULT_FOLDS, FoldsOffError, TooCostlyError, is_auto
+from keras_dbc.cross_validation.error import FoldError
 from keras_dbc.models.options import Options
 from keras_dbc.models.warm_up import warm_up_epochs
 from keras_dbc.risk.stand_ins.augmented import VariantStore
@@ -28,7 +32,10 @@ from keras_dbc.stopping.curves import (
     DBC_FLAT,
     DBC_SAME_SETS,
     FOLD_ERROR,
+    FOLD_SKILL,
     START,
+    Confusions,
+    EpochMetrics,
     MetricHistory,
 )
 from keras_dbc.stopping.decision import decide
@@ -41,41 +48,51 @@ class Recorder:
     def __init__(
         self,
         evaluator: Evaluator,
+        writer: LogWriter,
         options: Options,
         siblings: Siblings,
         run: TrainingState,
         earlier: TrainingState,
     ) -> None:
         self._evaluator = evaluator
-        self._writer = evaluator.writer
+        self._writer = writer
+        self._options = _with_folds_if_watched(options, siblings)
         self._siblings = siblings
         self._run = run
         self._earlier = earlier
-        self._details = Details(evaluator, siblings, run)
+        self._details = Details(evaluator, writer, siblings, run)
         self._history_backup = Backup(siblings, "dbc_history")
         self._variants_backup = Backup(siblings, "dbc_stand_ins")
         self._start: Weights | None = None  # until they are measured
+        self._start_error = FoldError()
         self._reading: EpochResult | None = None
         self._metrics: set[str] | None = None
+        self._folds: FoldRun | None = None
         self.results: list[LocalDBC] = []
+        self._load_backups()
+        run.has_risk = evaluator.task.has_risk
+        run.findings = Findings(siblings.owner.model, options)
+        run.findings.n_validation_rows = evaluator.data.n_validation_rows
+        with self._unless_no_folds():
+            if self._options.folds == 0:
+                raise FoldsOffError
+            self._folds = FoldRun(evaluator.features, evaluator.data, self._options, siblings)
+            evaluator.prepare(run.variants, with_referee=False)
+        self._note_setup()
+        siblings.guard([*evaluator.keys, *(self._folds.keys if self._folds else [])])
+        siblings.add_turns(object, self._before_earlier, self._after_later)
+
+    def _load_backups(self) -> None:
+        run = self._run
         stored_history = self._history_backup.load()
         if stored_history:
             history, scores = stored_history
             run.resume(history, {})
             run.scores = {int(epoch): arrays[0] for epoch, arrays in scores.items()}
         stored_variants = self._variants_backup.load()
-        run.variants = VariantStore(stored_variants[1]) if stored_variants else earlier.variants
-        evaluator.prepare(run.variants)
-        self._note_setup()
-        self._options = _with_folds_if_watched(options, siblings)
-        self.folds: FoldRun | None = None
-        self._start_error = math.nan
-        with self._unless_no_folds():
-            if self._options.folds == 0:
-                raise FoldsOffError
-            self.folds = FoldRun(evaluator.features, evaluator.data, self._options, siblings)
-        siblings.guard([*evaluator.keys, *(self.folds.keys if self.folds else [])])
-        siblings.add_turns(object, self._before_earlier, self._after_later)
+        run.variants = (
+            VariantStore(stored_variants[1]) if stored_variants else self._earlier.variants
+        )
 
     @contextlib.contextmanager
     def _unless_no_folds(self) -> Iterator[None]:
@@ -83,26 +100,43 @@ class Recorder:
             yield
         except NoFoldsError as error:
             is_usual = isinstance(error, TooCostlyError | FoldsOffError)
-            watched = [key for key in self._siblings.watched_keys if key.startswith(CV_PREFIX)]
-            if watched or not (is_usual or is_auto(self._options.folds)):
-                need = f"a callback monitors {watched[0]!r}" if watched else "`folds` asks for them"
-                raise ValueError(f"Cannot run folds, though {need}, because {error}.") from error
-            self.folds = None
-            self._run.why_no_folds = str(error)
-            if not is_usual and self._evaluator.is_chief:
+            need = self._need_for_folds(is_usual)
+            if need:
+                raise ValueError(f"{need}, and there can be no folds, because {error}.") from error
+            self._folds = None
+            self._run.findings.why_no_folds = str(error)
+            if self._evaluator.runtime.is_chief and not (is_usual and self._evaluator.keys):
                 print(f"DBCCallback: no folds, because {error}.")
+            self._evaluator.prepare(self._run.variants, with_referee=True)
             self._evaluator.warn_if_blind()
 
+    def _need_for_folds(self, is_usual: bool) -> str | None:
+        watched = self._siblings.watched_keys
+        for key in watched:
+            if key.startswith(CV_PREFIX):
+                return f"A callback monitors {key!r}"
+        if not (is_usual or is_auto(self._options.folds)):
+            return "`folds=` asks for cross-validation"
+        if watched and not self._evaluator.task.has_risk:
+            return "This kind of target has no risk, so only `folds=` gives a signal to stop on"
+        return None
+
     def _note_setup(self) -> None:
-        self._run.class_names = self._evaluator.class_names
-        self._run.yardstick = self._evaluator.yardstick
+        evaluator = self._evaluator
+        findings = self._run.findings
+        self._run.class_names = evaluator.class_names
+        findings.stand_ins = evaluator.risk_meter.stand_ins.names if evaluator.risk_meter else ()
+        findings.note = missing_classes(evaluator.features) if evaluator.features else ""
+        if evaluator.run_record:
+            self._writer.describe(evaluator.run_record, evaluator.data.is_stream)
+            evaluator.run_record = None
 
     def begin_epoch(self, epoch: int) -> None:
         self._run.begin(epoch)
         if epoch == self._run.first_epoch:
             self._begin_fit(epoch)
-        elif self.folds:
-            self.folds.begin_epoch({*decide(self._run.history).wanted, *self._run.weights})
+        elif self._folds:
+            self._folds.begin_epoch({*decide(self._run.history).wanted, *self._run.weights})
         self._writer.start(epoch)
         self._store(has_ended=False)  # the tab may hold an earlier fit's verdict
 
@@ -113,10 +147,11 @@ class Recorder:
             self._start = snapshot(owner.model)
             n_epochs = warm_up_epochs(owner.model, (owner.params or {}).get("steps"))
             run.history = replace(run.history, warm_from=epoch + n_epochs if n_epochs else 0)
-        if self.folds:
+        if self._folds:
             with self._unless_no_folds():
-                self.folds.begin(epoch)
-                self._start_error = self.folds.error
+                self._folds.begin(epoch)
+                self._start_error = self._folds.error
+            self._note_setup()
 
     def _before_earlier(self, epoch: int, logs: dict[str, Any]) -> None:
         """A callback that is listed before ours needs the values too."""
@@ -151,8 +186,8 @@ class Recorder:
 
     def end(self) -> None:
         self._siblings.leave()
-        if self.folds:
-            self.folds.end()
+        if self._folds:
+            self._folds.end()
         history = self._run.history
         has_learned = any(history.has_learned(epoch) for epoch in history.points)
         self._evaluator.warn_of_no_score(self.results, has_learned)
@@ -213,10 +248,8 @@ class Recorder:
         # On JAX, asking for the model also brings the weights back from the training step.
         model, run, reading = self._siblings.owner.model, self._run, self._reading_of(epoch)
         run.begin(epoch)
-        if self.folds:
-            self.folds.end_epoch(epoch)
-            logs.update(self.folds.logs)
-            run.note(_numbers_in(self.folds.logs) | {FOLD_ERROR: self.folds.error})
+        if self._folds:
+            self._add_folds(self._folds, logs)
         if reading or self._is_due(epoch):
             with as_if_ended(model, self._siblings.callbacks):
                 now = checksum(changing_weights(model)) if may_change or reading else None
@@ -224,17 +257,42 @@ class Recorder:
                     self._reading = reading = self._evaluator.measure(epoch, now)
                     self._note_setup()
                     self._take_up()
-                    confusions = reading.risk.confusions
-                    run.history = run.history.with_point(epoch, reading.point, confusions)
+                    self._add_point(reading)
                 if self._lacks_boundary(reading):
                     reading = self._add_boundary(reading)
         values = dict.fromkeys(self._evaluator.keys, math.nan) | (reading.values if reading else {})
         logs.update(values)
         self._metrics = metric_names(model) if self._metrics is None else self._metrics
-        shown = (key for key in logs if "acc" in key or key.removeprefix("val_") in self._metrics)
+        known = {"loss", *self._metrics}
+        shown = (key for key in logs if "acc" in key or key.removeprefix("val_") in known)
         new = (key for key in shown if epoch not in run.history.values(key))
         run.note(values | {k: float(logs[k]) for k in new if isinstance(logs[k], numbers.Real)})
         return reading
+
+    def _add_folds(self, folds: FoldRun, logs: dict[str, Any]) -> None:
+        run = self._run
+        folds.end_epoch(run.epoch)
+        logs.update(folds.logs)
+        error, skill = folds.error
+        run.note(_numbers_in(folds.logs) | {FOLD_ERROR: error, FOLD_SKILL: skill})
+        folds.record.curves = {
+            key.removeprefix(CV_PREFIX): run.history.values(key) for key in folds.keys
+        }
+        run.findings.record = folds.record
+        run.findings.why_no_folds = folds.has_ended
+
+    def _add_point(self, reading: EpochResult) -> None:
+        run = self._run
+        if run.has_risk:
+            run.history = run.history.with_point(run.epoch, reading.point, reading.risk.confusions)
+        elif self._folds:
+            point = _loss_as_point(self._folds.error, self._folds.has_diverged)
+            run.history = run.history.with_point(run.epoch, point)
+
+    def _measure_start(self, weights: Weights) -> tuple[EpochMetrics, Confusions | None] | None:
+        if self._run.has_risk:
+            return self._evaluator.measure_weights(weights)
+        return (_loss_as_point(self._start_error), None) if self._folds else None
 
     def _take_up(self) -> None:
         """Keep of the earlier epochs what compares with the latest reading."""
@@ -242,9 +300,9 @@ class Recorder:
         if basis:
             continuing.rebase(self._run, basis, measure)
         if basis and self._start is not None:
-            continuing.carry_on(self._run, self._earlier, self._start, measure)
-            continuing.add_start_error(self._run, self._start_error)
-        if self.folds is None:
+            continuing.carry_on(self._run, self._earlier, self._start, self._measure_start)
+            continuing.add_start_error(self._run, self._start_error.error)
+        if self._folds is None:
             self._evaluator.warn_if_blind()
         self._earlier, self._start = TrainingState(), None
 
@@ -252,8 +310,9 @@ class Recorder:
         """Keep and write an epoch, now that its reading is final, and warn if that failed."""
         is_last = self._is_last(self._run.epoch)
         if reading and reading.result:
-            self.results.append(reading.result)
-            self._writer.measurement(reading.result)
+            if self._evaluator.keys:
+                self.results.append(reading.result)
+            self._writer.measurement(reading.result, self._run.has_risk)
             self._writer.boundary(reading.result, self._same_sets(reading.epoch))
             self._details.add(reading, is_last)
         self._writer.logs(self._run.epoch, logs, measured=reading.values if reading else ())
@@ -275,12 +334,16 @@ class Recorder:
         history = self._run.history
         store = self._run.variants
         basis_alone = MetricHistory(history.basis)
-        if store.variants and self._evaluator.is_chief and self._variants_backup.lacks(basis_alone):
+        if (
+            store.variants
+            and self._evaluator.runtime.is_chief
+            and self._variants_backup.lacks(basis_alone)
+        ):
             self._variants_backup.save(basis_alone, store.for_backup())
         scores = {epoch: [values] for epoch, values in self._run.scores.items()}
         self._history_backup.save(history, scores)
-        if self.folds:
-            self.folds.back_up()
+        if self._folds:
+            self._folds.back_up()
 
 
 def _with_folds_if_watched(options: Options, siblings: Siblings) -> Options:
@@ -289,6 +352,11 @@ def _with_folds_if_watched(options: Options, siblings: Siblings) -> Options:
     return (
         replace(options, folds=DEFAULT_FOLDS) if is_watched and is_auto(options.folds) else options
     )
+
+
+def _loss_as_point(folds: FoldError, has_diverged: bool = False) -> EpochMetrics:
+    """For a task that has no risk."""
+    return EpochMetrics(risk=folds.error, error=0.0, has_diverged=has_diverged)
 
 
 def _numbers_in(logs: dict[str, Any]) -> dict[str, float]:

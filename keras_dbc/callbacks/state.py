@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_dbc.risk.accuracy import Yardstick
+from keras_dbc.analysis.findings import Findings
 from keras_dbc.risk.stand_ins.augmented import VariantStore
 from keras_dbc.stopping.curves import START, MetricHistory
 
@@ -20,13 +20,13 @@ class TrainingState:
     """
     Attributes:
         history: The latest. A callback that learns something puts a new one in its place.
-        class_names, yardstick: What a report needs besides.
+        class_names, findings: What a report needs besides.
         weights: By epoch, those that a stopper may yet go back to.
         scores: By epoch, those of the local sets in the last two epochs that had any.
         variants: What `augment` made.
         wanted: The epochs whose weights are to outlast the present one.
         is_measured: Whether a `DBCCallback` takes part.
-        why_no_folds: In words that can follow "because", or None if there are some.
+        has_risk: Whether the task has one. If not, the default rule reads `cv_loss` alone.
         restores: Whether a stopper is to restore the best epoch's weights.
         is_resumed: Whether the history is from a backup.
         is_over: Whether it had stopped by then, so that no further epoch counts.
@@ -36,13 +36,13 @@ class TrainingState:
 
     history: MetricHistory = field(default_factory=MetricHistory)
     class_names: list[str] | None = None
-    yardstick: Yardstick = field(default_factory=Yardstick)
+    findings: Findings = field(default_factory=Findings)
     weights: dict[Any, Weights] = field(default_factory=dict)
     scores: dict[int, np.ndarray] = field(default_factory=dict)
     variants: VariantStore = field(default_factory=VariantStore)
     wanted: set[int | None] = field(default_factory=set)
     is_measured: bool = False
-    why_no_folds: str | None = None
+    has_risk: bool = True
     restores: bool = False
     is_resumed: bool = False
     is_over: bool = False

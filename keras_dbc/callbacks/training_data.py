@@ -34,6 +34,12 @@ class TrainingData:
     fit: FitCall | None = None
     is_fits_own: bool = False
 
+    @property
+    def n_validation_rows(self) -> int:
+        """Or 0 if there are none, or they come in a stream."""
+        held = self.fit and self.fit.validation_data
+        return _n_rows(held[0]) if isinstance(held, tuple | list) else 0
+
 
 def read_training_data(
     model: keras.Model, options: ModelOptions, given: tuple[Any, Any], groups: np.ndarray | None

@@ -6,11 +6,21 @@ import sys
 import traceback
 import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from keras_dbc.utils.errors import warn
 
-_BASES: "weakref.WeakKeyDictionary[Any, set[tuple[str, int]]]" = weakref.WeakKeyDictionary()
+
+@dataclass
+class _Search:
+    first_trial: str
+    bases: set[tuple[str, int]] = field(default_factory=set)
+    has_warned: bool = False
+
+
+_SEARCHES: weakref.WeakKeyDictionary[Any, _Search] = weakref.WeakKeyDictionary()
+"""Each lives as long as its tuner or study."""
 
 
 def _is_running(value: Any) -> bool:
@@ -46,12 +56,18 @@ class Trial(NamedTuple):
         return bool(re.search(rf"\b({name}.execution\d+|trial.?{name})\W?$", folder))
 
     def note(self, risk_id: str, fixed_weights: int) -> None:
-        """Warn, once in a search, if its trials are measured on different stand-ins."""
-        bases = _BASES.setdefault(self.search, set())
-        if (risk_id, fixed_weights) not in bases and len(bases) == 1:
+        """Warn, once in a search, of stand-ins that its first trial did not have.
+
+        That trial may have had several, as where each trial loops over the user's own folds.
+        """
+        search = _SEARCHES.setdefault(self.search, _Search(self.trial_id))
+        basis = risk_id, fixed_weights
+        if self.trial_id == search.first_trial:
+            search.bases.add(basis)
+        elif basis not in search.bases and not search.has_warned:
+            search.has_warned = True
             warn(
                 f"Trial {self.trial_id} has other stand-ins than the trials before it, so their "
-                "risks do not compare. Give every trial the same rows and, if their frozen layers "
-                "differ, pass DBCCallback(shared=True)."
+                'risks do not compare. Tune on "cv_loss", with DBCCallback(folds=5). Or give every '
+                "trial the same rows and, if their frozen layers differ, pass shared=True."
             )
-        bases.add((risk_id, fixed_weights))

@@ -122,13 +122,14 @@ class LogWriter:
                 if run == schema.FOLDS_RUN or not (self._shared and self._shared.writes_logs):
                     self._write(values, epoch, run)
 
-    def measurement(self, result: LocalDBC) -> None:
+    def measurement(self, result: LocalDBC, has_risk: bool) -> None:
         if not self.active:
             return
         epoch = result.epoch or 0
         self.start(epoch)
-        with self._guarded():
-            self._write([summaries.curve_point("dbc_risk_fit", result.risk_fit)], epoch)
+        if has_risk:
+            with self._guarded():
+                self._write([summaries.curve_point("dbc_risk_fit", result.risk_fit)], epoch)
 
     def boundary(self, result: LocalDBC, on_same_sets: float) -> None:
         if not self.active or not len(result.scores):

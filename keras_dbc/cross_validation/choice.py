@@ -86,9 +86,7 @@ def make_fold_models(
 def first_prediction(models: FoldModels) -> HeldOut:
     """It shows, before any training, whether the folds can be scored."""
     with explained(_cannot_copy), randomness.preserved():
-        held_out = models.predict()
-        held_out.scores()
-    return held_out
+        return models.predict()
 
 
 def _cannot_copy(error: Exception) -> Exception:

@@ -1,20 +1,23 @@
 """The k copies of a model: one epoch of them, and their held-out predictions."""
 
+import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import keras
 import numpy as np
 
 from keras_dbc import backends
+from keras_dbc.cross_validation.memory import FoldRecord, FoldState
 from keras_dbc.cross_validation.rows import Rows
-from keras_dbc.cross_validation.scoring import HeldOut, Scorer
+from keras_dbc.cross_validation.scoring import HeldOut, Part, Scorer
 from keras_dbc.cross_validation.splits import Splits
 from keras_dbc.models.features import Features
 from keras_dbc.models.fixed_part import TrainedPart
 from keras_dbc.models.recipe import ModelRecipe
 from keras_dbc.utils.budget import BUDGET, Chunks
+from keras_dbc.utils.errors import DivergedError
 from keras_dbc.utils.seeds import Seed
 
 
@@ -26,17 +29,19 @@ class Schedule(NamedTuple):
     shuffle: bool = True
 
 
-@dataclass(frozen=True)
-class FoldState:
-    """Each array has the fold as its first axis.
+class _Predicted(NamedTuple):
+    places: np.ndarray  # among the rows of all folds, one fold after another
+    rows: np.ndarray
+    predicted: list[np.ndarray]
 
-    Attributes:
-        weights: By place among the model's variables and buffers.
-        optimizer: Empty if it was not asked for.
-    """
+    def take(self, which: np.ndarray) -> "_Predicted":
+        leaves = [leaf[which] for leaf in self.predicted]
+        return _Predicted(self.places[which], self.rows[which], leaves)
 
-    weights: dict[int, np.ndarray]
-    optimizer: list[np.ndarray]
+
+def _in_order(parts: list[_Predicted]) -> _Predicted:
+    whole = keras.tree.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
+    return whole.take(np.argsort(whole.places))
 
 
 class FoldModels:
@@ -68,7 +73,8 @@ class FoldModels:
         self.recipe = ModelRecipe(caller, trained, rows.targets, example)
         inputs = caller.as_in_fit(features.inputs_of(trained, rows.twins))
         self._copies = backends.copies_of(self.recipe, len(splits.folds), [*inputs, *targets])
-        self._scorer = Scorer(self.recipe, caller.runtime, targets)
+        self._targets = keras.tree.pack_sequence_as(rows.targets, targets)
+        self._scorer: Scorer | None = None
         fitting_rows = BUDGET.step // (4 * features.classifier.values_per_row)
         longest = max(len(fold.held_out) for fold in splits.folds)
         n_calls = math.ceil(longest / max(schedule.batch_size, fitting_rows))
@@ -97,18 +103,49 @@ class FoldModels:
         seed = int(Seed.FOLD_BATCHES.rng(self._seed, epoch, 1).integers(2**31))
         self._copies.train(self.batches(epoch), rates, seed)
 
-    def predict(self) -> HeldOut:
-        """Had the fit ended now."""
-        held_out = [fold.held_out for fold in self.splits.folds]
-        size = self._prediction_rows.size
-        length = size * math.ceil(max(map(len, held_out)) / size)
-        padded = np.stack([np.resize(rows, length) for rows in held_out])
-        is_real = np.arange(length) < np.array([[len(rows)] for rows in held_out])
-        parts = self._prediction_rows.map(
-            lambda part: self._copies.predict(padded[:, part]), length
-        )
-        predicted = [np.concatenate(leaves, axis=1)[is_real] for leaves in zip(*parts, strict=True)]
-        return HeldOut(self.splits.held_out, predicted, self._scorer)
+    def predict(self, rows: list[np.ndarray] | None = None) -> HeldOut:
+        """Had the fit ended now. Each fold predicts its held-out rows, or else its `rows`."""
+        rows = rows or [fold.held_out for fold in self.splits.folds]
+        n_rows = sum(map(len, rows))
+        parts = self._predict_in_parts(rows)
+        first = next(parts)
+        if self._scorer is None:
+            self._scorer = Scorer(self.recipe.model, self._targets, self.recipe.layout)
+        n_bytes = n_rows * sum(leaf[0].nbytes for leaf in first.predicted)
+        stride = math.ceil(n_bytes / BUDGET.predictions)
+        parts = itertools.chain([first], parts)
+        if stride == 1:
+            kept = _in_order(list(parts))
+            scores = self._scorer([(kept.rows, kept.predicted)])
+        else:
+            samples: list[_Predicted] = []
+
+            def sampled(part: _Predicted) -> Part:
+                samples.append(part.take(part.places % stride == 0))
+                return part.rows, part.predicted
+
+            scores = self._scorer(map(sampled, parts))
+            kept = _in_order(samples)
+        share = len(kept.rows) / n_rows
+        return HeldOut(kept.rows, kept.predicted, self.recipe.layout, share, scores)
+
+    def _predict_in_parts(self, rows: list[np.ndarray]) -> Iterator[_Predicted]:
+        """All parts have one shape on the device, so that they need one program."""
+        sizes = np.array([len(own) for own in rows])
+        length = self._prediction_rows.size * math.ceil(sizes.max() / self._prediction_rows.size)
+        padded = np.stack([np.resize(own, length) for own in rows])
+        is_real = np.arange(length) < sizes[:, None]
+        places = np.cumsum(is_real).reshape(is_real.shape) - 1
+
+        def predict(part: slice) -> _Predicted:
+            real = is_real[:, part]
+            predicted = [leaf[real] for leaf in self._copies.predict(padded[:, part])]
+            outputs = predicted[: self.recipe.layout.n_outputs]
+            if not all(np.isfinite(output).all() for output in outputs):
+                raise DivergedError
+            return _Predicted(places[:, part][real], padded[:, part][real], predicted)
+
+        return (part for part in self._prediction_rows.map(predict, length) if len(part.rows))
 
     def weights_as_ended(self) -> FoldState:
         recipe = self.recipe
@@ -128,6 +165,19 @@ class FoldModels:
                     self._copies.write(written, state.weights[place])
         for index, values in enumerate(state.optimizer, self.recipe.n_weights):
             self._copies.write(index, values)
+
+    def record(self) -> FoldRecord:
+        """With no epoch yet."""
+        rows = self.rows
+        return FoldRecord(
+            rows.identity,
+            rows.by_content,
+            self._targets,
+            rows.is_used,
+            rows.inputs,
+            rows.places,
+            self.splits,
+        )
 
     def restart(self) -> None:
         """From the values that the model has now."""

@@ -5,13 +5,14 @@ A record lives as long as its model, and holds no reference to it.
 
 import weakref
 from dataclasses import dataclass, field
+from typing import Any
 
 import keras
 import numpy as np
 
 from keras_dbc.backends.checksums import checksum
-from keras_dbc.cross_validation.fold_models import FoldState
 from keras_dbc.cross_validation.rows import Rows
+from keras_dbc.cross_validation.scoring import HeldOut
 from keras_dbc.cross_validation.splits import Splits
 
 _RECORDS: weakref.WeakKeyDictionary[keras.Model, "FoldRecord"] = weakref.WeakKeyDictionary()
@@ -39,26 +40,47 @@ def _checksum(model: keras.Model, places: list[int]) -> int:
 
 
 @dataclass(frozen=True)
+class FoldState:
+    """Each array has the fold as its first axis.
+
+    Attributes:
+        weights: By place among the model's variables and buffers.
+        optimizer: Empty if it was not asked for.
+    """
+
+    weights: dict[int, np.ndarray]
+    optimizer: list[np.ndarray]
+
+
+@dataclass(frozen=True)
 class Moment:
     """The folds at the end of one epoch."""
 
     signature: Signature  # of the model's own weights then
     weights: FoldState
-    predicted: list[np.ndarray]  # as `HeldOut` has it
+    held_out: HeldOut
 
 
 @dataclass
 class FoldRecord:
     """
     Attributes:
-        identity, by_content: Those of the `Rows`.
+        identity, by_content, targets, is_used, inputs, places: Those of the `Rows`.
+        curves: {key: {epoch: value}} of the scores.
+        own: The model's own predictions, if the folds were trained after it.
         moments: By epoch, those whose weights the model may end with.
         optimizer, iterations, optimizer_state: The model's, its steps, and the folds' at the end.
     """
 
     identity: str
     by_content: np.ndarray
+    targets: tuple[Any, ...]
+    is_used: np.ndarray
+    inputs: np.ndarray
+    places: np.ndarray
     splits: Splits
+    curves: dict[str, dict[int, float]] = field(default_factory=dict)
+    own: HeldOut | None = None
     moments: dict[int, Moment] = field(default_factory=dict)
     optimizer: "weakref.ref[keras.Optimizer] | None" = None
     iterations: int = 0

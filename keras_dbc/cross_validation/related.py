@@ -8,7 +8,6 @@ from scipy.sparse import csgraph
 
 from keras_dbc.cross_validation.rows import Rows
 from keras_dbc.data import Dataset, copies
-from keras_dbc.data.hashing import scan
 from keras_dbc.data.survey import Survey
 from keras_dbc.data.time_order import is_in_time_order
 from keras_dbc.utils.budget import BUDGET
@@ -62,15 +61,14 @@ def _drifts(rows: Rows, features: Dataset, input_rows: np.ndarray) -> bool:
     is_known = places >= 0
     most_rows = BUDGET.sample // (32 * features.n_features)
     values = features.flat(places[is_known][:most_rows])
-    return is_in_time_order(values, rows.labels[is_known][:most_rows])
+    return is_in_time_order(values, features.peers[places[is_known]][:most_rows])
 
 
 def _exact_copies(rows: Rows) -> np.ndarray:
     """Keeping together rows that repeat by chance would hide from a fold what new rows show."""
     data = rows.data
-    hashes = scan(data.columns)[0][rows.places]
     _, first, groups, counts = np.unique(
-        hashes, return_index=True, return_inverse=True, return_counts=True
+        rows.inputs, return_index=True, return_inverse=True, return_counts=True
     )
     is_copied = counts > 1
     if is_copied.any() and len(first) > 1 and data.holds_only_numbers:
@@ -110,9 +108,9 @@ def _sources(rows: Rows, survey: Survey, input_rows: np.ndarray) -> np.ndarray:
     if not len(made):
         return sources
     ends = np.full((len(features.labels), 2), -1)
-    for label in np.unique(features.labels[made]):
-        own = made[features.labels[made] == label]
-        real = survey.real_rows[features.labels[survey.real_rows] == label]
+    for label in np.unique(features.peers[made]):
+        own = made[features.peers[made] == label]
+        real = survey.real_rows[features.peers[survey.real_rows] == label]
         ends[own] = copies.line_ends(survey.geometry(), own, real)
     places = _as_features(rows, input_rows)
     known = np.flatnonzero(places >= 0)

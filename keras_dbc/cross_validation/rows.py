@@ -1,6 +1,7 @@
 """The rows that a fit trains on, one by one, with their labels and weights as Keras gets them."""
 
 import contextlib
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from keras_dbc.backends.checksums import checksum
 from keras_dbc.data import Dataset
 from keras_dbc.data.addresses import addressed
 from keras_dbc.data.columns import split_inputs
+from keras_dbc.data.hashing import scan
 from keras_dbc.data.labels import LabelFormat
 from keras_dbc.data.sampling import unpack
 from keras_dbc.data.streams import is_stream, may_be_one_shot, open_stream
@@ -57,6 +59,11 @@ class Rows:
     @property
     def targets(self) -> tuple[Any, ...]:
         return (self.y,) if self.sample_weight is None else (self.y, self.sample_weight)
+
+    @functools.cached_property
+    def inputs(self) -> np.ndarray:
+        """(N,) numbers from 0, which are equal for rows with equal inputs."""
+        return np.unique(scan(self.data.columns)[0][self.places], return_inverse=True)[1]
 
     @property
     def identity(self) -> str:

@@ -48,13 +48,14 @@ class Splits:
 
 def stratified_splits(rows: Rows, relations: Relations, n_folds: int, seed: int) -> Splits:
     order = rows.by_content
-    labels = rows.labels
+    task = rows.data.task
+    labels = task.strata(rows.labels)
     nearer, farther = relations.sources.T
     real = order[nearer[order] == order]
     assigned = np.zeros(len(rows), int)
     assigned[real] = _deal(relations.groups[real], labels[real], n_folds, seed)
     assigned = assigned[nearer]
-    if rows.data.tags is None:
+    if task.has_one_class:
         assigned[_are_in_one_fold(labels, assigned)] = -1
 
     folds = []
@@ -104,6 +105,7 @@ def splitter_splits(rows: Rows, splitter: Any) -> Splits:
     """Those of the user's own splitter, as they are."""
     n_rows = len(rows)
     x = rows.data.columns[0].take(rows.places)
+    strata = rows.data.task.strata(rows.labels)
 
     def explain(error: Exception) -> NoFoldsError:
         return NoFoldsError(
@@ -112,7 +114,7 @@ def splitter_splits(rows: Rows, splitter: Any) -> Splits:
         )
 
     with explained(explain):
-        pairs = itertools.islice(splitter.split(x, rows.labels, rows.groups), MAX_FOLDS + 1)
+        pairs = itertools.islice(splitter.split(x, strata, rows.groups), MAX_FOLDS + 1)
         numbers = np.arange(n_rows)
         folds = [Fold(numbers[train], numbers[held_out]) for train, held_out in pairs]
     if not 1 <= len(folds) <= MAX_FOLDS:

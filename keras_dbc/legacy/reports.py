@@ -74,15 +74,16 @@ def _assessment(point: Point, yardstick: Yardstick) -> Assessment:
             f" The referee, a simple kernel model, beats this one with {referee:.0%} on rows that "
             "it has not seen, so there is room to improve."
         )
-    return Assessment(
+    assessment = Assessment(
         risk=point.risk,
         stand_ins=yardstick.stand_ins,
         training_accuracy=point.accuracy,
-        referee_accuracy=referee,
         accuracy=accuracy,
         accuracy_interval=(low, high),
         sentence=sentence,
     )
+    vars(assessment)["referee_accuracy"] = referee
+    return assessment
 
 
 def _standard_error(share: float, n_rows: float) -> float:

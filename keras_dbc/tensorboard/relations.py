@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from keras_dbc.stopping.standing import SURE, Standing
-from keras_dbc.tensorboard.encoding import unpacked
+from keras_dbc.stopping.standing import Standing
+from keras_dbc.tensorboard.encoding import unpacked_from_format_3
 from keras_dbc.tensorboard.runs import Reader
 
 Run = dict[str, Any]  # as `verdicts.summaries` gives it
@@ -29,7 +29,7 @@ def against(reader: Reader, runs: dict[str, Run], name: str) -> dict[str, Any]:
     rivals = [other for other in runs if obstacles[other] is None]
     details = reader.details(rivals, [runs[other]["kept"] for other in rivals]) if rivals else []
     standings: dict[str, Any] = {
-        other: unpacked(detail["standing"], detail["version"])
+        other: unpacked_from_format_3(detail["standing"])
         for other, detail in zip(rivals, details, strict=True)
         if detail and detail.get("standing")
     }
@@ -82,7 +82,7 @@ def _tested(other: Standing, own: Standing) -> dict[str, Any]:
     lead = own.error - other.error
     size = f"{abs(100 * lead):.1f} points"
     if other.is_surely_better_than(own) or own.is_surely_better_than(other):
-        text = f"{'Better' if lead > 0 else 'Worse'} by {size}, over {SURE:.0%} sure"
+        text = f"{'Better' if lead > 0 else 'Worse'} by {size}, over 95% sure"
     else:
         text = f"Too close to call: {size} {'ahead' if lead >= 0 else 'behind'}"
     return {"text": text, "lead": lead}

@@ -38,6 +38,7 @@ class Images(TypedDict):
 class RunRecord(TypedDict):
     """What stays the same for a fit. It is written again if the fixed part changes."""
 
+    task: NotRequired[str]  # the name of its class in `tasks`. Before format 4, classes or tags.
     data: str  # a fingerprint of the rows
     sets: str | None  # and of the local sets, if there are any
     layers: list[str]  # whose outputs are the boundary's space
@@ -79,8 +80,9 @@ class Confusion(TypedDict):
 
 class Suspect(TypedDict):
     row: int | None  # None in a stream, whose order may change
-    given: int
-    suggested: int
+    given: float  # a class, or for regression a value
+    suggested: float
+    position: NotRequired[list[int]]  # in the row, where it has several labels or numbers
     score: float
     text: str | None  # this and the image only with log_rows
     image: Images | None
@@ -93,12 +95,21 @@ class Exhibits(TypedDict, total=False):
     confusions: list[Confusion]
     suspects: list[Suspect]  # before format 3, the worst 8 of all that the model gets wrong
     n_measured: int  # the rows that those are among
+    n_wrong: int  # by the folds, in the record of the kept epoch once the fit has ended
+    n_wrong_range: list[int]
     no_suspects: str | None  # why the model cannot tell
     drawn_at: int | None  # the epoch whose weights made the pictures, if any were asked for
 
 
 class StandingRecord(TypedDict):
     """`stopping.standing.Standing` describes the fields."""
+
+    error: float
+    deviations: list[float]
+
+
+class StandInsRecord(TypedDict):
+    """A run's errors on the stand-ins, by which format 3 ranked runs."""
 
     error: float
     parts: list[float]
@@ -111,7 +122,13 @@ class EpochRecord(Exhibits):
     scores: list[float | None]
     image_crossings: list[float | None]
     exhibits_at: NotRequired[int]  # the latest epoch up to this one that has them
-    standing: NotRequired[StandingRecord | None]  # in an epoch that may be kept
+    standing: NotRequired[StandInsRecord | None]  # in format 3, in an epoch that may be kept
+
+
+class MetricRecord(TypedDict):
+    value: float | None  # on new rows
+    interval: list[float | None]  # 90%
+    baseline: float | None  # what a constant prediction gets
 
 
 class AssessmentRecord(TypedDict):
@@ -119,7 +136,8 @@ class AssessmentRecord(TypedDict):
     accuracy: float | None
     interval: list[float | None]
     training_accuracy: float | None
-    referee_accuracy: float | None
+    referee_accuracy: NotRequired[float | None]  # in format 3
+    metrics: NotRequired[dict[str, MetricRecord]]  # by Keras's key. Empty with no folds.
 
 
 class VerdictRecord(TypedDict):
@@ -133,4 +151,7 @@ class VerdictRecord(TypedDict):
     has_ended: NotRequired[bool]
     last_epoch: NotRequired[int | None]  # once it has
     restores: NotRequired[bool]  # whether the model is to end with the weights of `epoch`
-    assessment: NotRequired[AssessmentRecord | None]
+    why_no_folds: NotRequired[str | None]  # in words that can follow "because"
+    assessment: NotRequired[AssessmentRecord | None]  # since format 4, once the fit has ended
+    standings: NotRequired[dict[str, StandingRecord]]  # by Keras's key, likewise, with folds
+    standings_basis: NotRequired[str]  # standings compare only where this is equal

@@ -1,0 +1,139 @@
+"""Folds for a model that is trained already, by a recipe that is not known.
+
+They start from new weights, take batches of 32, and are read where their training loss first
+reaches the model's.
+"""
+
+import math
+import random
+
+import keras
+import numpy as np
+
+from keras_dbc.backends import keras_internals
+from keras_dbc.cross_validation import choice
+from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
+from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
+from keras_dbc.cross_validation.rows import DEFAULT_BATCH_SIZE, Rows
+from keras_dbc.models.caller import build_if_needed
+from keras_dbc.models.features import Features
+from keras_dbc.models.options import Options
+from keras_dbc.utils import randomness
+from keras_dbc.utils.errors import NoFoldsError, describe
+from keras_dbc.utils.failures import explained
+from keras_dbc.utils.progress import Progress
+
+_USUAL_EPOCHS = 50  # where the optimizer does not say how many steps it took
+_FEWEST_EPOCHS = 5
+_SPARE = 3  # times that many epochs may be taken
+_NEAR_ENOUGH = 0.05  # of the fall in training loss, if the epochs run out before it is all made
+_PRETRAINED = 5  # times as large as new weights grow
+_USE_THE_CALLBACK = "Pass DBCCallback(folds=5) to `fit`, whose folds start from the same weights"
+
+
+def train_on_demand(
+    features: Features, rows: Rows, options: Options, verbose: bool | str
+) -> FoldRecord:
+    model = features.caller.model
+    choice.check_can_copy(model, features.caller.runtime)
+    schedule = Schedule(math.ceil(len(rows) / DEFAULT_BATCH_SIZE), DEFAULT_BATCH_SIZE)
+    n_steps = int(keras.ops.convert_to_numpy(model.optimizer.iterations))
+    n_epochs = max(_FEWEST_EPOCHS, n_steps // schedule.n_steps) if n_steps else _USUAL_EPOCHS
+    part = choice.affordable_part(features, options.folds, len(rows), schedule.n_steps, n_epochs)
+    splits = choice.choose_splits(features, rows, options)
+    models = choice.make_fold_models(features, part, rows, splits, schedule, options.seed)
+    record = models.record()
+    with explained(_cannot_train), randomness.preserved(), Progress(verbose, "Folds") as progress:
+        record.own = models.predict()
+        trained = models.weights_as_ended()
+        rng = np.random.default_rng(options.seed)
+        probes = [rng.permutation(fold.train)[: len(fold.held_out)] for fold in splits.folds]
+        goal = models.predict(probes).scores["loss"]
+        models.load(_new_state(features, models, options.seed))
+        first = loss = models.predict(probes).scores["loss"]
+        rate = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
+        for epoch in range(_SPARE * n_epochs):
+            if loss <= goal:
+                break
+            models.train_epoch(epoch, rate)
+            loss = models.predict(probes).scores["loss"]
+            progress.advance(1 / (_SPARE * n_epochs))
+        held_out = models.predict()
+    if loss - goal > _NEAR_ENOUGH * abs(first - goal):
+        raise NoFoldsError(
+            "new weights do not learn these rows as well as the model has, so it may have been "
+            f"pretrained, or trained at another learning rate. {_USE_THE_CALLBACK}"
+        )
+    weights = models.weights_as_ended()
+    _refuse_pretrained(model, trained, weights)
+    record.moments[0] = Moment(Signature.of(model), FoldState({}, []), held_out)
+    return record
+
+
+def _cannot_train(error: Exception) -> Exception:
+    return NoFoldsError(f"new copies of the model fail ({describe(error)}). {_USE_THE_CALLBACK}")
+
+
+def _new_state(features: Features, models: FoldModels, seed: int) -> FoldState:
+    """Only what training changes is new, so frozen and adapted weights stay as they are."""
+    model = features.caller.model
+    random.seed(seed)  # from which Keras seeds an initializer
+    twin = _twin(model)
+    build_if_needed(twin, features.inputs)
+    optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
+    optimizer.build(twin.trainable_variables)
+    n_folds = len(models.splits.folds)
+
+    def for_each_fold(variable: keras.Variable) -> np.ndarray:
+        return np.stack([keras.ops.convert_to_numpy(variable)] * n_folds)
+
+    variables = twin.variables
+    if [v.shape for v in variables] != [v.shape for v in model.variables]:
+        raise ValueError("its config builds other weights than it has")
+    if features.caller.runtime.buffers(model) or any(
+        map(_wraps_a_module, keras_internals.all_layers(model))
+    ):
+        raise ValueError("a wrapped module's config holds its trained weights")
+    weights = {place: for_each_fold(variables[place]) for place in models.recipe.places}
+    slots = [v for v in optimizer.variables if v is not optimizer.learning_rate]
+    return FoldState(weights, [for_each_fold(slot) for slot in slots])
+
+
+def _wraps_a_module(layer: keras.Layer) -> bool:
+    return isinstance(layer, keras.layers.TorchModuleWrapper) and bool(layer.trainable_weights)
+
+
+def _twin(model: keras.Model) -> keras.Model:
+    """Layers that do not train are shared, which spares building a backbone."""
+
+    def renewed(layer: keras.Layer) -> keras.Layer:
+        if not getattr(layer, "trainable_weights", None):
+            return layer
+        return _twin(layer) if isinstance(layer, keras.Model) else _from_config(layer)
+
+    if isinstance(model, keras.Sequential) or hasattr(model, "operations"):
+        return keras.models.clone_model(model, clone_function=renewed)
+    return _from_config(model)
+
+
+def _from_config(layer: keras.Layer) -> keras.Layer:
+    return type(layer).from_config(layer.get_config())
+
+
+def _refuse_pretrained(model: keras.Model, trained: FoldState, new: FoldState) -> None:
+    """New weights lack any pretraining, and the final ones have seen every row.
+
+    Pretrained weights show by their size: biases, above all, are far from their first zeros.
+    """
+    variables = model.variables
+    head = {id(weight) for weight in model.trainable_weights[-2:]}
+    for place, values in trained.weights.items():
+        variable = variables[place]
+        if variable.trainable and id(variable) not in head and values[0].size >= 8:
+            own_size = np.sqrt(np.mean(np.square(values)))
+            new_size = np.sqrt(np.mean(np.square(new.weights[place])))
+            if new_size > 1e-3 and own_size > _PRETRAINED * new_size:
+                raise NoFoldsError(
+                    f"the weight {variable.path!r} looks pretrained and then fine-tuned, which new "
+                    f"weights cannot repeat. {_USE_THE_CALLBACK}"
+                )
