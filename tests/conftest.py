@@ -40,6 +40,15 @@ def no_earlier_survey():
     findings_for.cache_clear()
 
 
+@pytest.fixture(autouse=True)
+def risk_alone_unless_marked(request, monkeypatch):
+    """Folds take longer to compile than most tests take, so "auto" finds them costly."""
+    from keras_dbc.utils.budget import BUDGET
+
+    if not request.node.get_closest_marker("folds"):
+        monkeypatch.setitem(vars(BUDGET), "folds_are_cheap", lambda *_: False)
+
+
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     """Call it, and what is measured from then on takes an accelerator's paths."""
