@@ -70,15 +70,20 @@ def without_interpolated(data: Dataset, geometry: Geometry, shuffled: np.ndarray
 def _are_between(geometry: Geometry, rows: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     if len(candidates) <= 2:
         return np.zeros(len(rows), bool)
-    near = nearest(geometry.of_rows, rows, candidates, min(SEARCHED // 2, len(candidates) - 1))
+    near = nearest(geometry.of_rows, rows, candidates, min(_reach(candidates), len(candidates) - 1))
     return _straightest(geometry, rows, near)[1] < _STRAIGHT - 1
+
+
+def _reach(candidates: np.ndarray) -> int:
+    """The neighbours among which a line's ends are sought. Its far end is seldom a near one."""
+    return 128 if len(candidates) <= 256 else SEARCHED // 2
 
 
 def line_ends(geometry: Geometry, rows: np.ndarray, real: np.ndarray) -> np.ndarray:
     """(n, 2) the `real` rows between which each of these interpolated rows lies, nearer first."""
     groups = np.zeros(1 + max(rows.max(), real.max()), int)
     groups[real] = 1  # so that no interpolated row is another's neighbour
-    k = min(SEARCHED // 2, len(real))
+    k = min(_reach(real), len(real))
     near, _ = nearest_with_distances(geometry.of_rows, rows, np.r_[real, rows], k, groups)
     return _straightest(geometry, rows, near)[0]
 

@@ -1,29 +1,32 @@
 """Which labels are wrong, from predictions by models that did not train on them.
 
-A row's true class is taken to follow a softmax of its held-out logits, made sharper or softer, and
-its label to follow from that by a table of how often each class is labelled as each other. So
-mistakes may follow a pattern. Classes that merely overlap are explained by the softmax.
+A row's true class is taken to follow a softmax of its held-out logits, made sharper or softer. Its
+label is that class or, at some rate, any other. Classes that merely overlap are explained by the
+softmax, so clean data has next to no such mistakes.
+
+A model learns mistakes that follow a pattern, so its logits explain those too. They show instead
+among the rows that it is surest of, where overlap has died away and a pattern has not.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, sparse, special, stats
+from scipy import optimize, special, stats
 
 _LEAST_PROBABILITY = 1e-7
 _MOST_FITTED = 2_000_000  # probabilities
-_MOST_PAIRED = 100  # classes, beyond which all mistakes have one rate
-_PATTERN_PRICE = 0.1  # of the squared log ratio of one mistake's rate to the usual rate
-_BIAS_PRICE = 1.0
-_SHARPNESS_PRICE = 2.0
+_SUREST = 0.4  # of the rows that are predicted as a class
+_SURE_PATTERN = 3.0  # standard errors
+_FLAT = 0.8  # a mistake's rate among the surest rows, over that among the rest
 _LEAST_EVIDENCE = 4.0  # the log likelihood that must be gained over a constant guess
-_WEAK_FOLDS = 0.6  # their accuracy on the labels that the model itself agrees with
+_MEMORISED = 0.98  # of the labels
+_SHARES = np.array([[1], [2]])  # of the folds and the model, which disputes a label less lightly
 
 
 class Judgement(NamedTuple):
     scores: np.ndarray  # the log odds that each label is wrong
     suggested: np.ndarray
-    n_wrong: tuple[int, int, int] | None
+    n_wrong: tuple[int, int, int] | None  # a low, the likeliest and a high count
 
 
 class _Noise(NamedTuple):
@@ -45,12 +48,25 @@ def judge_labels(
         own: (n, K) by a model that may not have trained on these rows either, or None.
         copies: (n,) equal for rows with the same inputs, whose labels are evidence for each other.
     """
-    if own is not None:
-        probabilities = _with_own(probabilities, own, labels)
+    by_folds = _judge(probabilities, labels, copies)
+    if own is None or np.mean(own.argmax(axis=1) == labels) >= _MEMORISED:
+        return by_folds
+    # A model that disputes labels has not memorised them all, and may know more than the folds.
+    by_own = _judge(own, labels, copies)
+    both = np.stack([by_folds.scores, by_own.scores])
+    wrong = special.logsumexp(special.log_expit(both), axis=0, b=_SHARES)
+    right = special.logsumexp(special.log_expit(-both), axis=0, b=_SHARES)
+    suggested = np.where(by_own.scores > by_folds.scores, by_own.suggested, by_folds.suggested)
+    counts = [found.n_wrong for found in (by_folds, by_own) if found.n_wrong]
+    return Judgement(wrong - right, suggested, max(counts, key=lambda n: n[1], default=None))
+
+
+def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> Judgement:
     logits = np.log(probabilities.astype(float).clip(_LEAST_PROBABILITY))
     logits -= logits.mean(axis=1, keepdims=True)
     step = 1 + logits.size // _MOST_FITTED
-    noise, gain = _fit_noise(logits[::step], labels[::step])
+    surest = _surest(logits)
+    noise, gain = _fit_noise(logits[::step], labels[::step], _patterns(logits, labels, surest))
 
     _, copies = np.unique(copies, return_inverse=True)
     evidence = np.zeros((copies.max() + 1, logits.shape[1]))
@@ -60,62 +76,75 @@ def judge_labels(
     right = posterior[given]
     posterior[given] = -np.inf
     scores = special.logsumexp(posterior, axis=1) - right
+    if gain < _LEAST_EVIDENCE:
+        return Judgement(scores, posterior.argmax(axis=1), None)
     chances = special.expit(scores)
     likeliest = chances.sum()
-    low = min(likeliest, chances[scores > 0].sum())
-    high = max(likeliest, np.sum(logits.argmax(axis=1) != labels))
-    counts = round(low), round(likeliest), round(min(high, 2 * likeliest - low))
-    return Judgement(scores, posterior.argmax(axis=1), counts if gain >= _LEAST_EVIDENCE else None)
+    low = chances[scores > 0].sum()
+    disputed = len(labels) * np.mean(logits[surest].argmax(axis=1) != labels[surest])
+    high = max(likeliest + np.sqrt(likeliest), disputed)
+    return Judgement(scores, posterior.argmax(axis=1), (round(low), round(likeliest), round(high)))
 
 
-def _with_own(held_out: np.ndarray, own: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A model that disputes labels has not memorised them, and may know far more than the folds."""
-    agrees = own.argmax(axis=1) == labels
-    is_right = held_out.argmax(axis=1) == labels
-    if agrees.any() and agrees.mean() < 0.98 and is_right[agrees].mean() < _WEAK_FOLDS:
-        return own
-    return held_out
+def _surest(logits: np.ndarray) -> np.ndarray:
+    """Whether each row is among those of its predicted class with the widest lead."""
+    leads = np.diff(np.partition(logits, -2, axis=1)[:, -2:])[:, 0]
+    predicted = logits.argmax(axis=1)
+    is_sure = np.zeros(len(logits), bool)
+    for choice in np.unique(predicted):
+        own = predicted == choice
+        is_sure[own] = leads[own] >= np.quantile(leads[own], 1 - _SUREST)
+    return is_sure
 
 
-def _fit_noise(logits: np.ndarray, labels: np.ndarray) -> tuple[_Noise, float]:
-    """The likeliest, and its log likelihood less that of a constant guess."""
+def _patterns(logits: np.ndarray, labels: np.ndarray, surest: np.ndarray) -> np.ndarray:
+    """(K, K) by how much more often than overlap and chance explain a class is labelled as another.
+
+    Overlap goes both ways, and falls as a model gets surer.
+    """
     n_classes = logits.shape[1]
-    is_mistake = ~np.eye(n_classes, dtype=bool)
-    n_patterns = n_classes**2 if n_classes <= _MOST_PAIRED else 0
-    by_label = sparse.csr_array(
-        (np.ones(len(labels)), (labels, np.arange(len(labels)))), (n_classes, len(labels))
-    )
+    cells = logits.argmax(axis=1) * n_classes + labels
 
-    def unpack(parameters: np.ndarray) -> tuple[_Noise, np.ndarray]:
-        log_sharpness, usual = parameters[:2]
-        biases = parameters[2 : 2 + n_classes]
-        patterns = parameters[2 + n_classes :]
-        mistakes = usual + (patterns.reshape(is_mistake.shape) if n_patterns else 0)
-        table = special.softmax(mistakes * is_mistake, axis=1)
-        return _Noise(np.exp(log_sharpness), biases, table), patterns
+    def rates_among(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        counts = np.bincount(cells[rows], minlength=n_classes**2).reshape(n_classes, n_classes)
+        sizes = counts.sum(axis=1, keepdims=True).clip(min=1)
+        return counts / sizes * (1 - np.eye(n_classes)), sizes
+
+    rates, sizes = rates_among(surest)
+    by_chance = (rates.sum() - rates - rates.T) / max(1, n_classes * (n_classes - 1) - 2)
+    is_flat = (rates >= _FLAT * rates_among(~surest)[0]) & (n_classes > 2)
+    explained = np.where(is_flat, by_chance, np.maximum(by_chance, rates.T))
+    variances = (rates * (1 - rates) + 1 / sizes) / sizes
+    spreads = np.sqrt(variances + np.where(is_flat, 0, variances.T))
+    excess = np.where(rates - explained > _SURE_PATTERN * spreads, rates - explained, 0)
+    return excess / np.maximum(1, 2 * excess.sum(axis=1, keepdims=True))
+
+
+def _fit_noise(
+    logits: np.ndarray, labels: np.ndarray, patterns: np.ndarray
+) -> tuple[_Noise, float]:
+    """The likeliest with these patterns, and its log likelihood less that of a constant guess."""
+    n_classes = logits.shape[1]
+    patterned = patterns + np.diag(1 - patterns.sum(axis=1))
+
+    def unpack(parameters: np.ndarray) -> _Noise:
+        sharpness, at_random, *biases = parameters
+        table = (1 - at_random) * patterned + at_random / n_classes
+        return _Noise(sharpness, np.array(biases), table)
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        noise, patterns = unpack(parameters)
+        noise = unpack(parameters)
         priors = np.exp(noise.log_priors(logits))
         joint = priors * noise.table.T[labels]
         likelihoods = joint.sum(axis=1)
-        posteriors = joint / likelihoods[:, None]
-        by_logit = priors - posteriors
-        counts = (by_label @ posteriors).T
-        by_mistake = (counts.sum(axis=1, keepdims=True) * noise.table - counts) * is_mistake
-        prices = _SHARPNESS_PRICE * parameters[0] ** 2 + _BIAS_PRICE * noise.biases @ noise.biases
-        prices += _PATTERN_PRICE * patterns @ patterns
-        slopes = [
-            [noise.sharpness * np.vdot(by_logit, logits) + 2 * _SHARPNESS_PRICE * parameters[0]],
-            [by_mistake.sum()],
-            by_logit.sum(axis=0) + 2 * _BIAS_PRICE * noise.biases,
-            by_mistake.ravel()[:n_patterns] + 2 * _PATTERN_PRICE * patterns,
-        ]
-        return prices - np.log(likelihoods).sum(), np.concatenate(slopes)
+        by_logit = priors - joint / likelihoods[:, None]
+        by_rate = ((priors * patterned.T[labels]).sum(axis=1) - 1 / n_classes) / likelihoods
+        by_bias = by_logit.sum(axis=0) + noise.biases
+        value = noise.biases @ noise.biases / 2 - np.log(likelihoods).sum()
+        return value, np.r_[np.vdot(by_logit, logits), by_rate.sum(), by_bias]
 
-    start = np.zeros(2 + n_classes + n_patterns)
-    start[1] = np.log(0.1 / (n_classes - 1))
-    bounds = [(-5, 3), (-15, -np.log(n_classes - 1) / 2), *[(-10, 10)] * (len(start) - 2)]
+    start = np.r_[1, 0.1, np.zeros(n_classes)]
+    bounds = [(0.01, 10), (1e-4, 0.95), *[(-10, 10)] * n_classes]
     found = optimize.minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 100})
     constant = len(labels) * stats.entropy(np.bincount(labels))
-    return unpack(found.x)[0], constant - found.fun
+    return unpack(found.x), constant - found.fun
