@@ -200,12 +200,12 @@ class Spy(keras.layers.Layer):
         return self.note.__self__
 
 
-def mlp(width, n_classes=2, units=(128, 128), rate=0.002):
+def mlp(width, n_classes=2, units=(128, 128), rate=0.002, **options):
     """Large enough to memorise a few thousand rows."""
     keras.utils.set_random_seed(0)
     stack = [*(layers.Dense(n, "relu") for n in units), layers.Dense(n_classes, "softmax")]
     model = keras.Sequential([keras.Input((width,)), *stack])
-    model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
+    model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", **options)
     return model
 
 

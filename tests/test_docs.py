@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import keras_dbc
-from tests.helpers import BACKEND, blobs, curved, frozen, linear, trainable
+from tests.helpers import BACKEND, blobs, linear, trainable
 from tests.models.test_features import TEXTS
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.folds]
 ROOT = Path(__file__).parents[1]
 X, Y = blobs()
 HAS_EXAMPLE = [name for name in keras_dbc.__all__ if ">>>" in getattr(keras_dbc, name).__doc__]
@@ -36,8 +36,11 @@ assert "Overfitting" in [run["headline"] for run in runs]
 @pytest.mark.parametrize("name", HAS_EXAMPLE)
 def test_docstrings(name):
     value = getattr(keras_dbc, name)
-    model = trainable() if "DBC" in name else frozen(curved())
-    names = {"x": X, "y": Y, "model": model, "other_model": linear(), "linear_model": linear()}
+    model = trainable()
+    other = trainable(seed=1)
+    for each in () if "DBC" in name else (model, other):
+        each.fit(X, Y, epochs=5, verbose=0)
+    names = {"x": X, "y": Y, "model": model, "other_model": other, "linear_model": linear()}
     names |= {public: getattr(keras_dbc, public) for public in keras_dbc.__all__}
     test = doctest.DocTestParser().get_doctest(value.__doc__, names, name, None, None)
     assert doctest.DocTestRunner().run(test) == (0, len(test.examples))

@@ -16,6 +16,7 @@ from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.convert import to_numpy
 
 _SUM_TOLERANCE = 0.02  # how far from 1 a one-hot label's sum may be, as in half precision
+_CHECKED_ROWS = 4096
 _LARGEST_CLASS = 2**31
 _LEAST_WEIGHT = 1e-9  # of a class: one that the loss ignores still has a boundary
 
@@ -135,9 +136,15 @@ def _reader_for(label_format: LabelFormat, y: Column) -> _Reader:
     if _are_numbers(label_format, y):
         return _NumberReader(label_format) if y.width == 1 else _NumbersReader(label_format)
     n_axes = sum(size > 1 for size in y.shape[1:])
-    if n_axes > 1 or (n_axes == 1 and label_format.is_sparse):
+    if n_axes > 1 or (n_axes == 1 and label_format.is_sparse and not _is_one_hot(label_format, y)):
         return _PositionsReader(label_format)
     return _ClassReader(label_format)
+
+
+def _is_one_hot(label_format: LabelFormat, y: Column) -> bool:
+    """A user may measure with one-hot labels a model that trains on class numbers."""
+    sums = y.take(slice(_CHECKED_ROWS)).reshape(-1, y.width).sum(axis=1)
+    return label_format.output_width in (None, y.width) and np.allclose(sums, 1)
 
 
 def _are_numbers(label_format: LabelFormat, y: Column) -> bool:
@@ -145,7 +152,7 @@ def _are_numbers(label_format: LabelFormat, y: Column) -> bool:
         return label_format.targets is Targets.NUMBERS
     if label_format.output_width not in (None, y.shape[-1] if len(y.shape) > 1 else 1):
         return False
-    values = np.unique(y.take(slice(4096)))
+    values = np.unique(y.take(slice(_CHECKED_ROWS)))
     if label_format.targets is Targets.NUMBERS_UNLESS_BINARY:
         return len(values) > 2
     return not (set(values.tolist()) <= {-1, 1} or (values[0] >= 0 and values[-1] <= 1))

@@ -82,7 +82,7 @@ def _assessment(point: Point, yardstick: Yardstick) -> Assessment:
         accuracy_interval=(low, high),
         sentence=sentence,
     )
-    vars(assessment)["referee_accuracy"] = referee
+    vars(assessment).update(referee_accuracy=referee, format_version=1)
     return assessment
 
 

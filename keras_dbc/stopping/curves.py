@@ -139,10 +139,7 @@ class MetricHistory:
             basis=MeasurementConfig(**stored["basis"]),
             rule=stored["rule"] and Rule(**stored["rule"]),
             every=stored["every"],
-            points={
-                epoch: EpochMetrics(*(point[name] for name in EpochMetrics._fields))
-                for epoch, point in points.items()
-            },
+            points={epoch: EpochMetrics(**point) for epoch, point in points.items()},
             confusions={epoch: Confusions(**found) for epoch, found in confusions.items()},
             logs={key: by_epoch(values) for key, values in stored["logs"].items()},
             start=stored["start"],

@@ -6,122 +6,148 @@ import pandas as pd
 import pytest
 from keras import layers
 from scipy import stats
+from sklearn import metrics
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, assess
-from tests.callbacks.test_early_stopping import FAIR, GOOD, run
-from tests.helpers import blobs, frozen, linear, mlp, nearest_centre
+from keras_dbc import DBCCallback, DBCEarlyStopping, assess
+from keras_dbc.cross_validation.fold_models import FoldModels
+from tests.helpers import accuracy_of, blobs, linear, mlp
+
+pytestmark = pytest.mark.folds
 
 
 def gaussians(n, seed):
-    """The classes' means are ±1 in the first of four features."""
+    """The classes' means are ±1 in the first of four features, so Φ(1) is the best accuracy."""
     y = np.arange(n) % 2
     x = np.random.default_rng(seed).normal(size=(n, 4)) + np.outer(2 * y - 1, [1, 0, 0, 0])
     return x.astype("float32"), y
 
 
-def tilted(angle):
-    """Its accuracy on `gaussians` is Φ(cos angle)."""
-    model = keras.Sequential([keras.Input((4,)), layers.Dense(1, "sigmoid")])
-    model.set_weights([np.array([[np.cos(angle)], [np.sin(angle)], [0], [0]]), np.zeros(1)])
+def logistic(*first):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((4,)), *first, layers.Dense(1, "sigmoid")])
+    compiled = ["accuracy", keras.metrics.AUC(name="auc", num_thresholds=2000)]
+    model.compile(keras.optimizers.Adam(0.05), "binary_crossentropy", metrics=compiled)
     return model
 
 
+def test_the_figures_are_those_of_the_fits_held_out_predictions(monkeypatch):
+    x, y = gaussians(300, 0)
+    model = logistic()
+    callback = DBCCallback(n_pairs=0)
+    model.fit(x, y, epochs=5, callbacks=[callback], verbose=0)
+    monkeypatch.setattr(FoldModels, "train_epoch", None)
+    found = assess(model, x, y)
+    p = found.predictions[:, 0]
+    expected = {
+        "accuracy": metrics.accuracy_score(y, p > 0.5),
+        "auc": metrics.roc_auc_score(y, p),
+        "loss": metrics.log_loss(y, p),
+    }
+    assert found.metrics == pytest.approx(expected, abs=1e-3)
+    assert found.baseline == pytest.approx({"accuracy": 0.5, "auc": 0.5, "loss": np.log(2)}, 1e-4)
+    low, high = found.intervals["accuracy"]
+    assert low < stats.norm.cdf(1) < high
+    binomial = 2 * 1.645 * np.sqrt(found.accuracy * (1 - found.accuracy) / 300)
+    assert binomial < high - low < 1.7 * binomial
+
+    best = max(metrics.f1_score(y, p > threshold) for threshold in p)
+    assert metrics.f1_score(y, p > found.best_threshold()) == pytest.approx(best)
+    dearer_misses = found.best_threshold(lambda y, guess: -np.sum((y != guess) * (1 + 9 * y)))
+    assert dearer_misses < 0.3
+
+    order = np.random.default_rng(0).permutation(300)
+    other = assess(model, pd.DataFrame(x[order].astype(float)), pd.Series(y[order]))
+    np.testing.assert_array_equal(other.predictions, found.predictions[order])
+    assert str(other) == str(pickle.loads(pickle.dumps(found))) == str(found)
+    assert pickle.loads(pickle.dumps(callback)).report().assessment.predictions is None
+
+
+@pytest.mark.slow
 @pytest.mark.any_backend
 def test_the_interval_holds_the_closed_form_accuracy():
-    models, errors, holds = {angle: tilted(angle) for angle in (0, 0.6, 1.2)}, [], []
-    for seed in range(8):
-        for angle, model in models.items():
-            found, truth = assess(model, *gaussians(400, seed)), stats.norm.cdf(np.cos(angle))
-            errors.append(abs(found.accuracy - truth))
-            holds.append(found.accuracy_interval[0] < truth < found.accuracy_interval[1])
-            assert ("beats this one" in found.sentence) == (angle == 1.2) or angle == 0.6
+    holds = []
+    for seed in range(20):
+        model = logistic()
+        model.fit(*gaussians(200, seed), epochs=4, verbose=0)
+        weights, bias = model.get_weights()
+        margins = (weights[0, 0] + np.array([1, -1]) * bias[0]) / np.linalg.norm(weights)
+        low, high = assess(model, *gaussians(200, seed)).accuracy_interval
+        holds.append(low < stats.norm.cdf(margins).mean() < high)
     assert np.mean(holds) >= 0.85
-    assert np.mean(errors) < 0.8 * np.sqrt(0.8 * 0.2 / 80)  # the mean error of a 20% hold-out
 
 
 @pytest.mark.slow
 @pytest.mark.any_backend
 @pytest.mark.parametrize("copies", [1, 4])
 def test_a_model_that_has_memorised_its_rows_is_not_flattered(copies):
-    (x, y), (x_test, y_test) = gaussians(300, 0), gaussians(4000, 1)
+    x, y = gaussians(300, 0)
     x = x.repeat(copies, axis=0) + np.random.default_rng(0).normal(0, 0.05, (300 * copies, 4))
     model = mlp(4, rate=0.01)
     model.fit(x, y.repeat(copies), epochs=300 // copies, batch_size=100, verbose=0)
     found = assess(model, x, y.repeat(copies), groups=np.arange(300).repeat(copies))
     low, high = found.accuracy_interval
-    assert low < np.mean(model.predict_on_batch(x_test).argmax(1) == y_test) < high < 0.9
+    assert low < accuracy_of(model, *gaussians(4000, 1)) < high < 0.9
     assert found.training_accuracy > 0.95
 
 
-@pytest.mark.any_backend
-def test_container_order_and_repeats_change_nothing():
-    (x, y), model = gaussians(200, 0), tilted(0.5)
-    found, order = assess(model, x, y), np.random.default_rng(0).permutation(400) % 200
-    assert found.training_accuracy == np.mean((model.predict_on_batch(x)[:, 0] > 0.5) == y)
-    other = assess(model, pd.DataFrame(x[order].astype(float)), pd.Series(y[order]))
-    assert str(other) == str(pickle.loads(pickle.dumps(found))) == str(found)
-    assert "Expect an accuracy" in found._repr_html_()
+def test_a_loaded_model_gets_new_folds_that_keep_what_it_adapted(tmp_path):
+    x, y = gaussians(300, 0)
+    x = 1000 * x + 5000
+    scaling = layers.Normalization()
+    scaling.adapt(x)
+    model = logistic(scaling)
+    model.fit(x, y, epochs=6, verbose=0)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert assess(loaded, x, y).accuracy == pytest.approx(stats.norm.cdf(1), abs=0.05)
+    np.testing.assert_equal(loaded.get_weights(), model.get_weights())
 
 
 @pytest.mark.any_backend
-def test_the_report_assesses_the_kept_epoch():
-    callback = DBCCallback(n_pairs=0)
-    model, _ = run([FAIR, GOOD, FAIR], callback, DBCEarlyStopping(verbose=0))
-    for report in (callback.report(), pickle.loads(pickle.dumps(callback)).report()):
-        assert report.best_epoch == 1
-        assert str(report.assessment) == str(assess(model, *blobs()))
-        assert "Expect an accuracy" in str(report)
-
-
-@pytest.mark.any_backend
-def test_weights_are_named():
-    callback = DBCCallback(n_pairs=0)
-    frozen(linear()).fit(*blobs(), class_weight={0: 1, 1: 5}, callbacks=[callback], verbose=0)
-    assert "weighted as in the loss" in callback.report().assessment.sentence
-
-
-def headed(shape, *stack, outputs=2, activation=None, dtype=None):
-    stack = [keras.Input(shape, dtype=dtype), *stack, layers.Flatten()]
-    return keras.Sequential([*stack, layers.Dense(outputs, activation)])
-
-
-@pytest.mark.any_backend
-def test_no_accuracy_is_given_where_it_cannot_be_trusted(budget):
-    (x, y), rng = blobs(200), np.random.default_rng(0)
+def test_no_figure_is_given_with_no_folds():
+    x, y = gaussians(200, 0)
+    pretrained = layers.Dense(8, "tanh")
+    tuned = logistic(pretrained)
+    pretrained.set_weights([20 * np.eye(4, 8), np.zeros(8)])
+    tuned.fit(x, y, epochs=5, verbose=0)
     cases = {
-        "cannot judge swapped words": (
-            headed((8,), layers.Embedding(900, 4), dtype="int32"),
-            rng.integers(900, size=(200, 8)),
-            y,
-        ),
-        "series and images": (headed((6,), layers.Reshape((6, 1)), layers.Conv1D(2, 3)), x, y),
-        "multi-label": (
-            headed((6,), outputs=3, activation="sigmoid"),
-            x,
-            x[:, :3] > x[:, :3].mean(0),
-        ),
-        "cannot be told from the rows near it": (linear(), x, rng.permutation(y)),
+        "Compile it": assess(linear(), *blobs()),
+        "folds=0": assess(logistic(), x, y, folds=0),
+        "pretrained": assess(tuned, x, y),
     }
-    for cause, arguments in cases.items():
-        found = assess(*arguments)
+    for cause, found in cases.items():
         assert np.isnan([found.accuracy, *found.accuracy_interval]).all()
+        assert (found.metrics, found.predictions) == ({}, None)
         assert np.isfinite([found.risk, found.training_accuracy]).all()
         assert cause in found.sentence
-        assert "unknown" in str(found)
+    with pytest.raises(ValueError, match="no held-out predictions"):
+        found.best_threshold()
+    with pytest.raises(ValueError, match=r"Cannot run folds.*Compile it"):
+        assess(linear(), *blobs(), folds=5)
 
 
 @pytest.mark.any_backend
-def test_a_model_that_has_outgrown_the_referee_gets_no_estimate(budget):
-    budget(referee_rows=60)
-    x = np.random.default_rng(0).normal(size=(2000, 30)).astype("float32")
-    model = linear(30, single=True)
-    model.set_weights([np.ones((30, 1)), np.zeros(1)])
-    assert "many more rows" in assess(model, x, x.sum(axis=1) > 0, from_logits=True).sentence
-
-
-@pytest.mark.any_backend
-def test_a_diverged_run_is_not_assessed():
+def test_the_luck_of_the_chosen_epoch_is_taken_off():
+    x, y = gaussians(200, 0)
+    y = np.random.default_rng(0).permutation(y)
     callback = DBCCallback(n_pairs=0)
-    with pytest.warns(DBCWarning, match="failed"):
-        run([[np.nan * weight for weight in nearest_centre()]], callback)
-    assert "diverged" in callback.report().assessment.sentence
+    stopper = DBCEarlyStopping("cv_accuracy", verbose=0)
+    model = logistic(layers.Dense(32, "relu"))
+    logs = model.fit(x, y, epochs=25, callbacks=[callback, stopper], verbose=0).history
+    found = callback.report().assessment
+    assert found.metrics["accuracy"] < max(logs["cv_accuracy"]) - 0.005
+    assert found.intervals["accuracy"][0] < 0.5
+    assert assess(model, x, y).metrics == found.metrics
+
+
+@pytest.mark.any_backend
+def test_validation_data_is_shown_and_a_missing_class_is_named():
+    x, y = blobs(300, n_classes=5)
+    order = np.argsort(y)
+    callback = DBCCallback(n_pairs=0)
+    model = mlp(6, 5, units=[16], rate=0.03, metrics=["accuracy"])
+    model.fit(x[order], y[order], epochs=5, validation_split=0.2, callbacks=[callback], verbose=0)
+    found = callback.report().assessment
+    assert found.validation["accuracy"] == 0
+    assert "disagrees with the folds" in found.sentence
+    assert "Classes [4] have no training rows" in found.sentence

@@ -4,14 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.metrics import balanced_accuracy_score
 
-from keras_dbc import compare, data, local_dbc
-from keras_dbc.analysis.fragility import perturbed_errors, same_class_triples
+from keras_dbc import DBCCallback, DBCWarning, assess, compare, local_dbc
 from keras_dbc.boundary.loops import Solver
-from keras_dbc.models.caller import Caller
-from keras_dbc.models.engine import Engine
-from keras_dbc.models.logits import Classifier
-from keras_dbc.models.model_options import ModelOptions
+from keras_dbc.cross_validation.fold_models import FoldModels
 from tests.helpers import (
     SMALL,
     assert_twins,
@@ -20,6 +17,7 @@ from tests.helpers import (
     digit_reader,
     digits,
     linear,
+    mlp,
     nearest_centre,
 )
 
@@ -55,16 +53,6 @@ def test_records_hold_independent_figures(comparison):
     row = pd.DataFrame(comparison.to_records()).set_index("model").loc["shifted"]
     w, b = nearest_centre(single=True)
     assert row.training_accuracy == pytest.approx(np.mean(((X @ w + b + 3)[:, 0] > 0) == Y))
-    i, u, v = same_class_triples(data.load(X, Y), 0).T
-    assert (Y[i] == Y[u]).all()
-    jittered = ((X[i] + 0.7 * (X[u] - X[v])) @ w + b + 3)[:, 0] > 0
-    model, dataset = shifted(3), data.load(X, Y)
-    engine = Engine(Classifier.for_data(Caller(model, 0, None), dataset, ModelOptions()))
-    jitter, mixup, gi = perturbed_errors(engine, dataset, 0)
-    assert 0 < jitter == pytest.approx(np.mean(jittered != Y[i]), abs=3e-4)
-    mixed = ((X[i] + X[u]) / 2 @ w + b + 3)[:, 0] > 0
-    assert mixup == pytest.approx(np.mean(mixed != Y[i]), abs=3e-4)
-    assert row.fragility == pytest.approx(stats.gmean([jitter] * 3 + [max(mixup, 1 / 8000), gi]))
     scores = pd.DataFrame({name: r.scores for name, r in comparison.results.items()}).dropna()
     scores = scores["shifted"]
     assert row.dbc == pytest.approx(scores.mean())
@@ -72,7 +60,6 @@ def test_records_hold_independent_figures(comparison):
         stats.ttest_1samp(scores, 0).confidence_interval()
     )
     assert row.dbc_median_low < row.dbc_median < row.dbc_median_high
-    assert comparison.recommended != "shifted"
 
 
 @pytest.mark.any_backend
@@ -95,8 +82,7 @@ def test_tables_keep_names_as_text(comparison):
     lines = str(comparison).splitlines()
     assert len({len(line) for line in lines[:4]}) == 1
     assert lines[2].startswith("<b>curved</b>\\n")
-    assert "by the lowest expected error" in lines[5]
-    assert "not training seeds" in lines[-1]
+    assert "Cannot tell which model is best" in lines[5]
     assert "<b>" not in comparison._repr_html_()
     assert "&lt;b&gt;curved" in comparison._repr_html_()
 
@@ -128,7 +114,56 @@ def test_errors_name_the_model():
 def test_without_the_boundary_the_rest_is_the_same(comparison, monkeypatch):
     monkeypatch.setattr(Solver, "solve", None)
     found = compare({"shifted": shifted(3), NAME: curved(), "flat": linear()}, X, Y, n_pairs=0)
-    assert (found.fragility, found.recommended) == (comparison.fragility, comparison.recommended)
+    assert found.training_accuracy == comparison.training_accuracy
     assert found.results["flat"].risk == comparison.results["flat"].risk
-    assert str(found).split()[3:7] == ["Expected", "error", "Risk", "Fragility"]
+    assert str(found).splitlines()[0].split() == ["Model", "Train", "acc"]
     assert np.isnan([found.p_value("flat", "shifted"), found.to_records()[0]["dbc"]]).all()
+
+
+def test_with_no_folds_it_cannot_tell():
+    with pytest.warns(DBCWarning, match="Cannot tell which model is best.*folds="):
+        found = compare({"a": linear(), "b": shifted(8)}, X, Y, n_pairs=0)
+    assert (found.errors, found.too_close) == (None, ("b",))
+    assert not any(record["recommended"] for record in found.to_records())
+
+
+def fitted(model, x, y, epochs, **options):
+    model.fit(x, y, epochs=epochs, verbose=0, callbacks=[DBCCallback(n_pairs=0)], **options)
+    return model
+
+
+@pytest.mark.folds
+@pytest.mark.any_backend
+def test_it_reads_the_folds_of_each_fit_and_tells_what_is_too_close(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(400, 2)).astype("float32")
+    y = (x[:, 0] * x[:, 1] > 0).astype(int)
+    metrics = ["accuracy"]
+    models = {
+        "flat": mlp(2, units=[], rate=0.03, metrics=metrics),
+        "bent": mlp(2, units=[32], rate=0.03, metrics=metrics),
+        "twin": mlp(2, units=[32], rate=0.03, metrics=metrics),
+    }
+    models = {name: fitted(model, x, y, 8, shuffle=False) for name, model in models.items()}
+    monkeypatch.setattr(FoldModels, "train_epoch", None)
+    order = np.random.default_rng(1).permutation(400)
+    found = compare(models, x[order], y[order], n_pairs=0)
+    assert (found.recommended, found.too_close) == ("bent", ("twin",))
+    assert found.recommended_by == "accuracy"
+    for name, model in models.items():
+        assert found.errors[name] == pytest.approx(1 - model.history.history["cv_accuracy"][-1])
+    by_loss = compare(models, x, y, n_pairs=0, metric="loss")
+    assert by_loss.errors["flat"] == pytest.approx(models["flat"].history.history["cv_loss"][-1])
+    with pytest.raises(ValueError, match="has no metric 'auc'"):
+        compare(models, x, y, n_pairs=0, metric="auc")
+
+
+@pytest.mark.folds
+@pytest.mark.any_backend
+def test_rows_count_as_they_did_in_training():
+    y = (np.arange(600) < 60).astype(int)
+    x = (np.random.default_rng(0).normal(size=(600, 4)) + y[:, None] / 2).astype("float32")
+    model = mlp(4, units=[64], rate=0.01, metrics=["accuracy"])
+    fitted(model, x, y, 10, class_weight={0: 1, 1: 9})
+    predicted = assess(model, x, y).predictions.argmax(axis=1)
+    error = compare({"a": model}, x, y, n_pairs=0).errors["a"]
+    assert error == pytest.approx(1 - balanced_accuracy_score(y, predicted), abs=0.01)

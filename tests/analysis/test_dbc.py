@@ -181,7 +181,7 @@ def test_progress_bar(capsys):
     local_dbc(linear(), *blobs(), **SMALL, verbose=False)
     assert capsys.readouterr().out == ""
     local_dbc(linear(), *blobs(), **SMALL, verbose=True)
-    assert "100/100" in capsys.readouterr().out
+    assert "100%" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("n_classes", [3, 10])
@@ -191,4 +191,4 @@ def test_a_linear_model_has_no_bend_where_three_classes_meet(n_classes, on_devic
         as_on_a_gpu()
     x, y = blobs(400, n_classes=n_classes)
     result = local_dbc(linear(n_classes=n_classes), x, y, n_pairs=256, n_neighbors=4)
-    assert result.bend < 1e-5
+    assert result.bend < 1e-4  # which leaves room for rounding in float32

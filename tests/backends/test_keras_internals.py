@@ -111,6 +111,39 @@ def outer_values():
         return float(variable.value[0]) == 1
 
 
+def built_for_training():
+    model = compiled(metrics=["auc"])
+    keras_internals.build_for_training(model, (X[:2], Y[:2], None))
+    return model
+
+
+def logits_reach_the_loss():
+    output = keras.ops.convert_to_tensor([[0.5]])
+    if keras.backend.backend() != "tensorflow":  # where no loss reads them
+        return True
+    keras_internals.attach(output, None, keras.ops.convert_to_tensor([[-30.0]]))
+    return float(keras.losses.BinaryCrossentropy()(np.ones((1, 1)), output)) == pytest.approx(30)
+
+
+def attached_mask():
+    output = keras.ops.ones((1, 2, 1))
+    keras_internals.attach(output, keras.ops.convert_to_tensor([[True, False]]), None)
+    return keras_internals.attached_to(output)[0] is not None
+
+
+def losses():
+    arguments = built_for_training(), np.ones((1, 1)), np.full((1, 1), 0.5, "float32"), None
+    model, *rest = arguments
+    found = keras_internals.compiled_loss(*arguments)
+    total = keras_internals.total_loss(model, None, *rest, training=False)
+    return [float(found), float(total)] == pytest.approx([np.log(2)] * 2)
+
+
+def global_seed():
+    keras.random.normal(())
+    return keras_internals.global_seed_state().shape == (2,)
+
+
 def nested_layers():
     wrapper = layers.TimeDistributed(inner := layers.Dense(1))
     return inner in keras_internals.all_layers(keras.Sequential([wrapper]))
@@ -158,6 +191,15 @@ CONTRACTS = {
     "get_keras_mask": lambda _: mask(),
     "state_mapping": lambda _: assigned(),
     "get_stateless_scope": lambda _: outer_values(),
+    "_symbolic_build": lambda _: built_for_training().optimizer.built,
+    "_compile_loss": lambda _: losses(),
+    "_compute_loss": lambda _: losses(),
+    "_keras_logits": lambda _: logits_reach_the_loss(),
+    "set_keras_mask": lambda _: attached_mask(),
+    "get_global_attribute": lambda _: global_seed(),
+    "class_weight_to_sample_weights": lambda _: (
+        keras_internals.weights_by_class(np.arange(2), {0: 3}).tolist() == [3, 1]
+    ),
     "data_adapters": lambda _: keras_internals.data_adapter(X).num_batches == 2,
     "_compile_metrics": lambda _: compiled(metrics=["auc"])._compile_metrics is not None,
     "_user_metrics": lambda _: direction("a", metrics=[keras.metrics.AUC(name="a")]) == "up",

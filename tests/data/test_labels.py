@@ -35,8 +35,10 @@ def test_soft_binary_labels(twin):
     assert_twins(
         measured_in_fit(frozen(curved(single=True, activation="sigmoid"), BINARY), X, soft), twin
     )
-    with pytest.raises(ValueError, match=r"such as 0\.3\d+, which look like regression"):
-        local_dbc(frozen(curved(single=True, activation="sigmoid"), "mse"), X, soft)
+    as_numbers = local_dbc(frozen(curved(single=True, activation="sigmoid"), "mse"), X, soft)
+    assert np.isnan(as_numbers.risk)
+    with pytest.raises(ValueError, match="must be a probability"):
+        local_dbc(curved(single=True), X, Y, threshold=1)
 
 
 @pytest.mark.parametrize("mark", [-1, 255])

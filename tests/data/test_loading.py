@@ -293,7 +293,7 @@ def test_heavy_imbalance():
         (lambda: (X.astype(str), Y), "need numbers"),
         (lambda: ([X, X[:5]], Y), "mismatched lengths"),
         (lambda: (X, X[:, :3] > 0), "each label has 3 values"),
-        (lambda: (X, np.zeros((120, 4, 4))), "per-pixel"),
+        (lambda: (X, np.zeros((120, 4, 4))), "a class at each position"),
         (lambda: (X[:0], Y[:0]), "no usable rows"),
         (lambda: (tf_rows().batch(8), Y), "Leave `y` out"),
         (lambda: (tf_rows(X).batch(8),), "no labels"),

@@ -197,15 +197,8 @@ def stateful():
 @pytest.mark.parametrize(
     ("make", "y", "message"),
     [
-        (lambda: frozen(linear(single=True), "mse"), Y, "regression model"),
-        (lambda: frozen(linear(single=True), keras.losses.Huber()), Y * 7, "regression model"),
-        (lambda: frozen(linear(single=True), "mse"), X[:, 0], "regression targets"),
+        (lambda: frozen(linear(single=True), BINARY), X[:, 0], "regression targets"),
         (lambda: frozen(linear(activation="softmax"), BINARY), X[:, :2] > 0, "multi-label"),
-        (
-            lambda: frozen(sequential((6,), layers.Reshape((6, 1)), layers.Dense(2))),
-            np.tile(Y, (6, 1)).T,
-            "per step",
-        ),
         (lambda: frozen(linear(single=True, activation="softmax"), BINARY), Y, "over one unit"),
         (lambda: frozen(stateful()), Y, "stateful RNN"),
     ],

@@ -17,7 +17,6 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 OPTIONS = {"n_pairs": 9, "n_neighbors": 3}
 # Now private options, which show when a callback trains again, and a counter of no use to users.
 GONE_ATTRIBUTES = {"n_pairs", "n_neighbors", "seed", "wait"}
-GONE_ATTRIBUTES |= {"newest_format"}  # a constant of the class, which no file holds
 # What the server sent, and the page never read.
 GONE_FIELDS = {"status", "kept_by", "clear_rise", "dbc_valid", "dbc_risk_disputed"}
 
@@ -29,7 +28,7 @@ def unpickled(name):
 def assert_holds(found, expected, where=""):
     """`found` has all of `expected`, and perhaps more keys."""
     if isinstance(expected, dict):
-        for key, value in expected.items():
+        for key, value in without(["newest_format"], expected).items():  # which no file holds
             assert_holds(found[key], value, f"{where}/{key}")
     elif isinstance(expected, list):
         for item, value in zip(found, expected, strict=True):

@@ -1,0 +1,104 @@
+"""Splits that do not leak."""
+
+import numpy as np
+import pytest
+from scipy import signal, sparse
+from sklearn import model_selection
+from sklearn.datasets import load_breast_cancer
+
+from keras_dbc.cross_validation.choice import choose_splits
+from keras_dbc.cross_validation.rows import rows_of_arrays
+from keras_dbc.models.options import Options
+from keras_dbc.utils.errors import NoFoldsError
+from tests.helpers import blobs, linear
+
+pytestmark = pytest.mark.any_backend
+
+
+def splits_of(x, y, **options):
+    options = Options(**options)
+    features = options.features(linear(x.shape[1], max(2, y.max() + 1)), x, y)
+    return choose_splits(features, rows_of_arrays(features.inputs, y, None, None), options)
+
+
+def leaks(splits, groups):
+    return sum(np.isin(groups[f.held_out], groups[f.train]).sum() for f in splits.folds)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_row_is_held_out_once_and_classes_are_shared_evenly(seed):
+    rng = np.random.default_rng(seed)
+    y = np.r_[np.arange(4).repeat(2), rng.choice(4, 200, p=[0.7, 0.2, 0.07, 0.03]), 4]
+    splits = splits_of(rng.normal(size=(209, 5)), y, seed=seed)
+    assert sorted(splits.held_out) == list(range(208))  # the one row of class 4 stays in training
+    counts = np.array([np.bincount(y[fold.held_out], minlength=5) for fold in splits.folds])
+    assert np.ptp(counts, axis=0).max() <= 1
+    for fold in splits.folds:
+        assert sorted([*fold.train, *fold.held_out]) == list(range(209))
+        assert set(y[fold.train]) == set(y)
+
+
+@pytest.mark.parametrize("by", ["class", "column", "class and column"])
+def test_a_sorted_table_gets_the_folds_of_a_shuffled_one(by):
+    x, y = load_breast_cancer(return_X_y=True)
+    keys = {"class": [y], "column": [x[:, 0]], "class and column": [x[:, 3], y]}[by]
+    orders = np.lexsort(keys), np.random.default_rng(0).permutation(len(y))
+    first, second = (order[splits_of(x[order], y[order]).held_out] for order in orders)
+    np.testing.assert_array_equal(first, second)
+
+
+def test_a_table_of_categories_is_split_by_row_even_when_sorted():
+    cells = np.random.default_rng(0).integers(4, size=(800, 3))
+    cells = cells[np.lexsort(cells.T)]
+    splits = splits_of(np.eye(4)[cells].reshape(800, -1), cells.sum(axis=1) % 2)
+    assert len(np.unique(splits.groups)) == 800
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("jitter", [0, 0.01])
+def test_copies_stay_together(container, jitter):
+    x, y = blobs(100, d=10)
+    rng = np.random.default_rng(0)
+    sources = rng.permutation(np.arange(100).repeat(4))
+    x = container(x[sources] + jitter * rng.normal(size=(400, 10)))
+    assert leaks(splits_of(x, y[sources]), sources) == 0
+
+
+def test_groups_stay_whole_and_too_few_are_refused():
+    x, y = blobs(300)
+    groups = np.random.default_rng(0).integers(30, size=300)
+    assert leaks(splits_of(x, y, groups=groups), groups) == 0
+    with pytest.raises(NoFoldsError, match="too few"):
+        splits_of(x, y, groups=groups % 3)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_no_fold_trains_on_a_row_made_from_one_that_it_holds_out(container):
+    rng = np.random.default_rng(0)
+    real = rng.normal(size=(240, 12))
+    ends = 200 + np.column_stack([np.arange(160) % 40, (np.arange(160) * 7 + 1) % 40])
+    share = rng.uniform(0.1, 0.9, (160, 1))
+    x = np.r_[real, share * real[ends[:, 0]] + (1 - share) * real[ends[:, 1]]]
+    splits = splits_of(container(x), np.arange(400) // 200)
+    assert (len(splits.held_out), splits.held_out.max()) == (400, 239)
+    for fold in splits.folds:
+        made = fold.train[fold.train >= 240]
+        assert len(made) and not np.isin(ends[made - 240], fold.held_out).any()
+
+
+def test_drifting_rows_are_held_out_in_blocks_with_a_gap():
+    x = signal.lfilter([1], [1, -0.97], np.random.default_rng(0).normal(size=(1000, 8)), axis=0)
+    for fold in splits_of(x, (x[:, 0] > 0).astype(int)).folds:
+        assert np.abs(fold.held_out[:, None] - fold.train).min() > 5
+        assert len(fold.train) > 700
+
+
+def test_a_splitter_is_taken_as_it_is():
+    x, y = blobs(90)
+    groups = np.arange(90) // 10
+    for splitter in (model_selection.TimeSeriesSplit(3), model_selection.GroupKFold(3)):
+        given = groups if "Group" in str(splitter) else None
+        found = splits_of(x, y, folds=splitter, groups=given).folds
+        np.testing.assert_equal(list(map(tuple, found)), list(splitter.split(x, y, given)))
+    with pytest.raises(NoFoldsError, match="from 1 to 100"):
+        splits_of(*blobs(200), folds=model_selection.LeaveOneOut())
