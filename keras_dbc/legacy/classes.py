@@ -94,7 +94,6 @@ def _point_in_format_4(point: Point) -> dict[str, Any]:
         "error": point.error,
         "has_diverged": bool(point.has_diverged),
         "accuracy": point.accuracy,
-        "regret": point.regret,
     }
 
 
