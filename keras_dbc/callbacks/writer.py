@@ -22,8 +22,8 @@ from keras_dbc.utils.errors import describe, warn
 from keras_dbc.utils.statistics import quantile_of
 
 # A fit that writes no logs does not import TensorBoard.
-events = lazy_loader.load("keras_dbc.tensorboard.events", suppress_warning=True)
-summaries = lazy_loader.load("keras_dbc.tensorboard.summaries", suppress_warning=True)
+events = lazy_loader.load("keras_dbc.callbacks.events", suppress_warning=True)
+summaries = lazy_loader.load("keras_dbc.callbacks.summaries", suppress_warning=True)
 
 
 class LogWriter:

@@ -1,1 +1,1 @@
-"""Event writing, and the plugin that reads the events. Nothing here imports Keras."""
+"""The stored format, and the plugin that shows it. Nothing here imports Keras."""

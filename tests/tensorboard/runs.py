@@ -10,8 +10,9 @@ from keras import layers
 from sklearn.datasets import load_digits
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
-from keras_dbc.tensorboard import schema, summaries
-from keras_dbc.tensorboard.events import EventFile
+from keras_dbc.callbacks import summaries
+from keras_dbc.callbacks.events import EventFile
+from keras_dbc.tensorboard import schema
 from tests.helpers import SetWeights, blobs, nearest_centre, untrained
 from tests.release_1.write_fixtures import STORED
 from tests.release_2.write_fixtures import STORED as STORED_2
