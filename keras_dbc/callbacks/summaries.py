@@ -2,35 +2,28 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from tensorboard.compat.proto import summary_pb2, types_pb2
+from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 
 from keras_dbc.tensorboard import schema
 
-_BINS = 30
+Value: TypeAlias = summary_pb2.Summary.Value
 
 
-def curve_point(name: str, value: float) -> Any:
-    return summary_pb2.Summary.Value(tag=schema.CURVE_PREFIX + name, simple_value=value)
+def curve_point(name: str, value: float) -> Value:
+    return Value(tag=schema.CURVE_PREFIX + name, simple_value=value)
 
 
-def histogram(values: np.ndarray) -> Any:
-    low, high = values.min(), values.max()
-    counts, edges = np.histogram(values, _BINS, (low, max(high, low + 1e-6)))
-    value = summary_pb2.Summary.Value(tag=schema.HISTOGRAM_TAG)
-    histo = value.histo
-    histo.min, histo.max, histo.num = edges[0], edges[-1], len(values)
-    histo.sum, histo.sum_squares = values.sum(), values @ values
-    histo.bucket_limit.extend(edges[1:])
-    histo.bucket.extend(counts)
-    return value
+def histogram(values: np.ndarray) -> Value:
+    return histogram_pb(schema.HISTOGRAM_TAG, values).value[0]
 
 
-def record(tag: str, content: Mapping[str, Any]) -> Any:
+def record(tag: str, content: Mapping[str, Any]) -> Value:
     """A JSON object for the DBC tab."""
-    value = summary_pb2.Summary.Value(tag=tag)
+    value = Value(tag=tag)
     value.metadata.plugin_data.plugin_name = schema.PLUGIN_NAME
     value.metadata.data_class = summary_pb2.DATA_CLASS_TENSOR
     content = {"version": schema.FORMAT_VERSION, **content}
@@ -40,5 +33,5 @@ def record(tag: str, content: Mapping[str, Any]) -> Any:
     return value
 
 
-def serialize(values: list[Any]) -> bytes:
+def serialize(values: list[Value]) -> bytes:
     return summary_pb2.Summary(value=values).SerializeToString()
