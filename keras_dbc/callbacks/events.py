@@ -62,7 +62,7 @@ def _record(event: event_pb2.Event) -> bytes:
 
 def _suffix(number: int) -> str:
     """ "" for the run "train", "_2" for "train_2", and so on."""
-    return f"_{number}" * (number > 1)
+    return f"_{number}" if number > 1 else ""
 
 
 def _folder(log_dir: str, number: int) -> str:
@@ -98,19 +98,26 @@ def resumed_run_suffix(log_dir: str, data: str, epoch: int, data_may_differ: boo
 
     That is the latest on the same data, and by preference one that ended just before `epoch`.
     """
-    best, best_match = None, (False, data_may_differ)
-    for number in itertools.count(1) if epoch else ():
-        if not files.isdir(folder := _folder(log_dir, number)):
+    if epoch == 0:
+        return None
+    best = None
+    best_match = (False, data_may_differ)
+    for number in itertools.count(1):
+        folder = _folder(log_dir, number)
+        if not files.isdir(folder):
             break
         its_data, last_epoch = _data_and_last_epoch(folder)
-        match = its_data == data, last_epoch == epoch - 1
-        if match >= best_match and (match[0] or data_may_differ):
-            best, best_match = _suffix(number), match
+        has_same_data = its_data == data
+        match = (has_same_data, last_epoch == epoch - 1)
+        if match >= best_match and (has_same_data or data_may_differ):
+            best = _suffix(number)
+            best_match = match
     return best
 
 
 def _data_and_last_epoch(folder: str) -> tuple[str | None, int | None]:
-    data = last_epoch = None
+    data = None
+    last_epoch = None
     for name in sorted(name for name in files.listdir(folder) if "tfevents" in name):
         stored = RawEventFileLoader(files.join(folder, name)).Load()
         for event in map(event_pb2.Event.FromString, stored):

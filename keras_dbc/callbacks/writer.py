@@ -5,7 +5,7 @@ import contextlib
 import numbers
 import os
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import lazy_loader
@@ -18,12 +18,16 @@ from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.stopping.curves import DBC_FLAT, DBC_SAME_SETS
 from keras_dbc.tensorboard import schema
-from keras_dbc.utils.errors import describe, warn
+from keras_dbc.utils.errors import warn
+from keras_dbc.utils.failures import Failure
 from keras_dbc.utils.statistics import quantile_of
 
-# A fit that writes no logs does not import TensorBoard.
-events = lazy_loader.load("keras_dbc.callbacks.events", suppress_warning=True)
-summaries = lazy_loader.load("keras_dbc.callbacks.summaries", suppress_warning=True)
+if TYPE_CHECKING:
+    from keras_dbc.callbacks import events, summaries
+else:
+    # A fit that writes no logs does not import TensorBoard.
+    events = lazy_loader.load("keras_dbc.callbacks.events", suppress_warning=True)
+    summaries = lazy_loader.load("keras_dbc.callbacks.summaries", suppress_warning=True)
 
 
 class LogWriter:
@@ -36,19 +40,18 @@ class LogWriter:
         self._shared: SharedWriter | None = None
         self._folder = None if log_dir is None else os.path.expanduser(log_dir)
         trial = siblings.trial
-        for board in siblings.of_type(keras.callbacks.TensorBoard):
-            if self._folder is None or os.path.realpath(self._folder) == os.path.realpath(
-                board.log_dir
-            ):
-                self._folder = os.fspath(board.log_dir)
-                if trial is None or trial.has_own_folder(self._folder):
-                    self._shared, self._folder = SharedWriter(board), None
-                break
+        board = _board_for(self._folder, siblings)
+        if board is not None:
+            self._folder = os.fspath(board.log_dir)
+            if trial is None or trial.has_own_folder(self._folder):
+                self._shared = SharedWriter(board)
+                self._folder = None
         if self._folder and trial and not trial.has_own_folder(self._folder):
             self._folder = files.join(self._folder, f"trial_{trial.trial_id}")
         if not backends.runtime_for(siblings.owner.model).is_chief:
-            self._shared = self._folder = None
-        self._files: dict[str, Any] = {}
+            self._stop_writing()
+        self._files: dict[str, events.EventFile] = {}
+        self._is_stream = False
         self._suffix: str | None = None  # of the run's name, once the first epoch is known
         self._run_record: schema.RunRecord | None = None  # until it is written
         self._verdict: schema.VerdictRecord | None = None  # the last that was
@@ -57,19 +60,23 @@ class LogWriter:
     def active(self) -> bool:
         return self._shared is not None or self._folder is not None
 
+    def _stop_writing(self) -> None:
+        self._shared = None
+        self._folder = None
+
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        try:
+        with Failure() as failure:
             yield
-        except Exception as error:
+        if failure:
             where = self._folder or "the TensorBoard callback's folder"
-            self._shared = self._folder = None
+            self._stop_writing()
             warn(
-                f"Cannot write TensorBoard logs to {where} ({describe(error)}). Training "
+                f"Cannot write TensorBoard logs to {where} ({failure.description}). Training "
                 "goes on, and History keeps the values. Free some space or pass another `log_dir`."
             )
 
-    def _write(self, values: list[Any], step: int, run: str = schema.TRAINING_RUN) -> None:
+    def _write(self, values: "list[summaries.Value]", step: int, run: str = schema.TRAINING_RUN) -> None:
         folder = self._folder if self._shared is None else self._shared.folder
         if folder is None or not values:
             return
@@ -82,28 +89,32 @@ class LogWriter:
 
     def describe(self, run: schema.RunRecord, is_stream: bool) -> None:
         """Have the next `start` write this record. A stream may give other rows in another fit."""
-        self._run_record, self._is_stream = run, is_stream
+        self._run_record = run
+        self._is_stream = is_stream
 
     def start(self, epoch: int) -> None:
         """Choose the run, the first time, and write any new record of it."""
-        run, self._run_record = self._run_record, None
+        run = self._run_record
+        self._run_record = None
         if run is None or not self.active:
             return
         with self._guarded():
             if self._suffix is None and self._folder is not None:
-                self._suffix = events.resumed_run_suffix(
-                    self._folder, run["data"], epoch, self._is_stream
-                )
-                if self._suffix is None:
-                    self._suffix, self._files[schema.TRAINING_RUN] = events.claim_new_run(
-                        self._folder
-                    )
+                self._choose_run(self._folder, run["data"], epoch)
             self._write([summaries.record(schema.RUN_TAG, run)], epoch)
+
+    def _choose_run(self, folder: str, data: str, epoch: int) -> None:
+        self._suffix = events.resumed_run_suffix(folder, data, epoch, self._is_stream)
+        if self._suffix is None:
+            self._suffix, file = events.claim_new_run(folder)
+            self._files[schema.TRAINING_RUN] = file
 
     def flush(self) -> None:
         """Each flush to a remote folder is an upload, so an epoch should need only one."""
+        if not self.active:
+            return
         with self._guarded():
-            for file in self._files.values() if self.active else ():
+            for file in self._files.values():
                 file.flush()
             if self._shared is not None:
                 self._shared.flush()
@@ -112,7 +123,7 @@ class LogWriter:
         """Write fit's logs with the `measured` of our keys, unless Keras's own callback does."""
         if not self.active or (self._shared is None and self._suffix is None):
             return
-        runs: dict[str, list[Any]] = collections.defaultdict(list)
+        runs: dict[str, list[summaries.Value]] = collections.defaultdict(list)
         for key, value in logs.items():
             if isinstance(value, numbers.Real) and (key in measured or key not in KEYS):
                 run, name = schema.run_and_name(key)
@@ -156,3 +167,11 @@ class LogWriter:
             self._verdict = record
             with self._guarded():
                 self._write([summaries.record(schema.VERDICT_TAG, record)], epoch)
+
+
+def _board_for(folder: str | None, siblings: Siblings) -> keras.callbacks.TensorBoard | None:
+    """The first of Keras's own callbacks that writes to `folder`, or with no folder to any."""
+    for board in siblings.of_type(keras.callbacks.TensorBoard):
+        if folder is None or os.path.realpath(folder) == os.path.realpath(board.log_dir):
+            return board
+    return None
