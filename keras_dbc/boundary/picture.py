@@ -1,5 +1,6 @@
 """Small pictures of the boundary: predictions on the plane through three training rows."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,14 +14,15 @@ Pair = tuple[int, int]
 
 
 class Picture(NamedTuple):
-    """A square grid on the plane through an anchor and two rows of another class.
+    """A square grid on the plane through three rows, of which the first two differ in class.
 
-    Its rows run along from the anchor to the midpoint of the other two.
+    Its rows run along from the first to the midpoint of the other two.
     """
 
     classes: np.ndarray  # predicted at each point
     margins: np.ndarray  # of the predicted class over the runner-up
     at_rows: np.ndarray  # (3,) the classes predicted at the three rows
+    labels: np.ndarray  # (3,) the classes that those are labelled with
 
 
 class Absent(NamedTuple):
@@ -30,36 +32,61 @@ class Absent(NamedTuple):
 
 
 def set_picture(meter: BoundaryMeter, boundary: Boundary) -> tuple[int, Picture | Absent]:
-    """The first local set whose three bend segments all cross the boundary, and its plane."""
-    if not (cut := np.flatnonzero(np.isfinite(boundary.bend_crossings).all(axis=1))).size:
+    """The first local set whose bend segments all cross the boundary, and its plane.
+
+    Its rows must be predicted as labelled, or one of its two classes may be nowhere on the plane.
+    """
+    sets = meter.sets
+    is_crossed = np.isfinite(boundary.bend_crossings).all(axis=1)
+    tried = np.flatnonzero(is_crossed)[: _side(meter)]
+    if not tried.size:
         return 0, Absent()
-    sets, index = meter.sets, int(cut[0])
-    rows = [sets.anchors[index], *sets.neighbors[index, sets.bend_columns[index]]]
-    return index, _draw(meter, np.array([rows]), [sets.classes[1, index]])[0]
+    ends = np.take_along_axis(sets.neighbors[tried], sets.bend_columns[tried], axis=1)
+    triples = np.column_stack([sets.anchors[tried], ends])
+    predicted = meter.engine.logits_of(meter.data.take(triples.ravel())).argmax(axis=2)
+    is_right = predicted == meter.data.targets(triples.ravel())
+    is_right = is_right.reshape(*triples.shape, -1)
+    for place, index in enumerate(tried.tolist()):
+        decision = sets.classes[1, index] // _n_choices(meter)
+        if is_right[place, :, decision].all():
+            return index, _draw(meter, triples[[place]], [decision])[0]
+    return 0, Absent()
 
 
 def pair_pictures(meter: BoundaryMeter, pairs: Sequence[Pair]) -> list[Picture | Absent]:
-    """Each plane goes through rows that the model takes for those classes, so both show."""
-    members, n_choices = meter.data.members, meter.engine.classifier.head.n_choices
+    """Each plane goes through a row that is predicted as either class, and the most confused."""
+    members = meter.data.members
     classes = [members[label] for label in np.unique(pairs).tolist() if label in members]
     if not classes:
         return [Absent()] * len(pairs)
-    n_tried = 2 * _side(meter)
-    rows = np.concatenate([own[:: -(-len(own) // n_tried)] for own in classes])
-    logits, labels = meter.engine.logits_of(meter.data.take(rows)), meter.data.targets(rows)
+    n_tried = _side(meter) ** 2 // 4  # of each class, so that the search costs less than the grids
+    rows = np.concatenate([own[:: math.ceil(len(own) / n_tried)] for own in classes])
+    all_logits = meter.engine.logits_of(meter.data.take(rows))
+    all_labels = meter.data.targets(rows)
+    n_choices = _n_choices(meter)
+
     found: dict[Pair, Picture | Absent] = {}
     triples = {}
     for pair in pairs:
-        decision, (a, b) = pair[0] // n_choices, np.mod(pair, n_choices)
-        seen = logits[:, decision], labels[:, decision]
-        anchors, ends = _facing(*seen, a, b), _facing(*seen, b, a)
-        if anchors.size and ends.size:
-            triples[pair] = rows[[anchors[0], *np.resize(ends, 2)]]
+        decision = pair[0] // n_choices
+        first, second = np.mod(pair, n_choices)
+        logits = all_logits[:, decision]
+        labels = all_labels[:, decision]
+        firsts = _facing(logits, labels, first, second)
+        seconds = _facing(logits, labels, second, first)
+        if not firsts.size:
+            found[pair] = Absent(pair[0])
+        elif not seconds.size:
+            found[pair] = Absent(pair[1])
         else:
-            found[pair] = Absent(pair[1] if anchors.size else pair[0])
+            clear = [firsts[0], seconds[0]]
+            others = np.r_[firsts[1:], seconds[1:]]
+            confused = _most_confused(logits, labels, others, (first, second))
+            triples[pair] = rows[[*clear, clear[1] if confused is None else confused]]
     if triples:
-        drawn = _draw(meter, np.array([*triples.values()]), [b for _, b in triples])
-        found |= zip(triples, drawn, strict=True)
+        decisions = [first // n_choices for first, _ in triples]
+        drawn = _draw(meter, np.array(list(triples.values())), decisions)
+        found.update(zip(triples, drawn, strict=True))
     return [found[pair] for pair in pairs]
 
 
@@ -73,26 +100,54 @@ def _facing(logits: np.ndarray, labels: np.ndarray, own: int, other: int) -> np.
     return rows[np.lexsort([-fitness, labels[rows] != own])]
 
 
+def _most_confused(
+    logits: np.ndarray, labels: np.ndarray, rows: np.ndarray, pair: Pair
+) -> int | None:
+    """Of those `rows` that have a label of the pair, the one that leans most to the other."""
+    first, second = pair
+    rows = rows[np.isin(labels[rows], pair)]
+    if not rows.size:
+        return None
+    lead = logits[rows, first] - logits[rows, second]
+    lead_of_label = np.where(labels[rows] == first, lead, -lead)
+    return int(rows[lead_of_label.argmin()])
+
+
+def _n_choices(meter: BoundaryMeter) -> int:
+    return meter.engine.classifier.head.n_choices
+
+
 def _side(meter: BoundaryMeter) -> int:
     return BUDGET.picture_side(meter.engine.classifier.values_per_row, len(meter.data.order))
 
 
-def _draw(meter: BoundaryMeter, rows: np.ndarray, labels: Sequence[int]) -> list[Picture | Absent]:
-    """For (n, 3) rows, each in the decision that its class in `labels` takes part in."""
-    engine, side = meter.engine, _side(meter)
+def _draw(
+    meter: BoundaryMeter, triples: np.ndarray, decisions: Sequence[int]
+) -> list[Picture | Absent]:
+    """For (n, 3) rows, each in its own decision."""
+    engine = meter.engine
+    side = _side(meter)
     weights = np.vstack([np.eye(3), grid_weights(side)])
-    places = np.arange(rows.size).reshape(-1, 3).repeat(len(weights), axis=0)
+    places = np.arange(triples.size).reshape(-1, 3).repeat(len(weights), axis=0)
     with engine.measuring():
-        table = engine.points(meter.data.take(rows.ravel()))
-        logits = engine.mixed_logits(table, places, np.tile(weights, (len(rows), 1)))
-    parts = zip(np.split(logits, len(rows)), labels, strict=True)
-    return [_picture(part, label, side) for part, label in parts]
+        table = engine.points(meter.data.take(triples.ravel()))
+        logits = engine.mixed_logits(table, places, np.tile(weights, (len(triples), 1)))
+    parts = zip(np.split(logits, len(triples)), triples, decisions, strict=True)
+    return [
+        _picture(part, meter.data.targets(rows), decision, side) for part, rows, decision in parts
+    ]
 
 
-def _picture(logits: np.ndarray, label: int, side: int) -> Picture | Absent:
-    if not np.isfinite(logits).all():  # the grid reaches outside the data's range
-        return Absent()
-    decision = label // logits.shape[2]
-    classes = decision * logits.shape[2] + logits[:, decision].argmax(axis=1)
+def _picture(logits: np.ndarray, labels: np.ndarray, decision: int, side: int) -> Picture | Absent:
+    """`logits` has those of the three rows, and then those of the grid."""
+    if not np.isfinite(logits).all():
+        return Absent()  # The grid reaches outside the data's range, where a model may fail.
+    first_class = decision * logits.shape[2]
+    classes = first_class + logits[:, decision].argmax(axis=1)
     runner_up, best = np.sort(logits[3:, decision], axis=1)[:, -2:].T
-    return Picture(classes[3:].reshape(side, -1), (best - runner_up).reshape(side, -1), classes[:3])
+    return Picture(
+        classes=classes[3:].reshape(side, -1),
+        margins=(best - runner_up).reshape(side, -1),
+        at_rows=classes[:3],
+        labels=first_class + labels[:, decision],
+    )

@@ -1,6 +1,6 @@
 """The plane on which the boundary is pictured. The tab reads its extent, so this needs no Keras.
 
-The anchor is at (0, 0), and two rows of another class at (1, −1) and (1, 1).
+The first of its three rows is at (0, 0), and the other two are at (1, −1) and (1, 1).
 """
 
 import numpy as np

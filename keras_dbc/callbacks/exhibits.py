@@ -1,6 +1,7 @@
 """What the DBC tab shows of a few epochs only: pictures, confused classes and suspect rows."""
 
 import base64
+import math
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from keras_dbc.tensorboard.encoding import rounded
 _CONFUSIONS = 3
 _LISTED = 1000  # suspects
 _SUSPECT_LEAD = 0.7  # by which a label must trail, as a share of a typical prediction's lead
-_THUMBNAILS, _THUMBNAIL_PIXELS, _TEXT_LENGTH = 24, 32, 200
+_THUMBNAILS = 24
+_THUMBNAIL_PIXELS = 32
+_TEXT_LENGTH = 200
 
 
 def confusions(risk: Risk, meter: BoundaryMeter | None) -> list[schema.Confusion]:
@@ -40,26 +43,37 @@ def plane(meter: BoundaryMeter, boundary: Boundary | None) -> schema.Plane | Non
     """A local set's, if `boundary` has one to show, or else one between the first set's classes."""
     if boundary is not None:
         index, picture = set_picture(meter, boundary)
-        if found := _plane(picture):
-            return found | {"set": index, "crossings": rounded(boundary.bend_crossings[index], 4)}
+        found = _plane(picture)
+        if found is not None:
+            found["set"] = index
+            found["crossings"] = rounded(boundary.bend_crossings[index], 4)
+            return found
     first, second = meter.sets.classes[:, 0].tolist()
-    found = _plane(*pair_pictures(meter, [(first, second)]))
-    return found and found | {"pair": [first, second]}
+    (picture,) = pair_pictures(meter, [(first, second)])
+    found = _plane(picture)
+    if found is not None:
+        found["pair"] = [first, second]
+    return found
 
 
 def _plane(picture: Picture | Absent) -> schema.Plane | None:
     if isinstance(picture, Absent):
         return None
     margins = np.rint(schema.MARGIN_SCALE * picture.margins / (picture.margins.max() or 1))
-    classes, at_rows = picture.classes.tolist(), picture.at_rows.tolist()
-    return {"classes": classes, "margins": margins.astype(int).tolist(), "at_rows": at_rows}
+    return {
+        "classes": picture.classes.tolist(),
+        "margins": margins.astype(int).tolist(),
+        "at_rows": picture.at_rows.tolist(),
+        "labels": picture.labels.tolist(),
+    }
 
 
 def suspects(
     data: Dataset, meter: RiskMeter, risk: Risk, shows_rows: bool, is_numbered: bool
 ) -> schema.Exhibits:
     """The measured labels that the model clearly disputes, unless the referee upholds them."""
-    if (margins := risk.margins) is None:
+    margins = risk.margins
+    if margins is None:
         return {"suspects": [], "no_suspects": "the model's predictions could not be measured"}
     if risk.error > meter.basis.learned_error:
         return {"suspects": [], "no_suspects": "the model is no better than a constant guess"}
@@ -126,9 +140,10 @@ def _text(data: Dataset, row: int) -> str | None:
 
 def images(data: Dataset, rows: np.ndarray, most_pixels: int) -> schema.Images | None:
     """Thumbnails of at most so many pixels a side, if the rows are images."""
-    if (shape := data.image_shape) is None:
+    shape = data.image_shape
+    if shape is None:
         return None
-    stride = -(-max(shape[:2]) // most_pixels)
+    stride = math.ceil(max(shape[:2]) / most_pixels)
     small = np.nan_to_num(data.flat(rows).reshape(-1, *shape)[:, ::stride, ::stride, :3])
     pixels = np.rint(255 * (small - small.min()) / (np.ptp(small) or 1)).astype(np.uint8)
     return {"shape": list(pixels.shape[1:]), "pixels": base64.b64encode(pixels.tobytes()).decode()}

@@ -58,14 +58,15 @@ class RunRecord(TypedDict):
 
 
 class Plane(TypedDict):
-    """A grid of predictions around an anchor and two rows of another class."""
+    """A grid of predictions around three training rows."""
 
     classes: list[list[int]]
     margins: list[list[int]]  # over the runner-up, up to MARGIN_SCALE
     at_rows: NotRequired[list[int]]  # the classes predicted at the three rows
+    labels: NotRequired[list[int]]  # and those given. Before format 4, the last two had the same.
     set: NotRequired[int]  # in an epoch's own picture, the local set that the rows are from
     crossings: NotRequired[list[float | None]]  # and its bend segments' crossings
-    pair: NotRequired[list[int]]  # or else the classes of the anchor and of the other two
+    pair: NotRequired[list[int]]  # or else the classes that it lies between
 
 
 MARGIN_SCALE = 999
