@@ -1,17 +1,23 @@
 """Writes each measured epoch's detail for the DBC tab, and exhibits for those that will be seen."""
 
+import math
 from contextlib import AbstractContextManager
 
+import keras
+
 from keras_dbc.analysis.findings import shown_epoch
+from keras_dbc.boundary.meter import BoundaryMeter
 from keras_dbc.callbacks import exhibits, records
 from keras_dbc.callbacks.evaluator import EpochResult, Evaluator
-from keras_dbc.callbacks.final_weights import as_if_ended, holding, state_of
+from keras_dbc.callbacks.final_weights import as_if_ended, holding, snapshot, state_of
 from keras_dbc.callbacks.siblings import Siblings
-from keras_dbc.callbacks.state import TrainingState
+from keras_dbc.callbacks.state import TrainingState, Weights
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.stopping.decision import decide
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils.failures import Failure
+
+_MOST_HELD_VALUES = 2**24  # in a model whose weights are copied only so as to picture its best epoch
 
 
 class Details:
@@ -28,33 +34,64 @@ class Details:
         self._siblings = siblings
         self._run = run
         self._results: dict[int, EpochResult] = {}  # of the epochs that may yet be kept
+        self._weights: dict[int, Weights] = {}  # of the same, if no stopper holds them
         self._added: set[int] = set()
-        self._exhibited: list[int] = []
-        self._has_added_best = False
+        self._exhibited: set[int] = set()
+        self._with_folds: int | None = None  # the epoch whose record has the folds' suspects
 
     def add(self, measured: EpochResult, is_last: bool) -> None:
-        wanted = {*decide(self._run.history).wanted, measured.epoch}
-        known = self._results | {measured.epoch: measured}
-        self._results = {epoch: known[epoch] for epoch in known if epoch in wanted}
-        self._added.add(measured.epoch)
-        if is_last or len(self._added).bit_count() == 1:
-            self._exhibit(measured)
+        epoch = measured.epoch
+        wanted = decide(self._run.history).wanted
+        self._results = {at: result for at, result in self._results.items() if at in wanted}
+        self._weights = {at: weights for at, weights in self._weights.items() if at in wanted}
+        self._results[epoch] = measured
+        self._added.add(epoch)
+        if epoch in wanted and not is_last and self._must_hold_weights():
+            with as_if_ended(self._model, self._siblings.callbacks):
+                self._weights[epoch] = snapshot(self._model)
+
+        is_power_of_two = len(self._added).bit_count() == 1
+        if is_last:
+            self._exhibit(measured, with_folds=epoch == shown_epoch(self._run.history))
+        elif is_power_of_two:
+            self._exhibit(measured, with_folds=False)
         elif self._writer.active:
-            record = records.epoch_record(measured.boundary, self._exhibited[-1])
-            self._writer.detail(measured.epoch, record)
+            record = records.epoch_record(measured.boundary, max(self._exhibited))
+            self._writer.detail(epoch, record)
 
     def add_best(self) -> None:
-        """Only here are suspects taken from the folds, which takes longer."""
-        measured = self._results.get(shown_epoch(self._run.history))
-        if measured is None or measured.basis != self._evaluator.basis or self._has_added_best:
-            return
-        self._has_added_best = True
-        if measured.epoch not in self._exhibited or self._run.findings.record:
-            self._exhibit(measured, with_folds=True)
+        """And the last, since a later callback may have ended the fit after it was added."""
+        best = shown_epoch(self._run.history)
+        for epoch in sorted({best, self._run.epoch}):
+            measured = self._results.get(epoch)
+            if measured is None or measured.basis != self._evaluator.basis:
+                continue
+            with_folds = epoch == best and self._run.findings.record is not None
+            if epoch not in self._exhibited or (with_folds and epoch != self._with_folds):
+                self._exhibit(measured, with_folds)
 
-    def _exhibit(self, measured: EpochResult, with_folds: bool = False) -> None:
+    @property
+    def _model(self) -> keras.Model:
+        return self._siblings.owner.model
+
+    @property
+    def _meter(self) -> BoundaryMeter | None:
+        """None if no pictures are to be drawn."""
+        evaluator = self._evaluator
+        can_draw = evaluator.display.pictures and evaluator.runtime.runs_alone
+        return evaluator.boundary_meter if can_draw else None
+
+    def _must_hold_weights(self) -> bool:
+        if self._run.restores or not self._writer.active or self._meter is None:
+            return False
+        return sum(math.prod(weight.shape) for weight in self._model.weights) <= _MOST_HELD_VALUES
+
+    def _exhibit(self, measured: EpochResult, with_folds: bool) -> None:
+        """Suspects take longer from the folds, so only the best epoch gets those."""
         epoch = measured.epoch
-        self._exhibited.append(epoch)
+        self._exhibited.add(epoch)
+        if with_folds:
+            self._with_folds = epoch
         weights_of, weights = self._nearest_weights(epoch)
         with weights:
             if self._writer.active:
@@ -64,12 +101,11 @@ class Details:
                 self._writer.detail(epoch, record)
 
     def _nearest_weights(self, epoch: int) -> tuple[int, AbstractContextManager[None]]:
-        """An earlier epoch's are known only if a stopper holds them."""
-        model = self._siblings.owner.model
-        run = self._run
-        if epoch != run.epoch and epoch in run.weights:
-            return epoch, holding(zip(state_of(model), run.weights[epoch], strict=False))
-        return run.epoch, as_if_ended(model, self._siblings.callbacks)
+        """Those of `epoch` if they are held, and else the present ones."""
+        held = self._weights.get(epoch, self._run.weights.get(epoch))
+        if epoch != self._run.epoch and held is not None:
+            return epoch, holding(zip(state_of(self._model), held, strict=False))
+        return self._run.epoch, as_if_ended(self._model, self._siblings.callbacks)
 
     def _suspects(self, measured: EpochResult, with_folds: bool) -> schema.Exhibits:
         evaluator = self._evaluator
@@ -94,12 +130,10 @@ class Details:
 
     def _pictures(self, measured: EpochResult, weights_of: int) -> schema.Exhibits:
         """They are drawn with the model's present weights, which are of this epoch."""
-        evaluator = self._evaluator
-        can_draw = evaluator.display.pictures and evaluator.runtime.runs_alone
-        meter = evaluator.boundary_meter if can_draw else None
+        meter = self._meter
         found: schema.Exhibits = {"plane": None, "confusions": []}
         found["drawn_at"] = weights_of if meter else None
-        with Failure():  # the measurement has warned of the same fault
+        with Failure():  # The measurement has warned of the same fault.
             found["confusions"] = exhibits.confusions(measured.risk, None)
             if meter:
                 is_own = weights_of == measured.epoch and measured.has_boundary
