@@ -1,18 +1,21 @@
 """A measurement as the records that the DBC tab reads."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_dbc.analysis.assessment import Assessment
+from keras_dbc.analysis.findings import shown_epoch
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks.exhibits import images
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.models.features import Features
 from keras_dbc.risk.error import FORMULA
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.stopping.curves import EpochMetrics
+from keras_dbc.stopping.curves import FOLD_ERROR, FOLD_SKILL, EpochMetrics
 from keras_dbc.stopping.decision import decide
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.encoding import packed, rounded
@@ -52,7 +55,7 @@ def of_risk(meter: RiskMeter, fixed_weights: int, warning: str | None) -> Any:
     }
 
 
-def of_boundary(meter: BoundaryMeter, layers: list[Any], thumbnails: bool) -> Any:
+def of_boundary(meter: BoundaryMeter, layers: Sequence[keras.Layer], thumbnails: bool) -> Any:
     """Fields of a `RunRecord`."""
     sets = meter.sets
     columns = sets.bend_columns[:_IMAGE_PAIRS, 0]
@@ -75,10 +78,13 @@ def epoch_record(boundary: Boundary, exhibits_at: int) -> schema.EpochRecord:
     }
 
 
-def verdict_record(run: TrainingState, has_ended: bool) -> schema.VerdictRecord:
+def verdict_record(
+    run: TrainingState, has_ended: bool, callbacks: Sequence[keras.callbacks.Callback]
+) -> schema.VerdictRecord:
     history = run.history
     decision = decide(history)
     last = history.points.get(max(history.points, default=0), EpochMetrics())
+    epoch = _final_epoch(run, callbacks) if has_ended else shown_epoch(history)
     record: schema.VerdictRecord = {
         "epoch": decision.best_epoch,
         "monitor": history.rule.monitor if history.rule else None,
@@ -88,34 +94,84 @@ def verdict_record(run: TrainingState, has_ended: bool) -> schema.VerdictRecord:
         "has_ended": has_ended,
         "last_epoch": run.epoch if has_ended else None,
         "restores": run.restores,
+        "nan_loss_since": schema.nan_since(history.values("loss")),
+        "outcome": {"epoch": epoch, "logs": _logs_at(run, epoch), "estimates": {}},
+        "keras_stopper": _keras_stopper(callbacks) if has_ended else None,
         "why_no_folds": run.findings.why_no_folds,
     }
     if has_ended and history.points:
         record["assessment"] = _assessment_record(run.findings.assessment(history))
-        standings = run.findings.standings(history)
+        standings = run.findings.standings(epoch)
         if standings:
+            record["outcome"]["estimates"] = _single_numbers(standings.metrics)
             record["standings"] = {key: packed(each) for key, each in standings.by_key.items()}
             record["standings_basis"] = standings.basis
     return record
 
 
-def _assessment_record(found: Assessment) -> schema.AssessmentRecord:
-    def finite(value: float) -> float | None:
-        return value if math.isfinite(value) else None
+def _restorer(callbacks: Sequence[keras.callbacks.Callback]) -> keras.callbacks.Callback | None:
+    """The stopper whose weights the model ends with. Of several, the last overrules the others."""
+    for callback in reversed(callbacks):
+        restores = getattr(callback, "restore_best_weights", False)
+        if restores and getattr(callback, "best_weights", None) is not None:
+            return callback
+    return None
 
+
+def _final_epoch(run: TrainingState, callbacks: Sequence[keras.callbacks.Callback]) -> int:
+    restorer = _restorer(callbacks)
+    if isinstance(restorer, keras.callbacks.EarlyStopping):
+        return int(restorer.best_epoch)
+    best = decide(run.history).best_epoch
+    return best if run.restores and best is not None else run.epoch
+
+
+def _keras_stopper(callbacks: Sequence[keras.callbacks.Callback]) -> schema.KerasStopper | None:
+    """The one that restores its weights, or else one that has ended the fit."""
+    restorer = _restorer(callbacks)
+    for stopper in (restorer, *callbacks):
+        if not isinstance(stopper, keras.callbacks.EarlyStopping):
+            continue
+        if stopper is restorer or stopper.stopped_epoch > 0:
+            return {
+                "monitor": str(stopper.monitor),
+                "has_stopped": bool(stopper.stopped_epoch > 0),
+                "has_restored": stopper is restorer,
+            }
+    return None
+
+
+def _logs_at(run: TrainingState, epoch: int) -> dict[str, float | None]:
+    logs = {
+        key: values[epoch]
+        for key, values in run.history.logs.items()
+        if epoch in values and key not in (FOLD_ERROR, FOLD_SKILL)
+    }
+    return _single_numbers(logs)
+
+
+def _single_numbers(values: Mapping[str, Any]) -> dict[str, float | None]:
+    return {key: _finite(value) for key, value in values.items() if np.ndim(value) == 0}
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _assessment_record(found: Assessment) -> schema.AssessmentRecord:
     metrics: dict[str, schema.MetricRecord] = {
         key: {
-            "value": finite(value),
-            "interval": [finite(bound) for bound in found.intervals[key]],
-            "baseline": finite(found.baseline.get(key, math.nan)),
+            "value": _finite(value),
+            "interval": [_finite(bound) for bound in found.intervals[key]],
+            "baseline": _finite(found.baseline.get(key, math.nan)),
         }
         for key, value in found.metrics.items()
         if np.ndim(value) == 0
     }
     return {
         "sentence": found.sentence,
-        "accuracy": finite(found.accuracy),
-        "interval": [finite(bound) for bound in found.accuracy_interval],
-        "training_accuracy": finite(found.training_accuracy),
+        "accuracy": _finite(found.accuracy),
+        "interval": [_finite(bound) for bound in found.accuracy_interval],
+        "training_accuracy": _finite(found.training_accuracy),
         "metrics": metrics,
     }

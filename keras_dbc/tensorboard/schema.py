@@ -3,6 +3,8 @@
 Older formats lack fields that are `NotRequired` here. Formats 1 and 2 have no run without sets.
 """
 
+import math
+from collections.abc import Mapping
 from typing import NotRequired, TypedDict
 
 FORMAT_VERSION = 4
@@ -28,6 +30,17 @@ def run_and_name(key: str) -> tuple[str, str]:
         if key.startswith(prefix):
             return run, key.removeprefix(prefix)
     return TRAINING_RUN, key
+
+
+def nan_since(curve: Mapping[int, float | None]) -> int | None:
+    """The epoch from which a curve has had no finite value, or None if its latest is finite."""
+    first = None
+    for epoch in sorted(curve, reverse=True):
+        value = curve[epoch]
+        if value is not None and math.isfinite(value):
+            break
+        first = epoch
+    return first
 
 
 class Images(TypedDict):
@@ -141,6 +154,22 @@ class AssessmentRecord(TypedDict):
     metrics: NotRequired[dict[str, MetricRecord]]  # by Keras's key. Empty with no folds.
 
 
+class KerasStopper(TypedDict):
+    """What a `keras.callbacks.EarlyStopping` did."""
+
+    monitor: str
+    has_stopped: bool
+    has_restored: bool  # and no later stopper has restored other weights
+
+
+class Outcome(TypedDict):
+    """The epoch whose weights the model ends with or, until the fit has ended, the best so far."""
+
+    epoch: int
+    logs: dict[str, float | None]
+    estimates: dict[str, float | None]  # for new rows, by Keras's key, once the fit has ended
+
+
 class VerdictRecord(TypedDict):
     """The latest. Before format 3 it held the stopper's choice alone, or no epoch without one."""
 
@@ -152,7 +181,10 @@ class VerdictRecord(TypedDict):
     has_ended: NotRequired[bool]
     last_epoch: NotRequired[int | None]  # once it has
     restores: NotRequired[bool]  # whether the model is to end with the weights of `epoch`
+    nan_loss_since: NotRequired[int | None]  # if the latest loss is NaN or infinite
+    outcome: NotRequired[Outcome]
+    keras_stopper: NotRequired[KerasStopper | None]  # once the fit has ended
     why_no_folds: NotRequired[str | None]  # in words that can follow "because"
     assessment: NotRequired[AssessmentRecord | None]  # since format 4, once the fit has ended
-    standings: NotRequired[dict[str, StandingRecord]]  # by Keras's key, likewise, with folds
+    standings: NotRequired[dict[str, StandingRecord]]  # of the outcome, likewise, with folds
     standings_basis: NotRequired[str]  # standings compare only where this is equal
