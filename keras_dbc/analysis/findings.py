@@ -10,6 +10,7 @@ import numpy as np
 from keras_dbc.analysis.assessment import Assessment, assessment_of, no_assessment
 from keras_dbc.cross_validation.estimates import Estimates
 from keras_dbc.cross_validation.memory import FoldRecord
+from keras_dbc.cross_validation.scoring import Scores
 from keras_dbc.cross_validation.suspects import suspects_of
 from keras_dbc.models.options import Options
 from keras_dbc.stopping.curves import RISK, EpochMetrics, MetricHistory
@@ -25,6 +26,7 @@ _DISAGREEMENT = 1.5  # times the half width of a 90% interval for the two figure
 class Standings(NamedTuple):
     by_key: dict[str, Standing]
     basis: str
+    metrics: Scores
 
 
 @dataclass
@@ -106,10 +108,14 @@ class Findings:
             "rows, or those may come in groups that `groups=` should name."
         )
 
-    def standings(self, history: MetricHistory) -> Standings | None:
-        estimates = self._estimates(history)
+    def standings(self, epoch: int) -> Standings | None:
+        """`compare` ranks the weights that a model ends with, which may not be the best epoch's."""
+        if self.model is None or self.record is None or epoch not in self.record.moments:
+            return None
+        options = self.options
         with Failure():
-            return Standings(estimates.standings(), estimates.basis) if estimates else None
+            estimates = Estimates(self.model, self.record, epoch, options.model, options.seed)
+            return Standings(estimates.standings(), estimates.basis, estimates.metrics)
         return None
 
     def suspects(self, history: MetricHistory) -> Suspects | None:

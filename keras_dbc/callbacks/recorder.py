@@ -324,7 +324,7 @@ class Recorder:
         if has_ended:
             self._details.add_best()
         if self._writer.active:
-            verdict = records.verdict_record(self._run, has_ended)
+            verdict = records.verdict_record(self._run, has_ended, self._siblings.callbacks)
             self._writer.verdict(self._run.epoch, verdict)
             self._writer.flush()
         if self._reading or self._run.is_resumed:
