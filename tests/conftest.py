@@ -35,7 +35,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def no_earlier_survey():
-    from keras_dbc.data.survey import findings_for
+    from keras_dbc.data.profile import findings_for
 
     findings_for.cache_clear()
 

@@ -13,7 +13,7 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from keras_dbc import DBCCallback, DBCEarlyStopping
 from keras_dbc.data import load
-from keras_dbc.data.survey import Survey
+from keras_dbc.data.profile import DataProfile
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 
 BACKEND = keras.backend.backend()
@@ -233,6 +233,6 @@ def stopped(model, x, y, test, epochs=30, options=None, **fit_options):
 
 def drawn(x, y, discrete=(False,), named=None, mask_value=None, **options):
     """The stand-ins, their features, and their rows' features. `options` are for loading."""
-    stand_ins = draw_stand_ins(Survey(load(x, y, **options), discrete, 0, named, mask_value))
+    stand_ins = draw_stand_ins(DataProfile(load(x, y, **options), discrete, 0, named, mask_value))
     made = stand_ins.make(np.arange(len(stand_ins.rows)))
     return stand_ins, made, stand_ins.features.take(stand_ins.rows)

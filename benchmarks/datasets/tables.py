@@ -78,7 +78,7 @@ def pixels(seed: int, n_train: int = 400) -> Split:
     return stratified(*datasets.load_digits(return_X_y=True), n_train, seed)
 
 
-def survey(seed: int, n_train: int = 1000) -> Split:
+def profile(seed: int, n_train: int = 1000) -> Split:
     """Two classes that tilt the answers to 20 questions of 30 choices each, one-hot."""
     rng, y = np.random.default_rng(seed), np.arange(n_train + 3000) % 2
     ids = rng.integers(30, size=(len(y), 20))

@@ -32,7 +32,7 @@ PARTS = {
     ],
     "confirmation": [
         *_cases(TABLES, waveform=None, led=None, friedman=None, shells=None),
-        *_cases(TABLES, pixels=None, ionosphere=None, survey=None),
+        *_cases(TABLES, pixels=None, ionosphere=None, profile=None),
         *_cases(SIGNALS, bells=None, steps=None),
         *_cases(TEXT, banking77=3000),
         *_cases(FROZEN, trec=1000, noisy_ag_news=1000, banking77=1500, mnist=600),

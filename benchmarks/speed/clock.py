@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from keras_dbc.backends.programs import PROGRAMS
-from keras_dbc.data.survey import findings_for
+from keras_dbc.data.profile import findings_for
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:

@@ -10,7 +10,7 @@ from benchmarks.speed.baselines import bare_forward
 from benchmarks.speed.clock import PeakMemory, steady, timed
 from keras_dbc import LocalDBC
 from keras_dbc.analysis.results import local_result
-from keras_dbc.boundary.preparing import find_place, prepare_boundary
+from keras_dbc.boundary.preparing import find_feature_space, prepare_boundary
 from keras_dbc.models.options import Options
 from keras_dbc.risk.preparing import prepare_risk
 
@@ -43,7 +43,7 @@ def analysis_cost(model: keras.Model, x: np.ndarray, y: np.ndarray, **sizes: int
 
     def prepare() -> Callable[[], LocalDBC]:
         features = options.features(model, x, y)
-        boundary = prepare_boundary(find_place(features, options.model), options)
+        boundary = prepare_boundary(find_feature_space(features, options.model), options)
         risk = prepare_risk(features, options)
         return lambda: local_result(features, boundary.measure(), risk, risk.measure())
 

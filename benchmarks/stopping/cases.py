@@ -148,7 +148,7 @@ TUNING = [
     Case(TEXT, "trec", "transformer", 0.25, 15, rows=2000),
     Case(SMALL, "ringnorm", "mlp", 0, 60),
     Case(SMALL, "ringnorm", "mlp", 0.2, 60),
-    Case(SMALL, "survey", "mlp", 0.2, 40),
+    Case(SMALL, "profile", "mlp", 0.2, 40),
     Case(TABLES, "letters", "mlp", 0, 50, 128, rows=16_000),
     Case(TABLES, "letters", "mlp", 0.1, 50, 128, rows=16_000),
     Case(TABLES, "teacher", "mlp", 0, 40, 128, rows=20_000),

@@ -14,7 +14,7 @@ from keras_dbc.analysis.margins import training_accuracy
 from keras_dbc.analysis.results import LocalDBC, local_result, why_no_score
 from keras_dbc.analysis.shared_sets import shared_scores, summary_of
 from keras_dbc.boundary.meter import Boundary
-from keras_dbc.boundary.preparing import find_place, prepare_boundary
+from keras_dbc.boundary.preparing import find_feature_space, prepare_boundary
 from keras_dbc.boundary.sets import LocalSets
 from keras_dbc.data import Dataset
 from keras_dbc.models.features import Features
@@ -207,7 +207,9 @@ class _Measurer:
         accuracy = training_accuracy(features)
         boundary = Boundary.of_no_sets(options.n_neighbors)
         if options.n_pairs and features.inputs.task.has_boundary:
-            meter = prepare_boundary(find_place(features, options.model), options, self._sets)
+            meter = prepare_boundary(
+                find_feature_space(features, options.model), options, self._sets
+            )
             self._sets = meter.sets
             boundary = meter.measure(scaled(advance, 0.5))
         result = local_result(features, boundary, *measure_risk(features, options))

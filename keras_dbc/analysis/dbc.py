@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_dbc.analysis.results import GlobalDBC, LocalDBC, local_result, why_no_score
 from keras_dbc.boundary.loops import Solver
-from keras_dbc.boundary.preparing import find_place, prepare_boundary
+from keras_dbc.boundary.preparing import find_feature_space, prepare_boundary
 from keras_dbc.boundary.score import entropy_score, point_eigenvalues
 from keras_dbc.boundary.search import along, cross_pairs
 from keras_dbc.boundary.sets import draw_pairs
@@ -89,8 +89,8 @@ def local_dbc(
         checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS)
     with Progress(verbose) as progress:
         features = options.features(model, x, y)
-        place = find_place(features, options.model)
-        boundary = prepare_boundary(place, options).measure(progress.advance)
+        space = find_feature_space(features, options.model)
+        boundary = prepare_boundary(space, options).measure(progress.advance)
         result = local_result(features, boundary, *measure_risk(features, options))
     if np.isnan(result.mean):
         warn(why_no_score(result))
@@ -119,7 +119,7 @@ def global_dbc(
     model_options = ModelOptions(layer, from_logits, threshold, output)
     options = Options(model=model_options, seed=seed, method=method)
     progress = Progress(verbose)
-    classifier, data, *_ = find_place(options.features(model, x, y), options.model)
+    classifier, data, *_ = find_feature_space(options.features(model, x, y), options.model)
     check_points_fit(n_pairs, classifier.values_per_point)
     pairs, classes = draw_pairs(data, n_pairs, seed)
     solver = Solver(classifier, n_pairs, method)

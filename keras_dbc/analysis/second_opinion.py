@@ -31,8 +31,8 @@ class Opinions(NamedTuple):
 
 def judge_without_folds(features: Features, options: Options) -> Opinions:
     data = features.inputs
-    survey = features.survey(options.seed, options.stand_ins)
-    opinion = SecondOpinion(features, survey, options.seed)
+    profile = features.profile(options.seed, options.stand_ins)
+    opinion = SecondOpinion(features, profile, options.seed)
     margins, decisions, given, rivals, by_model, by_referee = _margins(features, opinion)
     n_wrong = None
     if opinion.evidence >= MIN_EVIDENCE and np.ptp(opinion.wrong_share) <= _WIDEST_RANGE:

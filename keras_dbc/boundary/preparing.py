@@ -14,7 +14,7 @@ from keras_dbc.models.space import NoSpaceError
 from keras_dbc.utils.budget import BUDGET, Cost, SetPlan
 
 
-class Place(NamedTuple):
+class FeatureSpace(NamedTuple):
     """Where the boundary is measured."""
 
     classifier: Classifier
@@ -23,7 +23,7 @@ class Place(NamedTuple):
     cost: Cost
 
 
-def find_place(features: Features, options: ModelOptions) -> Place:
+def find_feature_space(features: Features, options: ModelOptions) -> FeatureSpace:
     """At the inputs, as the paper defines it, wherever segments can be drawn there."""
     if not features.inputs.task.has_boundary:
         raise ValueError(
@@ -37,24 +37,26 @@ def find_place(features: Features, options: ModelOptions) -> Place:
         with contextlib.suppress(NoSpaceError):
             whole = Classifier.for_data(features.caller, features.inputs, options)
             whole = whole.in_space_of(layer)
-            return Place(whole, features.inputs, list(whole.space.steps), features.cost(whole))
+            return FeatureSpace(
+                whole, features.inputs, list(whole.space.steps), features.cost(whole)
+            )
     classifier = features.classifier.in_space_of(layer)
     fixed_ends = backbones or (trained.fixed_layers[-1:] if trained else [])
     layers = list(classifier.space.steps) or fixed_ends
-    return Place(classifier, features.data, layers, features.cost(classifier))
+    return FeatureSpace(classifier, features.data, layers, features.cost(classifier))
 
 
-def plan_sets(place: Place, options: Options) -> SetPlan:
+def plan_sets(space: FeatureSpace, options: Options) -> SetPlan:
     if not isinstance(options.n_pairs, str):
         return SetPlan(options.n_pairs)
-    return BUDGET.local_sets(place.cost, place.data.task.n_class_pairs(len(place.data.members)))
+    return BUDGET.local_sets(space.cost, space.data.task.n_class_pairs(len(space.data.members)))
 
 
 def prepare_boundary(
-    place: Place, options: Options, sets: LocalSets | None = None
+    space: FeatureSpace, options: Options, sets: LocalSets | None = None
 ) -> BoundaryMeter:
     """`sets` are reused if they fit the rows."""
-    if sets is None or sets.data != place.data.fingerprint:
-        n_sets = plan_sets(place, options).n_sets
-        sets = draw_sets(place.data, n_sets, options.n_neighbors, options.seed)
-    return BoundaryMeter(place.classifier, place.data, sets, options.method)
+    if sets is None or sets.data != space.data.fingerprint:
+        n_sets = plan_sets(space, options).n_sets
+        sets = draw_sets(space.data, n_sets, options.n_neighbors, options.seed)
+    return BoundaryMeter(space.classifier, space.data, sets, options.method)

@@ -15,7 +15,7 @@ import keras
 import numpy as np
 
 from keras_dbc.backends.keras_internals import files
-from keras_dbc.callbacks.siblings import Siblings
+from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.state import Weights
 from keras_dbc.legacy.backups import backup_in_format_4
 from keras_dbc.stopping.curves import (
@@ -35,8 +35,8 @@ class Backup:
         problem: Why it could not be read, if that was tried and failed.
     """
 
-    def __init__(self, siblings: Siblings, name: str) -> None:
-        keepers = siblings.of_type(keras.callbacks.BackupAndRestore)
+    def __init__(self, callback_list: CallbackListAdapter, name: str) -> None:
+        keepers = callback_list.of_type(keras.callbacks.BackupAndRestore)
         self._path = (
             files.join(os.fspath(keepers[0].backup_dir), f"{name}.npz") if keepers else None
         )

@@ -10,9 +10,9 @@ from keras_dbc.analysis.assessment import without_rows
 from keras_dbc.analysis.report import Report, report_on
 from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.callbacks.base import CopyableCallback
+from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.evaluator import Display, Evaluator
 from keras_dbc.callbacks.recorder import Recorder
-from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.callbacks.training_data import read_training_data
 from keras_dbc.callbacks.writer import LogWriter
@@ -184,21 +184,21 @@ class DBCCallback(CopyableCallback):
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         run = TrainingState.of(logs)
         earlier = self._run or TrainingState()
-        siblings = Siblings(self)
+        callback_list = CallbackListAdapter(self)
         self._fit = self._run = self._report = None
         self.results = []
-        if len(siblings.of_type(DBCCallback)) > 1:
+        if len(callback_list.of_type(DBCCallback)) > 1:
             raise ValueError(
                 "The callbacks list has more than one DBCCallback, and they would overwrite each "
                 "other's logs. Keep one, and call local_dbc for other settings."
             )
-        writer = LogWriter(self.log_dir, siblings)
+        writer = LogWriter(self.log_dir, callback_list)
         options = self._options
         data = read_training_data(self.model, options.model, self._given_data(), options.groups)
-        evaluator = Evaluator(self.model, data, options, self._display, siblings.trial)
+        evaluator = Evaluator(self.model, data, options, self._display, callback_list.trial)
         run.is_measured = True
         run.history = replace(run.history, every=self.every)
-        self._fit = Recorder(evaluator, writer, options, siblings, run, earlier)
+        self._fit = Recorder(evaluator, writer, options, callback_list, run, earlier)
         self._run = run
         self.results = self._fit.results
 

@@ -8,16 +8,18 @@ import keras
 from keras_dbc.analysis.findings import shown_epoch
 from keras_dbc.boundary.meter import BoundaryMeter
 from keras_dbc.callbacks import exhibits, records
+from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.evaluator import EpochResult, Evaluator
 from keras_dbc.callbacks.final_weights import as_if_ended, holding, snapshot, state_of
-from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState, Weights
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.stopping.decision import decide
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils.failures import Failure
 
-_MOST_HELD_VALUES = 2**24  # in a model whose weights are copied only so as to picture its best epoch
+_MOST_HELD_VALUES = (
+    2**24
+)  # in a model whose weights are copied only so as to picture its best epoch
 
 
 class Details:
@@ -27,11 +29,15 @@ class Details:
     """
 
     def __init__(
-        self, evaluator: Evaluator, writer: LogWriter, siblings: Siblings, run: TrainingState
+        self,
+        evaluator: Evaluator,
+        writer: LogWriter,
+        callback_list: CallbackListAdapter,
+        run: TrainingState,
     ) -> None:
         self._evaluator = evaluator
         self._writer = writer
-        self._siblings = siblings
+        self._callback_list = callback_list
         self._run = run
         self._results: dict[int, EpochResult] = {}  # of the epochs that may yet be kept
         self._weights: dict[int, Weights] = {}  # of the same, if no stopper holds them
@@ -47,7 +53,7 @@ class Details:
         self._results[epoch] = measured
         self._added.add(epoch)
         if epoch in wanted and not is_last and self._must_hold_weights():
-            with as_if_ended(self._model, self._siblings.callbacks):
+            with as_if_ended(self._model, self._callback_list.callbacks):
                 self._weights[epoch] = snapshot(self._model)
 
         is_power_of_two = len(self._added).bit_count() == 1
@@ -72,7 +78,7 @@ class Details:
 
     @property
     def _model(self) -> keras.Model:
-        return self._siblings.owner.model
+        return self._callback_list.owner.model
 
     @property
     def _meter(self) -> BoundaryMeter | None:
@@ -105,7 +111,7 @@ class Details:
         held = self._weights.get(epoch, self._run.weights.get(epoch))
         if epoch != self._run.epoch and held is not None:
             return epoch, holding(zip(state_of(self._model), held, strict=False))
-        return self._run.epoch, as_if_ended(self._model, self._siblings.callbacks)
+        return self._run.epoch, as_if_ended(self._model, self._callback_list.callbacks)
 
     def _suspects(self, measured: EpochResult, with_folds: bool) -> schema.Exhibits:
         evaluator = self._evaluator

@@ -13,10 +13,10 @@ from keras_dbc import backends
 from keras_dbc.backends import keras_internals
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.base import CopyableCallback
+from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.dbc_callback import DBCCallback
 from keras_dbc.callbacks.final_weights import as_if_ended, restore, snapshot
 from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
-from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.legacy.callbacks import stopper_in_format_4
 from keras_dbc.stopping.curves import BY_BEST_VALUE, CV_PREFIX, RISK, Rule, name_weights, rule_name
@@ -33,7 +33,7 @@ class _Fit:
 
     run: TrainingState
     rule: Rule
-    siblings: Siblings
+    callback_list: CallbackListAdapter
     backup: Backup
     has_begun: bool = False  # to judge epochs
     has_seen_key: bool = False
@@ -136,8 +136,8 @@ class DBCEarlyStopping(CopyableCallback):
         self._reset()
         if self._infers_mode:
             self.mode = mode_of(self.monitor, self.model)
-        siblings, run = Siblings(self), TrainingState.of(logs)
-        is_alone = keras_internals.find_fit(self.model) and not siblings.of_type(DBCCallback)
+        callback_list, run = CallbackListAdapter(self), TrainingState.of(logs)
+        is_alone = keras_internals.find_fit(self.model) and not callback_list.of_type(DBCCallback)
         if is_alone and self.monitor in (*KEYS, f"{CV_PREFIX}loss"):
             raise ValueError(
                 f"DBCEarlyStopping monitors {self.monitor!r}, and no callback in the list logs it. "
@@ -151,8 +151,11 @@ class DBCEarlyStopping(CopyableCallback):
             patience=self.patience,
             start_from_epoch=self.start_from_epoch,
         )
-        backup = Backup(siblings, re.sub(r"\W", "_", f"dbc_best_{self.monitor}_{self.mode}"))
-        self._fit, run.history = _Fit(run, rule, siblings, backup), replace(run.history, rule=rule)
+        backup = Backup(callback_list, re.sub(r"\W", "_", f"dbc_best_{self.monitor}_{self.mode}"))
+        self._fit, run.history = (
+            _Fit(run, rule, callback_list, backup),
+            replace(run.history, rule=rule),
+        )
         run.restores |= self.restore_best_weights
         if stored := backup.load(self.monitor):
             shapes = [tuple(weight.shape) for weight in self.model.weights]
@@ -161,7 +164,7 @@ class DBCEarlyStopping(CopyableCallback):
             else:
                 run.resume(stored[0], {int(epoch): held for epoch, held in stored[1].items()})
         # Ours must be backed up before Keras's, and see what later callbacks add.
-        siblings.add_turns(keras.callbacks.BackupAndRestore, self._note, self._after_later)
+        callback_list.add_turns(keras.callbacks.BackupAndRestore, self._note, self._after_later)
 
     def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if fit := self._fit:
@@ -205,7 +208,7 @@ class DBCEarlyStopping(CopyableCallback):
         run.wanted |= verdict.wanted
         is_stale = may_have_changed or run.epoch not in run.weights
         if self.restore_best_weights and run.epoch in verdict.wanted and is_stale:
-            with as_if_ended(self.model, fit.siblings.callbacks):
+            with as_if_ended(self.model, fit.callback_list.callbacks):
                 run.weights[run.epoch] = snapshot(self.model)
         self.best_epoch = verdict.trained_epoch
         self.best = run.history.values(fit.key).get(verdict.best_epoch)  # type: ignore[arg-type]
@@ -258,7 +261,7 @@ class DBCEarlyStopping(CopyableCallback):
         fit, self._fit = self._fit, None
         if fit is None:
             return
-        fit.siblings.leave()
+        fit.callback_list.leave()
         if (run := fit.run).first_epoch is None:
             if not run.is_resumed:
                 return

@@ -12,7 +12,12 @@ from keras_dbc import backends
 from keras_dbc.analysis.results import LocalDBC, local_result, why_no_score
 from keras_dbc.backends.checksums import Checksum
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
-from keras_dbc.boundary.preparing import Place, find_place, plan_sets, prepare_boundary
+from keras_dbc.boundary.preparing import (
+    FeatureSpace,
+    find_feature_space,
+    plan_sets,
+    prepare_boundary,
+)
 from keras_dbc.callbacks import records
 from keras_dbc.callbacks.final_weights import holding, state_of
 from keras_dbc.callbacks.keys import BOUNDARY_KEYS, KEYS
@@ -118,7 +123,7 @@ class Evaluator:
         self._variants = VariantStore()
         self._with_referee = True
         self._fixed: dict[str, _FixedWeights] = {}  # behind the features, and behind the boundary
-        self._place: Place | None = None
+        self._space: FeatureSpace | None = None
         self._said: set[str] = set()
         self.features: Features | None = None
         self.risk_meter: RiskMeter | None = None
@@ -144,7 +149,7 @@ class Evaluator:
         """A stream that can be read only once is prepared after the first epoch."""
         self._name_classes(features)
         if self._has_boundary:
-            find_place(features, self._options.model)
+            find_feature_space(features, self._options.model)
 
     def prepare(self, variants: VariantStore, with_referee: bool) -> None:
         """Raises whatever can be known before the first epoch, unless no option would help."""
@@ -173,7 +178,7 @@ class Evaluator:
         self.features = None
         self.risk_meter = None
         self.boundary_meter = None
-        self._place = None
+        self._space = None
         if isinstance(self._source, FirstEpochCopy):
             self._source = self._source.dataset()
         features = Features(self._model, self._source, self._options.model, self._options.seed)
@@ -221,9 +226,9 @@ class Evaluator:
         if is_current or not self._has_boundary:
             return
         self.boundary_meter = None
-        self._place = find_place(features, self._options.model)
-        meter = prepare_boundary(self._place, self._options)
-        self.boundary_every = plan_sets(self._place, self._options).every
+        self._space = find_feature_space(features, self._options.model)
+        meter = prepare_boundary(self._space, self._options)
+        self.boundary_every = plan_sets(self._space, self._options).every
         self._fixed["boundary"] = _FixedWeights(self.runtime, meter.fixed_weights)
         self.boundary_meter = meter
         is_auto = self._options.model.layer == "auto" and features.backbone is not None
@@ -236,11 +241,11 @@ class Evaluator:
         if self.risk_meter:
             blind = self.risk_meter.stand_ins.warning if self._with_referee else None
             record |= records.of_risk(self.risk_meter, self._behind_stand_ins(features), blind)
-        place = self._place
-        if self.boundary_meter and place:
-            is_at_inputs = place.data is features.inputs and not place.layers
+        space = self._space
+        if self.boundary_meter and space:
+            is_at_inputs = space.data is features.inputs and not space.layers
             thumbnails = self.display.shows_rows and is_at_inputs
-            record |= records.of_boundary(self.boundary_meter, place.layers, thumbnails)
+            record |= records.of_boundary(self.boundary_meter, space.layers, thumbnails)
         self.run_record = record
 
     def _name_classes(self, features: Features) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from keras_dbc.backends.checksums import checksum
 from keras_dbc.callbacks.backup import Backup
-from keras_dbc.callbacks.siblings import Siblings
+from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.state import Weights
 from keras_dbc.cross_validation.fold_models import FoldModels
 from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
@@ -14,8 +14,8 @@ from keras_dbc.stopping.curves import MeasurementConfig, MetricHistory
 class FoldBackup:
     """Its lists of arrays are named "<epoch> <part>". Predictions are made again from them."""
 
-    def __init__(self, siblings: Siblings) -> None:
-        self._backup = Backup(siblings, "dbc_folds")
+    def __init__(self, callback_list: CallbackListAdapter) -> None:
+        self._backup = Backup(callback_list, "dbc_folds")
         self._stored = self._backup.load()
         self._states: dict[int, FoldState] = {}
 

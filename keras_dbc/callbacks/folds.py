@@ -8,9 +8,9 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.final_weights import as_if_ended
 from keras_dbc.callbacks.fold_backup import FoldBackup
-from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.training_data import TrainingData
 from keras_dbc.cross_validation import choice, memory
 from keras_dbc.cross_validation.error import FoldError, fold_error
@@ -43,7 +43,11 @@ class FoldRun:
     """
 
     def __init__(
-        self, features: Features | None, data: TrainingData, options: Options, siblings: Siblings
+        self,
+        features: Features | None,
+        data: TrainingData,
+        options: Options,
+        callback_list: CallbackListAdapter,
     ) -> None:
         if data.fit is None:
             raise NoFoldsError("the model is not trained by Keras's own `fit`")
@@ -51,8 +55,8 @@ class FoldRun:
             raise NoFoldsError("the data can be read only once, or memory ran out. Pass arrays")
         self._features = features
         self._options = options
-        self._siblings = siblings
-        self._backup = FoldBackup(siblings)
+        self._callback_list = callback_list
+        self._backup = FoldBackup(callback_list)
         self._rates: dict[int, float] = {}  # by step, if a callback may set them between steps
         self._trained_epoch: int | None = None
         self._scores: Scores = {}
@@ -63,7 +67,7 @@ class FoldRun:
         fit = data.fit
         choice.check_can_copy(self._model, features.caller.runtime)
         n_rows = int(features.inputs.counts.sum())
-        n_steps = siblings.owner.params.get("steps") or math.ceil(n_rows / DEFAULT_BATCH_SIZE)
+        n_steps = callback_list.owner.params.get("steps") or math.ceil(n_rows / DEFAULT_BATCH_SIZE)
         self._part = choice.affordable_part(
             features, options.folds, n_rows, n_steps, self._n_epochs
         )
@@ -83,12 +87,14 @@ class FoldRun:
     @property
     def _model(self) -> keras.Model:
         """On JAX, asking the callback for it also brings the weights back from training."""
-        return self._siblings.owner.model
+        return self._callback_list.owner.model
 
     @property
     def _n_epochs(self) -> int:
-        n_epochs = self._siblings.owner.params["epochs"]
-        return min(n_epochs, _EPOCHS_WITH_A_STOPPER) if self._siblings.has_stopper else n_epochs
+        n_epochs = self._callback_list.owner.params["epochs"]
+        return (
+            min(n_epochs, _EPOCHS_WITH_A_STOPPER) if self._callback_list.has_stopper else n_epochs
+        )
 
     def _prepare(self) -> None:
         rows = self.rows
@@ -106,7 +112,7 @@ class FoldRun:
         self._start = choice.first_prediction(self.models)
         self.keys = [CV_PREFIX + key for key in self._start.scores]
         if self.models.recipe.rate is not None:
-            self._siblings.add_step_hook(self._note_rate)
+            self._callback_list.add_step_hook(self._note_rate)
 
     def _continue(self, earlier: FoldRecord) -> None:
         epoch = earlier.epoch_of(self._model)
@@ -149,7 +155,7 @@ class FoldRun:
         self._rates = {}
         self.check_weights()
         moments = self.record.moments
-        kept = {*wanted, *self._siblings.best_epochs, max(moments, default=None)}
+        kept = {*wanted, *self._callback_list.best_epochs, max(moments, default=None)}
         self.record.moments = {epoch: moments[epoch] for epoch in moments if epoch in kept}
 
     def _note_rate(self, step: int, logs: dict[str, Any] | None = None) -> None:
@@ -192,7 +198,7 @@ class FoldRun:
         self.record.moments[epoch] = Moment(self._signature, weights, held_out)
 
     def _present_signature(self) -> Signature:
-        with as_if_ended(self._model, self._siblings.callbacks):
+        with as_if_ended(self._model, self._callback_list.callbacks):
             return Signature.of(self._model)
 
     def _have_weights_changed(self) -> bool:

@@ -13,12 +13,12 @@ from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.backends.checksums import checksum
 from keras_dbc.callbacks import continuing, records
 from keras_dbc.callbacks.backup import Backup
+from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.details import Details
 from keras_dbc.callbacks.evaluator import EpochResult, Evaluator
 from keras_dbc.callbacks.final_weights import as_if_ended, changing_weights, snapshot
 from keras_dbc.callbacks.folds import FoldRun
 from keras_dbc.callbacks.keys import BOUNDARY_KEYS, metric_names
-from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.callbacks.state import TrainingState, Weights
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.cross_validation.choice import DEFAULT_FOLDS, FoldsOffError, TooCostlyError, is_auto
@@ -50,19 +50,19 @@ class Recorder:
         evaluator: Evaluator,
         writer: LogWriter,
         options: Options,
-        siblings: Siblings,
+        callback_list: CallbackListAdapter,
         run: TrainingState,
         earlier: TrainingState,
     ) -> None:
         self._evaluator = evaluator
         self._writer = writer
-        self._options = _with_folds_if_watched(options, siblings)
-        self._siblings = siblings
+        self._options = _with_folds_if_watched(options, callback_list)
+        self._callback_list = callback_list
         self._run = run
         self._earlier = earlier
-        self._details = Details(evaluator, writer, siblings, run)
-        self._history_backup = Backup(siblings, "dbc_history")
-        self._variants_backup = Backup(siblings, "dbc_stand_ins")
+        self._details = Details(evaluator, writer, callback_list, run)
+        self._history_backup = Backup(callback_list, "dbc_history")
+        self._variants_backup = Backup(callback_list, "dbc_stand_ins")
         self._start: Weights | None = None  # until they are measured
         self._start_error = FoldError()
         self._reading: EpochResult | None = None
@@ -71,16 +71,16 @@ class Recorder:
         self.results: list[LocalDBC] = []
         self._load_backups()
         run.has_risk = evaluator.task.has_risk
-        run.findings = Findings(siblings.owner.model, options)
+        run.findings = Findings(callback_list.owner.model, options)
         run.findings.n_validation_rows = evaluator.data.n_validation_rows
         with self._unless_no_folds():
             if self._options.folds == 0:
                 raise FoldsOffError
-            self._folds = FoldRun(evaluator.features, evaluator.data, self._options, siblings)
+            self._folds = FoldRun(evaluator.features, evaluator.data, self._options, callback_list)
             evaluator.prepare(run.variants, with_referee=False)
         self._note_setup()
-        siblings.guard([*evaluator.keys, *(self._folds.keys if self._folds else [])])
-        siblings.add_turns(object, self._before_earlier, self._after_later)
+        callback_list.guard([*evaluator.keys, *(self._folds.keys if self._folds else [])])
+        callback_list.add_turns(object, self._before_earlier, self._after_later)
 
     def _load_backups(self) -> None:
         run = self._run
@@ -111,7 +111,7 @@ class Recorder:
             self._evaluator.warn_if_blind()
 
     def _need_for_folds(self, is_usual: bool) -> str | None:
-        watched = self._siblings.watched_keys
+        watched = self._callback_list.watched_keys
         for key in watched:
             if key.startswith(CV_PREFIX):
                 return f"A callback monitors {key!r}"
@@ -141,7 +141,7 @@ class Recorder:
         self._store(has_ended=False)  # the tab may hold an earlier fit's verdict
 
     def _begin_fit(self, epoch: int) -> None:
-        owner = self._siblings.owner
+        owner = self._callback_list.owner
         run = self._run
         if not run.is_resumed:
             self._start = snapshot(owner.model)
@@ -173,7 +173,7 @@ class Recorder:
         self._store(self._is_last(epoch))
 
     def _publish_late_boundary(self, before: EpochResult, logs: dict[str, Any]) -> None:
-        with as_if_ended(self._siblings.owner.model, self._siblings.callbacks):
+        with as_if_ended(self._callback_list.owner.model, self._callback_list.callbacks):
             reading = self._add_boundary(before)
         logs.update(reading.values)
         if reading.result:
@@ -185,7 +185,7 @@ class Recorder:
         self._evaluator.warn_of_problems(reading)
 
     def end(self) -> None:
-        self._siblings.leave()
+        self._callback_list.leave()
         if self._folds:
             self._folds.end()
         history = self._run.history
@@ -196,7 +196,7 @@ class Recorder:
         return self._reading if self._reading and self._reading.epoch == epoch else None
 
     def _is_last(self, epoch: int) -> bool:
-        owner = self._siblings.owner
+        owner = self._callback_list.owner
         is_stopping = getattr(owner.model, "stop_training", False)
         return is_stopping or epoch + 1 == (owner.params or {}).get("epochs")
 
@@ -246,12 +246,12 @@ class Recorder:
         With `may_change`, a later call measures again if the weights are no longer the same.
         """
         # On JAX, asking for the model also brings the weights back from the training step.
-        model, run, reading = self._siblings.owner.model, self._run, self._reading_of(epoch)
+        model, run, reading = self._callback_list.owner.model, self._run, self._reading_of(epoch)
         run.begin(epoch)
         if self._folds:
             self._add_folds(self._folds, logs)
         if reading or self._is_due(epoch):
-            with as_if_ended(model, self._siblings.callbacks):
+            with as_if_ended(model, self._callback_list.callbacks):
                 now = checksum(changing_weights(model)) if may_change or reading else None
                 if reading is None or reading.checksum != now:
                     self._reading = reading = self._evaluator.measure(epoch, now)
@@ -324,7 +324,7 @@ class Recorder:
         if has_ended:
             self._details.add_best()
         if self._writer.active:
-            verdict = records.verdict_record(self._run, has_ended, self._siblings.callbacks)
+            verdict = records.verdict_record(self._run, has_ended, self._callback_list.callbacks)
             self._writer.verdict(self._run.epoch, verdict)
             self._writer.flush()
         if self._reading or self._run.is_resumed:
@@ -346,9 +346,9 @@ class Recorder:
             self._folds.back_up()
 
 
-def _with_folds_if_watched(options: Options, siblings: Siblings) -> Options:
+def _with_folds_if_watched(options: Options, callback_list: CallbackListAdapter) -> Options:
     """To monitor or tune on a key of the folds is to ask for them, whatever they cost."""
-    is_watched = any(key.startswith(CV_PREFIX) for key in siblings.watched_keys)
+    is_watched = any(key.startswith(CV_PREFIX) for key in callback_list.watched_keys)
     return (
         replace(options, folds=DEFAULT_FOLDS) if is_watched and is_auto(options.folds) else options
     )

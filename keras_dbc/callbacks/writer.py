@@ -14,8 +14,8 @@ import numpy as np
 from keras_dbc import backends
 from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.backends.keras_internals import SharedWriter, files
+from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.keys import KEYS
-from keras_dbc.callbacks.siblings import Siblings
 from keras_dbc.stopping.curves import DBC_FLAT, DBC_SAME_SETS
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils.errors import warn
@@ -31,16 +31,16 @@ else:
 
 
 class LogWriter:
-    """Writes to `log_dir`, or into the run of a `keras.callbacks.TensorBoard` in `siblings`.
+    """Writes to `log_dir`, or into the run of a `keras.callbacks.TensorBoard` in `callback_list`.
 
     Of several workers, only the chief writes.
     """
 
-    def __init__(self, log_dir: str | None, siblings: Siblings) -> None:
+    def __init__(self, log_dir: str | None, callback_list: CallbackListAdapter) -> None:
         self._shared: SharedWriter | None = None
         self._folder = None if log_dir is None else os.path.expanduser(log_dir)
-        trial = siblings.trial
-        board = _board_for(self._folder, siblings)
+        trial = callback_list.trial
+        board = _board_for(self._folder, callback_list)
         if board is not None:
             self._folder = os.fspath(board.log_dir)
             if trial is None or trial.has_own_folder(self._folder):
@@ -48,7 +48,7 @@ class LogWriter:
                 self._folder = None
         if self._folder and trial and not trial.has_own_folder(self._folder):
             self._folder = files.join(self._folder, f"trial_{trial.trial_id}")
-        if not backends.runtime_for(siblings.owner.model).is_chief:
+        if not backends.runtime_for(callback_list.owner.model).is_chief:
             self._stop_writing()
         self._files: dict[str, events.EventFile] = {}
         self._is_stream = False
@@ -76,7 +76,9 @@ class LogWriter:
                 "goes on, and History keeps the values. Free some space or pass another `log_dir`."
             )
 
-    def _write(self, values: "list[summaries.Value]", step: int, run: str = schema.TRAINING_RUN) -> None:
+    def _write(
+        self, values: "list[summaries.Value]", step: int, run: str = schema.TRAINING_RUN
+    ) -> None:
         folder = self._folder if self._shared is None else self._shared.folder
         if folder is None or not values:
             return
@@ -169,9 +171,11 @@ class LogWriter:
                 self._write([summaries.record(schema.VERDICT_TAG, record)], epoch)
 
 
-def _board_for(folder: str | None, siblings: Siblings) -> keras.callbacks.TensorBoard | None:
+def _board_for(
+    folder: str | None, callback_list: CallbackListAdapter
+) -> keras.callbacks.TensorBoard | None:
     """The first of Keras's own callbacks that writes to `folder`, or with no folder to any."""
-    for board in siblings.of_type(keras.callbacks.TensorBoard):
+    for board in callback_list.of_type(keras.callbacks.TensorBoard):
         if folder is None or os.path.realpath(folder) == os.path.realpath(board.log_dir):
             return board
     return None

@@ -71,8 +71,8 @@ def choose_splits(features: Features, rows: Rows, options: Options) -> Splits:
     if not (is_auto(folds) or isinstance(folds, numbers.Integral)):
         return splitter_splits(rows, folds)
     n_folds = DEFAULT_FOLDS if is_auto(folds) else int(folds)
-    survey = features.survey(options.seed, options.stand_ins if options.augment is None else None)
-    relations = find_relations(rows, survey, features.input_rows, n_folds)
+    profile = features.profile(options.seed, options.stand_ins if options.augment is None else None)
+    relations = find_relations(rows, profile, features.input_rows, n_folds)
     return stratified_splits(rows, relations, n_folds, options.seed)
 
 

@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 
 from keras_dbc.cross_validation.rows import Rows
 from keras_dbc.data import Dataset, copies
-from keras_dbc.data.survey import Survey
+from keras_dbc.data.profile import DataProfile
 from keras_dbc.data.time_order import is_in_time_order
 from keras_dbc.utils.budget import BUDGET
 
@@ -32,19 +32,21 @@ class Relations(NamedTuple):
     note: str = ""
 
 
-def find_relations(rows: Rows, survey: Survey, input_rows: np.ndarray, n_folds: int) -> Relations:
-    """`survey` is of the features, and `input_rows` has the row of `rows.data` behind each."""
+def find_relations(
+    rows: Rows, profile: DataProfile, input_rows: np.ndarray, n_folds: int
+) -> Relations:
+    """`profile` is of the features, and `input_rows` has the row of `rows.data` behind each."""
     n_rows = len(rows)
-    sources = _sources(rows, survey, input_rows)
+    sources = _sources(rows, profile, input_rows)
     if rows.groups is not None:
         return Relations(rows.groups, sources, note="keep each of `groups` whole")
     is_real = sources[:, 0] == np.arange(n_rows)
-    if _drifts(rows, survey.data, input_rows):
+    if _drifts(rows, profile.data, input_rows):
         n_blocks = _BLOCKS_PER_FOLD * n_folds
         blocks = (np.cumsum(is_real) - 1) * n_blocks // is_real.sum()
         note = "are blocks of consecutive rows, as neighbouring rows are alike"
         return Relations(blocks, sources, int(_GAP_SHARE * is_real.sum() / n_blocks), note)
-    groups = _joined(_exact_copies(rows), _near_copies(rows, survey, input_rows))
+    groups = _joined(_exact_copies(rows), _near_copies(rows, profile, input_rows))
     has_copies = len(np.unique(groups)) < n_rows or not is_real.all()
     return Relations(groups, sources, note="keep copies of a row together" if has_copies else "")
 
@@ -77,17 +79,17 @@ def _exact_copies(rows: Rows) -> np.ndarray:
     return np.where(is_copied[groups] & rows.is_used, first[groups], np.arange(len(rows)))
 
 
-def _near_copies(rows: Rows, survey: Survey, input_rows: np.ndarray) -> np.ndarray:
-    near = survey.neighborhood
+def _near_copies(rows: Rows, profile: DataProfile, input_rows: np.ndarray) -> np.ndarray:
+    near = profile.neighborhood
     alone = np.arange(len(rows))
     if near is None or not near.has_copies:
         return alone
-    features = survey.data
+    features = profile.data
     groups = near.groups
     if groups is None:
         groups = np.zeros(len(features.labels), int)
         groups[features.order] = copies.groups_within(
-            survey.geometry(), features.order, near.radius
+            profile.geometry(), features.order, near.radius
         )
     places = _as_features(rows, input_rows)
     return np.where(places >= 0, len(rows) + groups[features.twins[places]], alone)
@@ -101,17 +103,17 @@ def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return csgraph.connected_components(graph, directed=False)[1][first]
 
 
-def _sources(rows: Rows, survey: Survey, input_rows: np.ndarray) -> np.ndarray:
+def _sources(rows: Rows, profile: DataProfile, input_rows: np.ndarray) -> np.ndarray:
     sources = np.arange(len(rows)).repeat(2).reshape(-1, 2)
-    features = survey.data
-    made = np.setdiff1d(features.order, survey.real_rows)
+    features = profile.data
+    made = np.setdiff1d(features.order, profile.real_rows)
     if not len(made):
         return sources
     ends = np.full((len(features.labels), 2), -1)
     for label in np.unique(features.peers[made]):
         own = made[features.peers[made] == label]
-        real = survey.real_rows[features.peers[survey.real_rows] == label]
-        ends[own] = copies.line_ends(survey.geometry(), own, real)
+        real = profile.real_rows[features.peers[profile.real_rows] == label]
+        ends[own] = copies.line_ends(profile.geometry(), own, real)
     places = _as_features(rows, input_rows)
     known = np.flatnonzero(places >= 0)
     places = features.twins[places[known]]

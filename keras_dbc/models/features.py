@@ -10,7 +10,7 @@ import numpy as np
 from keras_dbc.backends import keras_internals
 from keras_dbc.data import Dataset
 from keras_dbc.data.columns import split_inputs
-from keras_dbc.data.survey import Survey
+from keras_dbc.data.profile import DataProfile
 from keras_dbc.models.caller import Caller, cannot_call
 from keras_dbc.models.fixed_part import TrainedPart, find_trained_part
 from keras_dbc.models.inputs import trace_inputs
@@ -164,14 +164,14 @@ class Features:
                 raise ValueError(f"`stand_ins` names the input {key!r}. Pass one of {list(names)}.")
         return {names[key]: name for key, name in stand_ins.items()}
 
-    def survey(self, seed: int, stand_ins: str | Mapping[Any, str] | None) -> Survey:
+    def profile(self, seed: int, stand_ins: str | Mapping[Any, str] | None) -> DataProfile:
         named = {}
         if isinstance(stand_ins, Mapping):
             by_input = self.by_input(stand_ins).items()
             named = {i: name for index, name in by_input for i in self.made_from(index)}
         elif stand_ins:
             named = dict.fromkeys(range(len(self.data.columns)), stand_ins)
-        return Survey(self.data, self.classifier.discrete, seed, named, self.mask_value)
+        return DataProfile(self.data, self.classifier.discrete, seed, named, self.mask_value)
 
     def made_from(self, index: int) -> list[int]:
         """The features that change with this input."""

@@ -13,8 +13,8 @@ import numpy as np
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.models.caller import Caller, as_tensor
-from keras_dbc.models.cut import After, Cut
 from keras_dbc.models.inputs import does_arithmetic
+from keras_dbc.models.model_split import After, ModelSplit
 from keras_dbc.models.trace import Trace
 from keras_dbc.utils.convert import to_numpy
 
@@ -30,7 +30,7 @@ class TrainedPart(After):
         example: The features of a few rows. A photo stays a photo behind `Flatten`.
     """
 
-    def __init__(self, cut: Cut, fixed_layers: list[Any], example: list[np.ndarray]) -> None:
+    def __init__(self, cut: ModelSplit, fixed_layers: list[Any], example: list[np.ndarray]) -> None:
         super().__init__(cut)
         self.fixed_layers, self.example = fixed_layers, example
         self.backbone = next(filter(_has_learned_weights, reversed(fixed_layers)), None)
@@ -140,7 +140,7 @@ def _divide(
     weights = [weight for layer in layers for weight in layer.weights]
     given = {number: _places(trace.calls[number].outputs, list(crossing)) for number in skipped}
     filler = [leaf[:1] for leaf in rows]
-    cut = Cut(caller, steps, shapes, taken, skipped, (), filler, weights, given)
+    cut = ModelSplit(caller, steps, shapes, taken, skipped, (), filler, weights, given)
     return TrainedPart(cut, layers, example), trace
 
 

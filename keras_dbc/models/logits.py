@@ -9,11 +9,11 @@ import numpy as np
 
 from keras_dbc.data import Dataset
 from keras_dbc.models.caller import Caller
-from keras_dbc.models.cut import Cut
 from keras_dbc.models.head import read_head
 from keras_dbc.models.inputs import trace_inputs
 from keras_dbc.models.losses import read_loss
 from keras_dbc.models.model_options import ModelOptions
+from keras_dbc.models.model_split import ModelSplit
 from keras_dbc.models.space import find_space, holds_ids
 from keras_dbc.models.trace import Trace, rows_to_trace
 from keras_dbc.tasks import Task
@@ -53,9 +53,9 @@ class Classifier:
         with caller.measuring():
             self.head = read_head(trace, options, loss, task)
             self.is_repeatable = trace.is_repeatable()
-        self.move_to(Cut(caller, free=range(len(rows))))
+        self.move_to(ModelSplit(caller, free=range(len(rows))))
 
-    def move_to(self, space: Cut) -> None:
+    def move_to(self, space: ModelSplit) -> None:
         """Engines share what is compiled here, so that the model is traced once."""
         self.space, compiled = space, self.caller.runtime.compile
         self.values_per_point += sum(map(math.prod, space.shapes))

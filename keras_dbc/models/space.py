@@ -9,9 +9,9 @@ import numpy as np
 from keras import layers
 
 from keras_dbc.backends import keras_internals
-from keras_dbc.models.cut import After, Cut
 from keras_dbc.models.inputs import does_arithmetic
 from keras_dbc.models.model_options import CopiedLayer
+from keras_dbc.models.model_split import After, ModelSplit
 from keras_dbc.models.trace import Trace
 
 _SCALING = (layers.Rescaling, layers.Normalization)
@@ -27,8 +27,8 @@ def holds_ids(trace: Trace, discrete: Sequence[bool]) -> bool:
     return any(discrete) and not (entries and all(isinstance(e, _SCALING) for e in entries))
 
 
-def find_space(trace: Trace, layer: Any, discrete: Sequence[bool]) -> Cut:
-    """Cut at `layer`, or else where discrete inputs become numbers."""
+def find_space(trace: Trace, layer: Any, discrete: Sequence[bool]) -> ModelSplit:
+    """ModelSplit at `layer`, or else where discrete inputs become numbers."""
     if layer is not None:
         return _checked_cut(trace, _resolve(trace, layer), holds_ids(trace, discrete))
     if not (entries := _entries(trace)) or any(map(does_arithmetic, entries)):
@@ -40,12 +40,14 @@ def find_space(trace: Trace, layer: Any, discrete: Sequence[bool]) -> Cut:
     return _cut_after(trace, entries, [i for i, is_id in enumerate(discrete) if not is_id], None)
 
 
-def _cut_after(trace: Trace, steps: list[Any], free: list[int], filler: Any) -> Cut:
+def _cut_after(trace: Trace, steps: list[Any], free: list[int], filler: Any) -> ModelSplit:
     outputs = [call.outputs for call in trace.calls if call.layer in steps]
     numbers = itertools.count()
     skipped = dict(enumerate(keras.tree.map_structure(lambda _: next(numbers), outputs)))
     shapes = [hidden.shape[1:] for hidden in keras.tree.flatten(outputs)]
-    return Cut(trace.caller, steps, shapes, {}, skipped, free, filler, _fixed_weights(trace, steps))
+    return ModelSplit(
+        trace.caller, steps, shapes, {}, skipped, free, filler, _fixed_weights(trace, steps)
+    )
 
 
 def _has_kind(values: Any, kinds: str) -> bool:
@@ -104,7 +106,7 @@ def _only_namesake(name: str, called: Sequence[Any]) -> str:
     return name
 
 
-def _checked_cut(trace: Trace, layer: Any, has_ids: bool) -> Cut:
+def _checked_cut(trace: Trace, layer: Any, has_ids: bool) -> ModelSplit:
     hidden = keras.tree.flatten([outputs for called, _, outputs in trace.calls if called is layer])
     if any(not _has_kind(h, "f") or h.shape[0] != len(trace.outputs) for h in hidden):
         raise ValueError(

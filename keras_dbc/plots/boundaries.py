@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap, hsv_to_rgb, to_hex
 
 from keras_dbc.analysis.dbc import check_points_fit
 from keras_dbc.boundary.loops import Solver
-from keras_dbc.boundary.preparing import find_place
+from keras_dbc.boundary.preparing import find_feature_space
 from keras_dbc.boundary.search import cross_pairs
 from keras_dbc.boundary.sets import draw_pairs
 from keras_dbc.data import Dataset
@@ -36,7 +36,7 @@ class _Crossings:
         check_points_fit(n, dataset.n_features)
         dataset.require_numbers()
         features = Features(model, dataset, options.model, options.seed)
-        classifier = find_place(features, options.model).classifier
+        classifier = find_feature_space(features, options.model).classifier
         if classifier.holds_ids:
             raise ValueError("The model reads integer ids, so there is no input space to draw.")
         solver = Solver(classifier, n, options.method)

@@ -6,7 +6,7 @@ import hashlib
 import numpy as np
 
 from keras_dbc.backends.checksums import checksum
-from keras_dbc.data.survey import Survey
+from keras_dbc.data.profile import DataProfile
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
 from keras_dbc.risk.error import FORMULA, Risk
@@ -28,7 +28,7 @@ def _shared_meter(features: Features, options: Options) -> RiskMeter:
     coded = encode(raw, discrete, options.seed)
     named = features.by_input(options.stand_ins)
     stand_ins = draw_stand_ins(
-        Survey(coded.data, discrete, options.seed, named, features.mask_value)
+        DataProfile(coded.data, discrete, options.seed, named, features.mask_value)
     )
 
     def inputs_at(points: np.ndarray) -> list[np.ndarray]:
@@ -64,7 +64,7 @@ def prepare_risk(
     elif options.shared:
         return _shared_meter(features, options)
     else:
-        stand_ins = draw_stand_ins(features.survey(options.seed, options.stand_ins), with_referee)
+        stand_ins = draw_stand_ins(features.profile(options.seed, options.stand_ins), with_referee)
         drawn = "" if with_referee else " no referee"
     if is_budgeted:
         stand_ins = stand_ins.at_most(BUDGET.measured_stand_ins(features.cost(features.classifier)))

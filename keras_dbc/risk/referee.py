@@ -198,5 +198,5 @@ def _squared_distances(a: Any, b: Any) -> np.ndarray:
 def _kernel_for(distances: np.ndarray) -> Callable[[np.ndarray, float], np.ndarray]:
     sample = distances[:256, :256]
     usual = np.median(sample[sample > 0]) if sample.any() else np.inf
-    # Cut off below, since arithmetic on tinier numbers is many times slower.
+    # ModelSplit off below, since arithmetic on tinier numbers is many times slower.
     return lambda squared, gamma: np.exp(np.maximum(squared * np.float32(-gamma / usual), -20))

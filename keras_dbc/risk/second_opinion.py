@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from keras_dbc.data.kinds import Kind
-from keras_dbc.data.survey import Survey
+from keras_dbc.data.profile import DataProfile
 from keras_dbc.models.features import Features
 from keras_dbc.risk.referee import Referee
 from keras_dbc.utils.budget import BUDGET, in_steps
@@ -30,8 +30,8 @@ class SecondOpinion:
         reads_pixels: Whether it has to go by photos, about which it knows little.
     """
 
-    def __init__(self, features: Features, survey: Survey, seed: int) -> None:
-        data, near = features.inputs, survey.neighborhood
+    def __init__(self, features: Features, profile: DataProfile, seed: int) -> None:
+        data, near = features.inputs, profile.neighborhood
         groups = np.arange(len(data.labels)) if data.groups is None else data.groups
         if data.groups is None and near and near.groups is not None:
             groups[features.input_rows] = len(groups) + near.groups
@@ -51,7 +51,7 @@ class SecondOpinion:
             facts = data.targets(rows), data.represented(rows), groups[rows]
             return Referee(view(rows), *facts, radius, n_choosing=BUDGET.opinion_rows // 3)
 
-        views = _views(features, survey, samples[0])
+        views = _views(features, profile, samples[0])
         tried = {name: fit(view, samples[0]) for name, view in views.items()}
         name = max(tried, key=lambda name: tried[name].accuracy)
         self._view, self._n_choices = views[name], features.classifier.head.n_choices
@@ -60,7 +60,7 @@ class SecondOpinion:
         self._places[shuffled] = np.arange(len(shuffled))
         self.evidence = min(referee.evidence for referee in self._referees)
         self.wrong_share = np.mean([referee.wrong_share for referee in self._referees], axis=0)
-        self.reads_pixels = name == "points" and Kind.PHOTOS in survey.kinds
+        self.reads_pixels = name == "points" and Kind.PHOTOS in profile.kinds
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
         """(n, decisions, choices), on a scale that says how sure the referee may be."""
@@ -76,20 +76,20 @@ class SecondOpinion:
         return logits
 
 
-def _views(features: Features, survey: Survey, sample: np.ndarray) -> dict[str, View]:
+def _views(features: Features, profile: DataProfile, sample: np.ndarray) -> dict[str, View]:
     views: dict[str, View] = {}
-    if survey.columns(Kind.NUMBERS, Kind.PHOTOS, Kind.CATEGORIES, Kind.LETTERS):
-        geometry = survey.geometry(Kind.PHOTOS)
+    if profile.columns(Kind.NUMBERS, Kind.PHOTOS, Kind.CATEGORIES, Kind.LETTERS):
+        geometry = profile.geometry(Kind.PHOTOS)
 
         def points(rows: np.ndarray) -> np.ndarray:
             return geometry.of_leaves(features.of_rows(rows))
 
         views["points"] = lambda rows: geometry.projected(points, rows)
-    if survey.columns(Kind.TOKENS, Kind.COUNTS):
+    if profile.columns(Kind.TOKENS, Kind.COUNTS):
 
         def words(rows: np.ndarray) -> sparse.csr_array:
             def step(part: slice) -> sparse.csr_array:
-                return _words_held(features.of_rows(rows[part]), survey.kinds)
+                return _words_held(features.of_rows(rows[part]), profile.kinds)
 
             return sparse.vstack(list(in_steps(step, len(rows), features.row_width)))
 

@@ -272,7 +272,7 @@ def test_two_callbacks_are_refused():
 def test_risk_alone_prepares_no_boundary_and_logs_no_key_of_it(tmp_path, monkeypatch):
     x, y = blobs(n_classes=3)
     expected = local_dbc(curved(n_classes=3), x, y, **SMALL).risk
-    monkeypatch.setattr(evaluator, "find_place", None)
+    monkeypatch.setattr(evaluator, "find_feature_space", None)
     callback, stopper = DBCCallback(n_pairs=0, log_dir=tmp_path), DBCEarlyStopping()
     model = frozen(curved(n_classes=3))
     history = model.fit(x, y, epochs=3, callbacks=[callback, stopper], verbose=0).history

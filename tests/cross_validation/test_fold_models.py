@@ -79,7 +79,7 @@ def two_outputs():
 
 
 TOKENS = RNG.integers(1, 9, (60, 5)) * (np.arange(5) < RNG.integers(2, 6, (60, 1)))
-PIXELS = RNG.random((60, 4, 4, 1)).astype("float32")
+PIXELS = RNG.random((60, 4, 4, 2)).astype("float32")
 
 
 def case(make, x=X, y=Y, callbacks=list, marks=(), **options):
@@ -124,7 +124,7 @@ CASES = {
     "pixels with an ignored class": case(
         lambda: stack(
             lambda: layers.Conv2D(4, 3, padding="same"),
-            shape=(4, 4, 1),
+            shape=(4, 4, 2),
             loss=keras.losses.SparseCategoricalCrossentropy(ignore_class=-1),
         ),
         PIXELS,

@@ -9,7 +9,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data, local_dbc
-from keras_dbc.data.survey import Survey
+from keras_dbc.data.profile import DataProfile
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 from tests.helpers import (
     NO_SCORE,
@@ -40,7 +40,7 @@ def biased():
 def test_risk_matches_its_definition_with_uneven_classes():
     x, y = blobs(4000)
     x, y = (part[(y == 0) | (np.arange(4000) < 400)] for part in (x, y))
-    stand_ins = draw_stand_ins(Survey(data.load(x, y), [False], 0))
+    stand_ins = draw_stand_ins(DataProfile(data.load(x, y), [False], 0))
     (points,), labels = stand_ins.make(np.arange(4096)), y[stand_ins.rows]
     rows, refereed = stand_ins.rows[:1024], stand_ins.opinion.answers[:, 0]
     there, here = ((p @ W + B + 7)[:, 0] for p in (points, x[rows]))

@@ -10,7 +10,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import NearestNeighbors
 
 from keras_dbc import data
-from keras_dbc.data.survey import Survey
+from keras_dbc.data.profile import DataProfile
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 from tests.helpers import blobs, drawn
 
@@ -34,7 +34,7 @@ def test_very_wide_rows_are_blended_from_nearly_the_nearest():
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=(200, 4))
     x = (1e3 + hidden @ rng.normal(size=(4, 20_000))).astype("float32")
-    stand_ins = draw_stand_ins(Survey(data.load(x, hidden[:, 0] > 0), [False], 0))
+    stand_ins = draw_stand_ins(DataProfile(data.load(x, hidden[:, 0] > 0), [False], 0))
     distances = pairwise_distances(x.astype(float)) + np.diag(np.full(200, np.inf))
     distances = distances[stand_ins.rows]
     found = np.take_along_axis(distances, stand_ins.strategies[0].sources, axis=1)
@@ -44,7 +44,7 @@ def test_very_wide_rows_are_blended_from_nearly_the_nearest():
 def test_a_table_beside_large_photos_keeps_its_exact_neighbours():
     table, y = blobs(100, d=300)
     photos = np.random.default_rng(0).integers(256, size=(100, 74, 74, 3), dtype="uint8")
-    stand_ins = draw_stand_ins(Survey(data.load([photos, table], y), [False, False], 0))
+    stand_ins = draw_stand_ins(DataProfile(data.load([photos, table], y), [False, False], 0))
     assert stand_ins.names == ("shifted photos", "blended neighbours")
     near = NearestNeighbors(n_neighbors=8).fit(table).kneighbors()[1][stand_ins.rows]
     np.testing.assert_array_equal(stand_ins.strategies[1].sources, near)
@@ -53,7 +53,7 @@ def test_a_table_beside_large_photos_keeps_its_exact_neighbours():
 @pytest.mark.parametrize(("side", "n_rows", "n_made"), [(8, 600, 2048), (74, 512, 512)])
 def test_large_photos_get_one_stand_in_each(side, n_rows, n_made):
     x = np.random.default_rng(0).integers(256, size=(600, side, side, 3), dtype="uint8")
-    stand_ins = draw_stand_ins(Survey(data.load(x, np.arange(600) % 2), [False], 0))
+    stand_ins = draw_stand_ins(DataProfile(data.load(x, np.arange(600) % 2), [False], 0))
     assert stand_ins.names == ("shifted photos",)
     assert (len(set(stand_ins.rows)), len(stand_ins.rows)) == (n_rows, n_made)
 

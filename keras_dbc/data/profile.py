@@ -31,7 +31,7 @@ def findings_for(*question: Any) -> dict[str, Any]:
     return {}
 
 
-class Survey:
+class DataProfile:
     """
     Args:
         data: The features.
@@ -86,7 +86,7 @@ class Survey:
                 self.kinds[index] = Kind.LETTERS if is_tokens else Kind.NUMBERS
 
     def once(self, name: str, find: Callable[[], _T]) -> _T:
-        """What `find` gives, or gave in an earlier survey of the same rows."""
+        """What `find` gives, or gave in an earlier profile of the same rows."""
         with _FINDING:
             if name not in self._findings:
                 self._findings[name] = find()

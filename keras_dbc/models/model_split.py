@@ -25,7 +25,7 @@ class _Reached(BaseException):
 
 
 @dataclass(frozen=True)
-class Cut:
+class ModelSplit:
     """A point is a list of tensors: those that cross the cut, free inputs, and any carried ones.
 
     Attributes:
@@ -114,7 +114,7 @@ class Cut:
 class After(Caller):
     """The model after a cut, as a model whose inputs are points."""
 
-    def __init__(self, cut: Cut) -> None:
+    def __init__(self, cut: ModelSplit) -> None:
         vars(self).update(vars(cut.caller))
         self.cut = cut
 

@@ -41,7 +41,7 @@ class _Guard:
         return getattr(self.callback, name)
 
 
-class Siblings:
+class CallbackListAdapter:
     """The list that is beginning `owner`. Changes to it count from the next hook on.
 
     Attributes:
