@@ -1,62 +1,52 @@
-"""Train and measure whatever is missing from the cache, then compare the ways to choose a model.
+"""How well held-out rows choose a model and estimate its accuracy and AUC.
 
-To try another measure or estimate, delete the files named measured.pickle.
+It reads the runs that `benchmarks.stopping` has recorded, in which five unlike models were fitted
+with the callback on each data set.
 """
 
 import argparse
-import pickle
-import re
+import itertools
 import warnings
 from pathlib import Path
 
-import keras
-
-from benchmarks.datasets.split import Split
-from benchmarks.selection import candidates, report
-from benchmarks.selection.cases import PARTS
-from benchmarks.stopping import inputs
-from benchmarks.stopping.cases import Case
-from keras_dbc import DBCWarning, assess, compare
-
-_PAIRS = 100
+from benchmarks.selection import choosing, estimating
+from benchmarks.selection.candidate import Candidate, Contest
+from benchmarks.stopping.cases import PARTS
+from benchmarks.stopping.report import Run
+from benchmarks.stopping.training import RECORD
+from keras_dbc import DBCWarning
 
 
-def measure(case: Case, split: Split, folder: Path) -> None:
-    """Only clean labels leave enough valid sets for DBC."""
-    models, n_pairs = candidates.trained(case, split, folder), 0 if case.noise else _PAIRS
-    comparison = compare(models, split.x, split.y, n_pairs=n_pairs, verbose=False)
-    assessments = [assess(model, split.x, split.y) for model in models.values()]
-    fewer = [
-        compare({i: models[i] for i in names}, split.x, split.y, n_pairs=0)
-        for names in report.SHORT_LISTS
-    ]
-    (folder / "measured.pickle").write_bytes(pickle.dumps((comparison, fewer, assessments)))
+def recorded_contests(args: argparse.Namespace) -> list[Contest]:
+    contests = []
+    for seed in args.seeds:
+        for _, cases in itertools.groupby(PARTS[args.part], key=lambda case: case.data):
+            runs = [Run(case, args.cache / f"{case.name}-{seed}") for case in cases]
+            if all((run.folder / RECORD).exists() for run in runs):
+                contests.append([Candidate(run, seed, args.data) for run in runs])
+    if not contests:
+        raise SystemExit(f"No runs in {args.cache}. Record them with benchmarks.stopping.")
+    return contests
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
-    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
-    parser.add_argument("--only", default="", help="make only cases that match this pattern")
-    parser.add_argument("--cache", type=Path, default=Path(".cache/selection"))
+    parser.add_argument("--part", choices=["quick", "confirmation"], default="quick")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--cache", type=Path, default=Path(".cache/stopping"))
+    parser.add_argument("--release-3", type=Path, help="a checkout of it, to compare with")
+    parser.add_argument("--on-demand", action="store_true", help="assess without the callback too")
     args = parser.parse_args()
     warnings.simplefilter("ignore", DBCWarning)
 
-    for part in args.parts:
-        results = []
-        for case in PARTS[part]:
-            (folder := args.cache / case.name).mkdir(parents=True, exist_ok=True)
-            if not (folder / "measured.pickle").exists() and re.search(args.only, case.name):
-                split = inputs.load(case, 0, args.data, args.cache)
-                if not (folder / "scores.json").exists():
-                    n_folds = 0 if part == "tuning" else candidates.N_FOLDS
-                    candidates.train(case, split, folder, n_folds)
-                measure(case, split, folder)
-                keras.backend.clear_session()
-            if (folder / "measured.pickle").exists():
-                results.append(report.Result.read(case, folder))
-        if results:
-            report.print_part(part, results)
+    contests = recorded_contests(args)
+    candidates = [candidate for contest in contests for candidate in contest]
+    choosing.print_choices(contests, args.release_3)
+    choosing.print_clear_choices(contests)
+    estimating.print_estimates(candidates)
+    if args.on_demand:
+        estimating.print_on_demand([each for each in candidates if each.seed == args.seeds[0]])
 
 
 if __name__ == "__main__":

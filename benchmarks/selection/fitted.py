@@ -13,19 +13,18 @@ from scipy.stats import kendalltau
 
 from benchmarks.datasets.split import Split
 from benchmarks.selection import zoo
-from keras_dbc import compare
+from keras_dbc import local_dbc
 
 WELL_FITTED = 0.97
 
 
 def measure(model: keras.Model, split: Split) -> dict[str, float]:
-    comparison = compare({"model": model}, split.x, split.y, n_pairs=500, verbose=False)
-    result = comparison.results["model"]
+    result = local_dbc(model, split.x, split.y, n_pairs=500, verbose=False)
+    fitted = model.predict(split.x, batch_size=500, verbose=0).argmax(1)
     predicted = model.predict(split.x_test, batch_size=500, verbose=0).argmax(1)
     return {
-        "training accuracy": comparison.training_accuracy["model"],
+        "training accuracy": float(np.mean(fitted == split.y)),
         "test error": float(np.mean(predicted != split.y_test)),
-        "Fragility": comparison.fragility["model"],
         "Bend": result.bend,
         "DBC": result.mean,
     }

@@ -1,0 +1,119 @@
+"""A recorded run as `assess` and `compare` see it, and its true figures."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+import numpy as np
+from scipy import special
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.datasets.split import Split
+from benchmarks.stopping import inputs
+from benchmarks.stopping.models import build
+from benchmarks.stopping.report import Run
+from benchmarks.stopping.training import load_epoch
+from keras_dbc.cross_validation.estimates import Estimates
+from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
+from keras_dbc.cross_validation.scoring import HeldOut
+from keras_dbc.cross_validation.splits import Splits
+from keras_dbc.models.model_options import ModelOptions
+from keras_dbc.models.recipe import OutputLayout
+from keras_dbc.stopping.standing import Standing
+
+
+def probabilities_of(logits: np.ndarray) -> np.ndarray:
+    """Two classes have one output, as a model that is judged by AUC usually has."""
+    probabilities = special.softmax(logits.astype("float32"), axis=1)
+    return probabilities[:, 1:] if logits.shape[1] == 2 else probabilities
+
+
+def targets_of(labels: np.ndarray, n_classes: int) -> np.ndarray:
+    one_hot = np.eye(n_classes, dtype="float32")[labels]
+    return one_hot[:, 1:] if n_classes == 2 else one_hot
+
+
+def figures_of(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Keras pools all classes' outputs into one AUC."""
+    targets = targets_of(labels, logits.shape[1])
+    auc = roc_auc_score(targets.ravel(), probabilities_of(logits).ravel())
+    return {"accuracy": np.mean(logits.argmax(axis=1) == labels), "auc": auc}
+
+
+@functools.cache
+def _scoring_model(width: int) -> keras.Model:
+    """It only lends its compiled metrics."""
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(width)])
+    loss = "binary_crossentropy" if width == 1 else "categorical_crossentropy"
+    model.compile("sgd", loss, metrics=["accuracy", keras.metrics.AUC(name="auc")])
+    return model
+
+
+@dataclass
+class Candidate:
+    run: Run
+    seed: int
+    data_folder: Path
+
+    @property
+    def epoch(self) -> int:
+        return self.run.default.kept
+
+    @property
+    def test_accuracy(self) -> float:
+        return self.run.accuracy[self.epoch]
+
+    def true_figures(self, epoch: int) -> dict[str, float]:
+        """On new rows like the training rows, whose labels are wrong as often."""
+        logits = self.run.read("test_logits")[epoch]
+        n_classes = logits.shape[1]
+        n_repeats = 20 if self.run.case.noise else 1  # which averages out the draw of mistakes
+        labels = self.run.read("y_test").repeat(n_repeats)
+        rng = np.random.default_rng(0)
+        is_wrong = rng.random(len(labels)) < self.run.case.noise
+        labels = (labels + is_wrong * rng.integers(1, n_classes, len(labels))) % n_classes
+        return figures_of(logits.repeat(n_repeats, axis=0), labels)
+
+    @functools.cached_property
+    def estimates(self) -> Estimates:
+        """The library's own, from the recorded predictions."""
+        run = self.run
+        by_epoch = run.read("held_out_logits")
+        rows = run.read("held_out")
+        labels = run.read("y")
+        predicted = [probabilities_of(by_epoch[self.epoch]), np.zeros(len(rows), "float32")]
+        held_out = HeldOut(rows, predicted, OutputLayout(0, (False, False)), 1, {})
+        figures = [
+            figures_of(logits, labels[rows]) for logits in by_epoch[: run.default.epochs_run]
+        ]
+        numbers = np.arange(len(labels))
+        record = FoldRecord(
+            identity="",
+            by_content=numbers,
+            targets=(targets_of(labels, by_epoch.shape[2]),),
+            is_used=np.ones(len(labels), bool),
+            inputs=numbers,
+            places=numbers,
+            splits=Splits([], run.read("groups")),
+            curves={key: dict(enumerate(own[key] for own in figures)) for key in figures[0]},
+            moments={self.epoch: Moment(Signature([], 0), FoldState({}, []), held_out)},
+        )
+        model = _scoring_model(predicted[0].shape[1])
+        return Estimates(model, record, self.epoch, ModelOptions(), self.seed)
+
+    @functools.cached_property
+    def standing(self) -> Standing:
+        return self.estimates.standings()["accuracy"]
+
+    def load_split(self) -> Split:
+        return inputs.load(self.run.case, self.seed, self.data_folder, self.run.folder.parent)
+
+    def load_model(self, split: Split, epoch: int) -> keras.Model:
+        model = build(self.run.case, split, self.seed)
+        load_epoch(model, self.run.folder, epoch)
+        model.optimizer.iterations.assign((epoch + 1) * int(self.run.read("n_steps")))
+        return model
+
+
+Contest = list[Candidate]
