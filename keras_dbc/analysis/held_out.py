@@ -27,7 +27,14 @@ class Folds(NamedTuple):
     numbers: np.ndarray | None = None  # of each of the estimates' rows, among `rows`
 
 
-def folds_of(features: Features, x: Any, y: Any, options: Options, verbose: bool | str) -> Folds:
+def folds_of(
+    features: Features,
+    x: Any,
+    y: Any,
+    options: Options,
+    verbose: bool | str,
+    may_be_unlike: bool = False,
+) -> Folds:
     """Folds that the user asked for by number, and that cannot be run, are refused."""
     model = features.caller.model
     try:
@@ -40,6 +47,8 @@ def folds_of(features: Features, x: Any, y: Any, options: Options, verbose: bool
             record = train_on_demand(features, rows, options, verbose)
             if fitted is None or fitted.own is not None:
                 memory.remember(model, record)
+        if record.why_unlike and not may_be_unlike:
+            raise NoFoldsError(record.why_unlike)
     except NoFoldsError as error:
         if options.folds == 0 or choice.is_auto(options.folds):
             return Folds(None, str(error))

@@ -167,7 +167,9 @@ def suspect_labels(
     data = features.inputs
     if data.task.output is not None:
         raise ValueError("The model has several outputs. Name the one to judge with `output=`.")
-    estimates, obstacle, rows, numbers = folds_of(features, source.stream, y, options, verbose)
+    estimates, obstacle, rows, numbers = folds_of(
+        features, source.stream, y, options, verbose, may_be_unlike=True
+    )
     if estimates and rows and numbers is not None:
         suspects = suspects_of(estimates)
         in_stream = numbers[suspects.rows]

@@ -68,6 +68,8 @@ class FoldRecord:
         identity, by_content, targets, is_used, inputs, places: Those of the `Rows`.
         curves: {key: {epoch: value}} of the scores.
         own: The model's own predictions, if the folds were trained after it.
+        why_unlike: If such folds did not repeat the model's training, the sign of that. They can
+            judge labels all the same, but say nothing about the model.
         moments: By epoch, those whose weights the model may end with.
         optimizer, iterations, optimizer_state: The model's, its steps, and the folds' at the end.
     """
@@ -81,6 +83,7 @@ class FoldRecord:
     splits: Splits
     curves: dict[str, dict[int, float]] = field(default_factory=dict)
     own: HeldOut | None = None
+    why_unlike: str | None = None
     moments: dict[int, Moment] = field(default_factory=dict)
     optimizer: "weakref.ref[keras.Optimizer] | None" = None
     iterations: int = 0

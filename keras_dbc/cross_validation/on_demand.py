@@ -52,21 +52,30 @@ def train_on_demand(
         models.load(_new_state(features, models, options.seed))
         first = loss = models.predict(probes).scores["loss"]
         rate = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
+        held_out = models.predict()
+        scores = [held_out.scores]
         for epoch in range(_SPARE * n_epochs):
             if loss <= goal:
                 break
             models.train_epoch(epoch, rate)
             loss = models.predict(probes).scores["loss"]
+            held_out = models.predict()
+            scores.append(held_out.scores)
             progress.advance(1 / (_SPARE * n_epochs))
-        held_out = models.predict()
     if loss - goal > _NEAR_ENOUGH * abs(first - goal):
-        raise NoFoldsError(
+        record.why_unlike = (
             "new weights do not learn these rows as well as the model has, so it may have been "
             f"pretrained, or trained at another learning rate. {_USE_THE_CALLBACK}"
         )
-    weights = models.weights_as_ended()
-    _refuse_pretrained(model, trained, weights)
-    record.moments[0] = Moment(Signature.of(model), FoldState({}, []), held_out)
+    else:
+        record.why_unlike = _sign_of_pretraining(model, trained, models.weights_as_ended())
+    last = len(scores) - 1
+    record.moments[last] = Moment(Signature.of(model), FoldState({}, []), held_out)
+    record.curves = {
+        key: {epoch: scores[epoch][key] for epoch in range(1, last + 1)}
+        for key, value in held_out.scores.items()
+        if np.ndim(value) == 0
+    }
     return record
 
 
@@ -120,7 +129,7 @@ def _from_config(layer: keras.Layer) -> keras.Layer:
     return type(layer).from_config(layer.get_config())
 
 
-def _refuse_pretrained(model: keras.Model, trained: FoldState, new: FoldState) -> None:
+def _sign_of_pretraining(model: keras.Model, trained: FoldState, new: FoldState) -> str | None:
     """New weights lack any pretraining, and the final ones have seen every row.
 
     Pretrained weights show by their size: biases, above all, are far from their first zeros.
@@ -133,7 +142,8 @@ def _refuse_pretrained(model: keras.Model, trained: FoldState, new: FoldState) -
             own_size = np.sqrt(np.mean(np.square(values)))
             new_size = np.sqrt(np.mean(np.square(new.weights[place])))
             if new_size > 1e-3 and own_size > _PRETRAINED * new_size:
-                raise NoFoldsError(
+                return (
                     f"the weight {variable.path!r} looks pretrained and then fine-tuned, which new "
                     f"weights cannot repeat. {_USE_THE_CALLBACK}"
                 )
+    return None
