@@ -14,10 +14,11 @@ from benchmarks.stopping import inputs
 from benchmarks.stopping.models import build
 from benchmarks.stopping.report import Run
 from benchmarks.stopping.training import load_epoch
+from keras_dbc.cross_validation.choice import DEFAULT_FOLDS
 from keras_dbc.cross_validation.estimates import Estimates
 from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
 from keras_dbc.cross_validation.scoring import HeldOut
-from keras_dbc.cross_validation.splits import Splits
+from keras_dbc.cross_validation.splits import Fold, Splits
 from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.models.recipe import OutputLayout
 from keras_dbc.stopping.standing import Standing
@@ -88,6 +89,7 @@ class Candidate:
             figures_of(logits, labels[rows]) for logits in by_epoch[: run.default.epochs_run]
         ]
         numbers = np.arange(len(labels))
+        folds = [Fold(np.setdiff1d(rows, own), own) for own in np.array_split(rows, DEFAULT_FOLDS)]
         record = FoldRecord(
             identity="",
             by_content=numbers,
@@ -95,7 +97,7 @@ class Candidate:
             is_used=np.ones(len(labels), bool),
             inputs=numbers,
             places=numbers,
-            splits=Splits([], run.read("groups")),
+            splits=Splits(folds, run.read("groups")),
             curves={key: dict(enumerate(own[key] for own in figures)) for key in figures[0]},
             moments={self.epoch: Moment(Signature([], 0), FoldState({}, []), held_out)},
         )

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
 import keras
@@ -27,7 +27,7 @@ from keras_dbc.utils.seeds import Seed
 
 _RESAMPLES = 100
 _MOST_RESAMPLED = 4096  # rows in each
-_WIDENING = 1.3  # for another seed, and all rows trained on. It was chosen on the quick benchmark.
+_WIDENING = 1.2  # for another seed, and all rows trained on. It was chosen on the quick benchmark.
 _DRAWS_PER_ROW = 4  # where rows are drawn in proportion to their weights
 
 Interval = tuple[Any, Any]
@@ -120,6 +120,13 @@ class Estimates:
         mode = mode_of_metric(key, self._model)
         return gain if (gain > 0 and mode == "max") or (gain < 0 and mode == "min") else 0.0
 
+    def _unsteadiness(self, key: str) -> float:
+        """One model's figure varies from epoch to epoch by more than the mean of k folds does."""
+        curve = self.record.curves.get(key, {})
+        window = [value for at, value in curve.items() if abs(at - self._epoch) <= REACH]
+        window = [value for value in window if math.isfinite(value)]
+        return math.sqrt(len(self.record.splits.folds)) * pstdev(window or [0])
+
     @functools.cached_property
     def metrics(self) -> Scores:
         """The model may have been compiled with other metrics since."""
@@ -161,11 +168,11 @@ class Estimates:
         value = task.accuracy(predictions, threshold)
         if math.isnan(value):
             return math.nan, (math.nan, math.nan)
-        key = next((key for key in self.metrics if key.endswith(("accuracy", "acc"))), "")
+        key = next((key for key in self.metrics if key.endswith(("accuracy", "acc"))), "accuracy")
         value -= self.optimism(key)
         samples = (Predictions(*(part[at] for part in predictions)) for at in self._resamples())
         resampled = np.array([task.accuracy(sample, threshold) for sample in samples])
-        return value, self._interval("accuracy", value, resampled)
+        return value, self._interval(key, value, resampled)
 
     def standings(self) -> dict[str, Standing]:
         """By each metric that is one number with a direction. Rows count as they do in the loss."""
@@ -242,6 +249,7 @@ class Estimates:
 
     def _interval(self, key: str, value: Any, resampled: np.ndarray) -> Interval:
         spread = _WIDENING * self._narrowing * resampled.std(axis=0)
+        spread = np.hypot(spread, self._unsteadiness(key))
         is_share = mode_of_metric(key, self._model) == "max" and resampled.max() <= 1
         if is_share:  # resampling shows no spread where no held-out row was wrong
             spread = np.hypot(spread, self.held_out.share / len(self.held_out.rows))
