@@ -20,7 +20,8 @@ def _from_file(file: Path, seed: int | None, n_train: int | None = None) -> Spli
     table = pd.read_csv(file).drop(columns="year", errors="ignore")
     y = table.pop("label").to_numpy("float32")
     is_train = (table.pop("split") == "train").to_numpy()
-    x = pd.get_dummies(table).to_numpy("float32")
+    table = pd.get_dummies(table)
+    x = table.fillna(table[is_train].median()).to_numpy("float32")
     split = Split(x[is_train], y[is_train], x[~is_train], y[~is_train])
     return standardised(split if seed is None else sampled(split, seed, n_train))
 
