@@ -1,7 +1,6 @@
 """The jobs of the speed benchmark. Each prints its own figures."""
 
 import functools
-import tempfile
 import warnings
 from argparse import Namespace
 from typing import Any
@@ -9,19 +8,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from benchmarks.datasets import images, tables, text
-from benchmarks.datasets.split import Split
+from benchmarks.datasets import images, text
 from benchmarks.minilm import as_word_pieces
 from benchmarks.resnet import resnet18
-from benchmarks.speed import baselines, cases, costs, scale
-from benchmarks.speed.clock import PeakMemory, timed
-from benchmarks.speed.fits import SPLIT, VARIANTS, fit_cost
+from benchmarks.speed import baselines, cases, costs, scale, small
+from benchmarks.speed.clock import PeakMemory
+from benchmarks.speed.fits import fit_cost
 from benchmarks.speed.networks import small_vit
 from benchmarks.stopping import cases as stopping_cases
 from benchmarks.stopping import models as stopping_models
-from keras_dbc import DBCCallback, DBCWarning, local_dbc
-
-_REPEATS = 5
+from keras_dbc import DBCWarning, local_dbc
 
 
 def _logged_fit(model: keras.Model, x: Any, y: Any, epochs: int, batch_size: int = 32) -> None:
@@ -91,40 +87,10 @@ def frozen_backbone(args: Namespace) -> None:
     _logged_fit(model, split.x[:600], split.y[:600], args.epochs or 20)
 
 
-def small_tables(_: Namespace) -> None:
-    """30 epochs with the callback and its logs, and with a validation split, against a bare fit."""
-    for name, split in (("cancer", tables.cancer(0)), ("digits", images.digits(0))):
-
-        def fit(split: Split = split, epochs: int = 30, **options: object) -> float:
-            hidden = [keras.layers.Dense(units, "relu") for units in (128, 64)]
-            last = keras.layers.Dense(split.n_classes, "softmax")
-            model = keras.Sequential(
-                [keras.Input(split.x.shape[1:]), keras.layers.Flatten(), *hidden, last]
-            )
-            model.compile("adam", "sparse_categorical_crossentropy")
-            return timed(lambda: model.fit(split.x, split.y, epochs=epochs, verbose=0, **options))[
-                0
-            ]
-
-        def with_logs(options: dict) -> float:
-            with tempfile.TemporaryDirectory() as logs:
-                return fit(callbacks=[DBCCallback(log_dir=logs, **options)])
-
-        def each() -> list[float]:
-            """With a split, 30 / 0.8 epochs take as many steps."""
-            return [fit(), *map(with_logs, VARIANTS.values()), fit(epochs=38, validation_split=0.2)]
-
-        fit()  # a process's first fit is slow with or without the callback
-        times = np.array([each() for _ in range(_REPEATS)])
-        bare, *others = np.median(times, axis=0)
-        print(f"{name}: a bare fit takes {bare:.2f} s")
-        for label, usual, first in zip([*VARIANTS, SPLIT], others, times[0, 1:], strict=True):
-            print(f"  {label}: {usual / bare:.2f}×, and {first / bare:.2f}× the first time")
-
-
 JOBS = {
     "callback-frozen": frozen_backbone,
-    "callback-small": small_tables,
+    "small-fits": small.small_fits,
+    "search": small.search,
     "callback-text": text_model,
     "callback-minilm": fine_tuning,
     "callback-vit": vision_transformer,
@@ -138,6 +104,7 @@ JOBS = {
     "many-rows": scale.many_rows,
     "many-classes": scale.many_classes,
     "label-sets": scale.label_sets,
+    "suspects": scale.suspects,
     "sparse": scale.sparse_matrix,
     "referee": scale.referee,
 }

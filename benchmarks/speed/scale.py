@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks.speed.clock import PeakMemory, megabytes, steady, timed
-from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data, suspect_labels
 from keras_dbc.risk.referee import Referee
 from keras_dbc.utils.budget import BUDGET
 
@@ -54,6 +54,15 @@ def many_rows(_: Namespace) -> None:
     (_, small, large) = np.array(figures)
     print("60,000 rows: {:.2f} s, {:.0f} MB allocated on the host".format(*small))
     print("600,000 rows: {:.1f}× the time, {:.1f}× the memory".format(*large / small))
+
+
+def suspects(_: Namespace) -> None:
+    """`suspect_labels` on 100,000 rows of 200 features, with folds and without."""
+    x, y, model = _table(100_000)
+    for folds in (0, "auto"):
+        memory = PeakMemory()
+        suspect_labels(model, x, y, folds=folds, verbose=False)
+        print(f"folds={folds!r}: a peak of {memory.rise():.0f} MB beyond the model and data")
 
 
 class _Batches(keras.utils.PyDataset):
