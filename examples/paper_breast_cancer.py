@@ -1,6 +1,7 @@
 """Guan and Loew's Table I: local DBC of a small and a wide network on the breast cancer table."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 import keras
@@ -44,6 +45,7 @@ def main() -> None:
         print(
             f"paper   {name}  {size:12,}  {'>0.99':>9}  {test:8.3f}  {mean:8.3f}  {median:6.3f}  ~0"
         )
+    warnings.filterwarnings("ignore", "Cannot tell which model is best")  # only DBC is wanted
     holds = 0
     for seed in range(args.seeds):
         x, x_test, y, y_test = train_test_split(
@@ -55,7 +57,9 @@ def main() -> None:
         models = {name: build(name) for name in PAPER}
         for model in models.values():
             model.fit(x, y, epochs=args.epochs, verbose=0)
-        comparison = compare(models, x, y, n_pairs=2500, n_neighbors=30, seed=seed, verbose=False)
+        comparison = compare(
+            models, x, y, folds=0, n_pairs=2500, n_neighbors=30, seed=seed, verbose=False
+        )
         p = comparison.p_value("bC1", "bC2")
         holds += p < 0.001
         for name, model in models.items():

@@ -7,6 +7,7 @@ from its last epoch or measurement. For Table II alone, add --neighbors 15. For 
 
 import argparse
 import pickle
+import warnings
 from pathlib import Path
 
 import keras
@@ -71,17 +72,13 @@ def train(model: keras.Model, x: np.ndarray, y: np.ndarray, epochs: int, stem: P
 def measure(
     models: dict[str, keras.Model], x: np.ndarray, y: np.ndarray, pairs: int, k: int, folder: Path
 ) -> Comparison:
-    """`compare`, with each model's part stored as it ends. All get the same sets."""
-    results, accuracy, fragility = {}, {}, {}
-    for name, model in models.items():
-        if not (path := folder / f"{name}-{pairs}-{k}.pickle").exists():
-            part = compare({name: model}, x, y, n_pairs=pairs, n_neighbors=k)
-            path.write_bytes(pickle.dumps(part))
-        part = pickle.loads(path.read_bytes())
-        results |= part.results
-        accuracy |= part.training_accuracy
-        fragility |= part.fragility
-    return Comparison(results, accuracy, fragility)
+    """`compare`, stored so that an interrupted run resumes. The paper needs no folds."""
+    path = folder / f"{pairs}-{k}.pickle"
+    if not path.exists():
+        warnings.filterwarnings("ignore", "Cannot tell which model is best")
+        comparison = compare(models, x, y, folds=0, n_pairs=pairs, n_neighbors=k)
+        path.write_bytes(pickle.dumps(comparison))
+    return pickle.loads(path.read_bytes())
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Catch a model as it starts to memorise wrong labels, without a validation set."""
+"""Catch a model as it starts to memorise wrong labels, with no rows given up for validation."""
 
 import argparse
 import sys

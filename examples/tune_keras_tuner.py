@@ -1,4 +1,4 @@
-"""Tune with KerasTuner and no validation set. Needs: pip install keras-tuner"""
+"""Tune with KerasTuner on the cross-validated loss. Needs: pip install keras-tuner"""
 
 import argparse
 from pathlib import Path
@@ -19,7 +19,9 @@ def build(hp: keras_tuner.HyperParameters) -> keras.Model:
     ]
     model = keras.Sequential([*stack, keras.layers.Dense(10, "softmax")])
     rate = hp.Float("rate", 1e-4, 1e-2, sampling="log")
-    model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
+    model.compile(
+        keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
     return model
 
 
@@ -31,7 +33,7 @@ def main() -> None:
     args = parser.parse_args()
 
     x, y = load_digits(return_X_y=True)
-    objective = keras_tuner.Objective("dbc_risk", "min")
+    objective = keras_tuner.Objective("cv_loss", "min")
     options = {"seed": 0, "directory": args.out, "overwrite": True}
     tuner = keras_tuner.RandomSearch(build, objective, args.trials, **options)
     callbacks = [DBCCallback(n_pairs=0, log_dir=args.out / "logs"), DBCEarlyStopping(verbose=0)]

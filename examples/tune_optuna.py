@@ -1,4 +1,4 @@
-"""Tune with Optuna, pruning and no validation set. Needs: pip install optuna optuna-integration"""
+"""Tune with Optuna, and prune by the folds. Needs: pip install optuna optuna-integration"""
 
 import argparse
 from pathlib import Path
@@ -20,7 +20,9 @@ def build(trial: optuna.Trial) -> keras.Model:
     ]
     model = keras.Sequential([*stack, keras.layers.Dense(10, "softmax")])
     rate = trial.suggest_float("rate", 1e-4, 1e-2, log=True)
-    model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
+    model.compile(
+        keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
     return model
 
 
@@ -33,13 +35,13 @@ def main() -> None:
     x, y = load_digits(return_X_y=True)
 
     def objective(trial: optuna.Trial) -> float:
-        callback = DBCCallback(n_pairs=0, every=2, log_dir=args.out / "logs")
-        pruner = KerasPruningCallback(trial, "dbc_risk")  # it is shown only the measured epochs
+        callback = DBCCallback(n_pairs=0, log_dir=args.out / "logs")
+        pruner = KerasPruningCallback(trial, "cv_loss")
         callbacks = [callback, DBCEarlyStopping(verbose=0), pruner]
         build(trial).fit(x, y, epochs=args.epochs, callbacks=callbacks, verbose=0)
         assessment = callback.report().assessment
         trial.set_user_attr("assessment", assessment.sentence)
-        return assessment.risk
+        return assessment.metrics["loss"]  # at the kept epoch
 
     sampler, pruner = optuna.samplers.TPESampler(seed=0), optuna.pruners.MedianPruner(3, 10)
     study = optuna.create_study(direction="minimize", sampler=sampler, pruner=pruner)

@@ -17,7 +17,12 @@ from tests.test_privacy import everything_in, n_rows_in
 
 # The runs are too small and too short to fit well. Any other warning of ours fails the test.
 UNDERTRAINED = "ignore:.*(DBC is NaN|Cannot tell which model|n_neighbors=\\d+ needs|The model gets)"
-pytestmark = [pytest.mark.slow, pytest.mark.any_backend, pytest.mark.filterwarnings(UNDERTRAINED)]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.any_backend,
+    pytest.mark.folds,
+    pytest.mark.filterwarnings(UNDERTRAINED),
+]
 
 
 @pytest.fixture
@@ -57,7 +62,7 @@ def test_quickstart(run, tmp_path):
 @only_on("tensorflow")
 def test_raw_text(run):
     pd.DataFrame({"text": TEXTS, "label": np.array(["a", "b"])[Y]}).to_csv("rows.csv")
-    assert "Improving. Risk reached" in run("raw_text", "rows.csv", "--epochs", 4)
+    assert "Improving. The error of folds" in run("raw_text", "rows.csv", "--epochs", 4)
 
 
 @only_on("tensorflow")
@@ -90,8 +95,23 @@ def test_transfer_learning(run, photos):
 @pytest.mark.parametrize("name", ["tune_keras_tuner", "tune_optuna"])
 def test_tuning(run, tmp_path, name):
     output = run(name, "--trials", 3, "--epochs", 6)
-    assert re.search(r"Expect an accuracy of about \d+%", output)
+    assert re.search(r"expect an accuracy of about [\d.]+%", output)
     assert len(list(tmp_path.glob("output/*/logs/trial_*/train"))) == 3
+
+
+def test_regression(run):
+    output = run("regression", "--epochs", 40)
+    estimate, test = (
+        float(re.search(rf"{start} ([\d.]+\d)", output)[1]) for start in ("mae of about", "mae is")
+    )
+    assert estimate == pytest.approx(test, rel=0.25)
+
+
+def test_tagging(run):
+    lines = [(f"Ada {verb} to {town}", "PER O O LOC") for verb in "abcdefgh" for town in "PQRSTUVW"]
+    lines[5] = lines[5][0], "PER O O PER"
+    pd.DataFrame(lines, columns=["text", "label"]).to_csv("rows.csv")
+    assert "Row 5: 'U' is tagged PER, and looks like LOC" in run("tagging", "rows.csv")
 
 
 def test_the_papers_tables(run):
