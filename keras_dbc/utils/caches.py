@@ -1,4 +1,9 @@
-"""What outlives a fit, so that a search's trials share it."""
+"""A cache with a limit, for what outlives a fit so that a tuner's trials can share it.
+
+The process has three, each owned by the module that fills it: compiled programs in
+`backends/programs.py`, findings about the data in `data/profile.py`, and the coefficients of the
+row hash in `data/hashing.py`.
+"""
 
 import threading
 from collections import OrderedDict
@@ -17,6 +22,7 @@ class Cache:
         self._lock = threading.RLock()
 
     def get(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Return the value for `key`, which `make` gives if it is not kept already."""
         with self._lock:
             if key not in self._values:
                 self._values[key] = make()

@@ -1,52 +1,72 @@
-"""Arrays of any library as NumPy or SciPy, whichever backend Keras runs on."""
+"""Converts arrays of any library to NumPy or SciPy, whichever backend Keras runs on."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from keras_dbc.utils.aliases import UserArray
 
-def library_of(value: Any) -> str:
+
+def library_of(value: object) -> str:
+    """The top-level package of the value's class, which need not be imported to tell."""
     return type(value).__module__.partition(".")[0]
 
 
-def is_ragged(value: Any) -> bool:
+def is_ragged(value: object) -> bool:
     return type(value).__name__ == "RaggedTensor"
 
 
-def to_numpy(value: Any) -> np.ndarray:
-    """A dense array. Ragged rows are padded with zeros."""
-    if (matrix := to_sparse(value)) is not None:
+def to_numpy(value: UserArray) -> np.ndarray:
+    """Return a dense array. Ragged rows are padded with zeros."""
+    matrix = to_sparse(value)
+    if matrix is not None:
         return matrix.toarray().reshape(tuple(value.shape))
     if is_ragged(value):
         value = value.to_tensor()
     if library_of(value) == "torch":
-        value = (value.full_tensor() if hasattr(value, "full_tensor") else value).detach().cpu()
-        value = value.float() if "bfloat16" in str(value.dtype) else value
+        value = _readable_by_numpy(value)
     array = np.asarray(value)
-    return array.astype(np.float32) if array.dtype.type.__name__ == "bfloat16" else array
+    if array.dtype.type.__name__ == "bfloat16":
+        return array.astype(np.float32)
+    return array
 
 
-def to_sparse(value: Any) -> sparse.csr_array | None:
+def _readable_by_numpy(tensor: UserArray) -> UserArray:
+    """A torch tensor, whole, on the CPU and in a dtype that NumPy has."""
+    if hasattr(tensor, "full_tensor"):
+        tensor = tensor.full_tensor()
+    tensor = tensor.detach().cpu()
+    if "bfloat16" in str(tensor.dtype):
+        return tensor.float()
+    return tensor
+
+
+def to_sparse(value: UserArray) -> sparse.csr_array | None:
     """A sparse array as a matrix with each row flattened, or None if `value` is dense."""
     if sparse.issparse(value):
         return sparse.csr_array(value)
     kind = type(value).__name__
     if kind == "SparseTensor":  # TensorFlow
-        values, indices = value.values, np.asarray(value.indices).T
+        values = value.values
+        indices = np.asarray(value.indices).T
     elif kind in ("BCOO", "BCSR"):  # JAX
-        value = (value.to_bcoo() if kind == "BCSR" else value).sum_duplicates()
-        values, indices = value.data, np.asarray(value.indices).T
+        if kind == "BCSR":
+            value = value.to_bcoo()
+        value = value.sum_duplicates()
+        values = value.data
+        indices = np.asarray(value.indices).T
     elif library_of(value) == "torch" and "sparse" in str(getattr(value, "layout", "")):
         value = value.to_sparse_coo().coalesce()
-        values, indices = value.values(), to_numpy(value.indices())
+        values = value.values()
+        indices = to_numpy(value.indices())
     else:
         return None
     n_rows, *row_shape = value.shape
-    places = indices[0], np.ravel_multi_index(tuple(indices[1:]), row_shape)
-    return sparse.csr_array((to_numpy(values), places), (n_rows, math.prod(row_shape)))
+    rows = indices[0]
+    columns = np.ravel_multi_index(tuple(indices[1:]), row_shape)
+    return sparse.csr_array((to_numpy(values), (rows, columns)), (n_rows, math.prod(row_shape)))
 
 
 def concatenate_padded(parts: list[np.ndarray]) -> np.ndarray:
@@ -59,6 +79,8 @@ def concatenate_padded(parts: list[np.ndarray]) -> np.ndarray:
     end = len(joined)
     while parts:
         part = parts.pop()
-        joined[(slice(end - len(part), end), *map(slice, part.shape[1:]))] = part
-        end -= len(part)
+        start = end - len(part)
+        within_row = [slice(size) for size in part.shape[1:]]
+        joined[(slice(start, end), *within_row)] = part
+        end = start
     return joined

@@ -35,6 +35,7 @@ def describe(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Each backend has its own classes and words for a lack of memory, so this reads the text."""
     text = f"{type(error).__name__} {error}".lower().replace("_", "").replace(" ", "")
     signs = "resourceexhausted|outofmemory|can'tallocate|allocfailed|dsttensorisnotinitialized"
     return isinstance(error, MemoryError) or bool(re.search(signs, text))

@@ -60,13 +60,26 @@ class Failure:
         return True
 
 
-@contextlib.contextmanager
-def tolerating(is_tolerated: Callable[[Exception], bool]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not (_is_caught(error) and is_tolerated(error)):
-            raise
+class _Tolerance:
+    """Unlike a generator's frame, this keeps no exception alive, and so none of its tensors."""
+
+    def __init__(self, is_tolerated: Callable[[Exception], bool]) -> None:
+        self._is_tolerated = is_tolerated
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> bool:
+        return isinstance(error, Exception) and _is_caught(error) and self._is_tolerated(error)
+
+
+def tolerating(
+    is_tolerated: Callable[[Exception], bool],
+) -> contextlib.AbstractContextManager[None]:
+    """A context that goes on after the errors that `is_tolerated` accepts, and raises the rest."""
+    return _Tolerance(is_tolerated)
 
 
 def attempt(work: Callable[[], _T]) -> _T | None:

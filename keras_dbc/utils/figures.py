@@ -1,5 +1,6 @@
 """What all our figures share, and the panels of curves that two of them draw."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,24 +16,41 @@ Curves = Mapping[str, Mapping[int, float]]
 
 _PANELS_PER_LINE = 4
 _LEGENDS = {"dbc_risk_fit": "training error", "dbc_flat": "flat reference"}
-_PANELS = dict.fromkeys(("dbc_risk", "dbc_risk_fit"), "risk (lower is better)")
-_PANELS |= dict.fromkeys(("dbc", "dbc_stderr", "dbc_median", "dbc_flat"), "boundary complexity")
-_PANELS |= {"dbc_bend": "bend", "dbc_valid": "share of valid sets"}
+_PANELS = {
+    "dbc_risk": "risk (lower is better)",
+    "dbc_risk_fit": "risk (lower is better)",
+    "dbc": "boundary complexity",
+    "dbc_stderr": "boundary complexity",
+    "dbc_median": "boundary complexity",
+    "dbc_flat": "boundary complexity",
+    "dbc_bend": "bend",
+    "dbc_valid": "share of valid sets",
+}
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:
-    return ax if ax is not None else plt.subplots(figsize=size, layout="constrained")[1]
+    """Return `ax`, or the axes of a new figure if it is None."""
+    if ax is not None:
+        return ax
+    _, new_axes = plt.subplots(figsize=size, layout="constrained")
+    return new_axes
 
 
-def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], **options: Any) -> None:
-    """Names stay text: a "$" starts no formula, and a leading "_" hides nothing."""
+def legend(
+    ax: Axes, entries: Sequence[tuple[Artist | tuple[Artist, ...], object]], **options: Any
+) -> None:
+    """Add a legend whose names stay text: "$" starts no formula, and a leading "_" hides none."""
     box = ax.legend([handle for handle, _ in entries], ["-"] * len(entries), **options)
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
         text.set(text=str(name), parse_math=False)
 
 
 def _panel_of(key: str) -> str:
-    return _PANELS.get(key) or ("accuracy" if "acc" in key else re.sub("^(val|cv)_", "", key))
+    if key in _PANELS:
+        return _PANELS[key]
+    if "acc" in key:
+        return "accuracy"
+    return re.sub("^(val|cv)_", "", key)
 
 
 def draw_curves(curves: Curves, kept_epoch: int | None, ax: Axes | None = None) -> Axes:
@@ -42,8 +60,8 @@ def draw_curves(curves: Curves, kept_epoch: int | None, ax: Axes | None = None) 
         panels.setdefault(_panel_of(key), []).append(key)
     all_axes = [ax]
     if ax is None:
-        lines = -(-len(panels) // _PANELS_PER_LINE)
-        columns = -(-len(panels) // lines)
+        lines = math.ceil(len(panels) / _PANELS_PER_LINE)
+        columns = math.ceil(len(panels) / lines)
         figure = plt.figure(figsize=(4.0 * columns + 0.4, 3.4 * lines), layout="constrained")
         all_axes = [figure.add_subplot(lines, columns, i + 1) for i in range(len(panels))]
     else:

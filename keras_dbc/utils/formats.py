@@ -1,4 +1,4 @@
-"""Version stamps on what users store."""
+"""Stamps what users store with its format, and checks the stamp when it is loaded."""
 
 import dataclasses
 from typing import Any, TypeVar
@@ -35,7 +35,7 @@ class FrozenResult:
             if isinstance(value, np.ndarray):
                 value.setflags(write=False)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {"format_version": self.format_version, **vars(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -2,31 +2,38 @@
 
 import html
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+
+from keras_dbc.utils.aliases import UserArray
 
 LINE_LENGTH = 100
 
 
-def printable(name: Any) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))
+def printable(name: object) -> str:
+    """The name as text, with control characters escaped."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(name))
 
 
-def number(value: Any) -> str:
+def number(value: UserArray) -> str:
     """Three or four digits, at any scale. A value for each class is shown as their mean."""
     if value is None:
         return ""
     mean = float(np.mean(value))
-    return f"{mean:.3f}" if 0.1 <= abs(mean) <= 1 or mean == 0 else f"{mean:.4g}"
+    if mean == 0 or 0.1 <= abs(mean) <= 1:
+        return f"{mean:.3f}"
+    return f"{mean:.4g}"
 
 
 def as_text(rows: Sequence[Sequence[str]]) -> str:
     """The first column flush left, and the others flush right."""
     if not rows:
         return ""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows)
+    name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = []
+    for name, *cells in rows:
+        padded = [cell.rjust(width) for cell, width in zip(cells, widths, strict=True)]
+        lines.append("  ".join([name.ljust(name_width), *padded]))
     return "\n".join(lines)
 
 
@@ -38,7 +45,10 @@ def as_html(
     def tagged(tag: str, texts: Sequence[str]) -> str:
         return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
-    table = "".join(f"<tr>{tagged('td' if i else 'th', row)}</tr>" for i, row in enumerate(rows))
+    table = ""
+    for index, row in enumerate(rows):
+        cell_tag = "th" if index == 0 else "td"
+        table += f"<tr>{tagged(cell_tag, row)}</tr>"
     content = f"{tagged('p', before)}<table>{table}</table>{tagged('p', after)}"
     # These classes keep a notebook from typesetting a name that holds dollar signs.
     return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
