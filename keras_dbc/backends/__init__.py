@@ -1,4 +1,4 @@
-"""Compile and place a function of a model's current weights, on Keras's backend."""
+"""Runs a model, and trains copies of it, on whichever backend Keras uses."""
 
 import importlib
 from collections.abc import Sequence
@@ -13,15 +13,16 @@ __all__ = ["Runtime", "copies_of", "runtime_for"]
 
 
 def runtime_for(model: keras.Model) -> Runtime:
-    return importlib.import_module(f"keras_dbc.backends.{_name()}").BackendRuntime(model)
+    module = importlib.import_module(f"keras_dbc.backends.{_backend_name()}")
+    return module.BackendRuntime(model)
 
 
 def copies_of(recipe: Recipe, n_copies: int, table: Sequence[np.ndarray]) -> Copies:
-    module = importlib.import_module(f"keras_dbc.backends.{_name()}_copies")
+    module = importlib.import_module(f"keras_dbc.backends.{_backend_name()}_copies")
     return module.BackendCopies(recipe, n_copies, table)
 
 
-def _name() -> str:
+def _backend_name() -> str:
     backend = keras.config.backend()
     if backend not in ("tensorflow", "jax", "torch"):
         raise ValueError(

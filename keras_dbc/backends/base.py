@@ -1,9 +1,9 @@
-"""What each backend provides."""
+"""What each backend provides in order to run a model for measuring."""
 
 import abc
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from keras_dbc.backends.arrays import Arrays, Tensor
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.convert import to_numpy
-from keras_dbc.utils.errors import is_out_of_memory
+from keras_dbc.utils.failures import attempt
 
 Tensors = Sequence[Tensor]
 Kernel = Callable[[Tensors, Tensors], Tensors]
@@ -20,16 +20,25 @@ of the rows of `split`, and the replicas' results are concatenated."""
 
 
 class Runtime(abc.ABC):
-    """Runs kernels with the model's current weights, and changes none of its state."""
+    """Runs kernels with the model's current weights, and changes none of its state.
+
+    Attributes:
+        arrays: The backend's array functions.
+        replicas: The number of devices that share the rows of each call.
+        is_chief: Whether this is the first of the processes that train together, or the only one.
+        is_distributed: Whether the model is spread over several devices or processes.
+        runs_alone: False if every process must take part in each call of the model.
+        takes_any_rows: Whether a kernel takes any number of rows without compiling again.
+    """
 
     arrays: Arrays
     replicas = 1
     is_chief = True
-    is_distributed = False  # over several devices or processes
-    runs_alone = True  # or else every process must make each call of the model
-    takes_any_rows = False  # without compiling again for each number of them
+    is_distributed = False
+    runs_alone = True
+    takes_any_rows = False
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: keras.Model) -> None:
         self.model = model
 
     @property
@@ -37,7 +46,7 @@ class Runtime(abc.ABC):
     def on_accelerator(self) -> bool: ...
 
     def cpu_call_bytes(self, depth: float) -> int:
-        """For all the activations of one call, which are `depth` times as large as the widest."""
+        """The memory for one call's activations, which are `depth` times as large as the widest."""
         return BUDGET.step
 
     @abc.abstractmethod
@@ -45,40 +54,42 @@ class Runtime(abc.ABC):
         """Ways to run `kernel`, fastest first."""
 
     @abc.abstractmethod
-    def measuring(self) -> contextlib.AbstractContextManager[Any]:
-        """Inference mode."""
+    def measuring(self) -> contextlib.AbstractContextManager[object]:
+        """A context in which the backend is in inference mode."""
 
     @abc.abstractmethod
-    def full_precision(self) -> contextlib.AbstractContextManager[Any]:
-        """Float32 arithmetic without TF32."""
+    def full_precision(self) -> contextlib.AbstractContextManager[object]:
+        """A context in which float32 arithmetic does not use TF32."""
 
     def run_once(self, function: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
-        """A function of the model that is not worth compiling, unless each operation would be."""
+        """Run a function of the model that is needed once, compiled only where that is faster."""
         return function(inputs)
 
     def keep(self, tensor: Tensor) -> Tensor | None:
         """Inside `run_once`, a value to return from it, or None if the tensor cannot leave."""
         try:
-            return to_numpy(tensor)  # at once, so that the device holds no more than in a call
+            # Copying it at once means that the device holds no more than in a plain call.
+            return to_numpy(tensor)
         except (TypeError, NotImplementedError, ValueError):
             return None
 
-    def constant(self, array: np.ndarray, convert: Callable[[np.ndarray], Any]) -> Any:
+    def constant(self, array: np.ndarray, convert: Callable[[np.ndarray], Tensor]) -> Tensor:
         """A tensor that a kernel needs in each of its calls."""
         return convert(array)
 
-    def whole(self, tensor: Any) -> Any:
-        """A tensor that may be spread over several processes, on this one."""
+    def whole(self, tensor: Tensor) -> Tensor:
+        """Gather on this process a tensor that may be spread over several."""
         return tensor
 
     def require_same(self, fingerprint: str) -> None:  # noqa: B027 (most need nothing)
-        """Of the rows, if several processes must run the model together."""
+        """Raise if processes that must run the model together have different rows."""
 
-    def buffers(self, layer: Any) -> list[Any]:
+    def buffers(self, layer: keras.Layer) -> list[Tensor]:
         """The tensors in `layer` that are no weights of Keras's, as a wrapped torch module has."""
         return []
 
-    def place(self, array: np.ndarray) -> Any:
+    def place(self, array: np.ndarray) -> Tensor:
+        """Move an array to the device."""
         return keras.ops.convert_to_tensor(array)
 
     def from_chief(self, values: np.ndarray) -> np.ndarray:
@@ -86,20 +97,19 @@ class Runtime(abc.ABC):
         return values
 
     def compile(self, kernel: Kernel) -> Kernel:
-        """The fastest variant of `kernel` that the model's layers accept."""
+        """The fastest variant of `kernel` that the model's layers accept, as a call will show."""
         variants = self.variants(kernel)
 
         def run(shared: Tensors, split: Tensors) -> Tensors:
-            index = 0
-            while True:
-                try:
-                    result = variants[index](shared, split)
-                except Exception as error:
-                    index += 1
-                    if index == len(variants) or is_out_of_memory(error):
-                        raise
-                else:
-                    variants[:] = [variants[index]]
+            nonlocal variants
+            *faster, slowest = variants
+            for variant in faster:
+                result = attempt(functools.partial(variant, shared, split))
+                if result is not None:
+                    variants = [variant]
                     return result
+            result = slowest(shared, split)
+            variants = [slowest]
+            return result
 
         return run

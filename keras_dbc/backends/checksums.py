@@ -12,7 +12,7 @@ from keras_dbc.backends.base import Runtime, Tensors
 
 
 def checksum(tensors: Iterable[Tensor]) -> int:
-    """Of arrays or weights."""
+    """A CRC of the values of arrays or weights."""
     total = 0
     for tensor in tensors:
         values = np.ascontiguousarray(keras.ops.convert_to_numpy(tensor))
@@ -21,7 +21,11 @@ def checksum(tensors: Iterable[Tensor]) -> int:
 
 
 class Checksum:
-    """Call it for that of the weights' present values."""
+    """Call it for the checksum of the weights' present values.
+
+    On an accelerator it first compares sums that are computed there, and reads the weights only if
+    those have changed.
+    """
 
     def __init__(self, runtime: Runtime, weights: Sequence[keras.Variable]) -> None:
         self._runtime = runtime
@@ -31,15 +35,19 @@ class Checksum:
 
         def sums(shared: Tensors, split: Tensors) -> Tensors:
             values = [ops.cast(weight, "float32") for weight in weights]
-            return [ops.stack([ops.sum(part) for value in values for part in (value, value**2)])]
+            totals = []
+            for value in values:
+                totals += [ops.sum(value), ops.sum(value**2)]
+            return [ops.stack(totals)]
 
         self._compiled_sums = runtime.compile(sums)
 
     def __call__(self) -> int:
         if not (self._weights and self._runtime.on_accelerator and self._runtime.runs_alone):
             return checksum(self._weights)
+        row_per_replica = np.zeros(self._runtime.replicas, "float32")
         with self._runtime.measuring():
-            sums = checksum(self._compiled_sums([], [np.zeros(self._runtime.replicas, "float32")]))
+            sums = checksum(self._compiled_sums([], [row_per_replica]))
         if sums != self._sums:
             self._sums = sums
             self._value = checksum(self._weights)

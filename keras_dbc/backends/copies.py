@@ -6,13 +6,14 @@ all, so k copies cost far less than k fits, and the model's own variables keep t
 
 import abc
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import keras
 import numpy as np
 
 from keras_dbc.backends.arrays import Tensor
 from keras_dbc.backends.base import Tensors
+from keras_dbc.utils.aliases import Nested
 
 
 class Recipe(Protocol):
@@ -26,23 +27,23 @@ class Recipe(Protocol):
     """
 
     model: keras.Model
-    variables: list[Any]
+    variables: list[keras.Variable]
     rate: keras.Variable | None
     as_ended: list[int]
     has_own_step: bool
 
-    def data(self, batch: Tensors) -> tuple[Any, ...]:
+    def data(self, batch: Tensors) -> tuple[Nested, ...]:
         """The batch as `train_step` takes it."""
 
     def loss(self, batch: Tensors) -> Tensor:
-        """In training mode, and scaled as the optimizer asks."""
+        """The batch's loss in training mode, scaled as the optimizer asks."""
 
     def predict(self, batch: Tensors) -> Tensors:
-        """In inference mode. Each tensor has an entry for each row."""
+        """The batch's predictions in inference mode. Each tensor has an entry for each row."""
 
 
 class Copies(abc.ABC):
-    """They start with the model's present values. Arrays have the copy as their first axis.
+    """k copies, which start with the model's present values. An array's first axis is the copy.
 
     Args:
         recipe: How to train them.
@@ -67,7 +68,7 @@ class Copies(abc.ABC):
 
     @abc.abstractmethod
     def train(self, batches: np.ndarray, rates: np.ndarray, seed: int) -> None:
-        """Take the (k, steps, size) rows, with a learning rate for each step."""
+        """Train on (k, steps, batch size) row numbers, with a learning rate for each step."""
 
     @abc.abstractmethod
     def predict(self, rows: np.ndarray) -> list[np.ndarray]:

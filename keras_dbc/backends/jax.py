@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import keras
@@ -19,11 +18,11 @@ from keras_dbc.utils.failures import attempt
 class _Arrays(Arrays):
     library = jax.numpy
 
-    def put(self, values: Any, places: Any, new: Any) -> Any:
+    def put(self, values: Tensor, places: Tensor, new: Tensor) -> Tensor:
         return values.at[places].set(new)
 
 
-def _unless_inner(tensor: Tensor) -> Tensor | None:
+def _unless_inside_a_loop(tensor: Tensor) -> Tensor | None:
     """None for a tensor from inside a loop, such as an RNN's, which cannot leave it."""
     try:
         return jax.numpy.copy(tensor) if isinstance(tensor, jax.core.Tracer) else tensor
@@ -34,7 +33,7 @@ def _unless_inner(tensor: Tensor) -> Tensor | None:
 class BackendRuntime(Runtime):
     arrays = _Arrays()
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: keras.Model) -> None:
         super().__init__(model)
         self._distribution = keras.distribution.distribution()
         self.is_distributed = self._distribution is not None
@@ -42,22 +41,23 @@ class BackendRuntime(Runtime):
         if isinstance(self._distribution, keras.distribution.DataParallel):
             # Each process has all the weights, so it measures on its own devices.
             devices = self._distribution.device_mesh.backend_mesh.local_devices
-            self._mesh, self.replicas = Mesh(np.array(devices), ("rows",)), len(devices)
-        self._shares_values = self._distribution is not None and jax.process_count() > 1
-        self.is_chief = not self._shares_values or jax.process_index() == 0
+            self._mesh = Mesh(np.array(devices), ("rows",))
+            self.replicas = len(devices)
+        self._is_multi_process = self._distribution is not None and jax.process_count() > 1
+        self.is_chief = not self._is_multi_process or jax.process_index() == 0
 
     @property
     def on_accelerator(self) -> bool:
         return jax.default_backend() != "cpu"
 
-    def place(self, array: Any) -> Any:
+    def place(self, array: Tensor) -> Tensor:
         if self._mesh is None:
             return jax.device_put(array)
         if not getattr(array, "is_fully_addressable", True):
             array = array.addressable_data(0)
         return jax.device_put(array, NamedSharding(self._mesh, PartitionSpec()))
 
-    def _values(self, variables: list[Any]) -> list[Any]:
+    def _values(self, variables: list[keras.Variable]) -> list[Tensor]:
         values = [variable.value for variable in variables]
         return values if self._mesh is None else [self.place(value) for value in values]
 
@@ -71,10 +71,16 @@ class BackendRuntime(Runtime):
 
         mapped = stateless
         if self._mesh is not None:
-            whole, rows = PartitionSpec(), PartitionSpec("rows")
-            specs = {"in_specs": (whole, whole, rows), "out_specs": rows}
-            mapped = jax.shard_map(stateless, mesh=self._mesh, check_vma=False, **specs)
-        jitted = (jax.jit if self._distribution else jax_programs.Jitted)(mapped)
+            whole = PartitionSpec()
+            by_rows = PartitionSpec("rows")
+            mapped = jax.shard_map(
+                stateless,
+                mesh=self._mesh,
+                in_specs=(whole, whole, by_rows),
+                out_specs=by_rows,
+                check_vma=False,
+            )
+        jitted = jax.jit(mapped) if self._distribution else jax_programs.Jitted(mapped)
 
         def compiled(shared: Tensors, split: Tensors) -> Tensors:
             return jitted(self._values(variables), shared, split)
@@ -91,32 +97,32 @@ class BackendRuntime(Runtime):
 
         def stateless(values: Tensors, inputs: Tensors) -> Tensors:
             with keras.StatelessScope(list(zip(variables, values, strict=True))):
-                return [_unless_inner(tensor) for tensor in function(inputs)]
+                return [_unless_inside_a_loop(tensor) for tensor in function(inputs)]
 
         has_text = any(leaf.dtype.kind == "O" for leaf in inputs)
-        results = None
         if not (has_text or self.model.run_eagerly or self.is_distributed):
-            results = attempt(
-                lambda: jax_programs.Jitted(stateless)(self._values(variables), inputs)
-            )
-        if results is None:  # some layers run only on real values, as TensorFlow's do
-            results = [None if isinstance(t, jax.core.Tracer) else t for t in function(inputs)]
-        return results
+            jitted = jax_programs.Jitted(stateless)
+            results = attempt(lambda: jitted(self._values(variables), inputs))
+            if results is not None:
+                return results
+        # Some layers run only on real values, as those that wrap TensorFlow do.
+        results = function(inputs)
+        return [None if isinstance(tensor, jax.core.Tracer) else tensor for tensor in results]
 
     def keep(self, tensor: Tensor) -> Tensor | None:
         return tensor
 
-    def measuring(self) -> contextlib.AbstractContextManager[Any]:
-        if not self._shares_values or self._mesh is None:
+    def measuring(self) -> contextlib.AbstractContextManager[object]:
+        if not self._is_multi_process or self._mesh is None:
             return contextlib.nullcontext()
         variables = self.model.variables
         return keras.StatelessScope(list(zip(variables, self._values(variables), strict=True)))
 
-    def full_precision(self) -> contextlib.AbstractContextManager[Any]:
+    def full_precision(self) -> contextlib.AbstractContextManager[object]:
         return jax.default_matmul_precision("highest")
 
     def from_chief(self, values: np.ndarray) -> np.ndarray:
-        if not self._shares_values:
+        if not self._is_multi_process:
             return values
-        words = values.view(np.uint32)  # float64 would be rounded on the way
+        words = values.view(np.uint32)  # JAX would round float64 on the way.
         return np.asarray(multihost_utils.broadcast_one_to_all(words)).view(values.dtype)

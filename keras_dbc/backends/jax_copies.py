@@ -1,7 +1,6 @@
 """JAX: an epoch of all copies is a `scan` over steps, mapped over the copies."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import keras
@@ -14,7 +13,7 @@ from keras_dbc.backends.copies import Copies, Recipe
 from keras_dbc.utils.convert import to_numpy
 
 Values = dict[int, Tensor]
-"""By the id of each variable."""
+"""The value of each variable, by the variable's id."""
 
 
 class BackendCopies(Copies):
@@ -78,9 +77,10 @@ class BackendCopies(Copies):
             if recipe.rate is not None:
                 values[id(recipe.rate)] = rate.astype(recipe.rate.dtype)
             values |= take_step(values, [leaf[rows] for leaf in table])
-            return [values[id(variable)] for variable in recipe.variables], None
+            return _values_of(recipe.variables, values), None
 
-        return jax.lax.scan(step, state, (batches, rates))[0]
+        final_state, _ = jax.lax.scan(step, state, (batches, rates))
+        return final_state
 
     def _usual_step(self, values: Values, batch: Tensors) -> Values:
         model = self._recipe.model
@@ -93,9 +93,9 @@ class BackendCopies(Copies):
             others = model.non_trainable_variables
             return loss, _by_id(others, [scope.get_current_value(other) for other in others])
 
-        weights = [values[id(variable)] for variable in trainable]
+        weights = _values_of(trainable, values)
         gradients, statistics = jax.grad(objective, has_aux=True)(weights)
-        slots = [values[id(variable)] for variable in optimizer.variables]
+        slots = _values_of(optimizer.variables, values)
         weights, slots = optimizer.stateless_apply(slots, gradients, weights)
         return statistics | _by_id(trainable, weights) | _by_id(optimizer.variables, slots)
 
@@ -107,19 +107,26 @@ class BackendCopies(Copies):
             model.optimizer.variables,
             model.metrics_variables,
         )
-        state = tuple([values[id(variable)] for variable in part] for part in variables)
+        state = tuple(_values_of(group, values) for group in variables)
         _, state = model.train_step(state, self._recipe.data(batch))
         return _by_id(keras.tree.flatten(variables), keras.tree.flatten(state))
 
 
-def _by_id(variables: Sequence[Any], values: Tensors) -> Values:
+def _by_id(variables: Sequence[keras.Variable], values: Tensors) -> Values:
     return dict(zip(map(id, variables), values, strict=True))
 
 
-def _for_each_copy(function: Callable[..., Tensors]) -> Callable[..., Tensors]:
-    """Its first two arguments get a leading axis. On a CPU, a loop runs convolutions faster."""
+def _values_of(variables: Sequence[keras.Variable], values: Values) -> list[Tensor]:
+    return [values[id(variable)] for variable in variables]
 
-    def mapped(state: Tensors, rows: Tensor, *shared: Any) -> Tensors:
+
+def _for_each_copy(function: Callable[..., Tensors]) -> Callable[..., Tensors]:
+    """Map `function` over a leading axis of its first two arguments.
+
+    On a CPU a loop runs convolutions faster than `vmap` does.
+    """
+
+    def mapped(state: Tensors, rows: Tensor, *shared: Tensor | Tensors) -> Tensors:
         def of_one(own: tuple[Tensors, Tensor]) -> Tensors:
             return function(*own, *shared)
 

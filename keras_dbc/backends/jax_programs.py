@@ -3,16 +3,17 @@
 JAX knows a function by its identity, and each model has its own. We know it by what it lowers to.
 """
 
+import contextlib
 import hashlib
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import jax
 
 from keras_dbc.backends.programs import PROGRAMS
+from keras_dbc.utils.aliases import Nested
 
-Program = Callable[..., Any]
+Program = Callable[..., Nested]
 
 
 class Jitted:
@@ -22,37 +23,45 @@ class Jitted:
         self._jitted = jax.jit(function, keep_unused=True)
         self._programs: dict[Hashable, Future[Program] | None] = {}
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Nested) -> Nested:
         compiling = self.prepare(*args)
         program = compiling.result() if compiling else self._jitted
         return program(*args)
 
-    def prepare(self, *args: Any) -> Future[Program] | None:
+    def prepare(self, *args: Nested) -> Future[Program] | None:
         """Trace now, and compile in the background, as while `fit` compiles its own step."""
         leaves, structure = jax.tree.flatten(args)
-        arrays = ((leaf.shape, leaf.dtype, getattr(leaf, "sharding", None)) for leaf in leaves)
-        kinds = structure, jax.config.jax_default_device, *arrays
-        if kinds not in self._programs:
-            self._programs[kinds] = _shared(self._jitted.lower(*args), kinds, len(leaves))
-        return self._programs[kinds]
+        specs = [(leaf.shape, leaf.dtype, getattr(leaf, "sharding", None)) for leaf in leaves]
+        signature = (structure, jax.config.jax_default_device, *specs)
+        if signature not in self._programs:
+            self._programs[signature] = _shared_program(
+                self._jitted.lower(*args), signature, len(leaves)
+            )
+        return self._programs[signature]
 
 
-def _shared(
-    lowered: jax.stages.Lowered, kinds: Hashable, n_arguments: int
+def _shared_program(
+    lowered: jax.stages.Lowered, signature: Hashable, n_arguments: int
 ) -> Future[Program] | None:
-    """None if the text omits something: a Python callback, or a constant passed as an argument."""
+    """Start compiling the program, unless an equal one is in the cache.
+
+    Returns None if it cannot be shared, because its text omits something: a Python callback, or a
+    constant that is passed as an argument.
+    """
     text = lowered.as_text()
-    signature = text.partition("@main(")[2].partition("\n")[0]
-    if "callback" in text or signature.count("%arg") != n_arguments:
+    _, _, main_function = text.partition("@main(")
+    parameters, _, _ = main_function.partition("\n")
+    if "callback" in text or parameters.count("%arg") != n_arguments:
         return None
-    key = hashlib.sha256(text.encode()).digest(), kinds, lowered.out_tree
+    key = hashlib.sha256(text.encode()).digest(), signature, lowered.out_tree
 
     def compile_or_forget() -> Program:
-        try:
-            return lowered.compile()
-        except BaseException:
-            PROGRAMS.forget(key)  # a lack of memory may pass
-            raise
+        with contextlib.ExitStack() as on_failure:
+            # A lack of memory may pass, so a failure must not stay in the cache.
+            on_failure.callback(PROGRAMS.forget, key)
+            program = lowered.compile()
+            on_failure.pop_all()
+        return program
 
     def start_compiling() -> Future[Program]:
         thread = ThreadPoolExecutor(1)

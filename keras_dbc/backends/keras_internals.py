@@ -7,9 +7,9 @@ import inspect
 import itertools
 import os
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 from keras.callbacks import SwapEMAWeights
@@ -20,27 +20,33 @@ from keras.src.trainers import data_adapters
 from keras.src.trainers.data_adapters.data_adapter_utils import class_weight_to_sample_weights
 from keras.src.utils import file_utils
 
-DTYPE_POLICY = "_dtype_policy"  # where a layer keeps it
-files = file_utils  # for any path that may be remote, as Keras's callbacks use it
+from keras_dbc.backends.arrays import Tensor
+from keras_dbc.utils.aliases import FitData, Nested, Stream
+
+DTYPE_POLICY = "_dtype_policy"  # A layer keeps its policy in this attribute.
+files = file_utils  # Keras's callbacks use it for any path that may be remote.
+
+KerasPrivate: TypeAlias = Any
+"""An object whose class Keras does not export, such as a data adapter or an epoch iterator."""
 
 
 @dataclass(frozen=True)
 class FitCall:
     """The arguments of the running `fit`, after `validation_split` has cut them."""
 
-    x: Any
-    y: Any
-    sample_weight: Any
-    class_weight: Any
+    x: FitData
+    y: FitData
+    sample_weight: FitData
+    class_weight: dict[int, float] | None
     validation_split: float
-    validation_data: Any
+    validation_data: FitData
     batch_size: int | None
     shuffle: bool | str
     steps_per_epoch: int | None
-    callbacks: Any  # the CallbackList
-    epoch_iterator: Any
+    callbacks: keras.callbacks.CallbackList
+    epoch_iterator: KerasPrivate
 
-    def watch_first_pass(self, watch: Callable[[Any], None]) -> list[Any]:
+    def watch_first_pass(self, watch: Callable[[Nested], None]) -> list[Nested]:
         """Show `watch` each batch of training's first pass over `x`, which loses none of them.
 
         `x` is a generator, a tf.data.Dataset or a torch DataLoader. Returns its first batch, if it
@@ -51,38 +57,45 @@ class FitCall:
             passes = _Passes(adapter.generator, watch)
             adapter.generator = passes.__iter__
         elif hasattr(adapter, "_dataloader"):
-            passes = adapter._dataloader = _Passes(adapter._dataloader.__iter__, watch)
+            passes = _Passes(adapter._dataloader.__iter__, watch)
+            adapter._dataloader = passes
         else:
-            import tensorflow as tf
-
             passes = _Passes(adapter._dataset.__iter__, watch)
-            signature = adapter._dataset.element_spec
-            dataset = tf.data.Dataset.from_generator(passes.__iter__, output_signature=signature)
-            adapter._dataset = dataset
-            if hasattr(self.epoch_iterator, "_distributed_dataset"):
-                distribute = (
-                    self.epoch_iterator._distribute_strategy.experimental_distribute_dataset
-                )
-                self.epoch_iterator._distributed_dataset = distribute(dataset)
+            self._replace_tf_dataset(passes.__iter__)
         return passes.drawn_ahead
+
+    def _replace_tf_dataset(self, generator: Callable[[], Iterator[Nested]]) -> None:
+        import tensorflow as tf
+
+        iterator = self.epoch_iterator
+        adapter = iterator.data_adapter
+        signature = adapter._dataset.element_spec
+        dataset = tf.data.Dataset.from_generator(generator, output_signature=signature)
+        adapter._dataset = dataset
+        if hasattr(iterator, "_distributed_dataset"):
+            strategy = iterator._distribute_strategy
+            iterator._distributed_dataset = strategy.experimental_distribute_dataset(dataset)
 
 
 class _Passes:
     """A stream's passes, of which the first has been begun and is watched."""
 
-    def __init__(self, begin: Callable[[], Iterator[Any]], watch: Callable[[Any], None]) -> None:
+    def __init__(
+        self, begin: Callable[[], Iterator[Nested]], watch: Callable[[Nested], None]
+    ) -> None:
         self._begin = begin
         self._watch = watch
         batches = begin()
         self.drawn_ahead = list(itertools.islice(batches, 1))
-        self._first_pass: Iterator[Any] | None = itertools.chain(self.drawn_ahead, batches)
+        self._first_pass: Iterator[Nested] | None = itertools.chain(self.drawn_ahead, batches)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Nested]:
         first_pass = self._first_pass
         self._first_pass = None
         if first_pass is None:
             yield from self._begin()
-        for batch in first_pass or ():
+            return
+        for batch in first_pass:
             self._watch(batch)
             yield batch
 
@@ -110,73 +123,78 @@ def find_callback_list(model: Any) -> Any:
     return fit.callbacks if fit else next(lists, None) or keras.callbacks.CallbackList()
 
 
-def all_layers(model: Any) -> list[Any]:
+def all_layers(model: keras.Model) -> list[keras.Layer]:
     """Every layer inside `model`, those nested in custom layers too."""
     return model._flatten_layers(include_self=False)
 
 
-def mask_of(tensor: Any) -> Any:
+def mask_of(tensor: Tensor) -> Tensor | None:
     """The padding mask that an earlier layer attached to `tensor`, or None."""
     return get_keras_mask(tensor)
 
 
-def attached_to(output: Any) -> list[Any]:
+def attached_to(output: Tensor) -> list[Tensor | None]:
     """The mask and the logits that a loss reads from a model's output. Each may be None."""
     return [get_keras_mask(output), getattr(output, "_keras_logits", None)]
 
 
-def attach(output: Any, mask: Any, logits: Any) -> None:
+def attach(output: Tensor, mask: Tensor | None, logits: Tensor | None) -> None:
+    """Attach to `output` what `attached_to` reads."""
     if mask is not None:
         set_keras_mask(output, mask)
     if logits is not None:
         output._keras_logits = logits
 
 
-def build_for_training(model: Any, data: tuple[Any, ...]) -> None:
+def build_for_training(model: keras.Model, data: tuple[Nested, ...]) -> None:
     """Build the loss, metrics and optimizer, which TensorFlow's `fit` leaves to its first step."""
     model._symbolic_build(data_batch=data)
 
 
-def build_metrics(model: Any, y: Any, y_pred: Any) -> None:
-    """They are built already, unless the model has been compiled again."""
+def build_metrics(model: keras.Model, y: Nested, y_pred: Nested) -> None:
+    """Build the loss and metrics. That is needed only if the model has been compiled again."""
     for compiled in (model._compile_loss, model._compile_metrics):
         if compiled is not None and not compiled.built:
             compiled.build(y, y_pred)
 
 
-def total_loss(model: Any, x: Any, y: Any, y_pred: Any, weights: Any, training: bool) -> Any:
+def total_loss(
+    model: keras.Model, x: Nested, y: Nested, y_pred: Nested, weights: Nested, training: bool
+) -> Tensor:
     """`compute_loss`, which a subclass may define without `training`."""
     return model._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=weights, training=training)
 
 
-def compiled_loss(model: Any, y: Any, y_pred: Any, weights: Any) -> Any:
-    """Without penalties."""
-    return 0.0 if model._compile_loss is None else model._compile_loss(y, y_pred, weights)
+def compiled_loss(model: keras.Model, y: Nested, y_pred: Nested, weights: Nested) -> Tensor:
+    """The loss that was passed to `compile`, without penalties such as a regularizer's."""
+    if model._compile_loss is None:
+        return 0.0
+    return model._compile_loss(y, y_pred, weights)
 
 
-def compiled_results(model: Any) -> dict[str, Any]:
-    """Those of the compiled metrics, and of each output's loss, under the keys that `fit` logs."""
+def compiled_results(model: keras.Model) -> dict[str, Tensor]:
+    """The compiled metrics' values, and each output's loss, under the keys that `fit` logs."""
     losses = [] if model._compile_loss is None else model._compile_loss.metrics
     metrics = {} if model._compile_metrics is None else model._compile_metrics.result()
     return metrics | {loss.name: loss.result() for loss in losses}
 
 
-def weights_by_class(y: Any, class_weight: Any) -> Any:
+def weights_by_class(y: Nested, class_weight: Mapping[int, float]) -> Tensor:
     return class_weight_to_sample_weights(y, class_weight)
 
 
-def global_seed_state() -> Any:
+def global_seed_state() -> keras.Variable | None:
     """The variable from which `keras.random` draws when it gets no seed, if it ever has."""
     generator = get_global_attribute("global_seed_generator")
     return None if generator is None else generator.state
 
 
-def assigned_in(scope: Any) -> dict[int, Any]:
+def assigned_in(scope: keras.StatelessScope) -> dict[int, Tensor]:
     """The values that a `StatelessScope` holds in place of variables' own, by variable id."""
     return scope.state_mapping
 
 
-def inner_scope(values: Iterable[tuple[Any, Any]]) -> Any:
+def inner_scope(values: Iterable[tuple[keras.Variable, Tensor]]) -> keras.StatelessScope:
     """A `StatelessScope` with these (variable, value) pairs, on top of any that is open."""
     outer = get_stateless_scope()
     scope = keras.StatelessScope(list(values))
@@ -185,52 +203,70 @@ def inner_scope(values: Iterable[tuple[Any, Any]]) -> Any:
     return scope
 
 
-def data_adapter(x: Any) -> Any:
+def data_adapter(x: FitData) -> KerasPrivate:
     """The reader that `fit` would use for `x`. Raises ValueError if there is none."""
     return data_adapters.get_data_adapter(x)
 
 
-def metric_behind(model: Any, key: str) -> Any:
+def metric_behind(
+    model: keras.Model, key: str
+) -> keras.Metric | Callable[..., Tensor] | str | None:
     """The one of the model's metrics that logs `key`, as it was compiled, or None."""
     compiled = model._compile_metrics if model.compiled else None
     given = [] if compiled is None else [compiled._user_metrics, compiled._user_weighted_metrics]
     for metric in (*keras.tree.flatten(given), *model.metrics):
         name = getattr(metric, "name", None) or getattr(metric, "__name__", metric)
-        if isinstance(name, str) and f"_{key}".endswith(f"_{name}"):  # behind "val_", or an output
+        # The key may put "val_" or an output's name before the metric's.
+        if isinstance(name, str) and f"_{key}".endswith(f"_{name}"):
             return metric
     return None
 
 
-def direction_of(model: Any, key: str) -> str | None:
-    """ "up" or "down" if one of the model's metrics logs `key`, and says which way is better."""
+def direction_of(model: keras.Model, key: str) -> str | None:
+    """Return "up" or "down" if the metric that logs `key` says which way is better."""
     with contextlib.suppress(ValueError, AttributeError):
         return keras.metrics.get(metric_behind(model, key))._direction
     return None
 
 
-def monitored_by(callback: Any) -> Any:
+def monitored_by(callback: keras.callbacks.Callback) -> Any:
     """The key that one of Keras's or Optuna's callbacks watches, or None."""
     return getattr(callback, "monitor", getattr(callback, "_monitor", None))
 
 
-def moving_averages(model: Any, callbacks: Iterable[Any]) -> list[tuple[Any, Any]]:
+def moving_averages(
+    model: keras.Model, callbacks: Iterable[keras.callbacks.Callback]
+) -> list[tuple[keras.Variable, keras.Variable]]:
     """(weight, average) for each weight that `fit` would replace by its average at the end.
 
     There are none while a `SwapEMAWeights` has the averages in the model already.
     """
-    if any(isinstance(c, SwapEMAWeights) and c._ema_weights_in_model for c in callbacks):
-        return []
-    outer = getattr(model, "optimizer", None)
-    outer = getattr(outer, "inner_optimizer", outer)
-    inner = [o for o in getattr(outer, "optimizers", [outer]) if getattr(o, "use_ema", False)]
-    both = ((o._trainable_variables, o._model_variables_moving_average) for o in inner if o.built)
-    return [pair for lists in both for pair in zip(*lists, strict=True) if pair[1] is not None]
+    for callback in callbacks:
+        if isinstance(callback, SwapEMAWeights) and callback._ema_weights_in_model:
+            return []
+    pairs = []
+    for optimizer in _inner_optimizers(model):
+        if getattr(optimizer, "use_ema", False) and optimizer.built:
+            weights = optimizer._trainable_variables
+            averages = optimizer._model_variables_moving_average
+            for weight, average in zip(weights, averages, strict=True):
+                if average is not None:
+                    pairs.append((weight, average))
+    return pairs
 
 
-def without_persistent_workers(loader: Any) -> Any:
+def _inner_optimizers(model: keras.Model) -> list[keras.Optimizer]:
+    """The model's optimizer, or those inside it if it scales the loss or combines several."""
+    optimizer = getattr(model, "optimizer", None)
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    return getattr(optimizer, "optimizers", [optimizer])
+
+
+def without_persistent_workers(loader: Stream) -> Stream:
     """A copy of a torch DataLoader that leaves the workers of the original unstarted."""
     loader = copy.copy(loader)
-    vars(loader).update(persistent_workers=False, _iterator=None)
+    # A DataLoader refuses to have `persistent_workers` set once it has been made.
+    loader.__dict__.update(persistent_workers=False, _iterator=None)
     return loader
 
 
@@ -241,26 +277,28 @@ class SharedWriter:
     growing file per run.
     """
 
-    def __init__(self, tensorboard: Any) -> None:
+    def __init__(self, tensorboard: keras.callbacks.TensorBoard) -> None:
         self.folder = os.fspath(tensorboard.log_dir)
         self._tensorboard = tensorboard
-        self._unflushed: set[Any] = set()
+        self._unflushed: set[KerasPrivate] = set()
 
     @property
     def writes_logs(self) -> bool:
         """With `update_freq`, Keras's callback leaves a condition that drops most of its epochs."""
-        if not hasattr(writer := self._tensorboard._train_writer, "as_default"):
+        writer = self._tensorboard._train_writer
+        if not hasattr(writer, "as_default"):
             return True
         with writer.as_default():
             return bool(self._tensorboard.summary.should_record_summaries())
 
     def write(self, summary: bytes, step: int, is_validation: bool) -> None:
         board = self._tensorboard
-        self._unflushed.add(writer := board._val_writer if is_validation else board._train_writer)
+        writer = board._val_writer if is_validation else board._train_writer
+        self._unflushed.add(writer)
         if hasattr(writer, "as_default"):
             with writer.as_default(), self._tensorboard.summary.record_if(True):
                 self._tensorboard.summary.experimental.write_raw_pb(summary, step=step)
-        else:  # without TensorFlow, Keras writes with tensorboardX
+        else:  # Without TensorFlow, Keras writes with tensorboardX.
             message = importlib.import_module("tensorboardX.proto.summary_pb2").Summary
             writer._get_file_writer().add_summary(message.FromString(summary), step)
 

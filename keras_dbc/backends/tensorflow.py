@@ -2,73 +2,91 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 import keras
 import tensorflow as tf
 
-from keras_dbc.backends.arrays import Arrays, Tensor
+from keras_dbc.backends.arrays import Arrays, DType, Tensor
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
-from keras_dbc.backends.tensorflow_programs import Flat, Program
+from keras_dbc.backends.tensorflow_programs import Program
 from keras_dbc.utils import threads
 from keras_dbc.utils.budget import BUDGET
 
 
 class _Arrays(Arrays):
     library = tf
-    amax, any, sum = map(staticmethod, (tf.reduce_max, tf.reduce_any, tf.reduce_sum))
-    concatenate, isfinite = map(staticmethod, (tf.concat, tf.math.is_finite))
+    amax = staticmethod(tf.reduce_max)
+    any = staticmethod(tf.reduce_any)
+    sum = staticmethod(tf.reduce_sum)
+    concatenate = staticmethod(tf.concat)
+    isfinite = staticmethod(tf.math.is_finite)
 
-    def take(self, values: Any, rows: Any) -> Any:
+    def take(self, values: Tensor, rows: Tensor) -> Tensor:
         return tf.gather(values, rows)
 
-    def pick(self, values: Any, columns: Any) -> Any:
+    def pick(self, values: Tensor, columns: Tensor) -> Tensor:
         return tf.gather(values, columns, batch_dims=1)
 
-    def cast(self, values: Any, dtype: Any) -> Any:
+    def cast(self, values: Tensor, dtype: DType) -> Tensor:
         return tf.cast(values, dtype)
 
-    def put(self, values: Any, places: Any, new: Any) -> Any:
+    def put(self, values: Tensor, places: Tensor, new: Tensor) -> Tensor:
         return tf.tensor_scatter_nd_update(values, places[:, None], new)
 
 
-def _compiled(kernel: Kernel, xla: bool = False, any_rows: bool = False) -> Kernel:
-    """It is traced for each set of shapes. With `any_rows`, the number of rows is left open."""
+class _CompiledKernel:
+    """A kernel that is traced once for each set of shapes and dtypes.
 
-    @functools.cache
-    def program(n_shared: int, *kinds: tuple[tuple[int | None, ...], tf.DType]) -> Flat:
+    It keeps those few programs for as long as it lives. With `any_rows`, one program serves every
+    number of rows.
+    """
+
+    def __init__(self, kernel: Kernel, xla: bool = False, any_rows: bool = False) -> None:
+        self._kernel = kernel
+        self._xla = xla
+        self._any_rows = any_rows
+        self._programs: dict[Hashable, Program] = {}
+
+    def __call__(self, shared: Tensors, split: Tensors) -> Tensors:
+        tensors = [tf.convert_to_tensor(values) for values in (*shared, *split)]
+        n_shared = len(shared)
+        signature = []
+        for index, tensor in enumerate(tensors):
+            shape = tuple(tensor.shape)
+            if self._any_rows and index >= n_shared:
+                shape = (None, *shape[1:])
+            signature.append((shape, tensor.dtype))
+        key = (n_shared, *signature)
+        if key not in self._programs:
+            specs = [tf.TensorSpec(shape, dtype) for shape, dtype in signature]
+            self._programs[key] = self._trace(n_shared, specs)
+        return self._programs[key](*tensors)
+
+    def _trace(self, n_shared: int, specs: list[tf.TensorSpec]) -> Program:
+        kernel = self._kernel
+
         def flat(*tensors: Tensor) -> Tensors:
             return list(kernel(tensors[:n_shared], tensors[n_shared:]))
 
-        return Program(flat, [tf.TensorSpec(*kind) for kind in kinds], xla)
-
-    def run(shared: Tensors, split: Tensors) -> Tensors:
-        tensors = [tf.convert_to_tensor(values) for values in (*shared, *split)]
-        shapes = [tuple(tensor.shape) for tensor in tensors]
-        if any_rows:
-            shapes[len(shared) :] = [(None, *shape[1:]) for shape in shapes[len(shared) :]]
-        kinds = zip(shapes, (tensor.dtype for tensor in tensors), strict=True)
-        return program(len(shared), *kinds)(*tensors)
-
-    return run
+        return Program(flat, specs, self._xla)
 
 
 @contextlib.contextmanager
 def _without_tf32() -> Iterator[None]:
     config = tf.config.experimental
-    tf32 = config.tensor_float_32_execution_enabled()
+    was_enabled = config.tensor_float_32_execution_enabled()
     config.enable_tensor_float_32_execution(False)
     try:
         yield
     finally:
-        config.enable_tensor_float_32_execution(tf32)
+        config.enable_tensor_float_32_execution(was_enabled)
 
 
 class BackendRuntime(Runtime):
     arrays = _Arrays()
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: keras.Model) -> None:
         super().__init__(model)
         self._strategy = model.distribute_strategy
         if isinstance(self._strategy, tf.distribute.MirroredStrategy | tf.distribute.TPUStrategy):
@@ -93,30 +111,33 @@ class BackendRuntime(Runtime):
                 return kernel(shared, [tf.convert_to_tensor(t) for t in split])
 
         def mirrored(shared: Tensors, split: Tensors) -> Tensors:
-            shares = self._strategy.experimental_distribute_values_from_function(
-                lambda c: [tf.split(t, self.replicas)[c.replica_id_in_sync_group] for t in split]
-            )
+            def share_of(context: tf.distribute.experimental.ValueContext) -> Tensors:
+                replica = context.replica_id_in_sync_group
+                return [tf.split(tensor, self.replicas)[replica] for tensor in split]
+
+            shares = self._strategy.experimental_distribute_values_from_function(share_of)
             # Replicas' moving statistics differ. All must use those that would be saved.
             values = [tf.convert_to_tensor(v.value) for v in self.model.non_trainable_variables]
             unconverted = tf.autograph.experimental.do_not_convert(
                 threads.with_our_overrides(stateless)
             )
             results = self._strategy.run(unconverted, args=(values, shared, shares))
-            return [tf.concat(self._strategy.experimental_local_results(r), 0) for r in results]
+            by_replica = [self._strategy.experimental_local_results(result) for result in results]
+            return [tf.concat(parts, 0) for parts in by_replica]
 
         run = mirrored if self.replicas > 1 else functools.partial(stateless, ())
         if self.model.run_eagerly:
             return [run]
-        if self.takes_any_rows:  # on a CPU, XLA's convolutions are slower than TensorFlow's own
-            return [_compiled(run, any_rows=True), run]
+        if self.takes_any_rows:  # On a CPU, XLA's convolutions are slower than TensorFlow's own.
+            return [_CompiledKernel(run, any_rows=True), run]
         if self.replicas > 1:
             return [tf.function(functools.partial(run), autograph=False), run]
         # `model.jit_compile` is no guide: layers that turn it off, such as augmentation, often do
         # nothing in inference.
-        return [_compiled(run, xla=True), _compiled(run), run]
+        return [_CompiledKernel(run, xla=True), _CompiledKernel(run), run]
 
-    def measuring(self) -> contextlib.AbstractContextManager[Any]:
+    def measuring(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
-    def full_precision(self) -> contextlib.AbstractContextManager[Any]:
+    def full_precision(self) -> contextlib.AbstractContextManager[object]:
         return threads.jointly("tf32", _without_tf32)

@@ -24,7 +24,8 @@ class BackendCopies(Copies):
         self._on_accelerator = runtime_for(recipe.model).on_accelerator
         self._originals = [variable.value for variable in recipe.variables]
         self._state = [self._copies_of(original) for original in self._originals]
-        # Any other variable may be written too, as a metric's is, or set by a callback.
+        # A step may write other variables too, such as a metric's, and a callback may set them.
+        # Each has copies here, which get the original's value before every run.
         self._scratch: list[tuple[tf.Variable, list[tf.Variable]]] = []
         self._programs: dict[tuple[str, tuple[int, ...]], list[Flat]] = {}
 
@@ -40,7 +41,9 @@ class BackendCopies(Copies):
 
     def prepare(self, batches: np.ndarray) -> None:
         if ("train", batches.shape) not in self._programs:
-            specs = [tf.TensorSpec(batches.shape[1:], tf.int64), tf.TensorSpec(batches.shape[1:2])]
+            batches_spec = tf.TensorSpec(batches.shape[1:], tf.int64)
+            rates_spec = tf.TensorSpec(batches.shape[1:2])
+            specs = [batches_spec, rates_spec]
             self._programs["train", batches.shape] = self._trace(self._epoch, specs, self._state)
 
     def train(self, batches: np.ndarray, rates: np.ndarray, seed: int) -> None:
@@ -80,19 +83,26 @@ class BackendCopies(Copies):
         model = self._recipe.model
         specs = [*specs, *map(tf.TensorSpec.from_tensor, self._table)]
         program = Program(function, specs, xla=self._on_accelerator and bool(model.jit_compile))
-        frozen = [layer for layer in keras_internals.all_layers(model) if not layer.trainable]
-        placed = {id(weight.value) for layer in frozen for weight in layer.weights}
-        placed |= {id(original) for original in self._originals}
-        placed |= {id(original) for original, _ in self._scratch}
-        others = [variable for variable in program.variables if id(variable) not in placed]
+        settled = self._frozen_or_copied()
+        others = [variable for variable in program.variables if id(variable) not in settled]
         if self._recipe.has_own_step:
             self._refuse_unknown(others)
         self._scratch += [(variable, self._copies_of(variable)) for variable in others]
         pairs = [*zip(self._originals, state, strict=True), *self._scratch]
-        return [
-            program.with_variables((original, copies[index]) for original, copies in pairs)
-            for index in range(self._n_copies)
-        ]
+        programs = []
+        for index in range(self._n_copies):
+            replacements = [(original, copies[index]) for original, copies in pairs]
+            programs.append(program.with_variables(replacements))
+        return programs
+
+    def _frozen_or_copied(self) -> set[int]:
+        """The ids of the variables that need no copies, or have them already."""
+        ids = {id(original) for original in self._originals}
+        ids.update(id(original) for original, _ in self._scratch)
+        for layer in keras_internals.all_layers(self._recipe.model):
+            if not layer.trainable:
+                ids.update(id(weight.value) for weight in layer.weights)
+        return ids
 
     def _refuse_unknown(self, variables: list[tf.Variable]) -> None:
         model = self._recipe.model
@@ -129,4 +139,5 @@ class BackendCopies(Copies):
         with tf.GradientTape() as tape:
             loss = self._recipe.loss(batch)
         weights = model.trainable_weights
-        model.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+        gradients = tape.gradient(loss, weights)
+        model.optimizer.apply_gradients(zip(gradients, weights, strict=True))

@@ -34,7 +34,8 @@ class Program:
         concrete = traced.get_concrete_function(*specs)
         self.variables: Sequence[tf.Variable] = concrete.variables
         self._captures = concrete.captured_inputs
-        self._compiled = PROGRAMS.get((_digest(concrete.graph), xla), lambda: concrete.inference_fn)
+        key = (_digest(concrete.graph), xla)
+        self._compiled = PROGRAMS.get(key, lambda: concrete.inference_fn)
 
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
         return self._compiled.call_flat(*tensors, *self._captures)
@@ -47,11 +48,13 @@ class Program:
 
 
 def _digest(graph: tf.Graph) -> bytes:
-    """Names differ from model to model, so each is replaced by its number."""
+    """A hash of the graph. Names differ from model to model, so each is replaced by a number."""
     numbers: dict[str, int] = {}
 
     def numbered(match: re.Match[str]) -> str:
-        return f"{match[1]}{numbers.setdefault(match[2], len(numbers))}"
+        prefix, name = match.groups()
+        number = numbers.setdefault(name, len(numbers))
+        return f"{prefix}{number}"
 
     ends = [f'name: "{tensor.name}" {tensor.shape}' for tensor in (*graph.inputs, *graph.outputs)]
     text = _ARGUMENT_LABEL.sub("", f"{graph.as_graph_def()} {ends}")

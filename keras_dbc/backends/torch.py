@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import keras
 import numpy as np
@@ -10,48 +9,52 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from keras_dbc.backends import keras_internals
-from keras_dbc.backends.arrays import Arrays
+from keras_dbc.backends.arrays import Arrays, DType, Tensor
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
 from keras_dbc.utils import threads
 from keras_dbc.utils.budget import BUDGET
 
 
 @contextlib.contextmanager
-def _set(settings: Iterable[tuple[Any, str, Any]]) -> Iterator[None]:
-    """Each (owner, attribute, value) in turn, unless that is its value already."""
+def _temporarily_set(owners: Iterable[object], name: str, value: object) -> Iterator[None]:
+    """Set an attribute of each owner in turn, unless it has that value already."""
     with contextlib.ExitStack() as restore:
-        for owner, name, value in settings:
-            if (usual := getattr(owner, name)) != value:
+        for owner in owners:
+            usual = getattr(owner, name)
+            if usual != value:
                 restore.callback(setattr, owner, name, usual)
                 setattr(owner, name, value)
         yield
 
 
 def _without_tf32() -> contextlib.AbstractContextManager[None]:
-    """From the global switch down, so that those which follow it go on following."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    if not hasattr(cudnn, "conv"):  # up to torch 2.8
-        return _set((flags, "allow_tf32", False) for flags in (matmul, cudnn))
-    switches = torch.backends, cudnn, matmul, cudnn.conv, cudnn.rnn
-    return _set((flags, "fp32_precision", "ieee") for flags in switches)
+    matmul = torch.backends.cuda.matmul
+    cudnn = torch.backends.cudnn
+    if not hasattr(cudnn, "conv"):  # Up to version 2.8, torch has only these two switches.
+        return _temporarily_set([matmul, cudnn], "allow_tf32", False)
+    # The global switch comes first, so that those which follow it go on following it.
+    switches = [torch.backends, cudnn, matmul, cudnn.conv, cudnn.rnn]
+    return _temporarily_set(switches, "fp32_precision", "ieee")
 
 
-def _parallel_wrapper(model: Any) -> DistributedDataParallel | None:
+def _parallel_wrapper(model: keras.Model) -> DistributedDataParallel | None:
     """The wrapper through which several processes train `model`, made by Keras or by the user."""
-    candidates = [*vars(model).values(), *model.modules()]
-    return next((c for c in candidates if isinstance(c, DistributedDataParallel)), None)
+    for candidate in (*vars(model).values(), *model.modules()):
+        if isinstance(candidate, DistributedDataParallel):
+            return candidate
+    return None
 
 
 class _Arrays(Arrays):
     library = torch
 
-    def take(self, values: Any, rows: Any) -> Any:
+    def take(self, values: Tensor, rows: Tensor) -> Tensor:
         return values.index_select(0, rows)
 
-    def pick(self, values: Any, columns: Any) -> Any:
+    def pick(self, values: Tensor, columns: Tensor) -> Tensor:
         return values[torch.arange(len(values), device=values.device), columns]
 
-    def cast(self, values: Any, dtype: Any) -> Any:
+    def cast(self, values: Tensor, dtype: DType) -> Tensor:
         return values.to(dtype)
 
 
@@ -59,14 +62,16 @@ class BackendRuntime(Runtime):
     arrays = _Arrays()
     takes_any_rows = True
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: keras.Model) -> None:
         super().__init__(model)
         self._device = keras.ops.convert_to_tensor(0.0).device
         self._group = getattr(_parallel_wrapper(model), "process_group", None)
-        if any(hasattr(weight, "full_tensor") for weight in model.parameters()):  # `ModelParallel`
+        is_model_parallel = any(hasattr(weight, "full_tensor") for weight in model.parameters())
+        if is_model_parallel:
             self._group = torch.distributed.group.WORLD
             self.runs_alone = torch.distributed.get_world_size() == 1
-        self._constants: dict[int, tuple[np.ndarray, Any]] = {}
+        # Constants are kept by their array's id, with the array, until the measurement ends.
+        self._constants: dict[int, tuple[np.ndarray, Tensor]] = {}
         self.is_distributed = self._group is not None
         self.is_chief = self._group is None or self._group.rank() == 0
 
@@ -87,40 +92,43 @@ class BackendRuntime(Runtime):
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:
-        with torch.no_grad(), _set((module, "training", False) for module in self.model.modules()):
+        with torch.no_grad(), _temporarily_set(self.model.modules(), "training", False):
             try:
                 yield
             finally:
                 self._constants.clear()
 
-    def full_precision(self) -> contextlib.AbstractContextManager[Any]:
+    def full_precision(self) -> contextlib.AbstractContextManager[object]:
         return threads.jointly("tf32", _without_tf32)
 
-    def constant(self, array: np.ndarray, convert: Callable[[np.ndarray], Any]) -> Any:
-        """It is copied from the host once in a measurement. A layer may change what it is given."""
+    def constant(self, array: np.ndarray, convert: Callable[[np.ndarray], Tensor]) -> Tensor:
+        """The array is copied from the host once in each measurement."""
         if id(array) not in self._constants:
-            self._constants[id(array)] = array, convert(array)
-        tensor = self._constants[id(array)][1]
+            self._constants[id(array)] = (array, convert(array))
+        _, tensor = self._constants[id(array)]
+        # A layer may change what it is given, so it gets a copy.
         return tensor.clone() if torch.is_tensor(tensor) else tensor
 
-    def whole(self, tensor: Any) -> Any:
+    def whole(self, tensor: Tensor) -> Tensor:
         return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
     def require_same(self, fingerprint: str) -> None:
         if self.runs_alone:
             return
-        torch.distributed.all_gather_object(
-            found := [None] * torch.distributed.get_world_size(), fingerprint
-        )
-        if len(set(found)) > 1:
+        fingerprints = [None] * torch.distributed.get_world_size()
+        torch.distributed.all_gather_object(fingerprints, fingerprint)
+        if len(set(fingerprints)) > 1:
             raise ValueError(
                 "The processes of a ModelParallel run the model together, but have different rows. "
                 "Pass all of them the same ones, as in DBCCallback(x, y)."
             )
 
-    def buffers(self, layer: Any) -> list[Any]:
-        parts = layer, *keras_internals.all_layers(layer)
-        return list({id(b): b for part in parts for b in part.buffers()}.values())
+    def buffers(self, layer: keras.Layer) -> list[Tensor]:
+        by_id = {}
+        for part in (layer, *keras_internals.all_layers(layer)):
+            for buffer in part.buffers():
+                by_id[id(buffer)] = buffer
+        return list(by_id.values())
 
     def from_chief(self, values: np.ndarray) -> np.ndarray:
         if self._group is None:

@@ -6,7 +6,6 @@ Where a layer or the optimizer cannot be traced, each copy takes its steps eager
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -18,13 +17,17 @@ from keras_dbc.backends import keras_internals
 from keras_dbc.backends.arrays import Tensor
 from keras_dbc.backends.base import Tensors
 from keras_dbc.backends.copies import Copies, Recipe
+from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.errors import NoFoldsError
 from keras_dbc.utils.failures import attempt
 from keras_dbc.utils.randomness import SavedStates
 
-Step = Callable[[Tensors, Tensors, Tensor], Any]
+Step = Callable[[Tensors, Tensors, Tensor], object]
 """Takes a state, a batch and a learning rate, and changes the state in place."""
+
+_Values = list[tuple[keras.Variable, Tensor]]
+"""Each variable, with its value in one copy."""
 
 
 class BackendCopies(Copies):
@@ -55,25 +58,27 @@ class BackendCopies(Copies):
         layers = keras_internals.all_layers(self._recipe.model)
         # A wrapped module reads its parameters directly, where no scope can replace them.
         has_module = any(isinstance(layer, keras.layers.TorchModuleWrapper) for layer in layers)
-        with self._apart(seed=0):
-            for trace in () if has_module else (self._trace_all, self._trace_one):
-                self._step = attempt(functools.partial(trace, batch, rate))
-                if self._step is not None:
-                    return
+        with self._isolated(seed=0):
+            if not has_module:
+                for trace in (self._trace_all, self._trace_one):
+                    self._step = attempt(functools.partial(trace, batch, rate))
+                    if self._step is not None:
+                        return
             self._step = _one_by_one(self._eager_step)
+            # A step on a spare state raises now if the model cannot be copied.
             self._step([tensor.clone() for tensor in self._state], batch, rate)
 
     def train(self, batches: np.ndarray, rates: np.ndarray, seed: int) -> None:
         self.prepare(batches)
         assert self._step is not None
         by_step = torch.tensor(batches.swapaxes(0, 1), device=self._device)
-        with self._apart(seed):
+        with self._isolated(seed):
             for rows, rate in zip(by_step, torch.tensor(rates, device=self._device), strict=True):
                 self._step(self._state, self._batch(rows), rate)
 
     def predict(self, rows: np.ndarray) -> list[np.ndarray]:
         by_copy = []
-        with self._apart(seed=0):
+        with self._isolated(seed=0):
             for index, own_rows in enumerate(torch.tensor(rows, device=self._device)):
                 state = [self._state[place][index] for place in self._recipe.as_ended]
                 with _pointing_at(self._originals, state):
@@ -85,8 +90,8 @@ class BackendCopies(Copies):
         return [leaf[rows] for leaf in self._table]
 
     @contextlib.contextmanager
-    def _apart(self, seed: int) -> Iterator[None]:
-        """With random numbers, metrics and a learning rate of its own, and no gradients."""
+    def _isolated(self, seed: int) -> Iterator[None]:
+        """A context with its own random numbers, metrics and learning rate, and no gradients."""
         model = self._recipe.model
         others = [*model.metrics_variables, self._recipe.rate, keras_internals.global_seed_state()]
         scratch = [variable.value for variable in others if variable is not None]
@@ -112,12 +117,20 @@ class BackendCopies(Copies):
 
     def _trace_one(self, batch: Tensors, rate: Tensor) -> Step:
         state = [tensor[0].clone() for tensor in self._state]
-        return _one_by_one(_traced(self._traceable_step, state, [leaf[0] for leaf in batch], rate))
+        first_batch = [leaf[0] for leaf in batch]
+        return _one_by_one(_traced(self._traceable_step, state, first_batch, rate))
 
     def _traceable_step(self, state: Tensors, batch: Tensors, rate: Tensor) -> Tensors:
+        """One copy's step, which changes `state` in place."""
+        own = list(zip(self._recipe.variables, state, strict=True))
+        gradients = self._forward_and_backward(own, batch)
+        self._apply_gradients(own, gradients, rate)
+        return []
+
+    def _forward_and_backward(self, own: _Values, batch: Tensors) -> Tensors:
+        """Return the gradients, and update what the call changes, such as moving statistics."""
         recipe = self._recipe
         trainable = recipe.model.trainable_variables
-        own = list(zip(recipe.variables, state, strict=True))
         by_id = {id(variable): value for variable, value in own}
 
         def objective(weights: Tensors) -> tuple[Tensor, Tensors]:
@@ -132,14 +145,18 @@ class BackendCopies(Copies):
         for (variable, value), new in zip(own, after_call, strict=True):
             if id(variable) not in trained and new is not value:
                 value.copy_(new)
+        return gradients
 
-        rates = [] if recipe.rate is None else [(recipe.rate, rate)]
-        with keras.StatelessScope([*own, *rates]) as scope, _OneTensorAtATime():
-            recipe.model.optimizer.apply(gradients, trainable)
+    def _apply_gradients(self, own: _Values, gradients: Tensors, rate: Tensor) -> None:
+        recipe = self._recipe
+        mapping = list(own)
+        if recipe.rate is not None:
+            mapping.append((recipe.rate, rate))
+        with keras.StatelessScope(mapping) as scope, _OneTensorAtATime():
+            recipe.model.optimizer.apply(gradients, recipe.model.trainable_variables)
         for variable, value in own:
             if scope.get_current_value(variable) is not value:
                 value.copy_(scope.get_current_value(variable))
-        return []
 
     def _eager_step(self, state: Tensors, batch: Tensors, rate: Tensor) -> None:
         recipe = self._recipe
@@ -153,7 +170,7 @@ class BackendCopies(Copies):
             recipe.model.optimizer.apply(list(gradients), weights)
 
 
-def _tensor_of(variable: Any) -> Tensor:
+def _tensor_of(variable: keras.Variable | Tensor) -> Tensor:
     """A wrapped module's buffers are tensors already."""
     return variable.value if isinstance(variable, keras.Variable) else variable
 
@@ -193,8 +210,12 @@ class _OneTensorAtATime(TorchFunctionMode):
     """Keras's optimizers update lists of tensors with `torch._foreach_*`, which `vmap` rejects."""
 
     def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self,
+        function: Callable[..., Nested],
+        types: Sequence[type],
+        args: Sequence[Nested] = (),
+        kwargs: dict[str, Nested] | None = None,
+    ) -> Nested:
         kwargs = kwargs or {}
         name = getattr(function, "__name__", "")
         if not name.startswith("_foreach_"):
