@@ -1,12 +1,12 @@
 """One input array of any library, read a few rows at a time as NumPy."""
 
 import math
-from typing import Any
 
 import keras
 import numpy as np
 from scipy import sparse
 
+from keras_dbc.utils.aliases import Nested, UserArray
 from keras_dbc.utils.convert import is_ragged, library_of, to_numpy, to_sparse
 
 _READ_BY_ROW = ("pandas", "tensorflow", "torch")
@@ -21,13 +21,14 @@ class Column:
         is_ragged: Whether the rows came in a ragged tensor, and are padded with zeros here.
     """
 
-    def __init__(self, values: Any, name: str = "x", *, ragged: bool = False) -> None:
-        self.name, self.is_ragged = name, ragged or is_ragged(values)
+    def __init__(self, values: UserArray, name: str = "x", *, ragged: bool = False) -> None:
+        self.name = name
+        self.is_ragged = ragged or is_ragged(values)
         self.matrix: sparse.csr_array | None = to_sparse(values)
         self._values = values if self.matrix is not None else _indexable(values, name)
         self.shape = tuple(self._values.shape)
         if library_of(values) == "pandas" and hasattr(values, "iloc") and values.ndim == 1:
-            self.shape += (1,)  # `fit` reads a Series as a table of one column
+            self.shape += (1,)  # `fit` reads a Series as a table of one column.
         self.dtype = self.take(slice(0, 1)).dtype
         if self.dtype.kind not in "biufO":
             raise ValueError(
@@ -48,12 +49,14 @@ class Column:
         return math.prod(self.shape[1:])
 
     def take(self, rows: np.ndarray | slice) -> np.ndarray:
+        """These rows, as a dense array."""
         library = library_of(self._values)
         if self.matrix is not None:
             taken = self.matrix[rows].toarray()
         elif library == "pandas":
             taken = self._values.iloc[rows]
-            if np.asarray(taken).dtype.kind == "O":  # nullable columns, or flags beside numbers
+            # Nullable columns, and flags beside numbers, come as objects.
+            if np.asarray(taken).dtype.kind == "O":
                 taken = taken.to_numpy(np.float64, na_value=np.nan)
         elif library == "tensorflow" and not isinstance(rows, slice):
             import tensorflow as tf
@@ -64,7 +67,7 @@ class Column:
         return to_numpy(taken).reshape(len(taken), *self.shape[1:])
 
 
-def _indexable(values: Any, name: str) -> Any:
+def _indexable(values: UserArray, name: str) -> UserArray:
     """`values` itself if its rows can be read as they are, and otherwise a NumPy array."""
     if not (isinstance(values, list | tuple) or is_ragged(values) or np.ndim(values)):
         raise ValueError(
@@ -85,10 +88,13 @@ def _indexable(values: Any, name: str) -> Any:
             raise ValueError(
                 f"The rows of {name} differ in length. Pad them with keras.utils.pad_sequences."
             ) from error
-    return _numbers_or_text(array, values, name) if array.dtype.kind in "OUST" else array
+    if array.dtype.kind in "OUST":
+        return _numbers_or_text(array, values, name)
+    return array
 
 
-def _numbers_or_text(array: np.ndarray, source: Any, name: str) -> np.ndarray:
+def _numbers_or_text(array: np.ndarray, source: UserArray, name: str) -> np.ndarray:
+    """Objects or strings as all text or all floats. `source` is what the user passed."""
     array = array.astype(object, copy=False)
     is_text = np.vectorize(lambda cell: isinstance(cell, str | bytes), otypes=[bool])(array)
     if is_text.all():
@@ -103,24 +109,33 @@ def _numbers_or_text(array: np.ndarray, source: Any, name: str) -> np.ndarray:
                 f"{name} holds objects such as {array.flat[0]!r:.60}. Pass numbers or text, and "
                 "pad rows that differ in length with keras.utils.pad_sequences."
             ) from error
-    columns = is_text.reshape(len(array), -1)
-    index = int(columns.any(axis=0).argmax())
-    cells, texts = array.reshape(len(array), -1)[:, index], columns[:, index]
+    raise _mixed_text_error(array, is_text, source, name)
+
+
+def _mixed_text_error(
+    array: np.ndarray, is_text: np.ndarray, source: UserArray, name: str
+) -> ValueError:
+    """The error for a table of text and other values, which names the first column with text."""
+    is_text = is_text.reshape(len(array), -1)
+    index = int(is_text.any(axis=0).argmax())
+    cells = array.reshape(len(array), -1)[:, index]
+    is_text_cell = is_text[:, index]
     where = f"Column {source.columns[index]!r} of {name}" if hasattr(source, "columns") else name
-    if texts.all():
-        raise ValueError(
+    if is_text_cell.all():
+        return ValueError(
             f"{where} holds text, such as {cells[0]!r:.40}, beside columns of numbers. Encode it, "
             "or pass dict(table) to a model with one input for each column."
         )
-    text, other = int(texts.argmax()), int(texts.argmin())
-    raise ValueError(
-        f"{where} mixes text ({cells[text]!r:.40} in row {text}) with other values "
-        f"({cells[other]!r:.40} in row {other}). Fill its gaps with a value of the column's own "
-        "type, or use pandas.to_numeric(errors='coerce') and impute."
+    text_row = int(is_text_cell.argmax())
+    other_row = int(is_text_cell.argmin())
+    return ValueError(
+        f"{where} mixes text ({cells[text_row]!r:.40} in row {text_row}) with other values "
+        f"({cells[other_row]!r:.40} in row {other_row}). Fill its gaps with a value of the "
+        "column's own type, or use pandas.to_numeric(errors='coerce') and impute."
     )
 
 
-def is_nested(value: Any) -> bool:
+def is_nested(value: object) -> bool:
     """Whether this is a list or dict of arrays, rather than one array written as lists."""
     if isinstance(value, list | tuple) and value:
         first = value[0]
@@ -129,17 +144,23 @@ def is_nested(value: Any) -> bool:
     return isinstance(value, dict)
 
 
-def split_inputs(x: Any, name: str = "x") -> tuple[Any, list[Column]]:
+def _array_if_plain_list(value: Nested) -> Nested:
+    """An array in a dict may be written as a list, which `keras.tree` would take apart."""
+    if isinstance(value, list) and not is_nested(value):
+        return np.asarray(value)
+    return value
+
+
+def split_inputs(x: Nested, name: str = "x") -> tuple[Nested, list[Column]]:
     """The nesting of `x`, with a zero for each array, and a column for each in Keras's order."""
     if not is_nested(x):
         return 0, [Column(x, name)]
-    if isinstance(x, dict):  # whose values may be written as lists
-        lists = (key for key in x if isinstance(x[key], list) and not is_nested(x[key]))
-        x = dict(x) | {key: np.asarray(x[key]) for key in lists}
-    columns = [
-        Column(leaf, name + "".join(f"[{key!r}]" for key in path))
-        for path, leaf in keras.tree.flatten_with_path(x)
-    ]
+    if isinstance(x, dict):
+        x = {key: _array_if_plain_list(value) for key, value in x.items()}
+    columns = []
+    for path, leaf in keras.tree.flatten_with_path(x):
+        subscripts = "".join(f"[{key!r}]" for key in path)
+        columns.append(Column(leaf, name + subscripts))
     if len({len(column) for column in columns}) > 1:
         raise ValueError(
             f"The arrays in {name} have mismatched lengths: {[len(column) for column in columns]}. "

@@ -16,62 +16,89 @@ from keras_dbc.data.hashing import flatten
 from keras_dbc.data.neighbors import nearest, nearest_with_distances
 from keras_dbc.utils.budget import BUDGET, in_steps
 
-SEARCHED = 48  # neighbours, of which half may be copies
-_USUAL = 1 / 3  # the share of rows from which copies are a habit of the data
-_GAP, _LEAST_GAP = 12, 1.2  # times the row's usual gap, and as a ratio of distances
+SEARCHED = 48  # This many neighbours of a row are searched, and half of them may be copies.
+_USUAL = 1 / 3  # If this share of the rows has copies, they are a habit of the data.
+_GAP = 12  # Copies end at a gap that is this many times the row's usual one.
+_LEAST_GAP = 1.2  # The distances on the two sides of that gap have at least this ratio.
 _PROBED_ROWS = 64
-_STRAIGHT = 1e-6  # 1 + the cosine of an angle that is no accident
-_RUN, _RUNS_PER_ROW = 16, 8  # values that two windows must share, and how many such are compared
-_MIXER, _NO_RUN = np.uint64(0x9E3779B97F4A7C15), np.iinfo(np.uint64).max
+_STRAIGHT = 1e-6  # An angle whose cosine is this close to −1 is no accident.
+_RUN = 16  # Two overlapping windows share a run of this many values.
+_RUNS_PER_ROW = 8  # This many of each row's runs are compared.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_NO_RUN = np.iinfo(np.uint64).max
 
 
 def copy_radius(data: Dataset, rows: np.ndarray, distances: np.ndarray) -> float:
-    """How near copies lie, as a patient's visits do, given the rows' sorted `distances`, or 0.
+    """The distance within which rows are copies, as a patient's visits are, or 0 if none are.
 
-    They end at a gap. Among independent rows, j · log(dⱼ₊₁ / dⱼ) is alike for every j.
+    `distances` has each row's distances to its neighbours, sorted.
     """
     if distances.shape[1] < SEARCHED:
         return 0.0
-    ratios = np.diff(np.log(distances.clip(1e-300)), axis=1)
-    gaps = ratios * np.arange(1, SEARCHED)
-    usual = np.median(gaps, axis=1, keepdims=True)  # which is zero where values are discrete
-    is_end = (gaps > _GAP * usual) & (usual > 1e-6) & (ratios > np.log(_LEAST_GAP))
-    is_end &= distances[:, :-1] > 1e-6 * distances[:, -1:]  # and not the same row, labelled twice
+    is_gap = _is_followed_by_a_gap(distances)
+    last_copy = is_gap.argmax(axis=1)
     # A small class that lies close together is no group of copies.
-    _, label, sizes = np.unique(data.peers, return_inverse=True, return_counts=True)
-    most = np.minimum(SEARCHED / 2, sizes[label[rows]] / 4)
-    last = is_end.argmax(axis=1)
-    found = np.flatnonzero(is_end.any(axis=1) & (last < most))
-    inner, outer = distances[found, last[found]], distances[found, last[found] + 1]
-    radius = np.sqrt(np.median(inner * outer)) if len(found) else 0.0
+    _, class_of, class_sizes = np.unique(data.peers, return_inverse=True, return_counts=True)
+    most_copies = np.minimum(SEARCHED / 2, class_sizes[class_of[rows]] / 4)
+    with_copies = np.flatnonzero(is_gap.any(axis=1) & (last_copy < most_copies))
+    inner = distances[with_copies, last_copy[with_copies]]
+    outer = distances[with_copies, last_copy[with_copies] + 1]
+    radius = np.sqrt(np.median(inner * outer)) if len(with_copies) else 0.0
     # Gaps that come by chance lie each at another distance.
     n_agreeing = np.count_nonzero((inner < radius) & (radius < outer))
     return float(radius) if n_agreeing > _USUAL * len(rows) else 0.0
+
+
+def _is_followed_by_a_gap(distances: np.ndarray) -> np.ndarray:
+    """For each neighbour but the last, whether the next one is unusually much further away.
+
+    Among independent rows, j · log(dⱼ₊₁ / dⱼ) is alike for every j.
+    """
+    log_ratios = np.diff(np.log(distances.clip(1e-300)), axis=1)
+    gaps = log_ratios * np.arange(1, SEARCHED)
+    usual = np.median(gaps, axis=1, keepdims=True)
+    is_wide = (gaps > _GAP * usual) & (log_ratios > np.log(_LEAST_GAP))
+    # Where the values are discrete, the usual gap is zero.
+    is_continuous = usual > 1e-6
+    # A neighbour at no distance is the same row, labelled twice.
+    is_distinct = distances[:, :-1] > 1e-6 * distances[:, -1:]
+    return is_wide & is_continuous & is_distinct
 
 
 def without_interpolated(data: Dataset, geometry: Geometry, shuffled: np.ndarray) -> np.ndarray:
     """The rows that do not lie between two others of their class, as those of SMOTE do."""
     if data.n_features > BUDGET.referee_width and not data.is_sparse:
         return shuffled
-    labels, is_real = data.peers[shuffled], np.ones(len(data.peers), bool)
+    labels = data.peers[shuffled]
+    is_real = np.ones(len(data.peers), bool)
+    most_rows = BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features)
     for label in np.unique(labels[:_PROBED_ROWS]):
-        rows = shuffled[labels == label][
-            : BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features)
-        ]
-        if _are_between(geometry, rows[: _PROBED_ROWS // 4], rows).mean() > _USUAL / 2:
-            is_real[shuffled[labels == label]] = False
-            # The far end of a line may come into sight only once the rows along others are gone.
-            while (between := _are_between(geometry, rows, rows)).any():
-                rows = rows[~between]
-            is_real[rows] = True
+        members = shuffled[labels == label]
+        rows = members[:most_rows]
+        probed = rows[: _PROBED_ROWS // 4]
+        if _are_between(geometry, probed, rows).mean() > _USUAL / 2:
+            is_real[members] = False
+            is_real[_never_between(geometry, rows)] = True
     return shuffled[is_real[shuffled]]
 
 
+def _never_between(geometry: Geometry, rows: np.ndarray) -> np.ndarray:
+    """The far end of a line may come into sight only once the rows along other lines are gone."""
+    while True:
+        is_between = _are_between(geometry, rows, rows)
+        if not is_between.any():
+            return rows
+        rows = rows[~is_between]
+
+
 def _are_between(geometry: Geometry, rows: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """Whether each row lies on a straight line between two of the candidates."""
     if len(candidates) <= 2:
         return np.zeros(len(rows), bool)
-    near = nearest(geometry.of_rows, rows, candidates, min(_reach(candidates), len(candidates) - 1))
-    return _straightest(geometry, rows, near)[1] < _STRAIGHT - 1
+    k = min(_reach(candidates), len(candidates) - 1)
+    near = nearest(geometry.of_rows, rows, candidates, k)
+    _, cosines = _straightest(geometry, rows, near)
+    return cosines < _STRAIGHT - 1
 
 
 def _reach(candidates: np.ndarray) -> int:
@@ -82,10 +109,11 @@ def _reach(candidates: np.ndarray) -> int:
 def line_ends(geometry: Geometry, rows: np.ndarray, real: np.ndarray) -> np.ndarray:
     """(n, 2) the `real` rows between which each of these interpolated rows lies, nearer first."""
     groups = np.zeros(1 + max(rows.max(), real.max()), int)
-    groups[real] = 1  # so that no interpolated row is another's neighbour
+    groups[real] = 1  # No interpolated row may be another's neighbour.
     k = min(_reach(real), len(real))
     near, _ = nearest_with_distances(geometry.of_rows, rows, np.r_[real, rows], k, groups)
-    return _straightest(geometry, rows, near)[0]
+    ends, _ = _straightest(geometry, rows, near)
+    return ends
 
 
 def _straightest(
@@ -96,16 +124,19 @@ def _straightest(
     k = near.shape[1]
 
     def cosines(part: slice) -> np.ndarray:
-        points = geometry.projected(geometry.of_rows, lines[part].ravel())  # lines stay straight
+        # A projection keeps straight lines straight.
+        points = geometry.projected(geometry.of_rows, lines[part].ravel())
         points = points.reshape(*lines[part].shape, -1)
-        ways = points[:, 1:] - points[:, :1]
-        ways[np.count_nonzero(ways, axis=2) <= 2] = 0  # in a plane, rows line up by chance
-        ways /= np.linalg.norm(ways, axis=2, keepdims=True).clip(1e-300)
-        return (ways @ ways.transpose(0, 2, 1)).reshape(-1, k * k)
+        directions = points[:, 1:] - points[:, :1]
+        # Rows that differ in only two features lie in a plane, where they line up by chance.
+        directions[np.count_nonzero(directions, axis=2) <= 2] = 0
+        directions /= np.linalg.norm(directions, axis=2, keepdims=True).clip(1e-300)
+        return (directions @ directions.transpose(0, 2, 1)).reshape(-1, k * k)
 
     width = 3 * lines.shape[1] * min(geometry.width, BUDGET.referee_width)
     by_pair = np.concatenate(list(in_steps(cosines, len(rows), width)))
-    pairs = np.sort(np.column_stack(np.divmod(by_pair.argmin(axis=1), k)), axis=1)
+    first, second = np.divmod(by_pair.argmin(axis=1), k)
+    pairs = np.sort(np.column_stack([first, second]), axis=1)
     return np.take_along_axis(near, pairs, axis=1), by_pair.min(axis=1)
 
 
@@ -117,14 +148,15 @@ def groups_within(geometry: Geometry, rows: np.ndarray, radius: float) -> np.nda
     for row, others, is_copy in zip(rows, near, distances < radius, strict=True):
         if leaders[row] < 0:
             members = np.r_[row, others[is_copy]]
-            leaders[members[leaders[members] < 0]] = row
+            unassigned = members[leaders[members] < 0]
+            leaders[unassigned] = row
     return leaders[rows]
 
 
 def repeat_by_chance(data: Dataset, repeated: np.ndarray, distinct: np.ndarray) -> np.ndarray:
-    """Where rows repeat by chance, as among few categories, others differ in a single column.
+    """Whether each of the `repeated` rows may repeat by chance, as among few categories.
 
-    In a one-hot table that is two values.
+    Where rows do, others differ from them in a single column, which is two values if one-hot.
     """
     others = nearest(data.vectors, repeated, distinct, 1)[:, 0]
 
@@ -132,7 +164,8 @@ def repeat_by_chance(data: Dataset, repeated: np.ndarray, distinct: np.ndarray) 
         return (data.flat(repeated[part]) != data.flat(others[part])).sum(axis=1)
 
     counts = np.concatenate(list(in_steps(n_differing, len(repeated), 2 * data.n_features)))
-    return counts <= (1 if data.n_features < 4 else 2)
+    values_per_column = 1 if data.n_features < 4 else 2
+    return counts <= values_per_column
 
 
 def window_groups(data: Dataset, numbers: Sequence[int], rows: np.ndarray) -> np.ndarray | None:
@@ -141,35 +174,55 @@ def window_groups(data: Dataset, numbers: Sequence[int], rows: np.ndarray) -> np
     if data.is_sparse or width < _RUN + _RUNS_PER_ROW:
         return None
     # A probe settles most data. Among a part of the rows, fewer find a partner in proportion.
-    for part in (1 / 8, 1) if len(rows) > _PROBED_ROWS**2 else (1,):
-        groups = _overlapping(data, numbers, some := rows[: int(part * len(rows))], width)
-        if np.mean(np.bincount(groups)[groups[some]] > 1) <= _USUAL * part:
+    shares = (1 / 8, 1) if len(rows) > _PROBED_ROWS**2 else (1,)
+    for share in shares:
+        probed = rows[: int(share * len(rows))]
+        groups = _overlapping(data, numbers, probed, width)
+        has_partner = np.bincount(groups)[groups[probed]] > 1
+        if np.mean(has_partner) <= _USUAL * share:
             return None
     return groups
 
 
 def _overlapping(data: Dataset, numbers: Sequence[int], rows: np.ndarray, width: int) -> np.ndarray:
-    """Two windows hold the same run of values, at different places.
+    """A group for each row of `data`, which joins those of `rows` that overlap.
 
-    Comparing only each row's runs of smallest hash finds most such pairs, as in Broder's MinHash.
+    Two windows overlap if they hold the same run of values at different places. Comparing only each
+    row's runs of smallest hash finds most such pairs, as in Broder's MinHash.
     """
 
-    def smallest_runs(part: slice) -> np.ndarray:
-        x = flatten([data.columns[index].take(rows[part]) for index in numbers])
-        hashes = x.view(np.uint64)
-        for span in 2 ** np.arange(_RUN.bit_length() - 1):
-            hashes = (hashes ^ hashes >> np.uint64(29))[:, :-span] * _MIXER + hashes[:, span:]
-        is_new = (x[:, 2:] != x[:, 1:-1]) & (x[:, 2:] != x[:, :-2])
-        variety = ndimage.uniform_filter1d(is_new, _RUN - 2, output="f", origin=1 - _RUN // 2)
-        hashes[variety[:, : hashes.shape[1]] < 0.75] = _NO_RUN  # dull runs recur by chance
-        places = np.argpartition(hashes, _RUNS_PER_ROW, axis=1)[:, :_RUNS_PER_ROW]
-        return np.stack([np.take_along_axis(hashes, places, axis=1), places.astype(np.uint64)])
+    def runs_of(part: slice) -> np.ndarray:
+        return _smallest_runs(flatten([data.columns[index].take(rows[part]) for index in numbers]))
 
-    runs = np.hstack(list(in_steps(smallest_runs, len(rows), 6 * width))).reshape(2, -1)
+    hashes, places = np.hstack(list(in_steps(runs_of, len(rows), 6 * width))).reshape(2, -1)
     owners = rows.repeat(_RUNS_PER_ROW)
-    order = np.lexsort([runs[1], data.peers[owners], runs[0]])
-    (hashes, places), owners = runs[:, order], owners[order]
-    is_link = (np.diff(hashes) == 0) & (hashes[1:] != _NO_RUN) & (np.diff(places) != 0)
-    is_link &= np.diff(data.peers[owners]) == 0
-    links, n = (owners[:-1][is_link], owners[1:][is_link]), len(data.peers)
-    return csgraph.connected_components(sparse.coo_array((is_link[is_link], links), (n, n)))[1]
+    order = np.lexsort([places, data.peers[owners], hashes])
+    hashes = hashes[order]
+    places = places[order]
+    owners = owners[order]
+
+    is_same_run = (np.diff(hashes) == 0) & (hashes[1:] != _NO_RUN)
+    is_shifted = np.diff(places) != 0
+    is_same_class = np.diff(data.peers[owners]) == 0
+    is_link = is_same_run & is_shifted & is_same_class
+    sources = owners[:-1][is_link]
+    targets = owners[1:][is_link]
+    n_rows = len(data.peers)
+    graph = sparse.coo_array((np.ones(len(sources), bool), (sources, targets)), (n_rows, n_rows))
+    _, groups = csgraph.connected_components(graph)
+    return groups
+
+
+def _smallest_runs(x: np.ndarray) -> np.ndarray:
+    """(2, n, runs): the smallest hashes of each row's runs, and the places where those start."""
+    # Each pass joins two runs into one of twice the length.
+    hashes = x.view(np.uint64)
+    for span in 2 ** np.arange(_RUN.bit_length() - 1):
+        scrambled = hashes ^ (hashes >> np.uint64(29))
+        hashes = scrambled[:, :-span] * _MIXER + hashes[:, span:]
+    # A run with few different values recurs by chance, so it does not count.
+    is_new = (x[:, 2:] != x[:, 1:-1]) & (x[:, 2:] != x[:, :-2])
+    variety = ndimage.uniform_filter1d(is_new, _RUN - 2, output="f", origin=1 - _RUN // 2)
+    hashes[variety[:, : hashes.shape[1]] < 0.75] = _NO_RUN
+    places = np.argpartition(hashes, _RUNS_PER_ROW, axis=1)[:, :_RUNS_PER_ROW]
+    return np.stack([np.take_along_axis(hashes, places, axis=1), places.astype(np.uint64)])

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,21 +11,32 @@ from scipy import sparse
 from keras_dbc.data.columns import Column
 from keras_dbc.data.hashing import Identity, flatten, scan, with_labels
 from keras_dbc.tasks import Task
+from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET
 
-_SMALLEST_IMAGE = 8  # pixels a side
+_SMALLEST_IMAGE = 8  # An image has at least this many pixels along each side.
 
 
 class RowFacts(NamedTuple):
-    """What is known of N rows besides their inputs."""
+    """What is known of N rows besides their inputs.
 
-    labels: np.ndarray  # (N,) as `LabelReader` gives them
-    counts: np.ndarray  # (N,) how often each occurs in training: 0 if it is left out
-    weights: np.ndarray  # (N,) its weight in the loss, over all those times
-    source_rows: np.ndarray  # (N,) each one's number in what the user passed
+    Attributes:
+        labels: (N,) as `LabelReader` gives them.
+        counts: (N,) how often each row occurs in training, or 0 if it is left out.
+        weights: (N,) its weight in the loss, summed over all those times.
+        source_rows: (N,) its number in what the user passed.
+        task: What the model predicts.
+        label_width: The length of a one-hot label.
+        groups: (N,) numbers from 0, if the user gave any.
+    """
+
+    labels: np.ndarray
+    counts: np.ndarray
+    weights: np.ndarray
+    source_rows: np.ndarray
     task: Task
-    label_width: int = 1  # the length of a one-hot label
-    groups: np.ndarray | None = None  # (N,) numbers from 0, if the user gave any
+    label_width: int = 1
+    groups: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +55,7 @@ class Dataset:
         labels, source_rows, task, label_width, groups: As in `RowFacts`.
     """
 
-    structure: Any
+    structure: Nested
     columns: Sequence[Column]
     order: np.ndarray
     twins: np.ndarray
@@ -60,20 +71,36 @@ class Dataset:
     groups: np.ndarray | None
 
     @classmethod
-    def build(cls, structure: Any, columns: Sequence[Column], facts: RowFacts) -> "Dataset":
-        of_inputs, positions = scan(columns)
-        hashes, usable = with_labels(of_inputs, facts.labels), np.flatnonzero(facts.counts)
-        distinct, first, twin = np.unique(hashes[usable], return_index=True, return_inverse=True)
-        rows, counts = usable[first], np.zeros(len(hashes), np.int64)
-        counts[rows] = np.bincount(twin, facts.counts[usable])
+    def build(cls, structure: Nested, columns: Sequence[Column], facts: RowFacts) -> "Dataset":
+        """Read the inputs once, in order to merge equal rows and to sort them."""
+        input_hashes, positions = scan(columns)
+        hashes = with_labels(input_hashes, facts.labels)
+        usable = np.flatnonzero(facts.counts)
+        distinct_hashes, first, inverse = np.unique(
+            hashes[usable], return_index=True, return_inverse=True
+        )
+        distinct = usable[first]
+
+        counts = np.zeros(len(hashes), np.int64)
+        counts[distinct] = np.bincount(inverse, facts.counts[usable])
         twins = np.full(len(hashes), -1)
-        twins[usable] = rows[twin]
-        order = rows[np.lexsort((positions[rows], facts.labels[rows]))]
-        incomplete = usable[~np.isfinite(positions[usable])]
-        own, bare = Identity.of(distinct), Identity.of(with_labels(of_inputs[rows], 0))
-        weights = np.bincount(rows[twin], facts.weights[usable], len(hashes))
-        facts = facts._replace(counts=counts, weights=weights)
-        return cls(structure, columns, order, twins, incomplete, own, bare, *facts)
+        twins[usable] = distinct[inverse]
+        return cls(
+            structure=structure,
+            columns=columns,
+            order=distinct[np.lexsort((positions[distinct], facts.labels[distinct]))],
+            twins=twins,
+            incomplete_rows=usable[~np.isfinite(positions[usable])],
+            identity=Identity.of(distinct_hashes),
+            input_identity=Identity.of(with_labels(input_hashes[distinct], 0)),
+            labels=facts.labels,
+            counts=counts,
+            weights=np.bincount(distinct[inverse], facts.weights[usable], len(hashes)),
+            source_rows=facts.source_rows,
+            task=facts.task,
+            label_width=facts.label_width,
+            groups=facts.groups,
+        )
 
     @property
     def fingerprint(self) -> str:
@@ -118,7 +145,11 @@ class Dataset:
 
     @property
     def holds_only_numbers(self) -> bool:
-        return not (len(self.incomplete_rows) or any(column.is_text for column in self.columns))
+        return len(self.incomplete_rows) == 0 and not self.has_text
+
+    @property
+    def has_text(self) -> bool:
+        return any(column.is_text for column in self.columns)
 
     @functools.cached_property
     def members(self) -> dict[int, np.ndarray]:
@@ -143,15 +174,20 @@ class Dataset:
         return self.task.shuffled(self.members, self.order, rng)
 
     def first_of(self, shuffled: np.ndarray, n_rows: int) -> np.ndarray:
-        """So many rows of `shuffled_by_turns`."""
-        return shuffled[self.task.sample(self.labels[shuffled], n_rows, BUDGET.class_rows(n_rows))]
+        """A sample of `n_rows` from the rows that `shuffled_by_turns` gave."""
+        places = self.task.sample(self.labels[shuffled], n_rows, BUDGET.class_rows(n_rows))
+        return shuffled[places]
 
     @functools.cached_property
     def text_lengths(self) -> np.ndarray:
         """(N,) the characters in each row."""
-        texts = (c.take(slice(None)).reshape(len(c), -1) for c in self.columns if c.is_text)
-        lengths = (np.vectorize(len, otypes=[int])(cells).sum(axis=1) for cells in texts)
-        return sum(lengths, np.zeros(len(self.labels), int))
+        lengths_of = np.vectorize(len, otypes=[int])
+        lengths = np.zeros(len(self.labels), int)
+        for column in self.columns:
+            if column.is_text:
+                cells = column.take(slice(None)).reshape(len(column), -1)
+                lengths += lengths_of(cells).sum(axis=1)
+        return lengths
 
     @property
     def n_features(self) -> int:
@@ -174,9 +210,11 @@ class Dataset:
         return None
 
     def take(self, rows: np.ndarray) -> list[np.ndarray]:
+        """These rows of each input."""
         return [column.take(rows) for column in self.columns]
 
     def flat(self, rows: np.ndarray) -> np.ndarray:
+        """These rows as one float64 matrix, with their inputs side by side."""
         return flatten(self.take(rows))
 
     def vectors(self, rows: np.ndarray) -> np.ndarray | sparse.csr_array:

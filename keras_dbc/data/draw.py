@@ -1,4 +1,4 @@
-"""What it takes to make variants of training rows."""
+"""What it takes to make stand-ins, which are variants of training rows."""
 
 from typing import NamedTuple, Protocol
 
@@ -8,18 +8,25 @@ from keras_dbc.data import Dataset
 
 
 class Draw(NamedTuple):
-    """What strategies are built from."""
+    """The rows that were drawn to get stand-ins. Every strategy is built from it.
+
+    Attributes:
+        data: The features.
+        shuffled: All the rows of `data`.
+        rows: The row that each stand-in is for.
+        rng: The source of the strategies' random numbers.
+    """
 
     data: Dataset
-    shuffled: np.ndarray  # all its rows
-    rows: np.ndarray  # the row that each stand-in is for
+    shuffled: np.ndarray
+    rows: np.ndarray
     rng: np.random.Generator
 
 
 class Strategy(Protocol):
     """Varies one kind of feature. All its random draws are made when it is built."""
 
-    name: str  # as results, warnings and the tab show it
+    name: str  # Results, warnings and the TensorBoard tab show this.
 
     def vary(self, leaves: list[np.ndarray], which: np.ndarray) -> None:
         """Replace its own features in `leaves`, which hold the rows of stand-ins `which`."""

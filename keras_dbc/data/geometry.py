@@ -1,7 +1,6 @@
 """Rows as points, between which distances mean something."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg, sparse
@@ -10,17 +9,23 @@ from keras_dbc.data import Dataset
 from keras_dbc.data.hashing import flatten
 from keras_dbc.data.neighbors import Vectors
 from keras_dbc.data.padding import Padding
+from keras_dbc.utils.aliases import Matrix
 from keras_dbc.utils.budget import BUDGET, in_steps
 
-_CODE_LENGTH = 16  # of the random vector that stands for a category
-_CODES = 4099  # a prime, so that few ids of one column share a code
-_WIDEST, _PROJECTED_WIDTH = 16_384, 4096  # squared distances then have an error of about 2%
+_CODE_LENGTH = 16  # A category stands for a random vector of this length, its code.
+_CODES = 4099  # This is a prime, so that few ids of one column share a code.
+_WIDEST = 16_384  # Wider rows are projected before their neighbours are sought.
+_PROJECTED_WIDTH = 4096  # Squared distances then have an error of about 2%.
 
 
 class Geometry:
-    """By the features in `numbers` and `categories`, of which `sample` has some rows.
+    """Makes points of rows. Another category is as far away as a typical number's other value.
 
-    Another category is as far away as a typical number's value.
+    Args:
+        data: The features.
+        sample: Some rows of each feature.
+        numbers, categories: The indices of the features of these kinds. Others are left out.
+        padding: How to tell the real steps of a sequence.
     """
 
     def __init__(
@@ -31,8 +36,11 @@ class Geometry:
         categories: Sequence[int],
         padding: Padding,
     ) -> None:
-        self._data, self.numbers, self._categories = data, numbers, categories
-        self._padding, spread = padding, 1.0
+        self._data = data
+        self.numbers = numbers
+        self._categories = categories
+        self._padding = padding
+        spread = 1.0
         if numbers and categories:
             low, high = np.quantile(flatten([sample[i] for i in numbers]), [0.16, 0.84], axis=0)
             spread = float(np.median(high - low) / 2) or 1.0
@@ -41,11 +49,13 @@ class Geometry:
         self.width = self.of_leaves([leaf[:1] for leaf in sample]).size
 
     def of_leaves(self, leaves: Sequence[np.ndarray]) -> np.ndarray:
-        coded = [self._codes[leaves[i].astype(np.int64) % _CODES] for i in self._categories]
-        return flatten([*(self._padding.stretched(leaves, i) for i in self.numbers), *coded])
+        """The points of rows that are given as an array for each feature."""
+        numbers = [self._padding.stretched(leaves, i) for i in self.numbers]
+        codes = [self._codes[leaves[i].astype(np.int64) % _CODES] for i in self._categories]
+        return flatten([*numbers, *codes])
 
-    def of_rows(self, rows: np.ndarray) -> Any:
-        """Sparse if the one input is."""
+    def of_rows(self, rows: np.ndarray) -> Matrix:
+        """The points of these rows of the data. They are sparse if the one input is."""
         if self._data.is_sparse and len(self._data.columns) == len(self.numbers) == 1:
             return self._data.vectors(rows)
         return self.of_leaves(self._data.take(rows))
@@ -54,11 +64,12 @@ class Geometry:
         """`of_rows` for these rows, projected once if they are dense and very wide."""
         if self.width <= _WIDEST or sparse.issparse(self.of_rows(rows[:1])):
             return self.of_rows
-        short = self.projected(self.of_rows, rows := np.sort(rows), _PROJECTED_WIDTH)
-        return lambda wanted: short[np.searchsorted(rows, wanted)]
+        sorted_rows = np.sort(rows)
+        points = self.projected(self.of_rows, sorted_rows, _PROJECTED_WIDTH)
+        return lambda wanted: points[np.searchsorted(sorted_rows, wanted)]
 
     def projected(
-        self, read: Callable[[np.ndarray], Any], rows: np.ndarray, width: int = BUDGET.referee_width
+        self, read: Vectors, rows: np.ndarray, width: int = BUDGET.referee_width
     ) -> np.ndarray:
         """What `read` gives, dense. If wider, a random projection nearly keeps its distances."""
 

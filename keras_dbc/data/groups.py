@@ -1,20 +1,19 @@
 """The user's group ids, such as patients, as numbers that say only which rows belong together."""
 
-from typing import Any
-
 import numpy as np
 
+from keras_dbc.utils.aliases import UserArray
 from keras_dbc.utils.convert import to_numpy
 
 _MISSING = {"nan", "None", "<NA>", "NaT"}
 
 
-def group_numbers(groups: Any) -> np.ndarray:
+def group_numbers(groups: UserArray) -> np.ndarray:
     """(N,) numbers from 0. An id may have several parts, such as (site, patient)."""
     try:
         ids = to_numpy(groups)
         if ids.dtype.kind == "O":
-            ids = np.array(ids.tolist())  # which spreads tuples over columns
+            ids = np.array(ids.tolist())  # This spreads tuples over columns.
     except ValueError as error:
         raise ValueError(
             "The ids in `groups` differ in their number of parts. Pass one value for each row, or "
@@ -30,4 +29,5 @@ def group_numbers(groups: Any) -> np.ndarray:
             f"`groups` holds {missing.pop()}. Give each row without a group an id of its own."
         )
     # Numbered as they first occur, they keep nothing of the ids, not even their order.
-    return first_rows.argsort().argsort()[sorted_numbers.ravel()]
+    rank_by_first_row = first_rows.argsort().argsort()
+    return rank_by_first_row[sorted_numbers.ravel()]

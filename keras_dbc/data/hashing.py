@@ -1,34 +1,43 @@
 """Each row's identity, and its place in an order that depends on content alone."""
 
-import functools
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from keras_dbc.data.columns import Column
 from keras_dbc.utils.budget import BUDGET, in_steps
+from keras_dbc.utils.caches import Cache
 
 # The constants of the SplitMix64 generator, which spread a number's bits evenly.
 _LABEL_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MIXING_MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))
 _SKETCH_ROWS = 32
 
+# A stream is scanned batch by batch, so the coefficients are kept: for its inputs and its targets.
+_COEFFICIENTS = Cache(limit=2)
+
 
 class Identity(NamedTuple):
-    """Of a set of rows."""
+    """Identifies a set of rows.
 
-    fingerprint: str  # equal for equal sets
-    sketch: list[str]  # their smallest hashes, most of which overlapping sets share
+    Attributes:
+        fingerprint: It is equal for equal sets.
+        sketch: The rows' smallest hashes. Sets that overlap share most of them.
+    """
+
+    fingerprint: str
+    sketch: list[str]
 
     @classmethod
     def of(cls, hashes: np.ndarray) -> "Identity":
         distinct = np.unique(hashes)
         sketch = [f"{hash_:016x}"[:12] for hash_ in distinct[:_SKETCH_ROWS].tolist()]
-        return cls(hashlib.sha256(distinct.tobytes()).hexdigest()[:16], sketch)
+        fingerprint = hashlib.sha256(distinct.tobytes()).hexdigest()[:16]
+        return cls(fingerprint, sketch)
 
 
 def _text_code(text: str | bytes) -> int:
@@ -44,11 +53,12 @@ def flatten(leaves: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate(flat, axis=1, dtype=np.float64)
 
 
-@functools.lru_cache(maxsize=2)
 def _coefficients(n_features: int) -> tuple[np.ndarray, np.ndarray]:
     """An odd multiplier for each half of each float64, and a direction to project rows on."""
     bits = np.random.PCG64(0).random_raw(3 * n_features)
-    return bits[n_features:] | np.uint64(1), bits[:n_features] / 2.0**64 - 0.5
+    multipliers = bits[n_features:] | np.uint64(1)
+    direction = bits[:n_features] / 2.0**64 - 0.5
+    return multipliers, direction
 
 
 def scan(columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarray]:
@@ -58,24 +68,26 @@ def scan(columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarray]:
     same order when the features are rescaled or stored in another precision.
     """
     n_features = sum(column.width for column in columns)
-    multipliers, direction = _coefficients(n_features)
+    multipliers, direction = _COEFFICIENTS.get(n_features, lambda: _coefficients(n_features))
+    if len(columns) == 1 and columns[0].matrix is not None:
+        matrix = columns[0].matrix
+        return _sparse_hashes(matrix, multipliers), matrix @ direction
 
     def read(rows: slice) -> tuple[slice, np.ndarray, np.ndarray]:
         flat = np.ascontiguousarray(flatten([column.take(rows) for column in columns]))
         hashes = np.einsum("ij,j->i", flat.view(np.uint32), multipliers)
         return rows, hashes, np.einsum("ij,j->i", flat, direction)
 
-    if len(columns) == 1 and columns[0].matrix is not None:
-        matrix = columns[0].matrix
-        hashes, positions = _sparse_hashes(matrix, multipliers), matrix @ direction
-    else:
-        hashes, positions = np.empty(n := len(columns[0]), np.uint64), np.empty(n)
-        for rows, *found in in_steps(read, n, n_features, BUDGET.cache):
-            hashes[rows], positions[rows] = found
+    n_rows = len(columns[0])
+    hashes = np.empty(n_rows, np.uint64)
+    positions = np.empty(n_rows)
+    for rows, step_hashes, step_positions in in_steps(read, n_rows, n_features, BUDGET.cache):
+        hashes[rows] = step_hashes
+        positions[rows] = step_positions
     return hashes, positions
 
 
-def with_labels(hashes: np.ndarray, labels: Any) -> np.ndarray:
+def with_labels(hashes: np.ndarray, labels: np.ndarray | int) -> np.ndarray:
     """Hashes of the rows and their labels together, evenly spread."""
     hashes = hashes + np.asarray(labels).astype(np.uint64) * _LABEL_MULTIPLIER
     for multiplier in _MIXING_MULTIPLIERS:

@@ -6,12 +6,17 @@ from collections.abc import Mapping, Sequence
 import keras
 import numpy as np
 
-_MIN_WORDS, _MAX_DENSITY = 256, 0.05  # of a bag of words
-_ROWS_PER_CLASS = 8  # from which it is no accident if they all have one value
+_MIN_WORDS = 256  # A bag of words has at least this many columns.
+_MAX_DENSITY = 0.05  # At most this share of its values is not zero.
+_ROWS_PER_CLASS = 8  # If this many rows all have one value, that is no accident.
 
-BLENDED, BORROWED = "blended neighbours", "neighbours' categories"
-SWAPPED, SHIFTED, AUGMENTED = "swapped words", "shifted photos", "augmented rows"
-NAMES = BLENDED, BORROWED, SWAPPED, SHIFTED, AUGMENTED
+# The names of the ways to make stand-ins, as the user passes them in `stand_ins`.
+BLENDED = "blended neighbours"
+BORROWED = "neighbours' categories"
+SWAPPED = "swapped words"
+SHIFTED = "shifted photos"
+AUGMENTED = "augmented rows"
+NAMES = (BLENDED, BORROWED, SWAPPED, SHIFTED, AUGMENTED)
 
 
 class Kind(enum.Enum):
@@ -19,9 +24,9 @@ class Kind(enum.Enum):
     PHOTOS = enum.auto()
     COUNTS = enum.auto()
     TOKENS = enum.auto()
-    LETTERS = enum.auto()  # tokens of which none is rare
+    LETTERS = enum.auto()  # These are tokens of which none is rare.
     CATEGORIES = enum.auto()
-    MASK = enum.auto()  # or segment ids: they describe a sequence's layout, which stand-ins keep
+    MASK = enum.auto()  # It, or segment ids, describe a sequence's layout, which stand-ins keep.
 
 
 def kinds_of(
@@ -31,14 +36,20 @@ def kinds_of(
 
     `discrete` says which features the model reads as ids, and `named` has the user's choices.
     """
-    kinds, masks = list(map(_guess, leaves, discrete)), {}
-    for index, (leaf, kind) in enumerate(zip(leaves, list(kinds), strict=True)):
-        if kind is Kind.TOKENS or (kind is Kind.NUMBERS and leaf.ndim == 3):
-            for other in (i for i, x in enumerate(leaves) if i != index and _masks(x, leaf)):
-                kinds[other], masks[index] = Kind.MASK, other
+    guesses = list(map(_guess, leaves, discrete))
+    kinds = list(guesses)
+    masks = {}
+    for index, (leaf, guess) in enumerate(zip(leaves, guesses, strict=True)):
+        is_sequence = guess is Kind.TOKENS or (guess is Kind.NUMBERS and leaf.ndim == 3)
+        if not is_sequence:
+            continue
+        for other, other_leaf in enumerate(leaves):
+            if other != index and _is_mask_of(other_leaf, leaf):
+                kinds[other] = Kind.MASK
+                masks[index] = other
     for index, name in named.items():
         if kinds[index] is not Kind.MASK:
-            kinds[index] = _named(name, leaves[index], discrete[index], kinds[index])
+            kinds[index] = _kind_for_name(name, leaves[index], discrete[index], kinds[index])
     return kinds, masks
 
 
@@ -46,9 +57,11 @@ def gives_label_away(leaves: Sequence[np.ndarray], labels: np.ndarray) -> bool:
     """Whether values that never vary within a class tell all the classes apart, beside others."""
     flat = np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves])
     classes, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
-    steady = (flat == flat[first][inverse]).all(axis=0)
-    is_enough = len(labels) >= _ROWS_PER_CLASS * len(classes) and 0 < steady.sum() < len(steady)
-    return is_enough and len(np.unique(flat[first][:, steady], axis=0)) == len(classes)
+    is_steady = (flat == flat[first][inverse]).all(axis=0)
+    is_enough = len(labels) >= _ROWS_PER_CLASS * len(classes) and 0 < is_steady.sum() < len(
+        is_steady
+    )
+    return is_enough and len(np.unique(flat[first][:, is_steady], axis=0)) == len(classes)
 
 
 def channels_last(images: np.ndarray) -> np.ndarray:
@@ -56,11 +69,13 @@ def channels_last(images: np.ndarray) -> np.ndarray:
     if images.ndim == 3:
         return images[..., None]
     first, second = images.shape[1:3]
-    is_first = keras.config.image_data_format() == "channels_first" or first == 3 != second
-    return np.moveaxis(images, 1, 3) if is_first else images
+    starts_with_colors = first == 3 and second != 3
+    if keras.config.image_data_format() == "channels_first" or starts_with_colors:
+        return np.moveaxis(images, 1, 3)
+    return images
 
 
-def _masks(mask: np.ndarray, sequence: np.ndarray) -> bool:
+def _is_mask_of(mask: np.ndarray, sequence: np.ndarray) -> bool:
     """Whether it has a 0 or 1 for each step, with each row's ones all in one stretch."""
     if mask.shape[1:] not in (sequence.shape[1:2], (sequence.shape[1], 1)):
         return False
@@ -70,27 +85,43 @@ def _masks(mask: np.ndarray, sequence: np.ndarray) -> bool:
 
 def _guess(leaf: np.ndarray, is_discrete: bool) -> Kind:
     if is_discrete:
-        flat = leaf.reshape(len(leaf), -1)
-        ids = np.unique(flat)
-        # In a table, each id belongs to one column. In a text, it turns up anywhere.
-        recurs = sum(len(np.unique(column)) for column in flat.T) > len(ids) + flat.shape[1]
-        return Kind.TOKENS if recurs and len(ids) > 2 else Kind.CATEGORIES
-    # One channel may be a spectrogram or a digit, whose class a shift can change.
-    if (
-        leaf.ndim == 4
-        and min(leaf.shape[1:]) >= 3
-        and (images := channels_last(leaf)).shape[3] <= 4
-    ):
-        return Kind.PHOTOS if any((x != x[..., :1]).any() for x in images) else Kind.NUMBERS
-    is_wide = leaf.ndim == 2 and leaf.shape[1] >= _MIN_WORDS
-    if is_wide and leaf.min() >= 0 and np.count_nonzero(leaf) <= _MAX_DENSITY * leaf.size:
-        # Texts differ in length, and a one-hot table's rows all have one value for each column.
-        lengths = np.count_nonzero(leaf, axis=1)
-        return Kind.NUMBERS if lengths.std() < 0.1 * lengths.mean() else Kind.COUNTS
+        return Kind.TOKENS if _are_tokens(leaf) else Kind.CATEGORIES
+    if _are_color_photos(leaf):
+        return Kind.PHOTOS
+    if _are_word_counts(leaf):
+        return Kind.COUNTS
     return Kind.NUMBERS
 
 
-def _named(name: str, leaf: np.ndarray, is_discrete: bool, guess: Kind) -> Kind:
+def _are_tokens(leaf: np.ndarray) -> bool:
+    """In a table, each id belongs to one column. In a text, it turns up anywhere."""
+    flat = leaf.reshape(len(leaf), -1)
+    n_ids = len(np.unique(flat))
+    n_ids_by_column = sum(len(np.unique(column)) for column in flat.T)
+    return n_ids > 2 and n_ids_by_column > n_ids + flat.shape[1]
+
+
+def _are_color_photos(leaf: np.ndarray) -> bool:
+    """An image in grey may be a spectrogram or a digit, whose class a shift can change."""
+    if leaf.ndim != 4 or min(leaf.shape[1:]) < 3:
+        return False
+    images = channels_last(leaf)
+    if images.shape[3] > 4:
+        return False
+    return any((image != image[..., :1]).any() for image in images)
+
+
+def _are_word_counts(leaf: np.ndarray) -> bool:
+    is_wide = leaf.ndim == 2 and leaf.shape[1] >= _MIN_WORDS
+    if not (is_wide and leaf.min() >= 0 and np.count_nonzero(leaf) <= _MAX_DENSITY * leaf.size):
+        return False
+    # Texts differ in length, and a one-hot table's rows all have one value for each column.
+    lengths = np.count_nonzero(leaf, axis=1)
+    return bool(lengths.std() >= 0.1 * lengths.mean())
+
+
+def _kind_for_name(name: str, leaf: np.ndarray, is_discrete: bool, guess: Kind) -> Kind:
+    """The kind of feature that gets the stand-ins of this name. Raises if they do not suit it."""
     suitable = {BORROWED: Kind.LETTERS if guess is Kind.TOKENS else Kind.CATEGORIES}
     if not is_discrete:
         suitable[BLENDED] = Kind.NUMBERS

@@ -4,7 +4,6 @@ import enum
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,16 @@ from keras_dbc import tasks
 from keras_dbc.data.columns import Column, is_nested, split_inputs
 from keras_dbc.data.hashing import scan, with_labels
 from keras_dbc.data.outputs import choose_output
+from keras_dbc.utils.aliases import Nested, UserArray
 from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.convert import to_numpy
 
-_SUM_TOLERANCE = 0.02  # how far from 1 a one-hot label's sum may be, as in half precision
+_SUM_TOLERANCE = 0.02  # In half precision, a one-hot label's sum may be this far from 1.
 _CHECKED_ROWS = 4096
-_LARGEST_CLASS = 2**31
-_LEAST_WEIGHT = 1e-9  # of a class: one that the loss ignores still has a boundary
+_LARGEST_CLASS = 2**31  # Labels above this are digests of targets.
+_LEAST_WEIGHT = (
+    1e-9  # A class keeps this weight if the loss ignores it, as it still has a boundary.
+)
 
 
 class Targets(enum.Enum):
@@ -26,8 +28,8 @@ class Targets(enum.Enum):
 
     CLASSES = enum.auto()
     NUMBERS = enum.auto()
-    NUMBERS_UNLESS_BINARY = enum.auto()  # as for squared errors of a sigmoid
-    NUMBERS_UNLESS_PROBABILITIES = enum.auto()  # as for the user's own loss of linear outputs
+    NUMBERS_UNLESS_BINARY = enum.auto()  # An example is the squared error of a sigmoid.
+    NUMBERS_UNLESS_PROBABILITIES = enum.auto()  # An example is a custom loss of linear outputs.
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,13 @@ class LabelReader:
         self._reader: _Reader | None = None
         self.width = 1
 
-    def read(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, y: Nested, sample_weight: Nested, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's label, and its weight in the loss, which is 0 if it is left out."""
-        if self._format.first and is_nested(y) and len(split_inputs(y, "y")[1]) > 1:
-            self._reader = self._reader or _SeveralReader(self._format)
-            weights = np.ones(n_rows)
-            return self._reader.read(y, weights > 0), weights
+        if self._format.first is not None and _has_several_arrays(y):
+            if self._reader is None:
+                self._reader = _SeveralReader(self._format)
+            labels = self._reader.read(y, np.ones(n_rows, bool))
+            return labels, np.ones(n_rows)
         column = Column(self._choose(y, "y"), "y")
         if column.is_text and len(column):
             raise ValueError(
@@ -90,19 +93,21 @@ class LabelReader:
                     f"Mismatched lengths: x has {n_rows} rows and {name} has {length}. "
                     "Pass one for each row."
                 )
-        self._reader = self._reader or _reader_for(self._format, column)
+        if self._reader is None:
+            self._reader = _reader_for(self._format, column)
         self.width = column.width
         is_used = weights > 0
         labels = self._reader.read(column, is_used)
         for label, weight in (self._format.class_weight or {}).items():
             weights[labels == int(label)] *= max(weight, _LEAST_WEIGHT)
-        return labels, weights * is_used
+        weights[~is_used] = 0
+        return labels, weights
 
     def task(self, labels: np.ndarray) -> tasks.Task:
-        """Of the rows that are kept."""
+        """The task of the rows that are kept, which have these labels."""
         return self._reader.task(labels) if self._reader else tasks.Classes()
 
-    def _weights(self, sample_weight: Any, n_rows: int) -> np.ndarray:
+    def _weights(self, sample_weight: Nested, n_rows: int) -> np.ndarray:
         if sample_weight is None:
             return np.ones(n_rows)
         given = np.abs(to_numpy(self._choose(sample_weight, "sample_weight")), dtype=float)
@@ -112,20 +117,27 @@ class LabelReader:
             )
         return given.mean(axis=tuple(range(1, given.ndim)))
 
-    def _choose(self, values: Any, what: str) -> Any:
+    def _choose(self, values: Nested, what: str) -> UserArray:
         if not is_nested(values):
             return values
         return choose_output(values, self._format.output, self._format.output_names, what)
 
 
+def _has_several_arrays(y: Nested) -> bool:
+    if not is_nested(y):
+        return False
+    _, columns = split_inputs(y, "y")
+    return len(columns) > 1
+
+
 class _Reader:
-    """Of one kind of target. By default, a label is a digest of its row of `y`."""
+    """Reads one kind of target. By default, a label is a digest of its row of `y`."""
 
     def __init__(self, label_format: LabelFormat) -> None:
         self._format = label_format
 
-    def read(self, y: Any, is_used: np.ndarray) -> np.ndarray:
-        """It may mark further rows as unused."""
+    def read(self, y: Column, is_used: np.ndarray) -> np.ndarray:
+        """Return each row's label. It may mark further rows as unused, in `is_used` itself."""
         return _digests([y], is_used)
 
     def task(self, labels: np.ndarray) -> tasks.Task:
@@ -150,15 +162,20 @@ def _is_one_hot(label_format: LabelFormat, y: Column) -> bool:
 def _are_numbers(label_format: LabelFormat, y: Column) -> bool:
     if label_format.targets in (Targets.CLASSES, Targets.NUMBERS):
         return label_format.targets is Targets.NUMBERS
-    if label_format.output_width not in (None, y.shape[-1] if len(y.shape) > 1 else 1):
+    last_axis = y.shape[-1] if len(y.shape) > 1 else 1
+    if label_format.output_width not in (None, last_axis):
         return False
     values = np.unique(y.take(slice(_CHECKED_ROWS)))
     if label_format.targets is Targets.NUMBERS_UNLESS_BINARY:
         return len(values) > 2
-    return not (set(values.tolist()) <= {-1, 1} or (values[0] >= 0 and values[-1] <= 1))
+    if set(values.tolist()) <= {-1, 1}:
+        return False
+    are_probabilities = values[0] >= 0 and values[-1] <= 1
+    return not are_probabilities
 
 
 def _digests(columns: Sequence[Column], is_used: np.ndarray) -> np.ndarray:
+    """A label for each row that is equal for equal targets, and above every class number."""
     hashes, positions = scan(columns)
     unknown = np.flatnonzero(is_used & ~np.isfinite(positions))
     if len(unknown):
@@ -170,48 +187,58 @@ def _digests(columns: Sequence[Column], is_used: np.ndarray) -> np.ndarray:
 
 
 class _NumbersReader(_Reader):
+    """Reads regression targets with several numbers in each row."""
+
     def task(self, labels: np.ndarray) -> tasks.Task:
         return tasks.Numbers()
 
 
 class _NumberReader(_Reader):
+    """Reads regression targets with one number in each row."""
+
     def __init__(self, label_format: LabelFormat) -> None:
         super().__init__(label_format)
-        self._values: dict[int, float] = {}  # by label
+        self._value_by_label: dict[int, float] = {}
 
-    def read(self, y: Any, is_used: np.ndarray) -> np.ndarray:
-        values = y.take(slice(None)).ravel().astype(np.float32)  # as `fit` rounds them
+    def read(self, y: Column, is_used: np.ndarray) -> np.ndarray:
+        values = y.take(slice(None)).ravel().astype(np.float32)  # `fit` rounds them so too.
         labels = _digests([Column(values)], is_used)
-        self._values.update(zip(labels.tolist(), values.tolist(), strict=True))
+        self._value_by_label.update(zip(labels.tolist(), values.tolist(), strict=True))
         return labels
 
     def task(self, labels: np.ndarray) -> tasks.Task:
         known, places = np.unique(labels, return_inverse=True)
-        values = np.array([self._values[label] for label in known.tolist()])
+        values = np.array([self._value_by_label[label] for label in known.tolist()])
         threshold = self._format.threshold
         if threshold is None:
             threshold = float(np.nanmedian(values[places]))
             lower = values[values < threshold]
-            if threshold == np.nanmax(values) and len(lower):  # or no row would lie above it
+            # No row would lie above a median that is the largest value.
+            if threshold == np.nanmax(values) and len(lower):
                 threshold = float(threshold + lower.max()) / 2
         return tasks.Number(known, values, threshold)
 
 
 class _PositionsReader(_Reader):
+    """Reads targets with a class for each position, such as a pixel or a step."""
+
     def task(self, labels: np.ndarray) -> tasks.Task:
-        form = self._format
-        return tasks.Positions(form.takes_logits, form.ignore_class, not form.picks_one_class)
+        is_binary = not self._format.picks_one_class
+        return tasks.Positions(self._format.takes_logits, self._format.ignore_class, is_binary)
 
 
 class _SeveralReader(_Reader):
+    """Reads the targets of several outputs. Folds are stratified by those of the first."""
+
     def __init__(self, label_format: LabelFormat) -> None:
         super().__init__(label_format)
         assert label_format.first is not None
         self._first = LabelReader(replace(label_format.first, threshold=None))
         self._first_labels: dict[int, int] = {}
 
-    def read(self, y: Any, is_used: np.ndarray) -> np.ndarray:
-        labels = _digests(split_inputs(y, "y")[1], is_used)
+    def read(self, y: Nested, is_used: np.ndarray) -> np.ndarray:
+        _, columns = split_inputs(y, "y")
+        labels = _digests(columns, is_used)
         first_labels, _ = self._first.read(y, None, len(is_used))
         self._first_labels.update(zip(labels.tolist(), first_labels.tolist(), strict=True))
         return labels
@@ -219,7 +246,8 @@ class _SeveralReader(_Reader):
     def task(self, labels: np.ndarray) -> tasks.Task:
         known = np.unique(labels)
         first_labels = np.array([self._first_labels[label] for label in known.tolist()])
-        return tasks.SeveralOutputs(known, self._first.task(first_labels).strata(first_labels))
+        strata = self._first.task(first_labels).strata(first_labels)
+        return tasks.SeveralOutputs(known, strata)
 
 
 class _ClassReader(_Reader):
@@ -228,11 +256,12 @@ class _ClassReader(_Reader):
     def __init__(self, label_format: LabelFormat) -> None:
         super().__init__(label_format)
         self._width = 1
-        self._extremes: np.ndarray = np.empty(0)  # enough of the values to tell their kind
+        self._extremes: np.ndarray = np.empty(0)  # These few values tell the kind of all so far.
         self._combinations: dict[int, np.ndarray] = {}
 
-    def read(self, y: Any, is_used: np.ndarray) -> np.ndarray:
-        self._width = width = y.width
+    def read(self, y: Column, is_used: np.ndarray) -> np.ndarray:
+        width = y.width
+        self._width = width
 
         def read_rows(rows: slice) -> np.ndarray:
             values = y.take(rows).reshape(-1, width).astype(np.float64)
@@ -272,7 +301,8 @@ class _ClassReader(_Reader):
         for row in np.flatnonzero(np.abs(y.sum(axis=1) - 1) > _SUM_TOLERANCE):
             present = y[row] > 0.5
             digest = hashlib.blake2b(present.tobytes(), digest_size=7).digest()
-            labels[row] = label = _LARGEST_CLASS + int.from_bytes(digest)
+            label = _LARGEST_CLASS + int.from_bytes(digest)
+            labels[row] = label
             self._combinations[label] = present
         return labels
 
@@ -281,9 +311,11 @@ class _ClassReader(_Reader):
         values = np.union1d(self._extremes, y)
         fractions = values[values != np.rint(values)]
         self._extremes = np.r_[values[:3], values[-1:], fractions[:3]]
-        if not len(values) or (values[0] >= 0 and not len(fractions)) or set(values) <= {-1, 1}:
+        if not len(values):
             return
-        if values[0] >= 0 and values[-1] <= 1:
+        are_class_numbers = values[0] >= 0 and not len(fractions)
+        are_probabilities = values[0] >= 0 and values[-1] <= 1
+        if are_class_numbers or are_probabilities or set(values) <= {-1, 1}:
             return
         if not len(fractions):
             raise ValueError(

@@ -1,9 +1,8 @@
-"""Arrays or a stream of batches as a `Dataset`."""
+"""Reads arrays, or a stream of batches, into a `Dataset`."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import keras
 import numpy as np
@@ -13,25 +12,28 @@ from keras_dbc.data.dataset import Dataset, RowFacts
 from keras_dbc.data.groups import group_numbers
 from keras_dbc.data.labels import LabelFormat, LabelReader
 from keras_dbc.data.sampling import Sampler, unpack
-from keras_dbc.data.streams import Length, is_stream, open_stream
+from keras_dbc.data.streams import Batches, Length, is_stream, open_stream
+from keras_dbc.utils.aliases import FitData, Nested, UserArray
 from keras_dbc.utils.budget import Chunks
 from keras_dbc.utils.errors import describe, warn
+from keras_dbc.utils.failures import explained
 
-MAX_ROWS_READ = 2_000_000  # of a stream that does not tell its length
-_PREPROCESSED_ROWS = 128  # at a time
+MAX_ROWS_READ = 2_000_000  # No more is read of a stream that does not tell its length.
+_PREPROCESSED_ROWS = 128  # Arrays are preprocessed in batches of this size.
 
-Preprocess = Callable[[Any, Any, Any], Any]
+Preprocess = Callable[[Nested, Nested, Nested], Nested]
+"""Turns a batch's inputs, labels and weights into the batch that the model is fed."""
 
 
 def load(
-    x: Any,
-    y: Any = None,
-    sample_weight: Any = None,
+    x: FitData,
+    y: FitData = None,
+    sample_weight: FitData = None,
     *,
     label_format: LabelFormat = LabelFormat(),  # noqa: B008 (it is frozen)
     steps: int | None = None,
     preprocess: Preprocess | None = None,
-    groups: Any = None,
+    groups: UserArray | None = None,
 ) -> Dataset:
     """Read labelled data.
 
@@ -47,27 +49,43 @@ def load(
         groups = _group_numbers(groups, x, y)
     if is_stream(x) or preprocess:
         batches, length = open_batches(x, y, sample_weight, preprocess)
-        length = "endless" if length == "unknown" and steps else length
-        data = _sample(Sampler(label_format, type(x).__name__), batches, length, steps or 0)
+        if length == "unknown" and steps:
+            length = "endless"
+        sampler = Sampler(label_format, type(x).__name__)
+        data = _sample(sampler, batches, length, steps or 0)
     else:
         x, y, sample_weight = labelled(x, y, sample_weight)
-        (structure, columns), reader = split_inputs(x), LabelReader(label_format)
-        labels, weights = reader.read(y, sample_weight, len(columns[0]))
-        per_row = labels, weights > 0, weights, np.arange(len(labels))
-        facts = RowFacts(*per_row, reader.task(labels), reader.width)
-        data = Dataset.build(structure, columns, facts)
+        data = _from_arrays(x, y, sample_weight, label_format)
     data.require_two_classes()
-    return data if groups is None else replace(data, groups=groups[data.source_rows])
+    if groups is None:
+        return data
+    return replace(data, groups=groups[data.source_rows])
 
 
-def _group_numbers(groups: Any, x: Any, y: Any) -> np.ndarray:
+def _from_arrays(x: Nested, y: Nested, sample_weight: Nested, label_format: LabelFormat) -> Dataset:
+    structure, columns = split_inputs(x)
+    reader = LabelReader(label_format)
+    labels, weights = reader.read(y, sample_weight, len(columns[0]))
+    facts = RowFacts(
+        labels=labels,
+        counts=weights > 0,
+        weights=weights,
+        source_rows=np.arange(len(labels)),
+        task=reader.task(labels),
+        label_width=reader.width,
+    )
+    return Dataset.build(structure, columns, facts)
+
+
+def _group_numbers(groups: UserArray, x: FitData, y: FitData) -> np.ndarray:
     if is_stream(x):
         raise ValueError(
             f"`groups` has an id for each row, and the rows of a {type(x).__name__} have no fixed "
             "order. Pass arrays beside it, as in DBCCallback(x, y, groups=groups)."
         )
     numbers = group_numbers(groups)
-    _, columns = split_inputs(labelled(x, y, None)[0])
+    inputs, _, _ = labelled(x, y, None)
+    _, columns = split_inputs(inputs)
     if len(numbers) != len(columns[0]):
         raise ValueError(
             f"`groups` has {len(numbers)} ids, and x has {len(columns[0])} rows. Pass an id for "
@@ -78,7 +96,8 @@ def _group_numbers(groups: Any, x: Any, y: Any) -> np.ndarray:
     return numbers
 
 
-def labelled(x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+def labelled(x: FitData, y: FitData, sample_weight: FitData) -> tuple[FitData, FitData, FitData]:
+    """Return the inputs, labels and weights, which may have come as one tuple in `x`."""
     if y is None and isinstance(x, tuple) and len(x) in (2, 3):
         return unpack(x, "tuple")
     if y is None:
@@ -90,11 +109,13 @@ def labelled(x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
 
 
 def open_batches(
-    x: Any, y: Any, sample_weight: Any, preprocess: Preprocess | None
-) -> tuple[Iterator[Any], Length]:
+    x: FitData, y: FitData, sample_weight: FitData, preprocess: Preprocess | None
+) -> tuple[Batches, Length]:
     """Any data as (inputs, labels, ...) batches, and whether they end."""
+    length: Length
     if not is_stream(x):
-        batches, length = _slices(*labelled(x, y, sample_weight)), "finite"
+        batches = _slices(*labelled(x, y, sample_weight))
+        length = "finite"
     else:
         batches, length = open_stream(x)
         if y is not None:
@@ -104,39 +125,43 @@ def open_batches(
             )
     if preprocess:
         batches = _preprocessed(batches, preprocess, type(x).__name__)
-    return batches, length  # type: ignore[return-value]
+    return batches, length
 
 
-def _slices(*parts: Any) -> Iterator[list[Any]]:
+def _slices(*parts: Nested) -> Batches:
+    """Batches of the inputs, the labels and any weights."""
     split = [split_inputs(part) for part in parts if part is not None]
-    if len({len(columns[0]) for _, columns in split}) > 1:
-        lengths = [len(columns[0]) for _, columns in split]
+    lengths = [len(columns[0]) for _, columns in split]
+    if len(set(lengths)) > 1:
         raise ValueError(f"Mismatched lengths: x and y have {lengths} rows. Pass one for each row.")
 
-    def batch(rows: slice) -> list[Any]:
-        return [
-            keras.tree.pack_sequence_as(structure, [column.take(rows) for column in columns])
-            for structure, columns in split
-        ]
+    def batch(rows: slice) -> list[Nested]:
+        packed = []
+        for structure, columns in split:
+            leaves = [column.take(rows) for column in columns]
+            packed.append(keras.tree.pack_sequence_as(structure, leaves))
+        return packed
 
-    yield from Chunks(_PREPROCESSED_ROWS).map(batch, len(split[0][1][0]))
+    yield from Chunks(_PREPROCESSED_ROWS).map(batch, lengths[0])
 
 
-def _preprocessed(batches: Any, preprocess: Preprocess, source: str) -> Iterator[Any]:
+def _preprocessed(batches: Batches, preprocess: Preprocess, source: str) -> Batches:
     with contextlib.closing(batches):
         for batch in batches:
             x, y, weights = unpack(batch, source)
-            try:
+            with explained(_cannot_preprocess):
                 batch = preprocess(x, y, weights)
-            except Exception as error:
-                raise ValueError(
-                    f"The model's preprocess_samples fails on x ({describe(error)}). Pass the "
-                    "raw inputs, as you would to `fit`."
-                ) from error
             yield batch
 
 
-def _sample(sampler: Sampler, batches: Any, length: Length, least_steps: int) -> Dataset:
+def _cannot_preprocess(error: Exception) -> ValueError:
+    return ValueError(
+        f"The model's preprocess_samples fails on x ({describe(error)}). Pass the "
+        "raw inputs, as you would to `fit`."
+    )
+
+
+def _sample(sampler: Sampler, batches: Batches, length: Length, least_steps: int) -> Dataset:
     with contextlib.closing(batches):
         for step, batch in enumerate(batches, 1):
             sampler.add(batch)

@@ -13,25 +13,38 @@ N_NEIGHBORS = 8
 
 
 class Neighborhood(NamedTuple):
-    neighbors: np.ndarray  # (n, k) rows, nearest first
-    groups: np.ndarray | None  # of all rows: the user's, or those that overlapping windows form
-    radius: float  # within which rows are copies
-    has_copies: bool  # that the user did not name
+    """The neighbours of n rows, and what was learned of copies on the way.
+
+    Attributes:
+        neighbors: (n, k) rows, nearest first.
+        groups: The group of every row of the data: the user's, or those of overlapping windows.
+        radius: The distance within which rows are copies.
+        has_copies: Whether there are copies that the user's groups did not name.
+    """
+
+    neighbors: np.ndarray
+    groups: np.ndarray | None
+    radius: float
+    has_copies: bool
 
 
 def find_neighborhood(
     data: Dataset, geometry: Geometry, shuffled: np.ndarray, n_rows: int
 ) -> Neighborhood:
-    """For the first `n_rows` of `shuffled`."""
+    """The neighbourhood of the first `n_rows` of `shuffled`."""
     n_candidates = max(n_rows, BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features))
-    rows, candidates, groups = shuffled[:n_rows], shuffled[:n_candidates], data.groups
+    rows = shuffled[:n_rows]
+    candidates = shuffled[:n_candidates]
+    groups = data.groups
     if groups is None:
         groups = copies.window_groups(data, geometry.numbers, candidates)
-    vectors, k = geometry.for_search(candidates), min(copies.SEARCHED, len(candidates) - 1)
+    vectors = geometry.for_search(candidates)
+    k = min(copies.SEARCHED, len(candidates) - 1)
     neighbors, distances = nearest_with_distances(vectors, rows, candidates, k, groups)
     radius = copies.copy_radius(data, rows, distances) if groups is None else 0.0
     is_other = np.isfinite(distances) & (distances >= radius)
     picks = np.argsort(~is_other, axis=1, kind="stable")[:, :N_NEIGHBORS]
+    # A row with too few such neighbours has its nearest one again in place of the rest.
     picks = np.where(np.take_along_axis(is_other, picks, axis=1), picks, picks[:, :1])
     has_copies = radius > 0 or groups is not data.groups
     return Neighborhood(np.take_along_axis(neighbors, picks, axis=1), groups, radius, has_copies)

@@ -7,10 +7,15 @@ import numpy as np
 
 
 class Padding(NamedTuple):
-    """How to tell the real steps of (N, steps, channels) features."""
+    """How to tell the real steps of (N, steps, channels) features.
 
-    masks: dict[int, int]  # by feature, the feature that is its mask
-    value: float | None  # that a `Masking` layer takes for padding
+    Attributes:
+        masks: For each feature that has a mask among the features, the index of that mask.
+        value: What a `Masking` layer takes for padding.
+    """
+
+    masks: dict[int, int]
+    value: float | None
 
     def real_steps(self, leaves: Sequence[np.ndarray], index: int) -> np.ndarray | None:
         """(N, steps), or None if this feature is no masked sequence."""
@@ -24,10 +29,16 @@ class Padding(NamedTuple):
         self, leaves: Sequence[np.ndarray], index: int, onto: np.ndarray | None = None
     ) -> np.ndarray:
         """The feature with its real steps spread over those of `onto`, or over all steps."""
-        if (real := self.real_steps(leaves, index)) is None:
+        is_real = self.real_steps(leaves, index)
+        if is_real is None:
             return leaves[index]
-        ranks = np.cumsum(np.ones_like(real) if onto is None else onto, axis=1) - 1
-        shares = ranks.clip(0) / np.maximum(ranks[:, -1:], 1)
-        picks = np.rint(shares * np.maximum(real.sum(axis=1, keepdims=True) - 1, 0)).astype(int)
-        steps = np.take_along_axis(np.argsort(~real, axis=1, kind="stable"), picks, axis=1)
+        if onto is None:
+            onto = np.ones_like(is_real)
+        # Each step of `onto` gets the real step that is as far along its own sequence.
+        ranks = np.cumsum(onto, axis=1) - 1
+        progress = ranks.clip(0) / np.maximum(ranks[:, -1:], 1)
+        last_real_rank = np.maximum(is_real.sum(axis=1, keepdims=True) - 1, 0)
+        real_ranks = np.rint(progress * last_real_rank).astype(int)
+        real_steps_first = np.argsort(~is_real, axis=1, kind="stable")
+        steps = np.take_along_axis(real_steps_first, real_ranks, axis=1)
         return np.take_along_axis(leaves[index], steps[..., None], axis=1)

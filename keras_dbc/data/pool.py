@@ -2,14 +2,14 @@
 
 import heapq
 from dataclasses import dataclass
-from typing import Any
 
+from keras_dbc.utils.aliases import Matrix
 from keras_dbc.utils.budget import BUDGET
 
 
 @dataclass(slots=True)
 class Row:
-    leaves: list[Any]  # a batch of one for each input
+    leaves: list[Matrix]  # Each input has a batch of one row.
     label: int
     source_row: int
     weight: float
@@ -25,11 +25,14 @@ class Pool:
 
     def __init__(self, row_bytes: int) -> None:
         self.capacity = BUDGET.pool_rows(row_bytes)
-        self._depth = BUDGET.class_rows(self.capacity)
-        self.rows: dict[int, Row] = {}  # by hash
-        self._hashes: dict[int, list[int]] = {}  # for each label, a heap of negated hashes
-        self._sizes: list[tuple[int, int]] = []  # a heap with (−i, −label) for each i-th row
-        self._ceilings: dict[int, int] = {}  # the smallest hash that each label gave up
+        self._least_class_size = BUDGET.class_rows(self.capacity)
+        self.rows: dict[int, Row] = {}  # The key is the row's hash.
+        # The heaps hold negated numbers, because `heapq` pops the smallest. Each label has a heap
+        # of its hashes, and `_sizes` has (−i, −label) for the i-th row of each label.
+        self._hashes: dict[int, list[int]] = {}
+        self._sizes: list[tuple[int, int]] = []
+        # A label takes no hash above the smallest that it has given up.
+        self._ceilings: dict[int, int] = {}
 
     def wants(self, label: int, hash_: int, weight: float) -> bool:
         """Whether to `add` this row. A repeat is counted instead."""
@@ -43,8 +46,14 @@ class Pool:
         self.rows[hash_] = row
         hashes = self._hashes.setdefault(label, [])
         heapq.heappush(hashes, -hash_)
-        heapq.heappush(self._sizes, (-max(len(hashes), self._depth), -label))
+        size = max(len(hashes), self._least_class_size)
+        heapq.heappush(self._sizes, (-size, -label))
         if len(self.rows) > self.capacity:
-            largest = -heapq.heappop(self._sizes)[1]
-            self._ceilings[largest] = -heapq.heappop(self._hashes[largest])
-            del self.rows[self._ceilings[largest]]
+            self._drop_from_largest_class()
+
+    def _drop_from_largest_class(self) -> None:
+        _, negated_label = heapq.heappop(self._sizes)
+        label = -negated_label
+        largest_hash = -heapq.heappop(self._hashes[label])
+        self._ceilings[label] = largest_hash
+        del self.rows[largest_hash]

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-_DRIFT = 0.5  # the squared distance between rows one apart, over that between rows far apart
+# In time order, the squared distance between rows one apart is below this share of that between
+# rows far apart.
+_DRIFT = 0.5
 _FEWEST_PAIRS = 20
 
 
 def is_in_time_order(values: np.ndarray, labels: np.ndarray) -> bool:
-    """For (N, d) rows in the user's order. Rows are compared only within a class."""
+    """Whether (N, d) rows, in the user's order, drift. They are compared only within a class."""
     is_new = np.r_[True, np.diff(values, axis=0).any(axis=1)]
     values = values[is_new]
     labels = labels[is_new]
@@ -22,11 +24,15 @@ def is_in_time_order(values: np.ndarray, labels: np.ndarray) -> bool:
         return float(np.median(distances)) if len(distances) >= _FEWEST_PAIRS else np.nan
 
     near = usual_distance(1)
-    return any(near < _DRIFT * usual_distance(lag) for lag in (10, max(10, len(values) // 50)))
+    far_lags = (10, max(10, len(values) // 50))
+    return any(near < _DRIFT * usual_distance(lag) for lag in far_lags)
 
 
 def _unsorted_columns(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Leaves out those that only rise or only fall, wherever the keys before them are tied."""
+    """Which columns vary and are no sort key.
+
+    A sort key only rises or only falls, wherever the keys before it are tied.
+    """
     steps = np.diff(values, axis=0)
     is_tied = labels[1:] == labels[:-1]
     is_left = np.count_nonzero(steps, axis=0) > 0
