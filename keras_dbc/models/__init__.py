@@ -1,1 +1,1 @@
-"""A Keras model as its frozen prefix and its trained part, and batched predictions from it."""
+"""Splits a Keras model into its fixed part and its trained part, and predicts with them."""

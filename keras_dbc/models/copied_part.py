@@ -1,7 +1,7 @@
 """The part of a model that its copies must run, and what that costs."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 
@@ -10,23 +10,24 @@ from keras_dbc.backends.base import Tensors
 from keras_dbc.models import patches
 from keras_dbc.models.caller import as_tensor
 from keras_dbc.models.features import Features
-from keras_dbc.models.fixed_part import TrainedPart, find_trained_part
+from keras_dbc.models.fixed_part import TrainedPart, find_trained_part, with_sublayers
 from keras_dbc.models.inputs import trace_inputs
 from keras_dbc.models.recipe import overrides
 from keras_dbc.models.trace import rows_to_trace
+from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import TrainingCost
 from keras_dbc.utils.errors import NoFoldsError
 
 
 class CopiedPart(NamedTuple):
-    trained: TrainedPart | None  # None for the whole model
+    trained: TrainedPart | None  # None means that the whole model is copied.
     cost: TrainingCost
 
 
 def find_copied_part(features: Features) -> CopiedPart:
     """What follows a frozen backbone or the encoding of text, from the first random layer on."""
     model = features.caller.model
-    has_text = any(column.is_text for column in features.inputs.columns)
+    has_text = features.inputs.has_text
     needs_inputs = overrides(model, "train_step") or overrides(model, "compute_loss")
     trained = features.trained
     if not has_text and (features.backbone is None or needs_inputs):
@@ -41,31 +42,34 @@ def find_copied_part(features: Features) -> CopiedPart:
     return CopiedPart(trained, _cost(features, trained))
 
 
-def _random_in_training(features: Features, fixed_layers: list[Any]) -> list[keras.Layer]:
+def _random_in_training(features: Features, fixed_layers: list[keras.Layer]) -> list[keras.Layer]:
     """Dropout and augmentation go on in frozen layers, unless those get `training=False`."""
-    parts = [part for layer in fixed_layers for part in (layer, *keras_internals.all_layers(layer))]
-    candidates = [part for part in parts if _may_draw(part)]
+    caller = features.caller
+    candidates = [layer for layer in with_sublayers(fixed_layers) if _may_draw(layer)]
+    if not candidates:
+        return []
     found = []
 
-    def note(_: int, layer: Any, call: Any, arguments: patches.Arguments) -> Any:
+    def note(
+        _: int, layer: keras.Layer, call: patches.LayerCall, arguments: patches.Arguments
+    ) -> Nested:
         args, kwargs = arguments
         if kwargs.get("training", True):
             found.append(layer)
         return call(*args, **kwargs)
 
-    def call(inputs: Tensors) -> Tensors:
+    def call_in_training(inputs: Tensors) -> Tensors:
         with patches.intercepted(candidates, note, nested=True), keras_internals.inner_scope([]):
             caller.all_outputs([as_tensor(leaf) for leaf in inputs], training=True)
         return []
 
-    caller = features.caller
-    if candidates:
-        with caller.measuring():
-            caller.runtime.run_once(call, caller.as_in_fit(rows_to_trace(features.inputs)))
+    with caller.measuring():
+        caller.runtime.run_once(call_in_training, caller.as_in_fit(rows_to_trace(features.inputs)))
     return found
 
 
 def _may_draw(layer: keras.Layer) -> bool:
+    """Whether the layer has a seed, and its rates of dropout, if it has any, are not all zero."""
     has_seed = any(isinstance(value, keras.random.SeedGenerator) for value in vars(layer).values())
     rates = [getattr(layer, name, None) for name in ("rate", "dropout", "recurrent_dropout")]
     rates = [rate for rate in rates if isinstance(rate, float | int)]
@@ -74,19 +78,19 @@ def _may_draw(layer: keras.Layer) -> bool:
 
 def _cost(features: Features, trained: TrainedPart | None) -> TrainingCost:
     caller = features.caller
-    head = features.classifier
-    work, values = head.work_per_row, head.values_per_row
-    fixed_work = features.fixed_work_per_row
+    work = features.classifier.work_per_row
+    values = features.classifier.values_per_row
     skips_backbone = trained is not None and trained.backbone is features.backbone
     if features.backbone is not None and not skips_backbone:
         _, trace = trace_inputs(caller, rows_to_trace(features.inputs))
-        work += (trace.work_per_row - work) // 3  # no gradient passes through the backbone
+        # Training costs three passes, but only one in the backbone, which gets no gradient.
+        work += (trace.work_per_row - work) // 3
         values = trace.values_per_row
     inputs = trained.example if trained else features.inputs.take(features.inputs.order[:1])
     return TrainingCost(
         work_per_row=work,
         values_per_row=values,
-        fixed_work_per_row=fixed_work,
+        fixed_work_per_row=features.fixed_work_per_row,
         n_weights=sum(math.prod(weight.shape) for weight in caller.model.trainable_weights),
         n_variables=len(caller.model.trainable_weights),
         bytes_per_row=4 * sum(leaf[0].size for leaf in inputs),

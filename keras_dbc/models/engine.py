@@ -1,7 +1,6 @@
 """Runs a classifier's forward passes on its device, in chunks."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,11 +8,12 @@ from keras_dbc.backends.arrays import HOST, Arrays, Tensor
 from keras_dbc.backends.base import Tensors
 from keras_dbc.models.inputs import as_fed
 from keras_dbc.models.logits import Classifier
-from keras_dbc.utils.budget import BUDGET, Chunks
+from keras_dbc.utils.budget import BUDGET, Chunks, round_up
 from keras_dbc.utils.convert import to_numpy
 
 _MIN_ROWS = 4
-_SIZES_PER_DOUBLING = 8  # of a short chunk, as CPU libraries keep a kernel for each size
+# CPU libraries keep a kernel for each size, so short chunks are rounded up to a few sizes.
+_SIZES_PER_DOUBLING = 8
 
 
 class Engine:
@@ -26,47 +26,61 @@ class Engine:
         n_rows: About how many a pass will have.
 
     Attributes:
+        measuring: The context that every method but `logits_of` must be called in.
         fitting_rows: How many rows' activations fit the allowance for one call.
     """
 
     def __init__(self, classifier: Classifier, n_rows: int = 1) -> None:
         self.classifier = classifier
-        self.measuring = classifier.caller.measuring  # every method but `logits_of` needs it
-        self._runtime = runtime = classifier.caller.runtime
-        self._xp = runtime.arrays if runtime.on_accelerator else HOST
-        depth = classifier.values_per_row / classifier.widest
-        allowance = BUDGET.limit if runtime.on_accelerator else runtime.cpu_call_bytes(depth)
-        # Each step reads all the weights, so wide layers need enough rows to pay for that.
-        allowance = max(allowance, 4 * classifier.caller.model.count_params())
-        self.fitting_rows = allowance // (4 * classifier.values_per_row)
-        point_size = classifier.values_per_point if runtime.takes_any_rows else None
-        worth = max(BUDGET.call_rows(classifier.values_per_row, point_size), BUDGET.slots(n_rows))
-        if runtime.on_accelerator:
-            worth = max(worth, BUDGET.device_call_rows(n_rows))
-        rows = power_of_two(max(_MIN_ROWS, min(self.fitting_rows, worth)))
-        self._calls = Chunks(rows * runtime.replicas)
+        self.measuring = classifier.caller.measuring
+        self._runtime = classifier.caller.runtime
+        self._xp = self._runtime.arrays if self._runtime.on_accelerator else HOST
+        self.fitting_rows = self._bytes_per_call() // (4 * classifier.values_per_row)
+        rows = min(self.fitting_rows, self._rows_worth_a_call(n_rows))
+        rows_per_replica = power_of_two(max(_MIN_ROWS, rows))
+        self._calls = Chunks(rows_per_replica * self._runtime.replicas)
 
-    def _own(self, values: Any) -> Any:
-        """As an array of the kind that tables hold."""
+    def _bytes_per_call(self) -> int:
+        """The allowance for the activations of one call."""
+        classifier = self.classifier
+        if self._runtime.on_accelerator:
+            allowance = BUDGET.limit
+        else:
+            depth = classifier.values_per_row / classifier.widest
+            allowance = self._runtime.cpu_call_bytes(depth)
+        # Each call reads all the weights, so wide layers need enough rows to pay for that.
+        return max(allowance, 4 * classifier.caller.model.count_params())
+
+    def _rows_worth_a_call(self, n_rows: int) -> int:
+        classifier = self.classifier
+        point_size = classifier.values_per_point if self._runtime.takes_any_rows else None
+        rows = max(BUDGET.call_rows(classifier.values_per_row, point_size), BUDGET.slots(n_rows))
+        if self._runtime.on_accelerator:
+            return max(rows, BUDGET.device_call_rows(n_rows))
+        return rows
+
+    def _as_table_array(self, values: Tensor) -> Tensor:
+        """A tensor on the accelerator if there is one, and otherwise a NumPy array."""
         if self._xp is HOST:
             return np.ascontiguousarray(to_numpy(values))
         return self._runtime.place(values)
 
-    def place(self, table: Tensors) -> list[Any]:
+    def place(self, table: Tensors) -> list[Tensor]:
         """Move a table to the device."""
-        return list(map(self._own, table))
+        return list(map(self._as_table_array, table))
 
-    def points(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+    def points(self, inputs: Sequence[np.ndarray]) -> list[Tensor]:
         """A table of the points at these rows of the model's inputs."""
         return self.encode(self.place(as_fed(inputs, self.classifier.inputs)))
 
-    def encode(self, table: Tensors) -> list[Any]:
+    def encode(self, table: Tensors) -> list[Tensor]:
         """`points`, for inputs that have been placed."""
         if not self.classifier.space.steps:
             return list(table)
 
-        def encode(part: slice) -> list[Any]:
-            points = self.classifier.compiled_points([], self._take(table, self._padded(part)))
+        def encode(part: slice) -> list[Tensor]:
+            inputs = self._take(table, self._padded(part))
+            points = self.classifier.compiled_points([], inputs)
             return [leaf[: part.stop - part.start] for leaf in self.place(points)]
 
         chunks = self._calls.map(encode, table[0].shape[0])
@@ -83,37 +97,41 @@ class Engine:
 
     def mixed_logits(self, table: Tensors, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The logits at weighted sums of three rows each."""
-        n_coordinates, weights = self.classifier.space.n_coordinates, weights.astype("float32")
+        n_coordinates = self.classifier.space.n_coordinates
+        weights = weights.astype("float32")
 
         def points(chunk: np.ndarray) -> Tensors:
             if (weights[chunk] == [1, 0, 0]).all():
                 return self._take(table, rows[chunk, 0])
-            recipe = self.place([rows[chunk], weights[chunk]])
-            return mix(self._xp, table, n_coordinates, *recipe)
+            chunk_rows, chunk_weights = self.place([rows[chunk], weights[chunk]])
+            return mix(self._xp, table, n_coordinates, chunk_rows, chunk_weights)
 
         return self._gather(len(rows), points)
 
     def _padded(self, part: slice) -> np.ndarray:
         """Row numbers. The last is repeated to fill its chunk, as each new size has a cost."""
-        size, multiple = self._calls.size, self._runtime.replicas
         if self._runtime.takes_any_rows:
-            size = part.stop - part.start
-            multiple = power_of_two(size / _SIZES_PER_DOUBLING)
-        return np.minimum(part.start + np.arange(size + -size % multiple), part.stop - 1)
+            n_rows = part.stop - part.start
+            size = round_up(n_rows, power_of_two(n_rows / _SIZES_PER_DOUBLING))
+        else:
+            size = round_up(self._calls.size, self._runtime.replicas)
+        return np.minimum(part.start + np.arange(size), part.stop - 1)
 
-    def _take(self, table: Tensors, rows: np.ndarray) -> list[Any]:
+    def _take(self, table: Tensors, rows: np.ndarray) -> list[Tensor]:
         """A copy, which a layer that works in place is free to change."""
-        rows = self._own(rows)
+        rows = self._as_table_array(rows)
         return [self._xp.take(leaf, rows) for leaf in table]
 
     def _gather(self, n_rows: int, points: Callable[[np.ndarray], Tensors]) -> np.ndarray:
+        """The logits at what `points` gives for each chunk of the numbers below `n_rows`."""
+
         def forward(part: slice) -> np.ndarray:
             (logits,) = self.classifier.compiled_logits([], points(self._padded(part)))
             return to_numpy(logits)[: part.stop - part.start]
 
         head = self.classifier.head
-        none = np.empty((0, head.n_decisions, head.n_choices), "float32")
-        return np.concatenate([none, *self._calls.map(forward, n_rows)])
+        no_rows = np.empty((0, head.n_decisions, head.n_choices), "float32")
+        return np.concatenate([no_rows, *self._calls.map(forward, n_rows)])
 
 
 def mix(xp: Arrays, table: Tensors, n_coordinates: int, rows: Tensor, weights: Tensor) -> Tensors:
@@ -130,6 +148,7 @@ def mix(xp: Arrays, table: Tensors, n_coordinates: int, rows: Tensor, weights: T
 
 
 def power_of_two(most: float) -> int:
+    """The largest power of two that does not exceed `most`, and at least 1."""
     return 1 << (max(1, int(most)).bit_length() - 1)
 
 

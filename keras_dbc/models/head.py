@@ -1,15 +1,15 @@
-"""A model's output as one logit per class."""
+"""Reads a model's output as one logit per class."""
 
 import contextlib
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 from scipy import special
 
+from keras_dbc.backends.arrays import Tensor
 from keras_dbc.models import patches
 from keras_dbc.models.losses import Loss
 from keras_dbc.models.model_options import ModelOptions, activation_of
@@ -17,8 +17,8 @@ from keras_dbc.models.trace import Trace
 from keras_dbc.tasks import Task
 
 _SMALLEST_PROBABILITY = 1e-30
-_SATURATED = 1e-7  # in float32, the last step of a probability before 1
-_TOLERANCE = 0.01  # of a probability: enough for half precision
+_SATURATED = 1e-7  # In float32, this is a probability's last step before 1.
+_TOLERANCE = 0.01  # A probability in half precision may be this far off.
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Head:
 
     n_decisions: int
     n_choices: int
-    final_activation: Any
+    final_activation: keras.Layer | None
     takes_log: bool
     offset: float
 
@@ -44,19 +44,23 @@ class Head:
         return self.n_decisions * self.n_choices
 
     def bypassed(self) -> contextlib.AbstractContextManager[None]:
+        """A context in which the model leaves out its final activation."""
         if self.final_activation is None:
             return contextlib.nullcontext()
         return patches.without_activation(self.final_activation)
 
-    def logits(self, outputs: Any) -> Any:
+    def logits(self, outputs: Tensor) -> Tensor:
         """(B, decisions, choices) logits, from the outputs of a call made under `bypassed`."""
         width = math.prod(outputs.shape[1:]) // self.n_decisions
         z = ops.cast(ops.reshape(outputs, (-1, self.n_decisions, width)), "float32")
         if width == 1:
-            z = ops.concatenate([1 - z if self.takes_log else ops.zeros_like(z), z], axis=2)
+            other_class = 1 - z if self.takes_log else ops.zeros_like(z)
+            z = ops.concatenate([other_class, z], axis=2)
         if self.takes_log:
             z = ops.log(ops.clip(z, _SMALLEST_PROBABILITY, 1.0))
-        return ops.concatenate([z[..., :1], z[..., 1:] - self.offset], axis=2) if self.offset else z
+        if self.offset:
+            z = ops.concatenate([z[..., :1], z[..., 1:] - self.offset], axis=2)
+        return z
 
     def logits_of(self, outputs: np.ndarray) -> np.ndarray:
         """The same, from the outputs of a plain call, in which a sigmoid may have saturated."""
@@ -73,12 +77,13 @@ class Head:
 
 
 def read_head(trace: Trace, options: ModelOptions, loss: Loss, task: Task) -> Head:
+    """Find out from a call how to read the model's output, and check that it suits the task."""
     outputs = trace.outputs
     from_logits = options.from_logits
     n_decisions, n_choices = task.decisions(outputs.shape[1:])
     offset = task.cut_off(options.threshold)
-    if not task.has_risk:  # its output is read as it is
-        return Head(n_decisions, n_choices, None, False, offset)
+    if not task.has_risk:  # Such a task's output is read as it is.
+        return Head(n_decisions, n_choices, final_activation=None, takes_log=False, offset=offset)
     if outputs.ndim == 0 or sum(size > 1 for size in outputs.shape[1:]) > 1:
         raise ValueError(
             f"The model's output has shape {(None, *outputs.shape[1:])}: a prediction per pixel "
@@ -97,10 +102,9 @@ def read_head(trace: Trace, options: ModelOptions, loss: Loss, task: Task) -> He
             f"threshold={options.threshold} applies to binary models, and this one has {width} "
             "classes. Leave `threshold` out."
         )
-    bypassed = last if not from_logits and _can_bypass(trace, last) else None
-    if bypassed is not None:
-        takes_log = False
-    elif from_logits is not None:
+    if not from_logits and _can_bypass(trace, last):
+        return Head(n_decisions, n_choices, final_activation=last, takes_log=False, offset=offset)
+    if from_logits is not None:
         takes_log = not from_logits
     else:
         takes_log = _gives_probabilities(outputs.reshape(-1, width // n_decisions), loss, last)
@@ -109,55 +113,57 @@ def read_head(trace: Trace, options: ModelOptions, loss: Loss, task: Task) -> He
             f"from_logits=False, but the model's outputs range from {outputs.min():.3g} to "
             f"{outputs.max():.3g}, so they are not probabilities. Pass from_logits=True."
         )
-    return Head(n_decisions, n_choices, bypassed, takes_log, offset)
+    return Head(n_decisions, n_choices, final_activation=None, takes_log=takes_log, offset=offset)
 
 
-def _last_layer(trace: Trace) -> Any:
+def _last_layer(trace: Trace) -> keras.Layer | None:
     """The last layer with an activation whose output is the model's, or None."""
     for layer, _, result in reversed(trace.calls):
-        activated = hasattr(layer, "activation") or isinstance(layer, keras.layers.Softmax)
+        has_activation = hasattr(layer, "activation") or isinstance(layer, keras.layers.Softmax)
         is_cast = isinstance(layer, keras.layers.Activation) and activation_of(layer) == "linear"
         values = result.ravel() if isinstance(result, np.ndarray) else np.empty(0)
-        if activated and not is_cast and np.array_equal(values, trace.outputs.ravel(), True):
+        is_model_output = np.array_equal(values, trace.outputs.ravel(), equal_nan=True)
+        if has_activation and not is_cast and is_model_output:
             return layer
     return None
 
 
-def _can_bypass(trace: Trace, layer: Any) -> bool:
-    if activation_of(layer) not in ("sigmoid", "softmax"):
+def _can_bypass(trace: Trace, layer: keras.Layer | None) -> bool:
+    """Whether the model's output is the sigmoid or softmax of what it gives without that."""
+    activation = activation_of(layer)
+    if activation not in ("sigmoid", "softmax"):
         return False
-    if activation_of(layer) == "softmax" and trace.outputs[0].size == 1:
+    if activation == "softmax" and trace.outputs[0].size == 1:
         raise ValueError(
             "The model ends in a softmax over one unit, which is always 1, so it has no "
             'boundary. Use activation="sigmoid", or two units.'
         )
     with patches.without_activation(layer):
-        z = Trace(trace.caller, trace.leaves, steps=()).outputs.reshape(len(trace.outputs), -1)
-    activated = (
-        special.expit(z) if activation_of(layer) == "sigmoid" else special.softmax(z, axis=1)
-    )
+        bypassed = Trace(trace.caller, trace.leaves, steps=())
+    z = bypassed.outputs.reshape(len(trace.outputs), -1)
+    activated = special.expit(z) if activation == "sigmoid" else special.softmax(z, axis=1)
     return np.allclose(activated.flat, trace.outputs.flat, atol=_TOLERANCE, equal_nan=True)
 
 
-def _gives_probabilities(outputs: np.ndarray, loss: Loss, last: Any) -> bool:
-    """`outputs` has a row for each decision."""
+def _gives_probabilities(outputs: np.ndarray, loss: Loss, last: keras.Layer | None) -> bool:
+    """Whether the outputs, with a row for each decision, are probabilities and not logits."""
     if loss.is_regression:
         raise ValueError(
             f"The model has no final sigmoid or softmax and its loss is {loss.name}, so it looks "
             "like a regression model, which has no decision boundary. If it is a classifier, pass "
             "from_logits=True or from_logits=False."
         )
-    bounded = bool(((outputs >= 0) & (outputs <= 1)).all())
-    if outputs.shape[1] > 1:  # the winning class is the same either way
-        return bounded and np.allclose(outputs.sum(axis=1), 1, atol=_TOLERANCE)
-    signed = activation_of(last) in ("linear", "tanh") or not bounded
-    if loss.takes_logits or (loss.takes_logits is None and signed):
+    is_bounded = bool(((outputs >= 0) & (outputs <= 1)).all())
+    if outputs.shape[1] > 1:  # A guess is safe here, as the same class wins either way.
+        return is_bounded and np.allclose(outputs.sum(axis=1), 1, atol=_TOLERANCE)
+    may_be_negative = activation_of(last) in ("linear", "tanh") or not is_bounded
+    if loss.takes_logits or (loss.takes_logits is None and may_be_negative):
         return False
-    if loss.takes_logits is False and not signed:
+    if loss.takes_logits is False and not may_be_negative:
         return True
+    reason = "its loss expects probabilities" if loss.takes_logits is False else "no loss says"
     raise ValueError(
         "Cannot tell whether the model's single output is a logit, with the boundary at 0, or a "
         "probability, with the boundary at 0.5: it does not end in a sigmoid layer, and "
-        + ("its loss expects probabilities. " if loss.takes_logits is False else "no loss says. ")
-        + "Pass from_logits=True or from_logits=False."
+        f"{reason}. Pass from_logits=True or from_logits=False."
     )

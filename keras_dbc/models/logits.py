@@ -3,16 +3,17 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from keras_dbc.backends.arrays import Tensor
+from keras_dbc.backends.base import Tensors
 from keras_dbc.data import Dataset
 from keras_dbc.models.caller import Caller
 from keras_dbc.models.head import read_head
 from keras_dbc.models.inputs import trace_inputs
 from keras_dbc.models.losses import read_loss
-from keras_dbc.models.model_options import ModelOptions
+from keras_dbc.models.model_options import LayerChoice, ModelOptions
 from keras_dbc.models.model_split import ModelSplit
 from keras_dbc.models.space import find_space, holds_ids
 from keras_dbc.models.trace import Trace, rows_to_trace
@@ -33,7 +34,7 @@ class Classifier:
         is_repeatable: Whether a row gets the same output in every call and batch.
         values_per_row, widest: The size of one row's activations, and that of the largest.
         work_per_row: Their arithmetic.
-        space: The cut at which points lie.
+        space: The split of the model at which points lie.
         holds_ids: Whether the inputs hold ids, between which nothing lies.
     """
 
@@ -44,10 +45,13 @@ class Classifier:
         options: ModelOptions,
         task: Task,
     ) -> None:
-        self.caller, loss = caller, read_loss(caller.model, options.output)
+        self.caller = caller
+        loss = read_loss(caller.model, options.output)
         self.inputs, trace = trace_inputs(caller, rows)
-        self._rows, self.values_per_row = trace.leaves, trace.values_per_row
-        self.widest, self.work_per_row = trace.widest, trace.work_per_row
+        self._rows = trace.leaves
+        self.values_per_row = trace.values_per_row
+        self.widest = trace.widest
+        self.work_per_row = trace.work_per_row
         self.values_per_point = sum(leaf[0].size for leaf in rows)
         self.holds_ids = holds_ids(trace, self.discrete)
         with caller.measuring():
@@ -56,18 +60,22 @@ class Classifier:
         self.move_to(ModelSplit(caller, free=range(len(rows))))
 
     def move_to(self, space: ModelSplit) -> None:
-        """Engines share what is compiled here, so that the model is traced once."""
-        self.space, compiled = space, self.caller.runtime.compile
+        """Take points in this space. Engines share what is compiled here, so it is traced once."""
+        runtime = self.caller.runtime
+        self.space = space
         self.values_per_point += sum(map(math.prod, space.shapes))
-        self.compiled_logits = compiled(lambda _, point: [self.logits(point)])
-        self.compiled_points = compiled(lambda _, inputs: space.points(inputs))
+        self.compiled_logits = runtime.compile(lambda _, point: [self.logits(point)])
+        self.compiled_points = runtime.compile(lambda _, inputs: space.points(inputs))
 
     @classmethod
     def for_data(cls, caller: Caller, data: Dataset, options: ModelOptions) -> "Classifier":
         """Build a classifier, and check that the labels fit its output."""
-        self = cls(caller, rows_to_trace(data), options, data.task)
-        if not data.task.has_risk:
-            return self
+        classifier = cls(caller, rows_to_trace(data), options, data.task)
+        if data.task.has_risk:
+            classifier._check_labels(data)
+        return classifier
+
+    def _check_labels(self, data: Dataset) -> None:
         head = self.head
         largest = max(data.members, default=0)
         width = head.n_choices if data.task.has_one_class else head.n_decisions
@@ -81,22 +89,23 @@ class Classifier:
                 f"The model predicts {width} classes, but the labels go up to {largest}. Pass "
                 f"labels from 0 to {width - 1}. If they are numbers, compile a loss such as mse."
             )
-        return self
 
     @property
     def discrete(self) -> list[bool]:
         return [kind.is_discrete for kind in self.inputs]
 
-    def in_space_of(self, layer: Any) -> "Classifier":
+    def in_space_of(self, layer: LayerChoice | None) -> "Classifier":
         """The same model at `layer`'s outputs or, for None, where all its inputs are numbers."""
         if layer is None and not any(self.discrete):
             return self
-        twin = copy.copy(self)
+        moved = copy.copy(self)
         with self.caller.measuring():
-            twin.move_to(find_space(Trace(self.caller, self._rows), layer, self.discrete))
-        return twin
+            trace = Trace(self.caller, self._rows)
+            moved.move_to(find_space(trace, layer, self.discrete))
+        return moved
 
-    def logits(self, point: Sequence[Any]) -> Any:
+    def logits(self, point: Tensors) -> Tensor:
         """(B, decisions, choices). The first choice with the largest logit is predicted."""
         with self.head.bypassed():
-            return self.head.logits(self.caller.chosen(self.space.all_outputs(point)))
+            outputs = self.space.all_outputs(point)
+            return self.head.logits(self.caller.chosen(outputs))

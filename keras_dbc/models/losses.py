@@ -1,6 +1,6 @@
 """What a model's loss says about its output and labels."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 
@@ -12,8 +12,16 @@ _REGRESSION_PREFIXES = ("meansquared", "meanabsolute")
 
 
 class Loss(NamedTuple):
-    name: str = ""  # in lower-case letters alone
-    takes_logits: bool | None = None  # if that is known
+    """What is known of the loss of one output.
+
+    Attributes:
+        name: In lower case and without underscores, or empty if there is no loss.
+        takes_logits: None if the loss does not say.
+        ignore_class: The label that it passes over, if any.
+    """
+
+    name: str = ""
+    takes_logits: bool | None = None
     ignore_class: int | None = None
 
     @property
@@ -29,16 +37,16 @@ class Loss(NamedTuple):
         return self.name in _REGRESSION or self.name.startswith(_REGRESSION_PREFIXES)
 
 
-def output_names(model: Any) -> tuple[str, ...]:
+def output_names(model: keras.Model) -> tuple[str, ...]:
     return tuple(getattr(model, "output_names", None) or ())
 
 
-def read_loss(model: Any, output: int | str | None) -> Loss:
+def read_loss(model: keras.Model, output: int | str | None) -> Loss:
     try:
         loss = choose_output(getattr(model, "loss", None), output, output_names(model), "loss")
-    except ValueError:  # the chosen output has no loss
+    except ValueError:  # The chosen output has no loss.
         return Loss()
-    function = getattr(loss, "func", loss)  # of a functools.partial
+    function = getattr(loss, "func", loss)  # A `functools.partial` keeps its function there.
     name = loss if isinstance(loss, str) else getattr(function, "__name__", type(loss).__name__)
     name = name.lower().replace("_", "")
     settings = {**getattr(loss, "__dict__", {}), **getattr(loss, "keywords", {})}

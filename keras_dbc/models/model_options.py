@@ -2,8 +2,9 @@
 
 import math
 import numbers
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import keras
 
@@ -12,6 +13,7 @@ from keras_dbc.data.labels import LabelFormat, Targets
 from keras_dbc.data.loading import Preprocess
 from keras_dbc.models.losses import Loss, output_names, read_loss
 from keras_dbc.utils import checks
+from keras_dbc.utils.aliases import FitData, Nested
 
 AUTO = "auto"
 
@@ -21,21 +23,34 @@ class CopiedLayer:
     """A layer in a copy of a callback, which may be used with the same model or with a twin."""
 
     name: str
-    original: Any = None
+    original: keras.Layer | None = None
+
+
+LayerChoice: TypeAlias = str | int | keras.Layer | CopiedLayer
+"""A layer, its name, its index in `model.layers`, or "auto"."""
+
+Augment: TypeAlias = Callable[..., Nested]
+"""Gives a variant of each row of a batch of inputs. A layer is called with `training=True`."""
+
+InputKey: TypeAlias = Any
+"""An input's key or index in `x`, or the name of its `Input`."""
+
+StandInNames: TypeAlias = str | Mapping[InputKey, str]
+"""The name of the stand-ins to make for all inputs, or a name for each."""
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """`local_dbc` describes them."""
+    """How to read a model. The docstring of `local_dbc` describes each option."""
 
-    layer: Any = None
+    layer: LayerChoice | None = None
     from_logits: bool | None = None
     threshold: float | None = None
     output: int | str | None = None
 
     def __post_init__(self) -> None:
         checks.one_of("from_logits", self.from_logits, (None, True, False))
-        threshold: Any = self.threshold
+        threshold = self.threshold
         is_number = isinstance(threshold, numbers.Real) and math.isfinite(threshold)
         if not (threshold is None or is_number):
             raise ValueError(
@@ -59,7 +74,10 @@ class ModelOptions:
             return replace(self, layer=CopiedLayer(self.layer.name, self.layer))
         return self
 
-    def label_format(self, model: keras.Model, class_weight: Any = None) -> LabelFormat:
+    def label_format(
+        self, model: keras.Model, class_weight: Mapping[int, float] | None = None
+    ) -> LabelFormat:
+        """What the model's loss and last layer say about its labels."""
         loss = read_loss(model, self.output)
         layer = _output_layer(model, self.output)
         first = None
@@ -89,37 +107,47 @@ class ModelOptions:
         return Targets.NUMBERS_UNLESS_PROBABILITIES if is_unbounded else Targets.CLASSES
 
     def load(
-        self, model: Any, x: Any, y: Any, class_weight: Any = None, **more: Any
+        self,
+        model: keras.Model,
+        x: FitData,
+        y: FitData,
+        class_weight: Mapping[int, float] | None = None,
+        **more: Any,
     ) -> data.Dataset:
         """Read data that the user passed, as `model.fit` would. `more` is for `data.load`."""
-        label_format, preprocess = self.label_format(model, class_weight), preprocessing_of(model)
+        label_format = self.label_format(model, class_weight)
+        preprocess = preprocessing_of(model)
         return data.load(x, y, label_format=label_format, preprocess=preprocess, **more)
 
 
 def activation_of(layer: keras.Layer | None) -> str:
+    """The name of the layer's activation, or an empty string if it has none."""
     if isinstance(layer, keras.layers.Softmax):
         return "softmax"
     return getattr(getattr(layer, "activation", None), "__name__", "")
 
 
 def _output_layer(model: keras.Model, output: int | str | None) -> keras.Layer | None:
-    """The one that makes this output, as far as can be told without a call."""
+    """The layer that makes this output, as far as can be told without a call."""
     layers = {layer.name: layer for layer in model.layers}
     names = output_names(model)
     if isinstance(output, int) and output < len(names):
         output = names[output]
-    layer = layers.get(output, model.layers[-1] if layers else None)
-    return _output_layer(layer, None) if isinstance(layer, keras.Model) else layer
+    last_layer = model.layers[-1] if layers else None
+    layer = layers.get(output, last_layer)
+    if isinstance(layer, keras.Model):
+        return _output_layer(layer, None)
+    return layer
 
 
-def preprocessing_of(model: Any) -> Preprocess | None:
+def preprocessing_of(model: keras.Model) -> Preprocess | None:
     """What a KerasHub model does to its data in `fit`, and not in a direct call."""
-    if getattr(model, "preprocessor", True) is None:
+    if hasattr(model, "preprocessor") and model.preprocessor is None:
         return None
     return getattr(model, "preprocess_samples", None)
 
 
-def check_model(model: Any) -> None:
+def check_model(model: object) -> None:
     if not isinstance(model, keras.Model):
         raise ValueError(f"Expected a keras.Model. Received a {type(model).__name__}.")
     if not model.built:

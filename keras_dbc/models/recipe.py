@@ -1,7 +1,7 @@
 """How a model trains and predicts, in the terms that its copies need."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -12,33 +12,41 @@ from keras_dbc.backends.arrays import Tensor
 from keras_dbc.backends.base import Tensors
 from keras_dbc.models.caller import Caller
 from keras_dbc.models.fixed_part import TrainedPart
+from keras_dbc.utils.aliases import Nested
 
 
 def overrides(model: keras.Model, method: str) -> bool:
+    """Whether the model has its own version of a method of `keras.Model`."""
     return method in vars(model) or getattr(type(model), method) is not getattr(keras.Model, method)
 
 
-def unpack_targets(nesting: tuple[Any, ...], leaves: Tensors) -> tuple[Any, Any]:
+def unpack_targets(nesting: tuple[Nested, ...], leaves: Tensors) -> tuple[Nested, Nested]:
     """`y`, and `sample_weight` or None."""
     y, *weights = keras.tree.pack_sequence_as(nesting, leaves)
-    return y, weights[0] if weights else None
+    sample_weight = weights[0] if weights else None
+    return y, sample_weight
 
 
 class OutputLayout(NamedTuple):
-    """How to read the flat list that `ModelRecipe.predict` gives."""
+    """How to read the flat list that `ModelRecipe.predict` gives.
 
-    nesting: Any
-    is_attached: tuple[bool, ...]  # for each output in turn, a mask and then logits
+    Attributes:
+        nesting: That of the model's outputs.
+        is_attached: For each output in turn, whether it has a mask, and then whether it has logits.
+    """
+
+    nesting: Nested
+    is_attached: tuple[bool, ...]
 
     @property
     def n_outputs(self) -> int:
         return len(self.is_attached) // 2
 
-    def outputs_in(self, predicted: Sequence[Any]) -> Any:
-        """Nested as the model gives them."""
+    def outputs_in(self, predicted: Tensors) -> Nested:
+        """The outputs, nested as the model gives them."""
         return keras.tree.pack_sequence_as(self.nesting, predicted[: self.n_outputs])
 
-    def attached_in(self, predicted: Sequence[Any]) -> list[tuple[Any, Any]]:
+    def attached_in(self, predicted: Tensors) -> list[tuple[Tensor, Tensor]]:
         """Each output's mask and logits. Either may be None."""
         rest = iter(predicted[self.n_outputs :])
         attached = [next(rest) if is_attached else None for is_attached in self.is_attached]
@@ -46,7 +54,7 @@ class OutputLayout(NamedTuple):
 
 
 class ModelRecipe:
-    """A `backends.copies.Recipe`.
+    """The `backends.copies.Recipe` of a Keras model.
 
     Args:
         caller: The whole model.
@@ -55,7 +63,7 @@ class ModelRecipe:
         example: Two rows of the whole model's inputs, and then of the targets.
 
     Attributes:
-        layout: Of what `predict` gave last.
+        layout: The layout of what `predict` gave last.
         n_weights: How many of `variables` are the model's. The optimizer's follow.
         places: The place of each of those among all the model's variables and buffers.
     """
@@ -64,10 +72,11 @@ class ModelRecipe:
         self,
         caller: Caller,
         trained: TrainedPart | None,
-        targets: tuple[Any, ...],
+        targets: tuple[Nested, ...],
         example: Sequence[np.ndarray],
     ) -> None:
-        self.model = model = caller.model
+        model = caller.model
+        self.model = model
         self.has_own_step = overrides(model, "train_step")
         self._caller = caller
         self._part = trained or caller
@@ -104,40 +113,56 @@ class ModelRecipe:
         with self._caller.measuring():
             return weights - self._caller.changed_by_a_training_call(inputs)
 
-    def _unpack(self, batch: Tensors) -> tuple[Tensors, Any, Any]:
+    def _unpack(self, batch: Tensors) -> tuple[Tensors, Nested, Nested]:
         y, weights = unpack_targets(self._targets, batch[-self._n_targets :])
         return batch[: -self._n_targets], y, weights
 
-    def _x(self, inputs: Tensors) -> Any:
+    def _x(self, inputs: Tensors) -> Nested:
+        """The `x` of `train_step` and `compute_loss`, or None if the batches hold features."""
         return self._caller.packed(inputs) if self._part is self._caller else None
 
-    def data(self, batch: Tensors) -> tuple[Any, ...]:
+    def data(self, batch: Tensors) -> tuple[Nested, ...]:
         inputs, y, weights = self._unpack(batch)
         return keras.utils.pack_x_y_sample_weight(self._x(inputs), y, weights)
 
     def loss(self, batch: Tensors) -> Tensor:
         inputs, y, weights = self._unpack(batch)
         y_pred = self._part.all_outputs(inputs, training=True)
-        loss = keras_internals.total_loss(self.model, self._x(inputs), y, y_pred, weights, True)
+        loss = keras_internals.total_loss(
+            self.model, self._x(inputs), y, y_pred, weights, training=True
+        )
         return self.model.optimizer.scale_loss(loss)
 
     def predict(self, batch: Tensors) -> Tensors:
         """The outputs, what is attached to them, and last what penalties add to the loss."""
         inputs, y, weights = self._unpack(batch)
-        model = self.model
         y_pred = self._part.all_outputs(inputs, training=False)
         outputs = keras.tree.flatten(y_pred)
-        attached = [each for output in outputs for each in keras_internals.attached_to(output)]
+        attached = []
+        for output in outputs:
+            attached += keras_internals.attached_to(output)
         nesting = keras.tree.map_structure(lambda _: 0, y_pred)
         self.layout = OutputLayout(nesting, tuple(tensor is not None for tensor in attached))
 
+        penalty = self._penalty(inputs, y, y_pred, weights)
+        tensors = [*outputs, *(tensor for tensor in attached if tensor is not None), penalty]
+        return [_without_half_precision(tensor) for tensor in tensors]
+
+    def _penalty(self, inputs: Tensors, y: Nested, y_pred: Nested, weights: Nested) -> Tensor:
+        """What the model adds to its compiled loss for this batch, repeated for each row."""
+        model = self.model
         if overrides(model, "compute_loss"):
-            total = keras_internals.total_loss(model, self._x(inputs), y, y_pred, weights, False)
+            total = keras_internals.total_loss(
+                model, self._x(inputs), y, y_pred, weights, training=False
+            )
             penalties = [total - keras_internals.compiled_loss(model, y, y_pred, weights)]
         else:
             penalties = model.losses
         penalty = ops.zeros(ops.shape(inputs[0])[:1], "float32")
         for term in penalties:
             penalty += ops.sum(ops.cast(term, "float32"))
-        tensors = [*outputs, *(tensor for tensor in attached if tensor is not None), penalty]
-        return [ops.cast(t, "float32") if "float16" in str(t.dtype) else t for t in tensors]
+        return penalty
+
+
+def _without_half_precision(tensor: Tensor) -> Tensor:
+    return ops.cast(tensor, "float32") if "float16" in str(tensor.dtype) else tensor

@@ -1,8 +1,7 @@
-"""The space in which segments are straight: the inputs, or the output of a layer."""
+"""Finds the space in which segments are straight: the inputs, or the output of a layer."""
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -10,9 +9,10 @@ from keras import layers
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.models.inputs import does_arithmetic
-from keras_dbc.models.model_options import CopiedLayer
-from keras_dbc.models.model_split import After, ModelSplit
+from keras_dbc.models.model_options import CopiedLayer, LayerChoice
+from keras_dbc.models.model_split import AfterSplit, ModelSplit
 from keras_dbc.models.trace import Trace
+from keras_dbc.utils.failures import Failure
 
 _SCALING = (layers.Rescaling, layers.Normalization)
 
@@ -23,43 +23,55 @@ class NoSpaceError(ValueError):
 
 def holds_ids(trace: Trace, discrete: Sequence[bool]) -> bool:
     """Whether the inputs hold ids, between which nothing lies, and not just whole numbers."""
-    entries = _entries(trace)
-    return any(discrete) and not (entries and all(isinstance(e, _SCALING) for e in entries))
+    encoders = _encoders(trace)
+    only_scales = bool(encoders) and all(isinstance(layer, _SCALING) for layer in encoders)
+    return any(discrete) and not only_scales
 
 
-def find_space(trace: Trace, layer: Any, discrete: Sequence[bool]) -> ModelSplit:
-    """ModelSplit at `layer`, or else where discrete inputs become numbers."""
+def find_space(trace: Trace, layer: LayerChoice | None, discrete: Sequence[bool]) -> ModelSplit:
+    """Split the model after `layer`, or else where its discrete inputs become numbers."""
     if layer is not None:
-        return _checked_cut(trace, _resolve(trace, layer), holds_ids(trace, discrete))
-    if not (entries := _entries(trace)) or any(map(does_arithmetic, entries)):
+        return _checked_split(trace, _resolve(trace, layer), holds_ids(trace, discrete))
+    encoders = _encoders(trace)
+    if not encoders or any(map(does_arithmetic, encoders)):
         raise NoSpaceError(
             "The model reads its inputs as integer ids, which cannot be interpolated, and no "
             "Embedding layer was found. Pass `layer=` with the name of a layer that turns them "
             f"into numbers, one of {_names(trace)}."
         )
-    return _cut_after(trace, entries, [i for i, is_id in enumerate(discrete) if not is_id], None)
+    free = [index for index, is_discrete in enumerate(discrete) if not is_discrete]
+    return _split_after(trace, encoders, free, filler=None)
 
 
-def _cut_after(trace: Trace, steps: list[Any], free: list[int], filler: Any) -> ModelSplit:
+def _split_after(
+    trace: Trace, steps: list[keras.Layer], free: list[int], filler: Sequence[np.ndarray] | None
+) -> ModelSplit:
+    """The split at which all the outputs of `steps` cross."""
     outputs = [call.outputs for call in trace.calls if call.layer in steps]
-    numbers = itertools.count()
-    skipped = dict(enumerate(keras.tree.map_structure(lambda _: next(numbers), outputs)))
-    shapes = [hidden.shape[1:] for hidden in keras.tree.flatten(outputs)]
+    counter = itertools.count()
+    indices_by_call = keras.tree.map_structure(lambda _: next(counter), outputs)
     return ModelSplit(
-        trace.caller, steps, shapes, {}, skipped, free, filler, _fixed_weights(trace, steps)
+        trace.caller,
+        steps=steps,
+        shapes=[hidden.shape[1:] for hidden in keras.tree.flatten(outputs)],
+        skipped=dict(enumerate(indices_by_call)),
+        free=free,
+        filler=filler,
+        fixed_weights=_fixed_weights(trace, steps),
     )
 
 
-def _has_kind(values: Any, kinds: str) -> bool:
+def _has_kind(values: object, kinds: str) -> bool:
     return isinstance(values, np.ndarray) and values.dtype.kind in kinds
 
 
-def _entries(trace: Trace) -> list[Any]:
+def _encoders(trace: Trace) -> list[keras.Layer]:
     """The innermost layers that turn each row's integers into floats."""
-    found: list[Any] = []
+    found: list[keras.Layer] = []
     for layer, inputs, outputs in trace.calls:
         reads_ids = _has_kind(inputs.get(0), "biuO") and not keras_internals.all_layers(layer)
-        if not ((reads_ids or isinstance(layer, layers.Embedding)) and _has_kind(outputs, "f")):
+        takes_integers = reads_ids or isinstance(layer, layers.Embedding)
+        if not (takes_integers and _has_kind(outputs, "f")):
             continue
         # A position embedding is the same for all rows, and has no row axis or a short one.
         if outputs.shape[0] == len(trace.outputs) and layer not in found:
@@ -67,27 +79,39 @@ def _entries(trace: Trace) -> list[Any]:
     return found
 
 
-def _fixed_weights(trace: Trace, cuts: Sequence[Any]) -> list[Any] | None:
-    called = [layer for layer, _, _ in trace.calls]
-    before = called[: 1 + max(i for i, layer in enumerate(called) if layer in cuts)]
-    # A weight that belongs to no finished layer may be used by its owner before the cut.
-    owned = {id(w) for x in called if not keras_internals.all_layers(x) for w in x.weights}
-    loose = any(id(w) not in owned for w in trace.caller.model.trainable_weights)
-    moves = loose or any(map(trace.caller.is_changed, before))
-    return None if moves else [w for layer in before for w in layer.weights]
+def _fixed_weights(trace: Trace, steps: Sequence[keras.Layer]) -> list[keras.Variable] | None:
+    """The weights that are used up to the last of `steps`, or None if training moves any."""
+    called = [call.layer for call in trace.calls]
+    last_step = max(index for index, layer in enumerate(called) if layer in steps)
+    before = called[: last_step + 1]
+    # A weight that belongs to no innermost layer may be used by its owner before the split.
+    owned: set[int] = set()
+    for layer in called:
+        if not keras_internals.all_layers(layer):
+            owned.update(map(id, layer.weights))
+    if any(id(weight) not in owned for weight in trace.caller.model.trainable_weights):
+        return None
+    if any(map(trace.caller.is_changed, before)):
+        return None
+    return [weight for layer in before for weight in layer.weights]
 
 
 def _names(trace: Trace) -> list[str]:
-    return list(dict.fromkeys(layer.name for layer, _, _ in trace.calls))[:30]
+    """The names of the first layers that were called, for an error message."""
+    distinct = dict.fromkeys(call.layer.name for call in trace.calls)
+    return list(distinct)[:30]
 
 
-def _resolve(trace: Trace, layer: Any) -> Any:
+def _resolve(trace: Trace, layer: LayerChoice | None) -> keras.Layer:
+    """The layer of this model that the user's choice stands for."""
     top_level = trace.caller.model.layers
-    called = [called for called, _, _ in trace.calls]
+    called = [call.layer for call in trace.calls]
     if isinstance(layer, int) and -len(top_level) <= layer < len(top_level):
         layer = top_level[layer]
     if isinstance(layer, CopiedLayer):
-        layer = layer.original if layer.original in called else _only_namesake(layer.name, called)
+        layer = (
+            layer.original if layer.original in called else _unambiguous_name(layer.name, called)
+        )
     for candidate in (*top_level, *called):
         if (candidate is layer or candidate.name == layer) and candidate in called:
             return candidate
@@ -97,7 +121,7 @@ def _resolve(trace: Trace, layer: Any) -> Any:
     )
 
 
-def _only_namesake(name: str, called: Sequence[Any]) -> str:
+def _unambiguous_name(name: str, called: Sequence[keras.Layer]) -> str:
     if len({id(layer) for layer in called if layer.name == name}) > 1:
         raise ValueError(
             f"This copy of the callback knows its layer by name, and several are named {name!r}. "
@@ -106,29 +130,44 @@ def _only_namesake(name: str, called: Sequence[Any]) -> str:
     return name
 
 
-def _checked_cut(trace: Trace, layer: Any, has_ids: bool) -> ModelSplit:
-    hidden = keras.tree.flatten([outputs for called, _, outputs in trace.calls if called is layer])
-    if any(not _has_kind(h, "f") or h.shape[0] != len(trace.outputs) for h in hidden):
-        raise ValueError(
-            f"layer={layer.name!r} does not give floats for each row, so no segment can be "
-            "drawn there. Pass a later layer."
-        )
-    masking = has_ids or any(isinstance(called, layers.Masking) for called, _, _ in trace.calls)
-    masked = masking and any(len(h.shape) > 2 for h in hidden)
+def _checked_split(trace: Trace, layer: keras.Layer, has_ids: bool) -> ModelSplit:
+    """The split after `layer`. Raises unless the model's output depends on that layer's alone."""
+    hidden = keras.tree.flatten([call.outputs for call in trace.calls if call.layer is layer])
+    for values in hidden:
+        if not _has_kind(values, "f") or values.shape[0] != len(trace.outputs):
+            raise ValueError(
+                f"layer={layer.name!r} does not give floats for each row, so no segment can be "
+                "drawn there. Pass a later layer."
+            )
+    makes_masks = has_ids or any(isinstance(call.layer, layers.Masking) for call in trace.calls)
+    is_masked = makes_masks and any(len(values.shape) > 2 for values in hidden)
+
     # Feed other rows' inputs. If the output stays the same, all of it flows through the layer.
-    others = [np.roll(leaf, 1, axis=0) for leaf in trace.leaves]
-    if masked:
-        others = [np.where(a * b == 0, a, b) for a, b in zip(trace.leaves, others, strict=True)]
-    one_row = [leaf[:1] for leaf in trace.leaves]
-    for filler in (None,) if masked else (one_row, None):
-        cut = _cut_after(trace, [layer], [], filler)
-        try:
-            outputs = Trace(After(cut), [*hidden, *(() if filler else others)], steps=()).outputs
-        except Exception:  # one row of filler does not fit this model's shapes
-            continue
-        if trace.agrees_with(outputs):
-            return cut
+    other_inputs = [_from_other_rows(leaf, keeps_padding=is_masked) for leaf in trace.leaves]
+    if not is_masked:
+        split = _split_after(trace, [layer], [], filler=[leaf[:1] for leaf in trace.leaves])
+        if _gives_the_same_outputs(trace, split, hidden):
+            return split
+    split = _split_after(trace, [layer], [], filler=None)
+    if _gives_the_same_outputs(trace, split, [*hidden, *other_inputs]):
+        return split
     raise ValueError(
         f"The model's output does not depend on layer={layer.name!r} alone: a skip connection or "
         "another input goes around it. Pass a layer after the paths have merged."
     )
+
+
+def _from_other_rows(leaf: np.ndarray, keeps_padding: bool) -> np.ndarray:
+    """Each row gets the values of the one before. With `keeps_padding`, no zero comes or goes."""
+    rolled = np.roll(leaf, 1, axis=0)
+    if keeps_padding:
+        return np.where(leaf * rolled == 0, leaf, rolled)
+    return rolled
+
+
+def _gives_the_same_outputs(trace: Trace, split: ModelSplit, point: list[np.ndarray]) -> bool:
+    with Failure() as failure:
+        outputs = Trace(AfterSplit(split), point, steps=()).outputs
+    if failure:  # One row of filler does not fit the shapes of every model.
+        return False
+    return trace.agrees_with(outputs)

@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -14,7 +14,11 @@ from keras_dbc.backends.base import Tensors
 from keras_dbc.data import Dataset
 from keras_dbc.models import patches
 from keras_dbc.models.caller import TRACED_ROWS, Caller, as_tensor
+from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.convert import to_numpy
+
+Predicate = Callable[[keras.Operation], bool]
+"""Answers a question about a layer or an operation."""
 
 
 def rows_to_trace(data: Dataset) -> list[np.ndarray]:
@@ -24,22 +28,28 @@ def rows_to_trace(data: Dataset) -> list[np.ndarray]:
 
 
 class Call(NamedTuple):
-    """A layer's call, with arrays for tensors. None marks the rest, such as an RNN's inner step."""
+    """A layer's call, with arrays for tensors. None marks the rest, such as an RNN's inner step.
 
-    layer: Any
-    tensors: dict[int, Any]  # by their place among the flattened arguments
-    outputs: Any
+    Attributes:
+        layer: The layer, or an operation.
+        tensors: Its tensor arguments, by their place among the flattened arguments.
+        outputs: What it returned.
+    """
+
+    layer: keras.Operation
+    tensors: dict[int, Tensor]
+    outputs: Nested
 
 
 class _Recording:
     """The calls of a `Trace` while it runs. Each tensor is named by its place in the result."""
 
     def __init__(
-        self, caller: Caller, steps: Sequence[Any] | None, spoils: Callable[[Any], bool] | None
+        self, caller: Caller, steps: Sequence[keras.Operation] | None, gives_nan: Predicate | None
     ) -> None:
         self._caller = caller
         self._steps = steps
-        self._spoils = spoils
+        self._gives_nan = gives_nan
         self.calls: list[Call] = []
 
     def run(self, inputs: Tensors) -> Tensors:
@@ -49,41 +59,60 @@ class _Recording:
         places: dict[int, tuple[weakref.ref[Tensor], int]] = {}
         self.calls = []
 
-        def place_of(tensor: Any) -> int | None:
+        def place_of(tensor: object) -> int | None:
             if not keras.ops.is_tensor(tensor):
                 return None
-            if id(tensor) not in places or places[id(tensor)][0]() is not tensor:
-                places[id(tensor)] = weakref.ref(tensor), len(kept)
-                kept.append(caller.runtime.keep(tensor))
-            return places[id(tensor)][1]
+            if id(tensor) in places:
+                reference, place = places[id(tensor)]
+                # A new tensor may have the id of one that has been freed.
+                if reference() is tensor:
+                    return place
+            place = len(kept)
+            places[id(tensor)] = (weakref.ref(tensor), place)
+            kept.append(caller.runtime.keep(tensor))
+            return place
 
-        def record(_: int, layer: Any, call: Any, arguments: patches.Arguments) -> Any:
-            outputs = call(*arguments[0], **arguments[1])
+        def record(
+            _: int, layer: keras.Operation, call: patches.LayerCall, arguments: patches.Arguments
+        ) -> Nested:
+            args, kwargs = arguments
+            outputs = call(*args, **kwargs)
             taken = {i: place_of(tensor) for i, tensor in _tensors_in(arguments).items()}
             self.calls.append(Call(layer, taken, keras.tree.map_structure(place_of, outputs)))
-            if self._spoils and self._spoils(layer):
+            if self._gives_nan and self._gives_nan(layer):
                 return keras.tree.map_structure(_nan, outputs)
             return outputs
 
         watched = caller.layers if self._steps is None else self._steps
-        in_steps = {id(weight) for step in watched for weight in getattr(step, "weights", ())}
-        loose = [w for w in caller.model.trainable_weights if id(w) not in in_steps]
-        spoiled = [(weight, _nan(weight.value)) for weight in loose if self._spoils]
+        nan_weights = []
+        if self._gives_nan is not None:
+            outside = _trainable_weights_outside(watched, caller.model)
+            nan_weights = [(weight, _nan(weight.value)) for weight in outside]
         with (
             patches.intercepted(watched, record, nested=self._steps is None),
-            keras_internals.inner_scope(spoiled),
+            keras_internals.inner_scope(nan_weights),
         ):
             outputs = caller.all_outputs([as_tensor(leaf) for leaf in inputs])
         return [*kept, caller.chosen(outputs)]
 
 
+def _trainable_weights_outside(
+    steps: Sequence[keras.Operation], model: keras.Model
+) -> list[keras.Variable]:
+    inside: set[int] = set()
+    for step in steps:
+        inside.update(map(id, getattr(step, "weights", ())))
+    return [weight for weight in model.trainable_weights if id(weight) not in inside]
+
+
 def _tensors_in(arguments: patches.Arguments) -> dict[int, Tensor]:
-    """By place. A mask that an earlier layer attached to a tensor travels with it, and is none."""
+    """The tensors by their place, without the masks that travel attached to another tensor."""
     flat = keras.tree.flatten(arguments)
     tensors = {place: value for place, value in enumerate(flat) if keras.ops.is_tensor(value)}
     masks = {id(keras_internals.mask_of(tensor)) for tensor in tensors.values()}
     if patches.has_attached_mask(arguments):
-        masks.add(id(arguments[1]["mask"]))
+        _, kwargs = arguments
+        masks.add(id(kwargs["mask"]))
     return {place: tensor for place, tensor in tensors.items() if id(tensor) not in masks}
 
 
@@ -93,7 +122,7 @@ class Trace:
     Args:
         caller, leaves: The model, and its inputs.
         steps: The layers whose outermost calls to record. By default, every layer's every call.
-        spoils: Which of them are to give NaN. So do trainable weights outside any of them.
+        gives_nan: Which of them are to give NaN. So do trainable weights outside any of them.
 
     Attributes:
         outputs: The chosen output.
@@ -104,30 +133,32 @@ class Trace:
         self,
         caller: Caller,
         leaves: Sequence[np.ndarray],
-        steps: Sequence[Any] | None = None,
-        spoils: Callable[[Any], bool] | None = None,
+        steps: Sequence[keras.Operation] | None = None,
+        gives_nan: Predicate | None = None,
     ) -> None:
         self.caller = caller
         self.leaves = leaves
-        recording = _Recording(caller, steps, spoils)
+        recording = _Recording(caller, steps, gives_nan)
         *values, outputs = caller.runtime.run_once(recording.run, leaves)
         arrays = [None if value is None else to_numpy(value) for value in values]
 
-        def with_arrays(places: Any) -> Any:
-            return keras.tree.map_structure(lambda at: None if at is None else arrays[at], places)
+        def array_at(place: int | None) -> np.ndarray | None:
+            return None if place is None else arrays[place]
 
         self.outputs = to_numpy(outputs).astype(np.float64)
-        self.calls = [
-            Call(layer, {i: arrays[at] for i, at in tensors.items()}, with_arrays(outputs))
-            for layer, tensors, outputs in recording.calls
-        ]
+        self.calls: list[Call] = []
+        for call in recording.calls:
+            tensors = {argument: arrays[place] for argument, place in call.tensors.items()}
+            results = keras.tree.map_structure(array_at, call.outputs)
+            self.calls.append(Call(call.layer, tensors, results))
 
-    def agrees_with(self, outputs: np.ndarray, rows: Any = slice(None)) -> bool:
+    def agrees_with(self, outputs: np.ndarray, rows: slice | list[int] = slice(None)) -> bool:
         """Whether another call gave the outputs of these rows, up to rounding."""
         expected = self.outputs[rows]
         tolerance = 1e-3 * np.ptp(expected, axis=0).max() + 1e-5 * np.abs(expected).max()
-        close = {"rtol": 0, "atol": np.nan_to_num(tolerance), "equal_nan": True}
-        return outputs.shape == expected.shape and np.allclose(outputs, expected, **close)
+        if outputs.shape != expected.shape:
+            return False
+        return np.allclose(outputs, expected, rtol=0, atol=np.nan_to_num(tolerance), equal_nan=True)
 
     def is_repeatable(self) -> bool:
         """Whether rows get the same outputs in another place in another batch."""
@@ -156,19 +187,34 @@ class Trace:
 
 
 def _multiply_adds(call: Call) -> int:
-    layer, is_recurrent = call.layer, isinstance(call.layer, keras.layers.RNN)
-    inner = [] if is_recurrent else keras_internals.all_layers(layer)
-    is_cell = hasattr(layer, "state_size") and not is_recurrent  # it is counted with its RNN
+    """The work of a layer's own kernels, for all the rows of the call."""
+    layer = call.layer
+    is_recurrent = isinstance(layer, keras.layers.RNN)
+    is_cell = hasattr(layer, "state_size") and not is_recurrent  # It is counted with its RNN.
     if is_cell or isinstance(layer, keras.layers.Embedding):
         return 0
-    theirs = {id(weight) for part in inner for weight in part.weights}
-    size = sum(math.prod(w.shape) for w in layer.weights if w.ndim > 1 and id(w) not in theirs)
+    inputs = list(call.tensors.values())
+    if is_recurrent:
+        return _kernel_size(layer.weights) * max(_n_positions(inputs), default=0)
+
+    of_sublayers: set[int] = set()
+    for sublayer in keras_internals.all_layers(layer):
+        of_sublayers.update(map(id, sublayer.weights))
+    own_weights = [weight for weight in layer.weights if id(weight) not in of_sublayers]
     # A strided layer has fewer places in its output, and one that splits heads has in its input.
-    ends = [*call.tensors.values(), *([] if is_recurrent else keras.tree.flatten(call.outputs))]
-    places = (math.prod(end.shape[:-1]) for end in ends if np.ndim(end) > 1)
-    return size * (max if is_recurrent else min)(places, default=0)
+    positions = _n_positions([*inputs, *keras.tree.flatten(call.outputs)])
+    return _kernel_size(own_weights) * min(positions, default=0)
 
 
-def _nan(tensor: Any) -> Any:
+def _kernel_size(weights: Sequence[keras.Variable]) -> int:
+    return sum(math.prod(weight.shape) for weight in weights if weight.ndim > 1)
+
+
+def _n_positions(arrays: Tensors) -> list[int]:
+    """For each array that has channels, the number of places at which a kernel would be applied."""
+    return [math.prod(array.shape[:-1]) for array in arrays if np.ndim(array) > 1]
+
+
+def _nan(tensor: Tensor) -> Tensor:
     is_float = keras.ops.is_tensor(tensor) and keras.backend.is_float_dtype(tensor.dtype)
     return tensor * float("nan") if is_float else tensor

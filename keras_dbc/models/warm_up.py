@@ -6,7 +6,7 @@ import keras
 
 from keras_dbc.backends import keras_internals
 
-_LEFT_OF_START = 0.01  # of a moving average, once it can be trusted
+_LEFT_OF_START = 0.01  # A moving average is trusted once this share of its start is left.
 
 
 def warm_up_epochs(model: keras.Model, n_steps: int | None) -> int:

@@ -78,7 +78,7 @@ def test_a_short_chunk_is_hardly_padded():
 
 
 def test_rows_are_read_once(monkeypatch):
-    read, inputs = [], tables.Tables._inputs
-    monkeypatch.setattr(tables.Tables, "_inputs", lambda *a: read.append(1) or inputs(*a))
+    read, inputs = [], tables.Tables._read_block
+    monkeypatch.setattr(tables.Tables, "_read_block", lambda *a: read.append(1) or inputs(*a))
     frozen(curved()).fit(*blobs(), epochs=3, callbacks=[DBCCallback(**SMALL)], verbose=0)
     assert len(read) == 2  # the sets' rows, and the stand-ins
