@@ -4,22 +4,29 @@ Errors are soft, 1 − p(label), which makes their curves far smoother than coun
 logits are first scaled to a fixed confidence, so that growing confidence alone changes nothing.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
+from keras_dbc.risk.calibration import leads_of
+from keras_dbc.risk.confusions import confusions_of
 from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.stopping.curves import Confusions, EpochMetrics
 from keras_dbc.utils.errors import DivergedError
 
-FORMULA = 3  # the version of risk's definition
-_LOG_ODDS = 8.0  # of the predicted class against all others together, on a typical training row
-_REFEREE_SHARE = 0.6  # of a blend's label, if the referee has seen every row
-_LEAST_GAIN = 0.05  # over a constant guess, as a share of its error
-_FULL_CLASS = 20  # rows, below which a class counts for less than others in the training error
-_LISTED_CLASSES, _MAX_CONFUSIONS = 100, 5000  # all the pairs of so many classes are listed
+# This is the version of risk's definition.
+FORMULA = 3
+# On a typical training row, the predicted class gets these log odds against all others together.
+_LOG_ODDS = 8.0
+# The referee decides this share of a blend's label, if it has learned from every row.
+_REFEREE_SHARE = 0.6
+# A model has learned only once it beats a constant guess by this share of that guess's error.
+_MIN_GAIN = 0.05
+# A class with fewer rows than this counts for less than the others in the training error.
+_FULL_CLASS_ROWS = 20
 
 
 class Sample(NamedTuple):
@@ -34,16 +41,21 @@ class Sample(NamedTuple):
         """(n, decisions), summing to 1. Present tags weigh as much as absent ones, however few."""
         weights = np.broadcast_to(self.counts[:, None], self.targets.shape).astype(float)
         if self.targets.shape[1] > 1:
-            weights /= np.bincount(self.targets.ravel(), weights.ravel())[self.targets]
+            weights /= self._class_totals(weights)
         return weights / weights.sum()
 
     @property
     def even_weights(self) -> np.ndarray:
         """`weights`, with the same total for each class that is more than a few stray labels."""
-        weights, targets = self.weights, self.targets
-        weights /= np.bincount(targets.ravel(), weights.ravel())[targets]
-        weights *= np.bincount(targets.ravel()).clip(max=_FULL_CLASS)[targets]
+        weights = self.weights
+        weights /= self._class_totals(weights)
+        class_sizes = np.bincount(self.targets.ravel())
+        weights *= class_sizes.clip(max=_FULL_CLASS_ROWS)[self.targets]
         return weights / weights.sum()
+
+    def _class_totals(self, weights: np.ndarray) -> np.ndarray:
+        """For each target, the total weight of the targets that are equal to it."""
+        return np.bincount(self.targets.ravel(), weights.ravel())[self.targets]
 
 
 class Margins(NamedTuple):
@@ -57,118 +69,122 @@ class Margins(NamedTuple):
 
 @dataclass(frozen=True)
 class Risk:
-    """
+    """One measurement of risk. The defaults stand for one that failed.
+
     Attributes:
         value: The error on the stand-ins.
         error: The share of training rows that the model gets wrong, with classes counted alike.
-        confusions: Where the first comes from.
-        margins: Those of the training rows.
-        usual_lead: Of the predicted class over the runner-up, on them.
-        accuracy: On the training rows.
+        confusions: The pairs of classes that `value` comes from.
+        margins: The margins of the training rows.
+        usual_lead: The predicted class's median lead over the runner-up, on the training rows.
+        accuracy: The accuracy on the training rows.
         has_learned: Whether the model clearly beats a constant guess.
     """
 
-    value: float = float("nan")
-    error: float = float("nan")
+    value: float = math.nan
+    error: float = math.nan
     confusions: Confusions | None = None
     margins: Margins | None = None
-    usual_lead: float = float("nan")
-    accuracy: float = float("nan")
+    usual_lead: float = math.nan
+    accuracy: float = math.nan
     has_learned: bool = True
 
     @property
     def reported(self) -> float:
-        """On a rare class a constant answer has a low risk, and must not win a search by it."""
+        """The value to log.
+
+        Where one class is rare, a constant guess has a low risk, and must not win a search by it.
+        """
         return self.value if self.has_learned else max(self.value, self.error)
 
     @property
     def point(self) -> EpochMetrics:
-        return EpochMetrics(self.value, self.error, False, self.accuracy)
+        """What a run's history keeps of it."""
+        return EpochMetrics(self.value, self.error, has_diverged=False, accuracy=self.accuracy)
 
 
 def score(rows: Sample, stand_ins: Sample) -> Risk:
+    """Risk, from a model's logits at training rows and at stand-ins."""
     # A blend may leave the model's domain, as by going negative before a logarithm.
-    known = np.isfinite(stand_ins.logits).all(axis=(1, 2))
-    if not np.isfinite(rows.logits).all() or not known.any():
+    is_known = np.isfinite(stand_ins.logits).all(axis=(1, 2))
+    if not np.isfinite(rows.logits).all() or not is_known.any():
         raise DivergedError
-    stand_ins = Sample(*(part[known] for part in stand_ins))
-    errors, margins = (
-        _errors(stand_ins, scale_of(rows.logits)),
-        margins_of(rows.logits, rows.targets),
-    )
+    stand_ins = Sample(*(field[is_known] for field in stand_ins))
+    errors = _soft_errors(stand_ins, scale_of(rows.logits))
+
     is_wrong = rows.logits.argmax(axis=2) != rows.targets
-    error = float(rows.even_weights[is_wrong].sum())
-    accuracy = 1 - float(np.average(is_wrong.mean(axis=1), weights=rows.counts))
-    runner_up, best = np.moveaxis(np.partition(rows.logits, -2, axis=2)[..., -2:], 2, 0)
-    lead = float(np.median(best - runner_up))
-    confusions = _confusions(errors, stand_ins.targets)
-    has_learned = error <= learned_error(rows)
-    return Risk(float(errors.sum()), error, confusions, margins, lead, accuracy, has_learned)
+    training_error = float(rows.even_weights[is_wrong].sum())
+    return Risk(
+        value=float(errors.sum()),
+        error=training_error,
+        confusions=confusions_of(errors, stand_ins.targets),
+        margins=margins_of(rows.logits, rows.targets),
+        usual_lead=float(np.median(leads_of(rows.logits))),
+        accuracy=1 - float(np.average(is_wrong.mean(axis=1), weights=rows.counts)),
+        has_learned=training_error <= learned_error(rows),
+    )
 
 
 def soft_error(sample: Sample) -> float:
-    return float(_errors(sample, scale_of(sample.logits)).sum())
+    """The weighted mean of 1 − p(label), with the logits scaled by their own confidence."""
+    return float(_soft_errors(sample, scale_of(sample.logits)).sum())
 
 
 def scale_of(logits: np.ndarray) -> float:
-    """By a median, because one row with an extreme value has extreme logits too."""
-    n_rivals, best = logits.shape[2] - 1, logits.max(axis=2).astype(float)
-    lead = np.median(best - (logits.sum(axis=2, dtype=float) - best) / n_rivals)
+    """The factor that gives these logits a fixed confidence.
+
+    It goes by a median, because one row with an extreme value has extreme logits too.
+    """
+    n_rivals = logits.shape[2] - 1
+    best = logits.max(axis=2).astype(float)
+    mean_rival = (logits.sum(axis=2, dtype=float) - best) / n_rivals
+    lead = np.median(best - mean_rival)
     return float((_LOG_ODDS + np.log(n_rivals)) / lead) if lead > 0 else 0.0
 
 
-def _errors(sample: Sample, scale: float) -> np.ndarray:
+def _soft_errors(sample: Sample, scale: float) -> np.ndarray:
     """The weighted probability of each wrong choice."""
-    wrong = special.softmax(scale * sample.logits, axis=2)
-    np.put_along_axis(wrong, sample.targets[..., None], 0, axis=2)
-    return wrong * sample.weights[..., None]
-
-
-def _confusions(errors: np.ndarray, targets: np.ndarray) -> Confusions:
-    if (n_decisions := errors.shape[1]) > 1:
-        pairs, rates = np.arange(2 * n_decisions).reshape(-1, 2), errors.sum(axis=(0, 2))
-    else:
-        pairs, rates = _likeliest_pairs(errors[:, 0], targets[:, 0])
-    worst = np.argsort(-rates, kind="stable")[:_MAX_CONFUSIONS]
-    return Confusions(pairs[worst], rates[worst])
-
-
-def _likeliest_pairs(errors: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Only the labels that occur get a line of the matrix, to keep it small."""
-    n, n_classes = errors.shape
-    present = np.union1d(labels, np.arange(min(n_classes, _LISTED_CLASSES)))
-    lines = np.searchsorted(present, labels), np.arange(n)
-    matrix = sparse.csr_array((np.ones(n, errors.dtype), lines), (len(present), n)) @ errors
-    both = matrix[:, present]
-    matrix[:, present] = np.where(present[:, None] < present, both + both.T, -1)
-    count = min(_MAX_CONFUSIONS, matrix.size)
-    least = max(0, np.partition(matrix.ravel(), -count)[-count])
-    places = np.r_[np.flatnonzero(matrix > least), np.flatnonzero(matrix == least)[:count]]
-    first, second = np.divmod(places, n_classes)
-    return np.sort(np.c_[present[first], second], axis=1), matrix.ravel()[places]
+    probabilities = special.softmax(scale * sample.logits, axis=2)
+    np.put_along_axis(probabilities, sample.targets[..., None], 0, axis=2)
+    return probabilities * sample.weights[..., None]
 
 
 def margins_of(logits: np.ndarray, targets: np.ndarray) -> Margins:
-    others = logits.copy()
-    np.put_along_axis(others, targets[..., None], -np.inf, axis=2)
-    values = np.take_along_axis(logits, targets[..., None], axis=2)[..., 0] - others.max(axis=2)
-    worst = np.arange(len(values)), values.argmin(axis=1)
-    return Margins(values[worst], worst[1], targets[worst], others.argmax(axis=2)[worst])
+    given_logits = np.take_along_axis(logits, targets[..., None], axis=2)[..., 0]
+    rival_logits = logits.copy()
+    np.put_along_axis(rival_logits, targets[..., None], -np.inf, axis=2)
+    margins = given_logits - rival_logits.max(axis=2)
+    decisions = margins.argmin(axis=1)
+    worst = np.arange(len(margins)), decisions
+    return Margins(margins[worst], decisions, targets[worst], rival_logits.argmax(axis=2)[worst])
 
 
 def learned_error(rows: Sample) -> float:
     """The training error at which a model is clearly better than a constant guess."""
-    chance = 1 - np.bincount(rows.targets.ravel(), rows.even_weights.ravel()).max()
-    standard_error = np.sqrt(chance * (1 - chance) * np.square(rows.even_weights).sum())
-    return float(max(chance - max(2 * standard_error, _LEAST_GAIN * chance), chance / 2))
+    weights = rows.even_weights
+    chance = 1 - np.bincount(rows.targets.ravel(), weights.ravel()).max()
+    standard_error = np.sqrt(chance * (1 - chance) * np.square(weights).sum())
+    clear_gain = max(2 * standard_error, _MIN_GAIN * chance)
+    return float(max(chance - clear_gain, chance / 2))
 
 
 def labelled(stand_ins: StandIns, logits: np.ndarray) -> Sample:
-    """A stand-in on which the referee and its row's label differ is scored once against each."""
-    data, opinion = stand_ins.features, stand_ins.opinion
-    own, weights = data.targets(stand_ins.rows), data.represented(stand_ins.rows)
-    # A model that learns from more rows than the referee may outgrow it.
-    refereed, share = (opinion.answers, _REFEREE_SHARE * opinion.seen) if opinion else (own, 0)
-    differs = (own != refereed).any(axis=1)
-    shares = np.r_[weights * (1 - share * differs), share * weights[differs]]
-    return Sample(np.r_[logits, logits[differs]], np.r_[own, refereed[differs]], shares)
+    """The stand-ins' logits, with their labels and weights.
+
+    Where the referee disagrees with a row's label, its stand-in is scored once against each.
+    """
+    own_labels = stand_ins.features.targets(stand_ins.rows)
+    weights = stand_ins.features.represented(stand_ins.rows)
+    referee_labels = own_labels
+    referee_share = 0.0
+    if stand_ins.opinion is not None:
+        referee_labels = stand_ins.opinion.answers
+        # A model that learns from more rows than the referee may outgrow it.
+        referee_share = _REFEREE_SHARE * stand_ins.opinion.seen
+    differs = (own_labels != referee_labels).any(axis=1)
+    own_shares = np.where(differs, 1 - referee_share, 1.0)
+    return Sample(
+        logits=np.concatenate([logits, logits[differs]]),
+        targets=np.concatenate([own_labels, referee_labels[differs]]),
+        counts=np.concatenate([weights * own_shares, referee_share * weights[differs]]),
+    )

@@ -1,4 +1,4 @@
-"""The way in to risk. It needs no boundary."""
+"""Sets up the measurement of risk: draws the stand-ins, and makes a `RiskMeter` of them."""
 
 import functools
 import hashlib
@@ -20,29 +20,6 @@ from keras_dbc.utils.errors import warn
 from keras_dbc.utils.failures import Failure
 
 
-def _shared_meter(features: Features, options: Options) -> RiskMeter:
-    """The stand-ins are drawn among the raw inputs, and so suit any model of this data."""
-    raw = features.inputs
-    is_id = features.id_inputs()
-    discrete = [column.is_text or is_id[index] for index, column in enumerate(raw.columns)]
-    coded = encode(raw, discrete, options.seed)
-    named = features.by_input(options.stand_ins)
-    stand_ins = draw_stand_ins(
-        DataProfile(coded.data, discrete, options.seed, named, features.mask_value)
-    )
-
-    def inputs_at(points: np.ndarray) -> list[np.ndarray]:
-        return coded.decode(stand_ins.points(points), stand_ins.point_rows[points])
-
-    def features_at(points: np.ndarray) -> list[np.ndarray]:
-        return [leaf[points] for leaf in made]
-
-    made = features.run(np.arange(len(stand_ins.point_rows)), inputs_at) if features.trained else []
-    read = features_at if made else inputs_at
-    risk_id = _risk_id(f"{raw.fingerprint} shared", stand_ins, options.seed)
-    return RiskMeter(features.classifier, stand_ins, risk_id, coded.input_rows, read)
-
-
 def prepare_risk(
     features: Features,
     options: Options,
@@ -52,28 +29,37 @@ def prepare_risk(
 ) -> RiskMeter:
     """Draw the stand-ins, once, to be measured with whatever weights the model has.
 
-    What `augment` makes is kept in `store`, and reused for the same rows.
-    With `is_budgeted`, a costly model gets only as many as an epoch of its training can hide.
+    Args:
+        features, options: The model with its data, and the user's options.
+        store: Keeps what `augment` makes, so that it is reused for the same rows.
+        is_budgeted: Whether a costly model gets only as many stand-ins as can be measured in a
+            small part of the time that an epoch of its training takes.
+        with_referee: Whether the referee checks and labels the stand-ins.
     """
-    data, augment, drawn = features.data, options.augment, ""
-    if augment is not None:
-        make = functools.partial(features.of_variants, augment)
-        variants = (store or VariantStore()).get(data, options.seed, make)
+    data = features.data
+    if options.augment is not None:
+        make_variants = functools.partial(features.of_variants, options.augment)
+        variants = (store or VariantStore()).get(data, options.seed, make_variants)
         stand_ins = StandIns(data, rows_to_augment(data, options.seed), [Augmented(variants)])
-        drawn = f" {checksum(variants)}"
+        id_suffix = f" {checksum(variants)}"
     elif options.shared:
         return _shared_meter(features, options)
     else:
-        stand_ins = draw_stand_ins(features.profile(options.seed, options.stand_ins), with_referee)
-        drawn = "" if with_referee else " no referee"
+        profile = features.profile(options.seed, options.stand_ins)
+        stand_ins = draw_stand_ins(profile, with_referee)
+        id_suffix = "" if with_referee else " no referee"
     if is_budgeted:
-        stand_ins = stand_ins.at_most(BUDGET.measured_stand_ins(features.cost(features.classifier)))
-    risk_id = _risk_id(features.inputs.fingerprint, stand_ins, options.seed, drawn)
+        cost = features.cost(features.classifier)
+        stand_ins = stand_ins.at_most(BUDGET.measured_stand_ins(cost))
+    risk_id = _risk_id(features.inputs.fingerprint, stand_ins, options.seed, id_suffix)
     return RiskMeter(features.classifier, stand_ins, risk_id, features.input_rows)
 
 
 def measure_risk(features: Features, options: Options) -> tuple[RiskMeter | None, Risk]:
-    """Once, beside other results. It is NaN if the task has none, or with a warning if it fails."""
+    """Measure risk once, for a function that has other results to return too.
+
+    It is NaN if the task has none. If the measurement fails, it is NaN with a warning.
+    """
     if not features.inputs.task.has_risk:
         return None, Risk()
     meter = prepare_risk(features, options)
@@ -83,11 +69,40 @@ def measure_risk(features: Features, options: Options) -> tuple[RiskMeter | None
     return meter, Risk()
 
 
-def _risk_id(source: str, stand_ins: StandIns, seed: int, drawn: str = "") -> str:
+def _shared_meter(features: Features, options: Options) -> RiskMeter:
+    """The stand-ins are drawn among the raw inputs, and so suit any model of this data."""
+    raw = features.inputs
+    is_id = features.id_inputs()
+    discrete = [column.is_text or is_id[index] for index, column in enumerate(raw.columns)]
+    encoded = encode(raw, discrete, options.seed)
+    named = features.by_input(options.stand_ins)
+    profile = DataProfile(encoded.data, discrete, options.seed, named, features.mask_value)
+    stand_ins = draw_stand_ins(profile)
+
+    def inputs_at(points: np.ndarray) -> list[np.ndarray]:
+        return encoded.decode(stand_ins.points(points), stand_ins.point_rows[points])
+
+    # If the model has a fixed part, that runs on the stand-ins once, and not in every epoch.
+    all_features = []
+    if features.trained:
+        all_features = features.run(np.arange(len(stand_ins.point_rows)), inputs_at)
+
+    def features_at(points: np.ndarray) -> list[np.ndarray]:
+        return [leaf[points] for leaf in all_features]
+
+    read = features_at if all_features else inputs_at
+    risk_id = _risk_id(f"{raw.fingerprint} shared", stand_ins, options.seed)
+    return RiskMeter(features.classifier, stand_ins, risk_id, encoded.input_rows, read)
+
+
+def _risk_id(source: str, stand_ins: StandIns, seed: int, suffix: str = "") -> str:
+    """A digest of all that risk depends on, except the model."""
     data = stand_ins.features
     shapes = [column.shape[1:] for column in data.columns]
     draw = seed, stand_ins.names, len(stand_ins.rows)
     weights = data.represented(stand_ins.rows)
-    partition = [] if data.groups is None else [np.sort(np.bincount(data.groups))]
-    drawn += f" {checksum([(weights / weights.max()).round(4), *partition])}"
-    return hashlib.sha256(f"{FORMULA} {source} {shapes} {draw}{drawn}".encode()).hexdigest()[:16]
+    row_facts = [(weights / weights.max()).round(4)]
+    if data.groups is not None:
+        row_facts.append(np.sort(np.bincount(data.groups)))
+    description = f"{FORMULA} {source} {shapes} {draw}{suffix} {checksum(row_facts)}"
+    return hashlib.sha256(description.encode()).hexdigest()[:16]

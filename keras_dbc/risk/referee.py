@@ -6,8 +6,8 @@ and that error chooses the kernel's width, the ridge λ, and whether to standard
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import linalg, sparse, special
@@ -15,22 +15,39 @@ from scipy.cluster import hierarchy
 from scipy.sparse import csgraph
 from scipy.spatial.distance import squareform
 
-from keras_dbc.risk.calibration import Calibration, calibrate
+from keras_dbc.risk.calibration import Calibration, calibrate, leads_of
 from keras_dbc.utils.algebra import products
 from keras_dbc.utils.budget import BUDGET, in_steps
 
-MIN_EVIDENCE = 2.0  # standard errors by which it must beat chance to be believed
-GAMMAS = 0.03, 0.1, 0.4, 1.5, 5, 15, 50  # over the median squared distance
-RIDGES = 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10
-_START = 2, 5  # smooth, since a narrow kernel that predicts nothing is a local minimum
-_STEPS, _MOST_STEPS = ((0, 1), (1, 0), (0, -1), (-1, 0)), 8
-_ROUGHER = (1, 0), (0, -1)  # the one step that more rows may allow
-_ROUGHNESS = 0.01  # what a step must gain: blends lie near rows, where a rough fit repeats them
-_REACH = 1e4  # times a usual row's largest value. Rounding swamps the distances of rows beyond it.
-_SUREST = 0.25  # of the rows
-_LEAST_RIDGE = 1e-3  # that float32 can take, whatever a row's weight
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
-Place = tuple[int, int]  # in those two grids
+# The referee is believed only if it beats chance by this many standard errors.
+MIN_EVIDENCE = 2.0
+# The RBF kernel's gamma is one of these, divided by the median squared distance.
+GAMMAS = 0.03, 0.1, 0.4, 1.5, 5, 15, 50
+RIDGES = 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10
+
+
+class _Setting(NamedTuple):
+    """Indices into `GAMMAS` and `RIDGES`, or a step from one such pair to another."""
+
+    gamma: int
+    ridge: int
+
+
+# The search starts from a smooth fit, as a narrow kernel that predicts nothing is a local minimum.
+_START = _Setting(gamma=2, ridge=5)
+_ALL_STEPS = _Setting(0, 1), _Setting(1, 0), _Setting(0, -1), _Setting(-1, 0)
+_ROUGHER_STEPS = _Setting(1, 0), _Setting(0, -1)
+_MAX_STEPS = 8
+# A step to a rougher fit must gain this much. Blends lie near rows, which a rough fit repeats.
+_ROUGHNESS_PENALTY = 0.01
+# Values are clipped at this many times a usual row's largest, or rounding would swamp distances.
+_MAX_VALUE = 1e4
+# `wrong_share` counts the disputed labels in this share of the rows, where the referee is surest.
+_SUREST_SHARE = 0.25
+# Float32 cannot take a smaller ridge, whatever a row's weight.
+_MIN_RIDGE = 1e-3
 
 
 class Fit(NamedTuple):
@@ -40,28 +57,37 @@ class Fit(NamedTuple):
 
 
 def ridge_fit(k: np.ndarray, y: np.ndarray, ridges: np.ndarray, groups: np.ndarray) -> Fit:
-    """`k` is overwritten. Each row has its own ridge, and weighs as the inverse of that."""
-    k[np.diag_indices_from(k)] = 1 + np.maximum(ridges, _LEAST_RIDGE)
+    """Fit `y` with the kernel matrix `k`, which is overwritten.
+
+    Each row has its own ridge, and its weight is the inverse of that.
+    """
+    k[np.diag_indices_from(k)] = 1 + np.maximum(ridges, _MIN_RIDGE)
     factor = linalg.cholesky(k.T, lower=True, overwrite_a=True, check_finite=False)
-    root = linalg.get_lapack_funcs("trtri", [factor])(factor, lower=True, overwrite_c=True)[0]
-    times = linalg.get_blas_funcs("trmm", [root])  # A is rootᵀ root
-    coefficients = times(1, root, times(1, root, y, lower=True), lower=True, trans_a=True)
+    invert_triangle = linalg.get_lapack_funcs("trtri", [factor])
+    root, _ = invert_triangle(factor, lower=True, overwrite_c=True)  # A is rootᵀ root.
+    multiply_triangle = linalg.get_blas_funcs("trmm", [root])
+    root_y = multiply_triangle(1, root, y, lower=True)
+    coefficients = multiply_triangle(1, root, root_y, lower=True, trans_a=True)
+
+    # For a row that is alone in its group, A_GG is one entry of A's diagonal.
     residuals = coefficients / np.einsum("ij,ij->j", root, root)[:, None]
     for group in np.flatnonzero(np.bincount(groups) > 1):
-        block = root[:, rows := np.flatnonzero(groups == group)]
+        rows = np.flatnonzero(groups == group)
+        block = root[:, rows]
         residuals[rows] = np.linalg.solve(products(block.T, block.T), coefficients[rows])
     error = np.average(np.square(residuals).sum(axis=1), weights=1 / ridges)
     return Fit(float(error), y - residuals, coefficients)
 
 
 class Referee:
-    """
+    """Kernel ridge regression on one-hot labels, which tunes itself when it is made.
+
     Args:
         x: (n, d) the rows, in random order. Sparse ones are taken to be of like scale.
         targets: (n, decisions) their right answers.
         weights, groups: (n,) how much each counts, and the group that it is held out with.
         radius: If not 0, the groups are instead the clusters of rows about this near each other.
-        n_choosing: The rows on which its settings are chosen, which is far quicker than on all.
+        n_choosing: On how many rows it is tuned, which is far quicker than on all.
 
     Attributes:
         held_out: (n, decisions, choices) each row's scores without its group.
@@ -71,123 +97,175 @@ class Referee:
 
     def __init__(
         self,
-        x: Any,
+        x: Matrix,
         targets: np.ndarray,
         weights: np.ndarray,
         groups: np.ndarray,
         radius: float,
         n_choosing: int = BUDGET.referee_rows // 4,
     ) -> None:
-        self.choices, codes = np.unique(targets, return_inverse=True)
-        self._codes = codes.reshape(targets.shape)
-        y = (self._codes[..., None] == np.arange(len(self.choices))).astype("f")
+        self.choices, answers = np.unique(targets, return_inverse=True)
+        self._answers = answers.reshape(targets.shape)
+        one_hot = (self._answers[..., None] == np.arange(len(self.choices))).astype(np.float32)
         self._weights = weights / np.median(weights)
-        self._shares = np.average(y, axis=0, weights=weights)
-        self._y = (y - self._shares).reshape(len(y), -1)
-        few = slice(n_choosing)
-        self._origin, self._size, self._unit = np.zeros(1), 1.0, np.ones(1)
-        if is_dense := not sparse.issparse(x):
-            self._origin = np.median(x[few], axis=0)
-            self._size = np.median(np.abs(x[few] - self._origin).max(axis=1)) or 1.0
-        self._x = x = self._placed(x)
-        distances = _squared_distances(x, x)
-        if radius:  # by average linkage, since copies of near rows would form one long chain
-            tree = hierarchy.average(squareform(np.sqrt(distances), checks=False))
-            groups = hierarchy.fcluster(tree, radius / self._size, "distance")
-        together = (distances == 0) | (groups[:, None] == groups)
-        self._groups = csgraph.connected_components(together, directed=False)[1]
-        place, fit = self._climb(distances[few, few], _START)
-        spread = np.subtract(*np.quantile(x[few], [0.99, 0.01], axis=0)) if is_dense else np.ones(1)
-        if spread.max() > 3 * np.median(spread):  # so a few features may drown the rest
-            scaled = x / (unit := np.where(spread > 0, spread, np.inf))
-            other = self._climb(_squared_distances(scaled[few], scaled[few]), _START)
-            if other[1].error < fit.error:
-                self._x, self._unit, (place, fit) = scaled, unit, other
+        self._priors = np.average(one_hot, axis=0, weights=weights)
+        self._y = (one_hot - self._priors).reshape(len(one_hot), -1)
+
+        self._origin = np.zeros(1)
+        self._row_size = 1.0
+        self._feature_units = np.ones(1)
+        if not sparse.issparse(x):
+            self._origin = np.median(x[:n_choosing], axis=0)
+            largest_values = np.abs(x[:n_choosing] - self._origin).max(axis=1)
+            self._row_size = np.median(largest_values) or 1.0
+        self._x = self._normalized(x)
+        distances = _squared_distances(self._x, self._x)
+        self._groups = _held_out_groups(distances, groups, radius / self._row_size)
+
+        setting, fit = self._tune(distances[:n_choosing, :n_choosing], _START)
+        units = _units_if_uneven(self._x[:n_choosing])
+        if units is not None:
+            scaled = self._x / units
+            few = scaled[:n_choosing]
+            scaled_setting, scaled_fit = self._tune(_squared_distances(few, few), _START)
+            if scaled_fit.error < fit.error:
+                self._x = scaled
+                self._feature_units = units
+                setting = scaled_setting
+                fit = scaled_fit
                 distances = _squared_distances(scaled, scaled)
-        if len(y) > len(fit.held_out):
-            place, fit = self._climb(distances, place, _ROUGHER, most=1)
-        self._kernel, self._gamma, self._fit = _kernel_for(distances), GAMMAS[place[0]], fit
-        self.held_out = fit.held_out.reshape(-1, *self._shares.shape) + self._shares
-        # Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
-        gains = (self._y * fit.held_out).sum(axis=1)
-        self.evidence = max(_z_score(np.bincount(self._groups, gains * w)) for w in (1, weights))
+        if len(self._y) > len(fit.held_out):
+            # With all the rows, a fit that is one step rougher may be the better one.
+            setting, fit = self._tune(distances, setting, _ROUGHER_STEPS, max_steps=1)
+
+        self._usual_distance = _usual_distance(distances)
+        self._gamma = GAMMAS[setting.gamma]
+        self._coefficients = fit.coefficients
+        self.held_out = self._as_scores(fit.held_out)
+        self.evidence = self._evidence(fit, weights)
 
     @functools.cached_property
     def calibration(self) -> Calibration:
-        return calibrate(self.held_out, self._codes, self._weights)
+        return calibrate(self.held_out, self._answers, self._weights)
 
     @property
     def accuracy(self) -> float:
-        """Of its calibrated held-out predictions."""
-        right = self.calibration.logits(self.held_out).argmax(axis=2) == self._codes
-        return float(np.average(right.mean(axis=1), weights=self._weights))
+        """The accuracy of its calibrated held-out predictions."""
+        is_right = self.calibration.logits(self.held_out).argmax(axis=2) == self._answers
+        return float(np.average(is_right.mean(axis=1), weights=self._weights))
 
     @property
     def wrong_share(self) -> tuple[float, float]:
-        """Of its labels: those that look drawn at random, and those it disputes where surest.
+        """Two estimates of the share of labels that are wrong, with the lower one first.
 
-        The first errs low, as a weak referee takes noise for overlap, and the second high.
+        One counts the labels that look drawn at random. It errs low, as a weak referee takes noise
+        for overlap. The other counts those that it disputes where it is surest, and errs high.
         """
         logits = self.calibration.logits(self.held_out)
-        leads = np.diff(np.partition(logits, -2, axis=2)[..., -2:])[..., 0]
-        weights = self._weights[:, None] * (leads >= np.quantile(leads, 1 - _SUREST))
-        disputed = np.average(logits.argmax(axis=2) != self._codes, weights=weights)
+        leads = leads_of(logits)
+        is_sure = leads >= np.quantile(leads, 1 - _SUREST_SHARE)
+        weights = np.where(is_sure, self._weights[:, None], 0.0)
+        disputed = float(np.average(logits.argmax(axis=2) != self._answers, weights=weights))
         random = self.calibration.noise * (1 - 1 / len(self.choices))
-        return min(random, float(disputed)), max(random, float(disputed))
+        return min(random, disputed), max(random, disputed)
 
-    def _placed(self, x: Any) -> Any:
+    def scores(self, x: Matrix) -> np.ndarray:
+        """(m, decisions, choices) scores of new rows, each near the probability of its choice."""
+
+        def predict(rows: slice) -> np.ndarray:
+            distances = _squared_distances(self._normalized(x[rows]), self._x)
+            kernel = _rbf_kernel(distances, self._gamma, self._usual_distance)
+            return products(kernel, self._coefficients.T)
+
+        parts = in_steps(predict, x.shape[0], self._x.shape[0])
+        return self._as_scores(np.concatenate(list(parts)))
+
+    def _as_scores(self, predictions: np.ndarray) -> np.ndarray:
+        """Undo the centring and flattening of the labels."""
+        return predictions.reshape(-1, *self._priors.shape) + self._priors
+
+    def _normalized(self, x: Matrix) -> Matrix:
         if sparse.issparse(x):
             return x
-        return ((x - self._origin) / self._size).clip(-_REACH, _REACH) / self._unit
+        centred = (x - self._origin) / self._row_size
+        return centred.clip(-_MAX_VALUE, _MAX_VALUE) / self._feature_units
 
-    def _climb(
+    def _tune(
         self,
         distances: np.ndarray,
-        start: Place,
-        steps: Sequence[Place] = _STEPS,
-        most: int = _MOST_STEPS,
-    ) -> tuple[Place, Fit]:
-        """The best place on the grid near `start`, for the rows whose distances are given."""
-        rows, fits = slice(len(distances)), dict[Place, Fit]()
-        kernel = _kernel_for(distances)
+        start: _Setting,
+        steps: Sequence[_Setting] = _ALL_STEPS,
+        max_steps: int = _MAX_STEPS,
+    ) -> tuple[_Setting, Fit]:
+        """Walk downhill from `start` on the grid, for the first rows, whose distances are given."""
+        rows = slice(len(distances))
+        usual_distance = _usual_distance(distances)
+        fits: dict[_Setting, Fit] = {}
 
-        def error(place: Place) -> float:
-            if not (0 <= place[0] < len(GAMMAS) and 0 <= place[1] < len(RIDGES)):
+        def penalized_error(setting: _Setting) -> float:
+            if not (0 <= setting.gamma < len(GAMMAS) and 0 <= setting.ridge < len(RIDGES)):
                 return np.inf
-            if place not in fits:
-                k = kernel(distances, GAMMAS[place[0]])
-                ridges = RIDGES[place[1]] / self._weights[rows]
-                fits[place] = ridge_fit(k, self._y[rows], ridges, self._groups[rows])
-            return fits[place].error * (1 + _ROUGHNESS * (place[0] - place[1]))
+            if setting not in fits:
+                kernel = _rbf_kernel(distances, GAMMAS[setting.gamma], usual_distance)
+                ridges = RIDGES[setting.ridge] / self._weights[rows]
+                fits[setting] = ridge_fit(kernel, self._y[rows], ridges, self._groups[rows])
+            roughness = setting.gamma - setting.ridge
+            return fits[setting].error * (1 + _ROUGHNESS_PENALTY * roughness)
 
         best = start
-        for _ in range(most):
-            near = [(best[0] + g, best[1] + r) for g, r in steps]
-            before, best = best, min([best, *near], key=error)
-            if best == before:
+        for _ in range(max_steps):
+            nearby = [_Setting(best.gamma + step.gamma, best.ridge + step.ridge) for step in steps]
+            better = min([best, *nearby], key=penalized_error)
+            if better == best:
                 break
+            best = better
         return best, fits[best]
 
-    def scores(self, x: Any) -> np.ndarray:
-        """(m, decisions, choices). They are near the probability of each choice."""
+    def _evidence(self, fit: Fit, weights: np.ndarray) -> float:
+        """The larger of the evidence with the rows' weights and without them.
 
-        def step(rows: slice) -> np.ndarray:
-            distances = _squared_distances(self._placed(x[rows]), self._x)
-            return products(self._kernel(distances, self._gamma), self._fit.coefficients.T)
+        Repeats may be the only sign of a majority, or one much repeated row may drown the rest.
+        """
+        gains = (self._y * fit.held_out).sum(axis=1)
+        unweighted = _z_score(np.bincount(self._groups, gains))
+        weighted = _z_score(np.bincount(self._groups, gains * weights))
+        return max(unweighted, weighted)
 
-        scores = np.concatenate(list(in_steps(step, x.shape[0], self._x.shape[0])))
-        return scores.reshape(-1, *self._shares.shape) + self._shares
+
+def _held_out_groups(distances: np.ndarray, groups: np.ndarray, radius: float) -> np.ndarray:
+    """A number for each row. Rows of one group or cluster share it, and so do equal rows."""
+    if radius:
+        # The linkage is by average, since copies of near rows would otherwise form one long chain.
+        tree = hierarchy.average(squareform(np.sqrt(distances), checks=False))
+        groups = hierarchy.fcluster(tree, radius, "distance")
+    are_together = (distances == 0) | (groups[:, None] == groups)
+    _, components = csgraph.connected_components(are_together, directed=False)
+    return components
+
+
+def _units_if_uneven(x: Matrix) -> np.ndarray | None:
+    """What to divide each feature by, if a few are so spread out that they may drown the rest."""
+    if sparse.issparse(x):
+        return None
+    high, low = np.quantile(x, [0.99, 0.01], axis=0)
+    spread = high - low
+    if spread.max() > 3 * np.median(spread):
+        return np.where(spread > 0, spread, np.inf)
+    return None
 
 
 def _z_score(gains: np.ndarray) -> float:
-    """Of their mean, by a t-test. Groups predict each other, which up to doubles its variance."""
+    """How far the groups' mean gain is above zero, by a t-test.
+
+    Groups predict each other, which up to doubles the variance of that mean.
+    """
     if len(gains) < 2 or not gains.std():
         return 0.0
     t = gains.mean() / np.sqrt(2 * gains.var(ddof=1) / len(gains))
     return float(-special.ndtri(special.stdtr(len(gains) - 1, -t)))
 
 
-def _squared_distances(a: Any, b: Any) -> np.ndarray:
+def _squared_distances(a: Matrix, b: Matrix) -> np.ndarray:
     distances = products(a, b)
     distances *= -2
     distances += (a * a).sum(axis=1)[:, None]
@@ -195,8 +273,12 @@ def _squared_distances(a: Any, b: Any) -> np.ndarray:
     return distances.clip(0, 1e30, out=distances).astype(np.float32)
 
 
-def _kernel_for(distances: np.ndarray) -> Callable[[np.ndarray, float], np.ndarray]:
+def _usual_distance(distances: np.ndarray) -> float:
+    """The median of those that are not zero, among the first rows."""
     sample = distances[:256, :256]
-    usual = np.median(sample[sample > 0]) if sample.any() else np.inf
-    # ModelSplit off below, since arithmetic on tinier numbers is many times slower.
-    return lambda squared, gamma: np.exp(np.maximum(squared * np.float32(-gamma / usual), -20))
+    return np.median(sample[sample > 0]) if sample.any() else np.inf
+
+
+def _rbf_kernel(distances: np.ndarray, gamma: float, usual_distance: float) -> np.ndarray:
+    # The exponent has a floor, since arithmetic on tinier numbers is many times slower.
+    return np.exp(np.maximum(distances * np.float32(-gamma / usual_distance), -20))

@@ -1,4 +1,4 @@
-"""Any kind of row: the variants that the user's own `augment` made."""
+"""Stand-ins for any kind of row: the variants that the user's own `augment` made."""
 
 import hashlib
 import secrets
@@ -10,9 +10,11 @@ from keras_dbc.data import Dataset, kinds
 from keras_dbc.utils.seeds import Seed
 
 _N_STAND_INS = 1024
+# The bytes of this many rows are the key to the variants in a backup.
 _SECRET_ROWS = 64
 
 Leaves = list[np.ndarray]
+"""One array for each of the model's inputs or features."""
 
 
 def rows_to_augment(data: Dataset, seed: int) -> np.ndarray:
@@ -20,19 +22,19 @@ def rows_to_augment(data: Dataset, seed: int) -> np.ndarray:
 
 
 class Augmented:
-    """`variants` holds the features of all the stand-ins."""
+    """Puts ready-made variants in place of all features. `variants` has a row for each stand-in."""
 
     name = kinds.AUGMENTED
 
-    def __init__(self, variants: list[np.ndarray]) -> None:
+    def __init__(self, variants: Leaves) -> None:
         self._variants = variants
 
-    def vary(self, leaves: list[np.ndarray], which: np.ndarray) -> None:
+    def vary(self, leaves: Leaves, which: np.ndarray) -> None:
         leaves[:] = [leaf[which] for leaf in self._variants]
 
 
 class VariantStore:
-    """What `augment` made. No seed governs it, so a resumed or continued run has to reuse it.
+    """Keeps what `augment` made. No seed governs it, so a resumed or continued run must reuse it.
 
     Variants show their rows. So in a backup they are masked with bytes that only those rows give,
     and tell nothing to anyone who does not have them.
@@ -49,7 +51,8 @@ class VariantStore:
         key = f"{data.fingerprint}-{seed}"
         if key != self._key:
             rows = rows_to_augment(data, seed)
-            self._secret = hashlib.sha256(data.flat(rows[:_SECRET_ROWS]).tobytes()).digest()
+            secret_rows = data.flat(rows[:_SECRET_ROWS])
+            self._secret = hashlib.sha256(secret_rows.tobytes()).digest()
             self.variants = self._from_backup(key) or make(rows)
             self._key = key
         return self.variants
@@ -61,15 +64,15 @@ class VariantStore:
     def _from_backup(self, key: str) -> Leaves | None:
         while self._backed_up:
             name, leaves = self._backed_up.popitem()
-            its_key, _, salt = name.partition(" ")
-            if its_key == key:
+            stored_key, _, salt = name.partition(" ")
+            if stored_key == key:
                 # Format 3 has no salt and no mask.
                 return _masked(leaves, self._secret + salt.encode()) if salt else leaves
         return None
 
 
 def _masked(leaves: Leaves, secret: bytes) -> Leaves:
-    """Each byte XOR one of a stream that `secret` seeds. A second call undoes the first."""
+    """XOR each byte with one of a stream that `secret` seeds. A second call undoes the first."""
     masked = []
     for index, leaf in enumerate(leaves):
         mask = hashlib.shake_256(secret + str(index).encode()).digest(leaf.nbytes)

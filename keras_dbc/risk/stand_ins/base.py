@@ -1,4 +1,4 @@
-"""What every strategy provides, and the stand-ins that several make together."""
+"""The stand-ins that several strategies make together, each varying its own features."""
 
 import functools
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from keras_dbc.data import Dataset
 from keras_dbc.data.draw import Strategy
 
 
-class Opinion(NamedTuple):
-    """What the referee makes of n stand-ins."""
+class RefereePredictions(NamedTuple):
+    """The referee's labels for n stand-ins."""
 
     answers: np.ndarray  # (n, decisions)
     seen: float  # the share of the rows that it learned from
@@ -20,31 +20,35 @@ class Opinion(NamedTuple):
 
 @dataclass(frozen=True)
 class StandIns:
-    """
+    """A recipe for n stand-ins. Their features are made on demand, and are the same each time.
+
     Attributes:
         features: The training rows.
         rows: (n,) the row that each stand-in is for. A row may have several.
-        strategies: Features that none of them varies stay as they are.
+        strategies: How the rows are varied. Features that none of them varies stay as they are.
         blind_because: Why they cannot show overfitting, or None if they can.
-        opinion: The referee's, if they are made from neighbours alone.
-        groups: Of all the rows, if they come in groups.
-        drawn: The place of each among those that the strategies drew, if they are only some.
+        opinion: The referee's labels, if the stand-ins are made from neighbours alone.
+        groups: The group of every training row, if the rows come in groups.
+        drawn: If these are only some of the stand-ins that the strategies drew, the index of each.
     """
 
     features: Dataset
     rows: np.ndarray
     strategies: Sequence[Strategy]
     blind_because: str | None = None
-    opinion: Opinion | None = None
+    opinion: RefereePredictions | None = None
     groups: np.ndarray | None = None
     drawn: np.ndarray | None = None
 
     def at_most(self, n: int) -> "StandIns":
-        """From the start of each half, since blends in the second mirror those in the first."""
+        """The first of each half are kept, since blends in the second mirror those in the first."""
         if n >= len(self.rows):
             return self
-        drawn = np.add.outer([0, len(self.rows) // 2], np.arange(n // 2)).ravel()
-        opinion = self.opinion and self.opinion._replace(answers=self.opinion.answers[drawn])
+        first_half = np.arange(n // 2)
+        drawn = np.concatenate([first_half, first_half + len(self.rows) // 2])
+        opinion = self.opinion
+        if opinion is not None:
+            opinion = opinion._replace(answers=opinion.answers[drawn])
         return replace(self, rows=self.rows[drawn], opinion=opinion, drawn=drawn)
 
     @property
@@ -53,7 +57,9 @@ class StandIns:
 
     @property
     def warning(self) -> str | None:
-        return self.blind_because and (
+        if not self.blind_because:
+            return None
+        return (
             f"The risk signal does not apply to this data: {self.blind_because}. So keras_dbc "
             "cannot tell whether the model overfits, and DBCEarlyStopping keeps the last epoch. "
             "Pass `stand_ins=` if the features are of another kind, `augment=` with changes that "
@@ -63,33 +69,41 @@ class StandIns:
     def make(self, which: np.ndarray) -> list[np.ndarray]:
         """The features of these stand-ins."""
         leaves = self.features.take(self.rows[which])
+        drawn = which if self.drawn is None else self.drawn[which]
         for strategy in self.strategies:
-            strategy.vary(leaves, which if self.drawn is None else self.drawn[which])
+            strategy.vary(leaves, drawn)
         return leaves
 
     @functools.cached_property
+    def measured_rows(self) -> np.ndarray:
+        """The distinct rows that have a stand-in, on which the training error is measured."""
+        rows = self.rows if self.drawn is None else self.rows[: len(self.rows) // 2]
+        # No row comes a second time before every row has come once.
+        return rows[: len(np.unique(rows))]
+
+    @functools.cached_property
     def point_rows(self) -> np.ndarray:
-        """A model is measured at the stand-ins, and then at rows that have one."""
-        first = self.rows if self.drawn is None else self.rows[: len(self.rows) // 2]
-        return np.r_[self.rows, first[: len(np.unique(first))]]
+        """The row behind each point that is measured: the stand-ins, and then `measured_rows`."""
+        return np.concatenate([self.rows, self.measured_rows])
 
     @property
     def vouched_for(self) -> np.ndarray:
         """For each measured row, whether the referee gives its label to half its stand-ins."""
-        measured = self.point_rows[len(self.rows) :]
         if self.opinion is None:
-            return np.zeros(len(measured), bool)
+            return np.zeros(len(self.measured_rows), bool)
         agrees = (self.opinion.answers == self.features.targets(self.rows)).all(axis=1)
-        return np.bincount(self.rows, agrees - 0.5)[measured] >= 0
+        votes = np.bincount(self.rows, np.where(agrees, 1, -1))
+        return votes[self.measured_rows] >= 0
 
     def points(self, which: np.ndarray) -> list[np.ndarray]:
-        """The features at these places in `point_rows`."""
-        is_made = which < len(self.rows)
-        leaves = self.make(which[is_made])
-        for index, column in enumerate(self.features.columns):  # one at a time, to save memory
+        """The features at these indices of `point_rows`."""
+        is_stand_in = which < len(self.rows)
+        leaves = self.make(which[is_stand_in])
+        # Each feature replaces its stand-ins' array before its rows are read, to save memory.
+        for index, column in enumerate(self.features.columns):
             dtype = np.result_type(leaves[index], column.dtype)
-            both = np.empty((len(which), *leaves[index].shape[1:]), dtype)
-            both[is_made] = leaves[index]
-            leaves[index] = both
-            both[~is_made] = column.take(self.point_rows[which[~is_made]])
+            values = np.empty((len(which), *leaves[index].shape[1:]), dtype)
+            values[is_stand_in] = leaves[index]
+            leaves[index] = values
+            values[~is_stand_in] = column.take(self.point_rows[which[~is_stand_in]])
         return leaves

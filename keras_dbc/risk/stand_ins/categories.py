@@ -1,4 +1,4 @@
-"""Category ids: each is taken from one of the row's nearest neighbours."""
+"""Stand-ins for category ids: each id is taken from one of the row's nearest neighbours."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,16 +9,23 @@ from keras_dbc.risk.stand_ins.blend import SIZES
 
 
 class BorrowedCategories:
-    """`neighbors` has a line for each stand-in. A cell with one of the `staying` ids is kept."""
+    """Replaces the ids of the feature at `index`.
+
+    `neighbors` has a row for each stand-in. An id among `staying` is neither replaced nor borrowed.
+    """
 
     name = kinds.BORROWED
 
     def __init__(self, draw: Draw, index: int, neighbors: np.ndarray, staying: ArrayLike) -> None:
-        column, self._index = draw.data.columns[index], index
-        options = np.stack([column.take(lenders) for lenders in neighbors.T[: min(SIZES)]])
-        picks = draw.rng.integers(len(options), size=(1, *options.shape[1:]))
-        own, borrowed = column.take(draw.rows), np.take_along_axis(options, picks, axis=0)[0]
-        self._ids = np.where(np.isin(own, staying) | np.isin(borrowed, staying), own, borrowed)
+        self._index = index
+        column = draw.data.columns[index]
+        nearest = neighbors.T[: min(SIZES)]
+        candidates = np.stack([column.take(rows) for rows in nearest])
+        picks = draw.rng.integers(len(candidates), size=(1, *candidates.shape[1:]))
+        own = column.take(draw.rows)
+        borrowed = np.take_along_axis(candidates, picks, axis=0)[0]
+        stays = np.isin(own, staying) | np.isin(borrowed, staying)
+        self._ids = np.where(stays, own, borrowed)
 
     def vary(self, leaves: list[np.ndarray], which: np.ndarray) -> None:
         leaves[self._index] = self._ids[which]

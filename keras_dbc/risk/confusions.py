@@ -1,0 +1,50 @@
+"""Splits risk among the pairs of classes that the model mixes up."""
+
+import numpy as np
+from scipy import sparse
+
+from keras_dbc.stopping.curves import Confusions
+
+# Every pair of the first 100 classes is listed, whether or not those classes occur.
+_LISTED_CLASSES = 100
+_MAX_CONFUSIONS = 5000
+
+
+def confusions_of(errors: np.ndarray, targets: np.ndarray) -> Confusions:
+    """The most confused pairs of classes.
+
+    Args:
+        errors: (n, decisions, choices) the weighted probability of each wrong choice.
+        targets: (n, decisions) the right choices.
+    """
+    n_decisions = errors.shape[1]
+    if n_decisions > 1:
+        pairs = np.arange(2 * n_decisions).reshape(-1, 2)
+        rates = errors.sum(axis=(0, 2))
+    else:
+        pairs, rates = _likeliest_pairs(errors[:, 0], targets[:, 0])
+    worst = np.argsort(-rates, kind="stable")[:_MAX_CONFUSIONS]
+    return Confusions(pairs[worst], rates[worst])
+
+
+def _likeliest_pairs(errors: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of classes, with the lower number first, and the error between each pair."""
+    n_rows, n_classes = errors.shape
+    # Only the labels that occur get a row of the confusion matrix, to keep it small.
+    present = np.union1d(labels, np.arange(min(n_classes, _LISTED_CLASSES)))
+    cells = np.searchsorted(present, labels), np.arange(n_rows)
+    one_hot = sparse.csr_array((np.ones(n_rows, errors.dtype), cells), (len(present), n_rows))
+    matrix = one_hot @ errors
+
+    # A pair's two directions are added above the diagonal, and −1 rules out the other cell.
+    square = matrix[:, present]
+    matrix[:, present] = np.where(present[:, None] < present, square + square.T, -1)
+
+    count = min(_MAX_CONFUSIONS, matrix.size)
+    cut_off = max(0, np.partition(matrix.ravel(), -count)[-count])
+    above = np.flatnonzero(matrix > cut_off)
+    tied = np.flatnonzero(matrix == cut_off)[:count]
+    kept = np.concatenate([above, tied])
+    rows, columns = np.divmod(kept, n_classes)
+    pairs = np.column_stack([present[rows], columns])
+    return np.sort(pairs, axis=1), matrix.ravel()[kept]
