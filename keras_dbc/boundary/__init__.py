@@ -4,6 +4,7 @@
 2. `search.py` finds where each segment crosses the boundary.
 3. `score.py` turns the crossing points into a score.
 
-`meter.py` takes those steps in every epoch. `brackets.py` and `loops.py` make the search fast, and
-`picture.py` and `plane.py` draw the boundary for the DBC tab.
+`preparing.py` takes the first step once, and `meter.py` takes the other two in every epoch.
+`brackets.py` and `loops.py` make the search fast, and `picture.py` and `plane.py` draw the boundary
+for the DBC tab.
 """

@@ -10,8 +10,10 @@ from keras_dbc.backends.arrays import Arrays, Tensor
 
 HALVINGS = 8
 TOLERANCE = 2.0**-HALVINGS
-_SPARE_STEPS = 5  # how many more steps than bisection the interpolating search may take
-_ROUNDING = 1.0001  # a bracket of exactly the tolerance may be a little wider in float32
+# The interpolating search may take this many more steps than bisection.
+_SPARE_STEPS = 5
+# A bracket of exactly the tolerance may be a little wider in float32.
+_ROUNDING = 1.0001
 _TINY = 1e-30
 
 LogitsAt = Callable[[Tensor, Tensor], Tensor]
@@ -25,8 +27,8 @@ class Brackets(NamedTuple):
     """
 
     rows: Tensor  # (B, 3): t runs from the first row to the midpoint of the other two
-    decision: Tensor
-    choice: Tensor  # the class's place in its decision
+    decision: Tensor  # the decision that the class takes part in
+    choice: Tensor  # the class's index among the choices of its decision
     reach: Tensor  # the widest that the bracket may be after its next step
     low: Tensor  # t outside the class
     high: Tensor  # t inside it
@@ -91,11 +93,12 @@ def step(xp: Arrays, logits_at: LogitsAt, brackets: Brackets, method: str) -> Br
 
 
 def is_closed(brackets: Brackets) -> Tensor:
+    """Whether each bracket is within the tolerance, or has NaN for an end."""
     return ~(brackets.high - brackets.low > TOLERANCE * _ROUNDING)
 
 
 def crossings_in(xp: Arrays, brackets: Brackets) -> Crossings:
-    """That of a closed bracket is within `TOLERANCE` of a true one."""
+    """Estimate the crossing in each bracket. In a closed one, the error is within `TOLERANCE`."""
     shares = _secant(xp, brackets)
     t = brackets.low + (brackets.high - brackets.low) * xp.amax(shares, 1)
     return Crossings(t, xp.argmax(shares, 1))

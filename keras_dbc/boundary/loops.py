@@ -5,6 +5,7 @@ loop stays on the device, where a step need not wait for the host.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -54,11 +55,13 @@ class Solver:
     def __init__(self, classifier: Classifier, n_segments: int, method: str = METHODS[0]) -> None:
         self.engine = Engine(classifier, n_segments)
         self._method = method
-        self._runtime = runtime = classifier.caller.runtime
-        share = -(-n_segments // runtime.replicas)
-        slots = power_of_two(max(_MIN_SLOTS, min(self.engine.fitting_rows, BUDGET.slots(share))))
-        longest = max(1, min(share, BUDGET.queue(slots, classifier.head.n_classes)))
-        self._queues = Chunks(longest * runtime.replicas)
+        runtime = classifier.caller.runtime
+        self._runtime = runtime
+        per_replica = math.ceil(n_segments / runtime.replicas)
+        affordable_slots = min(self.engine.fitting_rows, BUDGET.slots(per_replica))
+        max_slots = power_of_two(max(_MIN_SLOTS, affordable_slots))
+        max_queue = max(1, min(per_replica, BUDGET.queue(max_slots, classifier.head.n_classes)))
+        self._queues = Chunks(max_queue * runtime.replicas)
         xp = runtime.arrays
 
         # No closure holds `self`, so that its tables are freed as soon as it is dropped.
@@ -68,22 +71,23 @@ class Solver:
                 return classifier.logits(mix(xp, table, n_coordinates, rows, weights))
 
             count, *segments = queue
-            n_slots = max(1, slots * segments[0].shape[0] // longest)  # halved as the queue is
+            # When memory runs out the queue is halved, and the slots shrink with it.
+            n_slots = max(1, max_slots * segments[0].shape[0] // max_queue)
             brackets = Brackets.whole(xp, *segments)
             return list(on_device(xp, logits_at, brackets, count, n_slots, method))
 
         self._compiled_search = runtime.compile(search)
 
     def solve(self, table: Tensors, segments: Segments, advance: Advance = unwatched) -> Crossings:
-        """On small data, many sets share a segment. It is searched once."""
+        """The crossing of each segment. One that many sets share is searched only once."""
         starts, ends, other_ends = segments.rows.T
         n_rows = table[0].shape[0]
         keys = (segments.classes * n_rows + starts) * n_rows + ends
         to_midpoint = np.flatnonzero(ends != other_ends)
-        keys[to_midpoint] = -1 - to_midpoint
-        _, first, same = np.unique(keys, return_index=True, return_inverse=True)
+        keys[to_midpoint] = -1 - to_midpoint  # Each segment to a midpoint counts as distinct.
+        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         found = self._solve_each(table, segments.take(first), advance)
-        return Crossings(found.t[same], found.rivals[same])
+        return Crossings(found.t[inverse], found.rivals[inverse])
 
     def _solve_each(self, table: Tensors, segments: Segments, advance: Advance) -> Crossings:
         n_segments = len(segments.rows)
@@ -102,10 +106,10 @@ class Solver:
         return on_host(logits_at, Brackets.whole(HOST, *segments), self._method)
 
     def _on_device(self, table: Tensors, segments: Segments) -> Crossings:
-        """Each replica gets a queue. Segments are dealt in turn, so that all finish together."""
+        """Each replica gets a queue. Segments are dealt like cards, so that all finish together."""
         n_segments = len(segments.rows)
         replicas = self._runtime.replicas
-        size = -(-self._queues.size // replicas)
+        size = math.ceil(self._queues.size / replicas)
         dealt = np.arange(replicas * size).reshape(size, replicas).T
         counts = (dealt < n_segments).sum(axis=1)
         queues = segments.take(dealt.clip(max=n_segments - 1).ravel())
@@ -113,7 +117,8 @@ class Solver:
         def in_order(values: Tensor) -> np.ndarray:
             return to_numpy(values).reshape(replicas, size).T.ravel()[:n_segments]
 
-        return Crossings(*map(in_order, self._compiled_search(table, [counts, *queues])))
+        t, rivals = self._compiled_search(table, [counts, *queues])
+        return Crossings(in_order(t), in_order(rivals))
 
 
 def on_host(logits_at: LogitsAt, brackets: Brackets, method: str) -> Crossings:
@@ -121,7 +126,7 @@ def on_host(logits_at: LogitsAt, brackets: Brackets, method: str) -> Crossings:
     n_segments = len(brackets.rows)
     found = Crossings(np.empty(n_segments), np.empty(n_segments, int))
     segments = np.arange(n_segments)
-    with np.errstate(all="ignore"):  # `step` discards the parabolas that have no root
+    with np.errstate(all="ignore"):  # `step` discards the parabolas that have no root.
         while len(segments):
             brackets = step(HOST, logits_at, brackets, method)
             closed = is_closed(brackets)
@@ -146,7 +151,8 @@ def on_device(
     """
     size = queue.rows.shape[0]
     first = ops.arange(n_slots, dtype=count.dtype)
-    spare = xp.zeros_like(first) + size  # the place of the crossings that are of no use
+    # Every slot writes in every step, so those with nothing to keep write past the queue's end.
+    spare = xp.zeros_like(first) + size
 
     def start(segments: Tensor) -> Brackets:
         return queue.take(xp, xp.minimum(segments, spare - 1))
@@ -154,19 +160,21 @@ def on_device(
     def is_unfinished(t: Tensor, rivals: Tensor, segments: Tensor, *slots: Tensor) -> Tensor:
         return xp.any(segments < count)
 
-    def step_slots(t: Tensor, rivals: Tensor, segments: Tensor, *slots: Tensor) -> tuple:
+    def step_slots(t: Tensor, rivals: Tensor, segments: Tensor, *slots: Tensor) -> Tensors:
         brackets = step(xp, logits_at, Brackets(*slots), method)
         closed = is_closed(brackets)
         found = crossings_in(xp, brackets)
         places = xp.where(closed & (segments < count), segments, spare)
         t = xp.put(t, places, found.t)
         rivals = xp.put(rivals, places, xp.cast(found.rivals, rivals.dtype))
+
+        # The slots whose brackets have closed take the next segments of the queue.
         following = xp.amax(segments, 0) + xp.cumsum(xp.cast(closed, segments.dtype), 0)
         segments = xp.where(closed, following, segments)
-        refilled = (
-            xp.where(closed[:, None] if len(old.shape) > 1 else closed, new, old)
-            for new, old in zip(start(segments), brackets, strict=True)
-        )
+        refilled = []
+        for new, old in zip(start(segments), brackets, strict=True):
+            is_replaced = closed[:, None] if len(old.shape) > 1 else closed
+            refilled.append(xp.where(is_replaced, new, old))
         return t, rivals, segments, *refilled
 
     no_t = ops.zeros((size + 1,), "float32")

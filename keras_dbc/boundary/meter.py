@@ -25,7 +25,7 @@ class Boundary:
     rows: np.ndarray  # (P, k+2) each set's anchor and neighbours, as the user numbers them
     classes: np.ndarray  # (2, P)
     scores: np.ndarray  # (P,)
-    flat_scores: np.ndarray  # (P,)
+    flat_scores: np.ndarray  # (P,) the scores with all t equal
     crossings: np.ndarray  # (P, k+1)
     bend_crossings: np.ndarray  # (Q, 3) as in `SetCrossings`
 
@@ -45,14 +45,20 @@ class Boundary:
         return cls.unknown(np.empty((0, n_neighbors + 2), int), np.empty((2, 0), int), 0)
 
 
-class _Shapes(NamedTuple):
-    """What the rows alone set of some sets' scores."""
+class _Geometry(NamedTuple):
+    """The part of some sets' scores that depends on their rows alone, and not on the model."""
 
-    grams: np.ndarray
-    flat_scores: np.ndarray  # with all t equal
+    grams: np.ndarray  # from `gram_matrices`
+    flat_scores: np.ndarray  # the scores with all t equal
 
 
 class BoundaryMeter:
+    """A model and its local sets, made ready once to be measured in every epoch.
+
+    Attributes:
+        fixed_weights: If one of these changes, the rows have moved, and a new meter is needed.
+    """
+
     def __init__(self, classifier: Classifier, data: Dataset, sets: LocalSets, method: str) -> None:
         self.data = data
         self.sets = sets
@@ -63,12 +69,14 @@ class BoundaryMeter:
         rows = np.column_stack([sets.anchors, sets.neighbors])
         self._tables = Tables(self.engine, rows, data.take, data.is_sparse)
         self._source_rows = data.source_rows[rows]
-        self._shapes: dict[tuple[int, int], _Shapes] = {}  # by block
+        self._geometry_by_block: dict[tuple[int, int], _Geometry] = {}
 
     def unknown(self) -> Boundary:
+        """The result for these sets if they are not measured."""
         return Boundary.unknown(self._source_rows, self.sets.classes, len(self.sets.bend_columns))
 
     def measure(self, advance: Advance = unwatched) -> Boundary:
+        """Find each set's crossings and score them, in blocks of sets that fit in memory."""
         result = self.unknown()
 
         def measure_block(block: Block, table: Tensors) -> None:
@@ -81,12 +89,12 @@ class BoundaryMeter:
                 self.sets.bend_columns[sets],
                 scaled(advance, len(block.local) / len(result.scores)),
             )
-            shapes = self._shapes_of(block, table)
-            scores = gram_scores(shapes.grams, crossings.sets, self._count_features(table))
+            geometry = self._geometry_of(block, table)
+            scores = gram_scores(geometry.grams, crossings.sets, self._count_features(table))
             result.crossings[sets] = crossings.sets
             result.bend_crossings[sets] = crossings.bends
             result.scores[sets] = scores
-            result.flat_scores[sets] = np.where(np.isnan(scores), np.nan, shapes.flat_scores)
+            result.flat_scores[sets] = np.where(np.isnan(scores), np.nan, geometry.flat_scores)
 
         self._tables.map(measure_block)
         return result
@@ -94,15 +102,15 @@ class BoundaryMeter:
     def _count_features(self, table: Tensors) -> int:
         return sum(math.prod(leaf.shape[1:]) for leaf in table[: self._space.n_coordinates])
 
-    def _shapes_of(self, block: Block, table: Tensors) -> _Shapes:
-        """They are computed once, unless training moves the space."""
+    def _geometry_of(self, block: Block, table: Tensors) -> _Geometry:
+        """It is computed once, unless training moves the rows in this space."""
         key = block.groups.start, block.groups.stop
-        if key not in self._shapes or self._space.fixed_weights is None:
+        if key not in self._geometry_by_block or self._space.fixed_weights is None:
             leaves = [to_numpy(leaf) for leaf in table[: self._space.n_coordinates]]
             grams = gram_matrices(leaves, block.local[:, 0], block.local[:, 1:])
             # With equal t, centring removes the anchor, so sets that share b share their score.
-            _, first, same = np.unique(block.local[:, 1], return_index=True, return_inverse=True)
+            _, first, inverse = np.unique(block.local[:, 1], return_index=True, return_inverse=True)
             equal_t = np.ones((len(first), grams.shape[1]))
             flat_scores = gram_scores(grams[first], equal_t, self._count_features(table))
-            self._shapes[key] = _Shapes(grams, flat_scores[same])
-        return self._shapes[key]
+            self._geometry_by_block[key] = _Geometry(grams, flat_scores[inverse])
+        return self._geometry_by_block[key]

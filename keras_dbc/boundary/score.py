@@ -15,7 +15,8 @@ from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.statistics import mean_of
 
 _MAX_THREADS = 8
-_ROUNDING = 16 * np.finfo(float).eps  # an eigenvalue below this share of the trace is zero
+# An eigenvalue below this share of the trace is rounding error, and counts as zero.
+_ROUNDING = 16 * np.finfo(float).eps
 
 
 def dbc_score(points: ArrayLike) -> float:
@@ -35,7 +36,9 @@ def dbc_score(points: ArrayLike) -> float:
         >>> round(dbc_score([[1, 0], [0, 1], [-1, 0], [0, -1]]), 6)
         1.0
     """
-    array = np.asarray(points.detach().cpu() if hasattr(points, "detach") else points)  # type: ignore
+    if hasattr(points, "detach"):  # NumPy cannot read a torch tensor on a GPU, or with gradients.
+        points = points.detach().cpu()
+    array = np.asarray(points)
     if array.ndim < 2 or len(array) < 2 or array[0].size < 2:
         raise ValueError(
             f"`points` has shape {array.shape}. The score divides by log(min(m, d)), so pass "
@@ -71,6 +74,7 @@ def point_eigenvalues(points: np.ndarray) -> np.ndarray:
         centred -= centred.mean(axis=0)
         return centred @ centred.T if m < d else centred.T @ centred
 
+    # The (m, m) and the (d, d) product have the same eigenvalues, so the smaller one is used.
     product = sum(in_steps(product_of, d, m)) if m < d else product_of(slice(None))
     return np.linalg.eigvalsh(product / (m - 1)).clip(min=0)[::-1]
 
@@ -110,11 +114,13 @@ def gram_scores(grams: np.ndarray, t: np.ndarray, n_features: int) -> np.ndarray
         return entropy_score(eigenvalues, m, n_features)
 
     known = np.flatnonzero(np.isfinite(t).all(axis=1) & np.isfinite(grams).all(axis=(1, 2)))
+    # Each part's float64 matrices fit in the processor's cache.
     n_parts = 1 + 8 * len(known) * m * m // BUDGET.cache
     scores = np.full(len(t), np.nan)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
-        each = threads.map if n_parts > 1 else map
-        scores[known] = np.concatenate(list(each(score, np.array_split(known, n_parts))))
+        parts = np.array_split(known, n_parts)
+        results = threads.map(score, parts) if n_parts > 1 else map(score, parts)
+        scores[known] = np.concatenate(list(results))
     return scores
 
 

@@ -19,6 +19,8 @@ from keras_dbc.utils.progress import Advance, scaled, unwatched
 
 
 class SetCrossings(NamedTuple):
+    """The crossings of P local sets, of which the first Q also measure bend."""
+
     sets: np.ndarray  # (P, k+1) t on each segment, or NaN throughout an invalid set
     bends: np.ndarray  # (Q, 3) t toward the two rows of `bend_columns`, and toward their midpoint
 
@@ -56,8 +58,10 @@ def cross_sets(
     is_searched[bend_cells] |= has_bend[:, None]
     with_middle = bend_sets[has_bend & _is_inside(logits, midpoints, classes[bend_sets])]
 
+    # One search takes the segments to neighbours, and after them those to midpoints.
     owners = np.nonzero(is_searched)[0]
     ends = neighbors[is_searched]
+    n_ends = len(ends)
     segments = _segments(
         logits,
         starts=np.concatenate([anchors[owners], anchors[with_middle]]),
@@ -70,14 +74,15 @@ def cross_sets(
         raise DivergedError
 
     t = np.full(neighbors.shape, np.nan)
-    t[is_searched] = found.t[: len(ends)]
+    t[is_searched] = found.t[:n_ends]
     middle_t = np.full(len(bend_sets), np.nan)
-    middle_t[with_middle] = found.t[len(ends) :]
+    middle_t[with_middle] = found.t[n_ends:]
 
     # Where a third class begins, even a linear model's boundary has a corner, which is no bend.
     rivals = np.full(neighbors.shape, -1)
-    rivals[is_searched] = found.rivals[: len(ends)]
-    at_a_corner = (rivals[bend_cells][with_middle] != found.rivals[len(ends) :, None]).any(axis=1)
+    rivals[is_searched] = found.rivals[:n_ends]
+    middle_rivals = found.rivals[n_ends:, None]
+    at_a_corner = (rivals[bend_cells][with_middle] != middle_rivals).any(axis=1)
     middle_t[with_middle[at_a_corner]] = np.nan
 
     bends = np.column_stack([t[bend_cells], middle_t])
@@ -105,44 +110,46 @@ def cross_pairs(
     """
     engine = solver.engine
 
-    def cross(block: Block, table: Tensors) -> list[np.ndarray]:
+    def cross(block: Block, table: Tensors) -> tuple[np.ndarray, list[np.ndarray]]:
         a, b = block.local.T
-        logits = _finite(engine.logits(table, len(block.rows)))
+        logits = engine.logits(table, len(block.rows))
+        _require_finite(logits)
         goals = predicted(logits)[b, 0] if classes is None else classes[block.groups]
         crosses = _is_inside(logits, b, goals) & ~_is_inside(logits, a, goals)
         end_rows = np.column_stack([b, b])[crosses]
         segments = _segments(logits, a[crosses], b[crosses], end_rows, goals[crosses])
         t = np.full(len(a), np.nan)
-        t[crosses] = solver.solve(table, segments, scaled(advance, len(a) / len(pairs))).t
+        found = solver.solve(table, segments, scaled(advance, len(a) / len(pairs)))
+        t[crosses] = found.t
         leaves = map(to_numpy, table[: engine.classifier.space.n_coordinates])
-        return [t, *(along(leaf[a], leaf[b], t) for leaf in leaves)]
+        return t, [along(leaf[a], leaf[b], t) for leaf in leaves]
 
-    parts = Tables(engine, pairs, read).map(cross)
-    t, *points = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return t, points
+    t_by_block, points_by_block = zip(*Tables(engine, pairs, read).map(cross), strict=True)
+    points = [np.concatenate(parts) for parts in zip(*points_by_block, strict=True)]
+    return np.concatenate(t_by_block), points
 
 
 def along(a: np.ndarray, b: np.ndarray, t: np.ndarray) -> np.ndarray:
     """The points a + t(b − a)."""
-    return a + t.reshape(-1, *[1] * (a.ndim - 1)) * np.subtract(b, a, dtype=np.float64)
+    t_shape = (-1,) + (1,) * (a.ndim - 1)
+    return a + t.reshape(t_shape) * np.subtract(b, a, dtype=np.float64)
 
 
 def _logits_with_midpoints(
     solver: Solver, table: Tensors, n_rows: int, pairs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The logits at the table's rows and then at the pairs' midpoints, and where the latter are."""
+    """The logits at the table's rows and then at the pairs' midpoints, and the latter's indices."""
     own_rows = np.arange(n_rows).repeat(3).reshape(n_rows, 3)
     rows = np.vstack([own_rows, pairs[:, [0, 0, 1]]])
     weights = np.repeat([[1, 0, 0], [0, 0.5, 0.5]], [n_rows, len(pairs)], axis=0)
     logits = solver.engine.mixed_logits(table, rows, weights)
-    _finite(logits[:n_rows])
+    _require_finite(logits[:n_rows])
     return logits, n_rows + np.arange(len(pairs))
 
 
-def _finite(logits: np.ndarray) -> np.ndarray:
+def _require_finite(logits: np.ndarray) -> None:
     if not np.isfinite(logits).all():
         raise DivergedError
-    return logits
 
 
 def _is_inside(logits: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -158,7 +165,7 @@ def _segments(
     end_rows: np.ndarray,
     classes: np.ndarray,
 ) -> Segments:
-    """`starts` and `ends` are places in `logits`. An end is the midpoint of its two `end_rows`."""
+    """`starts` and `ends` are rows of `logits`. An end is the midpoint of its two `end_rows`."""
     decisions = classes // logits.shape[2]
     rows = np.column_stack([starts, end_rows])
     return Segments(rows, classes, logits[starts, decisions], logits[ends, decisions])

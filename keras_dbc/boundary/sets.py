@@ -56,20 +56,24 @@ def draw_pairs(
     ring = rng.permutation(len(sizes))
     distances = 1 + rng.permutation(len(ring) - 1)
     large_enough = np.flatnonzero(sizes[ring] >= min_size)
-    rounds, turns = np.divmod(np.arange(n_pairs), len(large_enough))
-    b_positions = large_enough[turns]
+    rounds, within_round = np.divmod(np.arange(n_pairs), len(large_enough))
+    b_positions = large_enough[within_round]
     a_positions = (b_positions + distances[rounds % len(distances)]) % len(ring)
     class_indices = ring[np.stack([a_positions, b_positions])]
     class_indices[0] = data.task.rivals(class_indices[1], drawn=class_indices[0])
 
     starts = np.cumsum(sizes) - sizes
     picks = starts[class_indices] + rng.integers(sizes[class_indices])
-    return np.concatenate(members)[picks], np.array(list(data.members))[class_indices]
+    rows = np.concatenate(members)[picks]
+    classes = np.array(list(data.members))[class_indices]
+    return rows, classes
 
 
 def draw_sets(data: Dataset, n_pairs: int, n_neighbors: int, seed: int) -> LocalSets:
+    """Draw `n_pairs` pairs, and add to each the nearest neighbours of its second row."""
     k = _fit_neighborhood(data, n_neighbors)
-    (anchors, b), classes = draw_pairs(data, n_pairs, seed, min_size=k + 1)
+    pairs, classes = draw_pairs(data, n_pairs, seed, min_size=k + 1)
+    anchors, b = pairs
     neighbors = np.repeat(b[:, None], k + 1, axis=1)
     for label in np.unique(classes[1]).tolist():
         in_class = classes[1] == label
@@ -86,6 +90,7 @@ def draw_sets(data: Dataset, n_pairs: int, n_neighbors: int, seed: int) -> Local
 
 
 def _draw_bend_columns(n_sets: int, n_columns: int, seed: int) -> np.ndarray:
+    """Two different columns for each set."""
     rng = Seed.BEND.rng(seed)
     first = rng.integers(n_columns, size=n_sets)
     second = (first + rng.integers(1, n_columns, size=n_sets)) % n_columns
