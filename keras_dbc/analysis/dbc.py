@@ -1,10 +1,11 @@
-"""The measures as functions of a trained model."""
+"""The functions that measure a trained model's boundary: its DBC, and points that lie on it."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import keras
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_dbc.analysis.results import GlobalDBC, LocalDBC, local_result, why_no_score
 from keras_dbc.boundary.loops import Solver
@@ -25,24 +26,25 @@ from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.progress import Progress
 
+# Global DBC finds the eigenvalues of a square matrix, whose side may be at most this long.
 _MAX_GLOBAL_RANK = 8192
 
 
 def local_dbc(
-    model: Any,
-    x: Any,
-    y: Any = None,
+    model: keras.Model,
+    x: object,
+    y: object = None,
     *,
     n_pairs: int | str = 1000,
     n_neighbors: int = 15,
-    layer: Any = None,
+    layer: keras.Layer | str | int | None = None,
     seed: int = 0,
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
     method: str = "interpolation",
     verbose: bool | str = "auto",
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     stand_ins: str | Mapping[Any, str] | None = None,
 ) -> LocalDBC:
     """Guan and Loew's local decision boundary complexity (arXiv 2009.07974), with bend and risk.
@@ -91,19 +93,20 @@ def local_dbc(
         features = options.features(model, x, y)
         space = find_feature_space(features, options.model)
         boundary = prepare_boundary(space, options).measure(progress.advance)
-        result = local_result(features, boundary, *measure_risk(features, options))
+        risk_meter, risk = measure_risk(features, options)
+        result = local_result(features, boundary, risk_meter, risk)
     if np.isnan(result.mean):
         warn(why_no_score(result))
     return result
 
 
 def global_dbc(
-    model: Any,
-    x: Any,
-    y: Any = None,
+    model: keras.Model,
+    x: object,
+    y: object = None,
     *,
     n_pairs: int = 1000,
-    layer: Any = None,
+    layer: keras.Layer | str | int | None = None,
     seed: int = 0,
     from_logits: bool | None = None,
     threshold: float | None = None,
@@ -119,10 +122,11 @@ def global_dbc(
     model_options = ModelOptions(layer, from_logits, threshold, output)
     options = Options(model=model_options, seed=seed, method=method)
     progress = Progress(verbose)
-    classifier, data, *_ = find_feature_space(options.features(model, x, y), options.model)
-    check_points_fit(n_pairs, classifier.values_per_point)
+    space = find_feature_space(options.features(model, x, y), options.model)
+    data = space.data
+    check_points_fit(n_pairs, space.classifier.values_per_point)
     pairs, classes = draw_pairs(data, n_pairs, seed)
-    solver = Solver(classifier, n_pairs, method)
+    solver = Solver(space.classifier, n_pairs, method)
     with progress:
         t, leaves = cross_pairs(solver, pairs.T, data.take, classes[1], progress.advance)
     points = flatten([leaf[np.isfinite(t)] for leaf in leaves])
@@ -138,7 +142,9 @@ def global_dbc(
 
 def check_points_fit(n_pairs: int, size: int) -> None:
     """Refuse to hold more boundary points, of `size` values each, than the limits allow."""
-    most = min(BUDGET.limit // (4 * size), _MAX_GLOBAL_RANK if size > _MAX_GLOBAL_RANK else n_pairs)
+    most = BUDGET.limit // (4 * size)
+    if size > _MAX_GLOBAL_RANK:
+        most = min(most, _MAX_GLOBAL_RANK)
     if n_pairs > most:
         raise ValueError(
             f"All the boundary points are held at once, and {n_pairs=} points of {size:,} values "
@@ -147,9 +153,9 @@ def check_points_fit(n_pairs: int, size: int) -> None:
 
 
 def boundary_points(
-    model: Any,
-    a: Any,
-    b: Any,
+    model: keras.Model,
+    a: object,
+    b: object,
     *,
     from_logits: bool | None = None,
     threshold: float | None = None,
@@ -171,24 +177,14 @@ def boundary_points(
     options = Options(model=ModelOptions(None, from_logits, threshold, output), method=method)
     progress = Progress(verbose)
     check_model(model)
-    (structure, starts), (other, ends) = split_inputs(a, "a"), split_inputs(b, "b")
-    shapes = [[column.shape for column in side] for side in (starts, ends)]
-    n = len(starts[0])
-    if shapes[0] != shapes[1] or not n or (isinstance(structure, dict) and structure != other):
-        raise ValueError(
-            f"`a` has shapes {shapes[0]} and `b` has {shapes[1]}. Each row of `a` is joined to the "
-            "same row of `b`, so pass non-empty batches with the same inputs and shapes."
-        )
-    if any(column.is_text for column in (*starts, *ends)):
-        raise ValueError(
-            "`a` or `b` holds text, and no input lies between two texts. Use local_dbc."
-        )
-    pairs_of_columns = zip(starts, ends, strict=True)
-    leaves = [np.concatenate([c.take(slice(None)) for c in pair]) for pair in pairs_of_columns]
-    if not all(np.isfinite(leaf).all() for leaf in leaves):
-        raise ValueError("`a` or `b` holds NaN or infinite values. Pass finite points.")
-    sample = np.linspace(0, 2 * n - 1, TRACED_ROWS).astype(int)
-    caller, traced = Caller(model, structure, output), [x[sample] for x in leaves]
+    structure, leaves = _read_ends(a, b)
+    n = len(leaves[0]) // 2
+
+    def read(rows: np.ndarray) -> list[np.ndarray]:
+        return [leaf[rows] for leaf in leaves]
+
+    caller = Caller(model, structure, output)
+    traced = read(np.linspace(0, 2 * n - 1, TRACED_ROWS).astype(int))
     classifier = Classifier(caller, traced, options.model, Classes()).in_space_of(None)
     if classifier.holds_ids:
         raise ValueError(
@@ -198,10 +194,35 @@ def boundary_points(
     solver = Solver(classifier, n, method)
     pairs = np.arange(2 * n).reshape(2, n).T
     with progress:
-        t, _ = cross_pairs(solver, pairs, lambda r: [x[r] for x in leaves], None, progress.advance)
+        t, _ = cross_pairs(solver, pairs, read, None, progress.advance)
     if np.isnan(t).any():
         warn(
             f"{np.isnan(t).sum()} of {n} segments have the same prediction at both ends, so their "
             "boundary points are NaN. Pass pairs that the model puts in different classes."
         )
-    return keras.tree.pack_sequence_as(structure, [along(x[:n], x[n:], t) for x in leaves])
+    points = [along(leaf[:n], leaf[n:], t) for leaf in leaves]
+    return keras.tree.pack_sequence_as(structure, points)
+
+
+def _read_ends(a: object, b: object) -> tuple[object, list[np.ndarray]]:
+    """How the inputs are nested, and for each input the rows of `a` followed by those of `b`."""
+    structure, starts = split_inputs(a, "a")
+    end_structure, ends = split_inputs(b, "b")
+    start_shapes = [column.shape for column in starts]
+    end_shapes = [column.shape for column in ends]
+    have_other_names = isinstance(structure, dict) and structure != end_structure
+    if start_shapes != end_shapes or len(starts[0]) == 0 or have_other_names:
+        raise ValueError(
+            f"`a` has shapes {start_shapes} and `b` has {end_shapes}. Each row of `a` is joined to "
+            "the same row of `b`, so pass non-empty batches with the same inputs and shapes."
+        )
+    if any(column.is_text for column in (*starts, *ends)):
+        raise ValueError(
+            "`a` or `b` holds text, and no input lies between two texts. Use local_dbc."
+        )
+    leaves = []
+    for start, end in zip(starts, ends, strict=True):
+        leaves.append(np.concatenate([start.take(slice(None)), end.take(slice(None))]))
+    if not all(np.isfinite(leaf).all() for leaf in leaves):
+        raise ValueError("`a` or `b` holds NaN or infinite values. Pass finite points.")
+    return structure, leaves

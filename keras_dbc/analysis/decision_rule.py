@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import keras
 import numpy as np
@@ -21,8 +20,12 @@ from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.formats import FrozenResult, public
 
 _CHECKED_ROWS = 2048
-_SATURATED_LOG = -7  # below this, a probability's rounding errors swamp its logarithm
-_LOGIT_ROUNDING, _LOG_ROUNDING = 1e-5, 1e-3  # as a share of a logit, and outright in a logarithm
+# Below this logarithm, a probability's rounding errors swamp it.
+_SATURATED_LOG = -7
+# A logit may be off by this share of itself.
+_LOGIT_ROUNDING = 1e-5
+# The logarithm of a probability may be off by this much more.
+_LOG_ROUNDING = 1e-3
 
 
 @public
@@ -63,12 +66,12 @@ class DecisionRule(FrozenResult):
 
 
 def decision_rule(
-    model: Any,
+    model: keras.Model,
     *,
     classes: Sequence[int] | None = None,
-    x: Any = None,
-    feature_names: Sequence[Any] | None = None,
-    class_names: Sequence[Any] | None = None,
+    x: object = None,
+    feature_names: Sequence[object] | None = None,
+    class_names: Sequence[object] | None = None,
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
@@ -93,60 +96,83 @@ def decision_rule(
     """
     options = ModelOptions(None, from_logits, threshold, output)
     check_model(model)
-    if any(isinstance(c, keras.layers.Embedding) for c in keras_internals.all_layers(model)):
+    layers = keras_internals.all_layers(model)
+    if any(isinstance(layer, keras.layers.Embedding) for layer in layers):
         raise not_linear("it looks its inputs up in an Embedding")
     column = None if x is None else Column(x)
-    shape, rng = _input_shape(model, column), np.random.default_rng(0)
+    shape = _input_shape(model, column)
+    rng = np.random.default_rng(0)
     sample = None
     if column is not None:
         n_checked = min(_CHECKED_ROWS, 1 + BUDGET.step // (8 * column.width))
         sample = _finite_rows(column, rng.permutation(len(column))[:n_checked])
     traced = rng.normal(size=(TRACED_ROWS, *shape))
     classifier = Classifier(Caller(model, 0, output), [traced], options, Classes())
-    first, second = _pair(classes, classifier.head.n_classes)
+
+    n_classes = classifier.head.n_classes
+    first, second = _class_pair(classes, n_classes)
     if feature_names is None:
         feature_names = getattr(x, "columns", None)
     features = checks.names("feature_names", feature_names, math.prod(shape))
-    names = checks.names("class_names", class_names, n_classes := classifier.head.n_classes)
+    names = checks.names("class_names", class_names, n_classes)
     names = names or [f"class {label}" for label in range(n_classes)]
-    engine = Engine(classifier)
 
-    def logits(points: np.ndarray) -> np.ndarray:
-        return engine.logits_of([points.reshape(-1, *shape)])[:, 0].astype(float)
-
-    def margin(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        pair = logits(points)[:, [first, second]]
-        if classifier.head.takes_log:
-            pair[pair.min(axis=1) < _SATURATED_LOG] = np.nan
-        noise = _LOGIT_ROUNDING * np.abs(pair).max(axis=1)
-        return pair[:, 0] - pair[:, 1], noise + _LOG_ROUNDING * classifier.head.takes_log
-
-    weights, bias = fit_plane(margin, math.prod(shape), sample, rng)
+    probe = _Probe(classifier, shape, first, second)
+    weights, bias = fit_plane(probe.margin, math.prod(shape), sample, rng)
     feature = int(np.abs(weights).argmax())
-    cut, sign = -bias / weights[feature], np.sign(weights[feature])
-    agreement = None
-    if column is not None:
-
-        def count(part: slice) -> list[int]:
-            rows = _finite_rows(column, part)
-            labels, by_rule = predicted(logits(rows)), sign * (rows[:, feature] - cut) > 0
-            picks = np.where(by_rule, first, second)
-            return [np.isin(labels, (first, second)).sum(), (labels == picks).sum()]
-
-        counts = in_steps(count, len(column), column.width + classifier.head.n_classes)
-        n_either, n_agreeing = np.sum(list(counts), axis=0)
-        agreement = float(n_agreeing / n_either) if n_either else np.nan
+    cut_off = -bias / weights[feature]
+    sign = np.sign(weights[feature])
     return DecisionRule(
         weights=weights.reshape(shape),
         bias=bias,
         classes=(first, second),
         feature=feature,
-        threshold=float(cut),
+        threshold=float(cut_off),
         direction=">" if sign > 0 else "<",
-        agreement=agreement,
+        agreement=None if column is None else probe.agreement(column, feature, cut_off, sign),
         feature_name=features[feature] if features else f"x[{feature}]",
         class_names=(names[first], names[second]),
     )
+
+
+class _Probe:
+    """Runs a model on flat rows, and compares the classes `first` and `second`."""
+
+    def __init__(
+        self, classifier: Classifier, shape: tuple[int, ...], first: int, second: int
+    ) -> None:
+        self._engine = Engine(classifier)
+        self._head = classifier.head
+        self._shape = shape
+        self._first = first
+        self._second = second
+
+    def _logits(self, points: np.ndarray) -> np.ndarray:
+        return self._engine.logits_of([points.reshape(-1, *self._shape)])[:, 0].astype(float)
+
+    def margin(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first class's logit less the second's, and the rounding error of that."""
+        pair = self._logits(points)[:, [self._first, self._second]]
+        log_rounding = 0.0
+        if self._head.takes_log:
+            pair[pair.min(axis=1) < _SATURATED_LOG] = np.nan
+            log_rounding = _LOG_ROUNDING
+        rounding = _LOGIT_ROUNDING * np.abs(pair).max(axis=1) + log_rounding
+        return pair[:, 0] - pair[:, 1], rounding
+
+    def agreement(self, column: Column, feature: int, cut_off: float, sign: float) -> float:
+        """`DecisionRule.agreement`, for a rule that picks the first class on the side `sign`."""
+
+        def count(part: slice) -> tuple[int, int]:
+            rows = _finite_rows(column, part)
+            by_model = predicted(self._logits(rows))
+            by_rule = np.where(sign * (rows[:, feature] - cut_off) > 0, self._first, self._second)
+            is_either = np.isin(by_model, (self._first, self._second))
+            return is_either.sum(), (by_model == by_rule).sum()
+
+        counts = in_steps(count, len(column), column.width + self._head.n_classes)
+        n_either, n_agreeing = np.sum(list(counts), axis=0)
+        return float(n_agreeing / n_either) if n_either else np.nan
 
 
 def _finite_rows(column: Column, rows: np.ndarray | slice) -> np.ndarray:
@@ -156,9 +182,12 @@ def _finite_rows(column: Column, rows: np.ndarray | slice) -> np.ndarray:
     return values.astype(float)
 
 
-def _input_shape(model: Any, rows: Column | None) -> tuple[int, ...]:
+def _input_shape(model: keras.Model, rows: Column | None) -> tuple[int, ...]:
+    """The shape of one row, by the model or else by the data."""
     known = getattr(model, "input_shape", None)
-    known = known or (model.get_build_config() or {}).get("input_shape")
+    if not known:
+        build_config = model.get_build_config() or {}
+        known = build_config.get("input_shape")
     if known and not all(isinstance(size, int | None) for size in known):
         raise ValueError(
             f"The model has several inputs, {known}, and a rule names features of one array. "
@@ -176,7 +205,7 @@ def _input_shape(model: Any, rows: Column | None) -> tuple[int, ...]:
     return rows.shape[1:]
 
 
-def _pair(classes: Sequence[int] | None, n_classes: int) -> tuple[int, int]:
+def _class_pair(classes: Sequence[int] | None, n_classes: int) -> tuple[int, int]:
     if classes is None and n_classes == 2:
         return 1, 0
     if classes is None or np.shape(classes) != (2,) or classes[0] == classes[1]:
@@ -184,5 +213,5 @@ def _pair(classes: Sequence[int] | None, n_classes: int) -> tuple[int, int]:
             f"A hyperplane lies between two of the model's {n_classes} classes. Name them, as in "
             f"classes=(0, 1). Received: {classes=}"
         )
-    first, second = (checks.integer("classes", c, 0, n_classes - 1) for c in classes)
+    first, second = (checks.integer("classes", label, 0, n_classes - 1) for label in classes)
     return first, second

@@ -1,8 +1,7 @@
 """Reads a linear function's plane from its values, which are only as exact as float32."""
 
 import functools
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,11 +10,12 @@ from keras_dbc.utils.budget import in_steps
 Margin = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """For (n, d) points: the values, NaN where they have saturated, and their rounding errors."""
 
-# In units of each feature's spread. Long steps lose least to rounding. Short ones are for
-# outputs that saturate.
+# Steps are in units of each feature's spread. Long ones lose least to rounding, and short ones are
+# for outputs that saturate.
 _STEPS = 2.0 ** np.arange(20, -21, -2)
 _POINTS_PER_STEP = 16
-_TOLERANCE = 1e-4  # as a share of the size of the terms
+# A value may be off the plane by this share of the size of its terms.
+_TOLERANCE = 1e-4
 _FLOAT32_ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 
@@ -33,47 +33,80 @@ def fit_plane(
 
     Without rows, the axes cross at zero. With them, they cross where the data lie.
     """
-    centre, unit = np.zeros(d), np.ones(d)
+    centre = np.zeros(d)
+    unit = np.ones(d)
     if rows is not None:
-        centre = _as_fed(np.median(rows, axis=0))
-        if np.isnan(margin(centre[None])[0][0]):  # saturated, so start nearer the boundary
-            centre = _as_fed(rows[np.nan_to_num(np.abs(margin(rows)[0]), nan=np.inf).argmin()])
+        centre = _centre_of(margin, rows)
         unit = np.median(np.abs(rows - centre), axis=0)
         unit = np.where(unit > 0, unit, np.maximum(np.abs(centre), 1))
-    at_centre, weights = float(margin(centre[None])[0][0]), _slopes(margin, centre, unit)
+    at_centre = _value_at(margin, centre)
+    weights = _slopes(margin, centre, unit)
     if not np.isfinite([at_centre, *weights]).all():
         raise ValueError(
             "The model's output is saturated or NaN, so its hyperplane cannot be read. End the "
             "model in logits, or in a sigmoid or softmax layer, and pass its data as `x`."
         )
-    around = (centre + step * unit * rng.normal(size=(_POINTS_PER_STEP, d)) for step in _STEPS)
-    for points in map(_as_fed, itertools.chain(around, [] if rows is None else [rows])):
-        values, noise = margin(points)
-        size = np.abs(points - centre) @ np.abs(weights) + abs(at_centre)
-        tolerance = _TOLERANCE * size + noise + _FLOAT32_ROUNDING * np.abs(points) @ np.abs(weights)
-        if (np.abs(values - (points - centre) @ weights - at_centre) > tolerance).any():
+    for points in _test_points(centre, unit, rows, rng):
+        values, output_rounding = margin(points)
+        term_sizes = np.abs(points - centre) @ np.abs(weights) + abs(at_centre)
+        input_rounding = _FLOAT32_ROUNDING * np.abs(points) @ np.abs(weights)
+        tolerance = _TOLERANCE * term_sizes + output_rounding + input_rounding
+        residuals = values - (points - centre) @ weights - at_centre
+        if (np.abs(residuals) > tolerance).any():
             raise not_linear("its logits depart from the plane through their values on the axes")
     if not weights.any():
         raise ValueError("The two classes have equal weights, so no boundary lies between them.")
     return weights, float(at_centre - centre @ weights)
 
 
-def _as_fed(points: np.ndarray) -> np.ndarray:
+def _rounded_to_float32(points: np.ndarray) -> np.ndarray:
+    """The points that the model really gets."""
     return points.astype(np.float32).astype(float)
 
 
+def _value_at(margin: Margin, point: np.ndarray) -> float:
+    values, _ = margin(point[None])
+    return float(values[0])
+
+
+def _centre_of(margin: Margin, rows: np.ndarray) -> np.ndarray:
+    """The rows' median or, if the output is saturated there, the row nearest to the boundary."""
+    median = _rounded_to_float32(np.median(rows, axis=0))
+    if not np.isnan(_value_at(margin, median)):
+        return median
+    values, _ = margin(rows)
+    nearest = np.nan_to_num(np.abs(values), nan=np.inf).argmin()
+    return _rounded_to_float32(rows[nearest])
+
+
+def _test_points(
+    centre: np.ndarray, unit: np.ndarray, rows: np.ndarray | None, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Batches of random points around the centre, one at each scale, and then the rows."""
+    for step in _STEPS:
+        offsets = step * unit * rng.normal(size=(_POINTS_PER_STEP, len(centre)))
+        yield _rounded_to_float32(centre + offsets)
+    if rows is not None:
+        yield _rounded_to_float32(rows)
+
+
 def _slopes(margin: Margin, centre: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """The slope along each axis, over the longest step at which the output does not saturate."""
     d = len(centre)
     weights = np.full(d, np.nan)
 
     def slopes(step: float, features: np.ndarray, part: slice) -> np.ndarray:
-        axes = step * unit * (features[part, None] == np.arange(d))
-        high, low = _as_fed(centre + axes), _as_fed(centre - axes)
-        run = (high - low).sum(axis=1)
-        return (margin(high)[0] - margin(low)[0]) / np.where(run, run, np.nan)
+        offsets = np.where(features[part, None] == np.arange(d), step * unit, 0.0)
+        high = _rounded_to_float32(centre + offsets)
+        low = _rounded_to_float32(centre - offsets)
+        at_high, _ = margin(high)
+        at_low, _ = margin(low)
+        distances = (high - low).sum(axis=1)
+        return (at_high - at_low) / np.where(distances != 0, distances, np.nan)
 
     for step in _STEPS:
-        if len(unknown := np.flatnonzero(np.isnan(weights))):
+        unknown = np.flatnonzero(np.isnan(weights))
+        if len(unknown):
             parts = in_steps(functools.partial(slopes, step, unknown), len(unknown), d)
             weights[unknown] = np.concatenate(list(parts))
     return weights

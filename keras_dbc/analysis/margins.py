@@ -1,4 +1,4 @@
-"""A model's logits at all of its training rows, a few at a time."""
+"""Works through a model's logits at all of its training rows, a few rows at a time."""
 
 from collections.abc import Callable
 
@@ -14,8 +14,9 @@ Work = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, ...]]
 
 
 def for_all_rows(features: Features, work: Work) -> list[np.ndarray]:
-    """The distinct rows are taken in their `order`."""
-    order, classifier = features.inputs.order, features.classifier
+    """What `work` gives for all the distinct rows, which are taken in their `order`."""
+    order = features.inputs.order
+    classifier = features.classifier
     engine = Engine(classifier)
 
     def step(part: slice) -> tuple[np.ndarray, ...]:
@@ -25,16 +26,20 @@ def for_all_rows(features: Features, work: Work) -> list[np.ndarray]:
         return work(order[part], logits)
 
     width = 2 * (features.row_width + classifier.head.n_classes)
-    return [*map(np.concatenate, zip(*in_steps(step, len(order), width), strict=True))]
+    results = in_steps(step, len(order), width)
+    return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
 
 def training_accuracy(features: Features, is_weighted: bool = False) -> float:
-    """Repeated rows count each time. NaN unless each has a class or tags."""
+    """Repeated rows count each time. It is NaN unless each row has a class or tags."""
     data = features.inputs
     if not data.task.has_risk:
         return float("nan")
-    (right,) = for_all_rows(
-        features, lambda rows, z: ((z.argmax(axis=2) == data.targets(rows)).mean(axis=1),)
-    )
+
+    def share_right(rows: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray]:
+        is_right = logits.argmax(axis=2) == data.targets(rows)
+        return (is_right.mean(axis=1),)
+
+    (accuracies,) = for_all_rows(features, share_right)
     weights = data.weights if is_weighted else data.counts
-    return float(np.average(right, weights=weights[data.order]))
+    return float(np.average(accuracies, weights=weights[data.order]))

@@ -4,7 +4,7 @@ import math
 import re
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from keras_dbc.analysis.assessment import Assessment
 from keras_dbc.analysis.findings import Findings, shown_epoch
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SHOWN_PAIRS = 3
+_TITLE_CHARACTERS_PER_INCH = 11
 
 
 @public
@@ -65,23 +66,24 @@ class Report(FrozenResult):
 
     def plot(self) -> "Figure":
         """The curves, under the verdict."""
-        from keras_dbc.utils.figures import draw_curves  # Matplotlib is slow to import
+        from keras_dbc.utils.figures import draw_curves  # Matplotlib is slow to import.
 
-        figure = draw_curves(self.curves, self.best_epoch).get_figure()
-        width = int(11 * figure.get_figwidth())  # type: ignore[union-attr]
-        figure.suptitle(textwrap.fill(self._headline(), width), size=10)  # type: ignore[union-attr]
-        return figure  # type: ignore[return-value]
+        figure = cast("Figure", draw_curves(self.curves, self.best_epoch).get_figure())
+        width = int(_TITLE_CHARACTERS_PER_INCH * figure.get_figwidth())
+        figure.suptitle(textwrap.fill(self._headline(), width), size=10)
+        return figure
 
     def _headline(self) -> str:
         keep = "" if self.best_epoch is None else f" Keep epoch {self.best_epoch + 1}."
         return f"{self.status.capitalize()}. {self.sentence}{keep}"
 
     def _paragraphs(self) -> list[str]:
-        paragraphs = self._headline(), self.assessment and self.assessment.sentence, self._on_dbc()
+        assessment = self.assessment.sentence if self.assessment else None
+        paragraphs = self._headline(), assessment, self._dbc_sentence()
         return [text for text in paragraphs if text]
 
-    def _on_dbc(self) -> str | None:
-        """At the epoch to keep or, as a costly model's boundary skips epochs, the nearest one."""
+    def _dbc_sentence(self) -> str | None:
+        """DBC at the epoch to keep, or at the nearest, as a costly model has it in fewer epochs."""
         values = self.curves.get(DBC, {})
         known = [epoch for epoch in sorted(values, reverse=True) if math.isfinite(values[epoch])]
         if not known:
@@ -107,13 +109,17 @@ class Report(FrozenResult):
 
     def __repr__(self) -> str:
         lines = [textwrap.fill(text, printing.LINE_LENGTH) for text in self._paragraphs()]
-        return "\n".join([*lines, printing.as_text(table)] if (table := self._table()) else lines)
+        table = self._table()
+        if table:
+            lines.append(printing.as_text(table))
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return printing.as_html(self._table(), before=self._paragraphs())
 
 
 def report_on(history: MetricHistory, names: list[str] | None, findings: Findings) -> Report:
+    """The report on a run, whose classes have these `names`."""
     decision = decide(history)
     pairs, rates = history.confusions.get(shown_epoch(history)) or ((), ())
     return Report(
@@ -129,13 +135,19 @@ def report_on(history: MetricHistory, names: list[str] | None, findings: Finding
     )
 
 
-def _curves(history: MetricHistory) -> dict[str, dict[int, float]]:
+def _metric_keys(history: MetricHistory) -> list[str]:
+    """The model's own keys. Beside risk and a metric, a loss shows only if it is monitored."""
     hidden = FOLD_ERROR, FOLD_SKILL
     keys = [key for key in history.logs if not is_ours(key) and key not in hidden]
-    if any(not key.endswith("loss") for key in keys) and history.basis.has_risk:
-        monitor = history.rule and history.rule.monitor
-        keys = [key for key in keys if key == monitor or not re.fullmatch("(val_|cv_)?loss", key)]
-    curves = {key: dict(sorted(history.logs[key].items())) for key in keys}
+    has_metric = any(not key.endswith("loss") for key in keys)
+    if not (has_metric and history.basis.has_risk):
+        return keys
+    monitor = history.rule.monitor if history.rule else None
+    return [key for key in keys if key == monitor or not re.fullmatch("(val_|cv_)?loss", key)]
+
+
+def _curves(history: MetricHistory) -> dict[str, dict[int, float]]:
+    curves = {key: dict(sorted(history.logs[key].items())) for key in _metric_keys(history)}
     if history.basis.has_risk:
         trained = sorted(history.points.keys() - {START, history.start})
         curves[RISK] = {epoch: history.values(RISK)[epoch] for epoch in trained}

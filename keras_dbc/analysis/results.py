@@ -1,4 +1,4 @@
-"""What a measurement returns."""
+"""The results of `local_dbc` and `global_dbc`. `DBCCallback` keeps the former for each epoch."""
 
 import dataclasses
 
@@ -136,6 +136,7 @@ def local_result(
     risk: Risk,
     epoch: int | None = None,
 ) -> LocalDBC:
+    """Join a measurement of the boundary and one of risk. Either may be empty."""
     return LocalDBC(
         scores=boundary.scores,
         anchors=boundary.rows[:, 0],
@@ -156,6 +157,7 @@ def local_result(
 
 
 def why_no_score(result: LocalDBC) -> str:
+    """The warning for a result whose mean is NaN."""
     if result.valid_fraction:
         return (
             "DBC is NaN: each valid set's boundary points coincide or have a single feature, "
