@@ -1,6 +1,6 @@
-"""Matplotlib plots. Each draws on `ax`, or on a new figure, and returns the axes. None blocks.
+"""Matplotlib plots. Each draws on `ax`, or on a new figure, and returns the axes.
 
-Epochs are shown from 1, as Keras prints them.
+None of them blocks. Epochs are shown from 1, as Keras prints them.
 """
 
 from keras_dbc.plots.boundaries import boundary_2d, boundary_gallery

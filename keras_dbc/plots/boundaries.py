@@ -1,8 +1,8 @@
 """Pictures of a model's decision boundary."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import keras
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, hsv_to_rgb, to_hex
@@ -13,7 +13,7 @@ from keras_dbc.boundary.preparing import find_feature_space
 from keras_dbc.boundary.search import cross_pairs
 from keras_dbc.boundary.sets import draw_pairs
 from keras_dbc.data import Dataset
-from keras_dbc.models.engine import predicted
+from keras_dbc.models.engine import Engine, predicted
 from keras_dbc.models.features import Features
 from keras_dbc.models.model_options import ModelOptions, check_model
 from keras_dbc.models.options import MAX_PAIRS, Options
@@ -23,16 +23,25 @@ from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.figures import axes, legend
 
 _GRID = 300
-_MAX_GALLERY, _TRIED_PER_PAIR = 64, 4
+_MAX_GALLERY = 64
+# The gallery tries more pairs than it shows, as some do not straddle the boundary.
+_TRIED_PER_PAIR = 4
 _MAX_LEGEND = 20
 _MARKERS = "o^sDvP*X<>ph"
 _GOLDEN_RATIO = 0.618034
 
+_Extent = tuple[float, float, float, float]  # left, right, bottom and top
+
 
 class _Crossings:
-    """A model's boundary points on random pairs of rows."""
+    """A model's boundary points, on those of n random pairs of rows that straddle the boundary.
 
-    def __init__(self, model: Any, dataset: Dataset, n: int, options: Options) -> None:
+    Attributes:
+        classes: (P, 2) the classes of each pair.
+        a, b, points: (P, d) the two rows, flattened, and the point a + t(b − a) between them.
+    """
+
+    def __init__(self, model: keras.Model, dataset: Dataset, n: int, options: Options) -> None:
         check_points_fit(n, dataset.n_features)
         dataset.require_numbers()
         features = Features(model, dataset, options.model, options.seed)
@@ -44,8 +53,11 @@ class _Crossings:
         self.head = classifier.head
         pairs, classes = draw_pairs(dataset, n, options.seed)
         t, _ = cross_pairs(solver, pairs.T, dataset.take, classes[1])
-        self.pairs, self.classes, self.t = (v[np.isfinite(t)] for v in (pairs.T, classes.T, t))
-        self.a, self.b = (dataset.flat(rows) for rows in self.pairs.T)
+        crosses = np.isfinite(t)
+        self.classes = classes.T[crosses]
+        self.t = t[crosses]
+        self.a = dataset.flat(pairs[0, crosses])
+        self.b = dataset.flat(pairs[1, crosses])
         self.points = self.a + self.t[:, None] * (self.b - self.a)
 
 
@@ -53,17 +65,19 @@ def _color_of(label: int) -> str:
     """Past Matplotlib's ten, each hue falls into the widest gap between the earlier ones."""
     if label < 10:
         return f"C{label}"
-    return to_hex(tuple(hsv_to_rgb([label * _GOLDEN_RATIO % 1, 0.9, 0.55 + 0.2 * (label % 3)])))
+    hue = label * _GOLDEN_RATIO % 1
+    brightness = 0.55 + 0.2 * (label % 3)
+    return to_hex(tuple(hsv_to_rgb([hue, 0.9, brightness])))
 
 
 def boundary_2d(
-    model: Any,
-    x: Any,
-    y: Any = None,
+    model: keras.Model,
+    x: object,
+    y: object = None,
     *,
     n_pairs: int = 200,
     seed: int = 0,
-    class_names: Sequence[Any] | None = None,
+    class_names: Sequence[object] | None = None,
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
@@ -86,19 +100,14 @@ def boundary_2d(
     if len(dataset.columns) > 1 or dataset.n_features != 2:
         raise ValueError(f"x has {dataset.n_features} features. Pass one array with exactly two.")
     found = _Crossings(model, dataset, n_pairs, options)
-    names, engine = class_labels(class_names, found.head.n_classes), found.engine
-    rows = dataset.flat(dataset.order)
-    pad = 0.08 * np.ptp(rows, axis=0)
-    first, second = np.linspace(rows.min(axis=0) - pad, rows.max(axis=0) + pad, _GRID).T
-    grid = np.stack(np.meshgrid(first, second), axis=-1).reshape(-1, *dataset.columns[0].shape[1:])
-    parts = in_steps(lambda p: predicted(engine.logits_of([grid[p]])), len(grid), len(names))
-    labels = np.concatenate(list(parts))
+    names = class_labels(class_names, found.head.n_classes)
+    labels, extent = _predict_on_grid(found.engine, dataset, len(names))
 
     ax = axes(ax, (6.8, 4.8))
     colors = [_color_of(label) for label in range(len(names))]
-    regions = np.ma.masked_less(labels.reshape(_GRID, _GRID), 0)
-    box, cmap = (first[0], first[-1], second[0], second[-1]), ListedColormap(colors)
-    image = ax.imshow(regions, cmap, extent=box, alpha=0.18, origin="lower", aspect="auto")
+    regions = np.ma.masked_less(labels, 0)  # The label is −1 where the model gives NaN.
+    cmap = ListedColormap(colors)
+    image = ax.imshow(regions, cmap, extent=extent, alpha=0.18, origin="lower", aspect="auto")
     image.set(clim=(-0.5, len(names) - 0.5), interpolation="nearest")
 
     entries = []
@@ -113,14 +122,31 @@ def boundary_2d(
     return ax
 
 
+def _predict_on_grid(
+    engine: Engine, dataset: Dataset, n_classes: int
+) -> tuple[np.ndarray, _Extent]:
+    """The predicted classes on a grid that reaches a little past the data, and its extent."""
+    rows = dataset.flat(dataset.order)
+    pad = 0.08 * np.ptp(rows, axis=0)
+    xs, ys = np.linspace(rows.min(axis=0) - pad, rows.max(axis=0) + pad, _GRID).T
+    row_shape = dataset.columns[0].shape[1:]
+    grid = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, *row_shape)
+
+    def predict(part: slice) -> np.ndarray:
+        return predicted(engine.logits_of([grid[part]]))
+
+    labels = np.concatenate(list(in_steps(predict, len(grid), n_classes)))
+    return labels.reshape(_GRID, _GRID), (xs[0], xs[-1], ys[0], ys[-1])
+
+
 def boundary_gallery(
-    model: Any,
-    x: Any,
-    y: Any = None,
+    model: keras.Model,
+    x: object,
+    y: object = None,
     *,
     n_pairs: int = 6,
     seed: int = 0,
-    class_names: Sequence[Any] | None = None,
+    class_names: Sequence[object] | None = None,
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
@@ -136,13 +162,15 @@ def boundary_gallery(
     )
     check_model(model)
     dataset = options.model.load(model, x, y)
-    if (shape := dataset.image_shape) is None:
+    shape = dataset.image_shape
+    if shape is None:
         raise ValueError(
             f"Rows of x have shape {dataset.columns[0].shape[1:]}. Pass images of shape (height, "
             "width, channels), with 1, 3 or 4 channels and at least 8 pixels a side."
         )
     found = _Crossings(model, dataset, _TRIED_PER_PAIR * n_pairs, options)
-    names, count = class_labels(class_names, found.head.n_classes), min(n_pairs, len(found.t))
+    names = class_labels(class_names, found.head.n_classes)
+    count = min(n_pairs, len(found.t))
     if not count:
         raise ValueError("No pair of images straddles the boundary. Pass a trained model.")
     images = np.stack([found.a, found.points, found.b])[:, :count].reshape(3, count, *shape)

@@ -2,22 +2,32 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
+import keras
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
+from keras_dbc.analysis.comparison import Comparison
 from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.utils import checks
 from keras_dbc.utils.figures import axes, draw_curves, legend
 
 _MAX_BINS = 10_000
-_MAX_MATRIX_CLASSES, _MAX_NAMED_CLASSES, _MAX_ANNOTATED_CLASSES = 5000, 30, 12
+_MAX_MATRIX_CLASSES = 5000
+_MAX_NAMED_CLASSES = 30
+_MAX_ANNOTATED_CLASSES = 12
+# Class names are slanted if together they have more characters than this.
+_MAX_LEVEL_CHARACTERS = 30
+
+NamedResults: TypeAlias = Mapping[Any, LocalDBC]  # A model's name may be of any type.
+Results: TypeAlias = LocalDBC | Comparison | NamedResults
 
 
-def _named(results: Any) -> Mapping[Any, LocalDBC]:
-    results = {"model": results} if isinstance(results, LocalDBC) else results
+def _by_name(results: object) -> NamedResults:
+    if isinstance(results, LocalDBC):
+        return {"model": results}
     results = getattr(results, "results", results)
     if not isinstance(results, Mapping) or not results:
         raise ValueError(
@@ -27,12 +37,16 @@ def _named(results: Any) -> Mapping[Any, LocalDBC]:
     return results
 
 
-def class_labels(given: Sequence[Any] | None, count: int) -> list[str]:
-    return checks.names("class_names", given, count) or [str(c) for c in range(count)]
+def _valid_scores(result: LocalDBC) -> np.ndarray:
+    return result.scores[np.isfinite(result.scores)]
+
+
+def class_labels(given: Sequence[object] | None, count: int) -> list[str]:
+    return checks.names("class_names", given, count) or [str(label) for label in range(count)]
 
 
 def training_curves(
-    history: Any,
+    history: keras.callbacks.History | Mapping[str, Sequence[float]],
     keys: Sequence[str] | None = None,
     *,
     kept_epoch: int | None = None,
@@ -47,10 +61,13 @@ def training_curves(
         ax: Where to draw all the curves together, in place of the panels.
     """
     logs = getattr(history, "history", history)
-    keys = [keys] if isinstance(keys, str) else keys
+    if isinstance(keys, str):
+        keys = [keys]
     is_chosen = bool(keys)
-    ours = [key for key in ("dbc_risk", "dbc", "dbc_stderr") if key in logs]
-    keys = keys or [key for key in logs if "acc" in key] + ours
+    if not keys:
+        accuracies = [key for key in logs if "acc" in key]
+        ours = [key for key in ("dbc_risk", "dbc", "dbc_stderr") if key in logs]
+        keys = accuracies + ours
     if not keys or not set(keys) <= set(logs):
         raise ValueError(f"Cannot plot {list(keys)}: the history has only {list(logs)}.")
     curves = {}
@@ -63,37 +80,44 @@ def training_curves(
     return draw_curves(curves, kept_epoch, ax)
 
 
-def score_histogram(results: Any, *, bins: int = 40, ax: Axes | None = None) -> Axes:
+def score_histogram(results: Results, *, bins: int = 40, ax: Axes | None = None) -> Axes:
     """The valid sets' scores, for a `LocalDBC`, a `Comparison` or a dict of name: `LocalDBC`."""
     if isinstance(bins, numbers.Number):
         checks.integer("bins", bins, 1, _MAX_BINS)
-    scores = {name: r.scores[np.isfinite(r.scores)] for name, r in _named(results).items()}
+    scores = {name: _valid_scores(result) for name, result in _by_name(results).items()}
     edges = np.histogram_bin_edges(np.concatenate(list(scores.values())), bins)
     ax = axes(ax)
-    counts = (np.histogram(values, edges)[0] for values in scores.values())
-    bars = [ax.stairs(heights, edges, fill=True, alpha=0.5) for heights in counts]
+    entries = []
+    for name, values in scores.items():
+        counts, _ = np.histogram(values, edges)
+        entries.append((ax.stairs(counts, edges, fill=True, alpha=0.5), name))
     ax.set(xlabel="local DBC", ylabel="sets")
-    legend(ax, list(zip(bars, scores, strict=True)))
+    legend(ax, entries)
     return ax
 
 
-def sorted_scores(results: Any, *, ax: Axes | None = None) -> Axes:
+def sorted_scores(results: Results, *, ax: Axes | None = None) -> Axes:
     """Each model's scores in rising order. `results` is as for `score_histogram`."""
-    named, ax, entries = _named(results), axes(ax), []
+    named = _by_name(results)
+    ax = axes(ax)
+    entries = []
     for name, result in named.items():
-        scores = np.sort(result.scores[np.isfinite(result.scores)])
-        entries.append((ax.plot(np.linspace(0, 100, len(scores)), scores)[0], name))
+        scores = np.sort(_valid_scores(result))
+        (line,) = ax.plot(np.linspace(0, 100, len(scores)), scores)
+        entries.append((line, name))
     ax.set(xlabel="percentile of valid sets", ylabel="local DBC")
     legend(ax, entries)
     return ax
 
 
-def scores_against_k(results_by_k: Mapping[int, Any], *, ax: Axes | None = None) -> Axes:
+def scores_against_k(results_by_k: Mapping[int, Results], *, ax: Axes | None = None) -> Axes:
     """Mean and median DBC for `{n_neighbors: results}`, with results as for `score_histogram`."""
     if not isinstance(results_by_k, Mapping) or not results_by_k:
         raise ValueError("Pass a dict of n_neighbors: result, such as {k: compare(...)}.")
-    named = {k: _named(results_by_k[k]) for k in sorted(results_by_k)}
-    ks, ax, entries = list(named), axes(ax), []
+    ks = sorted(results_by_k)
+    named = {k: _by_name(results_by_k[k]) for k in ks}
+    ax = axes(ax)
+    entries = []
     for name in named[ks[0]]:
         (mean,) = ax.plot(ks, [named[k][name].mean for k in ks], "o-")
         (median,) = ax.plot(ks, [named[k][name].median for k in ks], "x--", color=mean.get_color())
@@ -104,7 +128,7 @@ def scores_against_k(results_by_k: Mapping[int, Any], *, ax: Axes | None = None)
 
 
 def class_pair_matrix(
-    result: LocalDBC, *, class_names: Sequence[Any] | None = None, ax: Axes | None = None
+    result: LocalDBC, *, class_names: Sequence[object] | None = None, ax: Axes | None = None
 ) -> Axes:
     """`result.by_class_pair` as a heat map. Grey pairs have no valid set.
 
@@ -115,14 +139,16 @@ def class_pair_matrix(
             f"Expected one LocalDBC of at most {_MAX_MATRIX_CLASSES:,} classes. Received "
             f"{result!r:.120}. With more classes, plot `result.by_class`."
         )
-    matrix, names = result.by_class_pair, class_labels(class_names, result.n_classes)
+    matrix = result.by_class_pair
+    names = class_labels(class_names, result.n_classes)
     ax = axes(ax, (6.4, 5.4))
     image = ax.imshow(matrix, cmap=plt.get_cmap("YlOrRd").with_extremes(bad="0.88"))
     ax.figure.colorbar(image, ax=ax, label="mean local DBC")
     ax.set(xlabel="into class", ylabel="from class")
     if len(names) <= _MAX_NAMED_CLASSES:
-        slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 30 else {}
-        ax.set_xticks(range(len(names)), names, parse_math=False, **slant)
+        ax.set_xticks(range(len(names)), names, parse_math=False)
+        if sum(len(name) for name in names) > _MAX_LEVEL_CHARACTERS:
+            plt.setp(ax.get_xticklabels(), rotation=45, ha="right")
         ax.set_yticks(range(len(names)), names, parse_math=False)
     if len(names) <= _MAX_ANNOTATED_CLASSES:
         for row, column in np.argwhere(np.isfinite(matrix)):
