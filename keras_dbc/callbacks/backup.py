@@ -1,4 +1,4 @@
-"""What `BackupAndRestore` leaves out, in files beside its own.
+"""Backs up what `BackupAndRestore` leaves out, in files beside its own.
 
 A file has a history as JSON, the arrays of its confusions, and lists of arrays by name.
 """
@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import keras
 import numpy as np
@@ -18,14 +18,20 @@ from keras_dbc.backends.keras_internals import files
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.state import Weights
 from keras_dbc.legacy.backups import backup_in_format_4
-from keras_dbc.stopping.curves import (
-    RISK,
-    MetricHistory,
-)
-from keras_dbc.utils.errors import describe, warn
+from keras_dbc.stopping.curves import RISK, MetricHistory
+from keras_dbc.utils.errors import warn
+from keras_dbc.utils.failures import Failure
 from keras_dbc.utils.formats import check_format
 
 FORMAT_VERSION = 4
+
+NamedArrays = Mapping[str, Weights] | Mapping[int, Weights]
+"""Lists of arrays by name or by epoch. An epoch comes back from the file as text."""
+
+
+class Contents(NamedTuple):
+    history: MetricHistory
+    arrays: dict[str, Weights]
 
 
 class Backup:
@@ -36,36 +42,41 @@ class Backup:
     """
 
     def __init__(self, callback_list: CallbackListAdapter, name: str) -> None:
-        keepers = callback_list.of_type(keras.callbacks.BackupAndRestore)
-        self._path = (
-            files.join(os.fspath(keepers[0].backup_dir), f"{name}.npz") if keepers else None
-        )
+        self._path: str | None = None
+        keras_backups = callback_list.of_type(keras.callbacks.BackupAndRestore)
+        if keras_backups:
+            self._path = files.join(os.fspath(keras_backups[0].backup_dir), f"{name}.npz")
         self._saved: MetricHistory | None = None
         self.problem: str | None = None
 
     def lacks(self, history: MetricHistory) -> bool:
+        """Whether `save` would write anything for this history."""
         return self._path is not None and history != self._saved
 
-    def save(self, history: MetricHistory, arrays: Mapping[Any, Weights]) -> None:
+    def save(self, history: MetricHistory, arrays: NamedArrays) -> None:
+        """If that fails, it warns and tries no more."""
         if self._path is None or not self.lacks(history):
             return
         self._saved = history
-        try:
-            with _replacing(self._path) as file:
-                np.savez(file, **_fields(history, arrays))
-        except Exception as error:  # each remote file system has errors of its own
-            path, self._path = self._path, None
+        path = self._path
+        # Each remote file system has errors of its own, so any error is caught.
+        with Failure() as failure, _replacing(path) as file:
+            np.savez(file, **_fields(history, arrays))
+        if failure:
+            self._path = None
             warn(
-                f"Cannot back up {path} ({describe(error)}). Training goes on, but a resumed run "
-                "would not know of the epochs so far."
+                f"Cannot back up {path} ({failure.description}). Training goes on, but a resumed "
+                "run would not know of the epochs so far."
             )
 
-    def load(self, monitor: str = RISK) -> tuple[MetricHistory, dict[str, Weights]] | None:
-        try:
-            return None if self._path is None else _read(self._path, monitor)
-        except Exception as error:  # which matters only if this fit turns out to resume
-            self.problem = describe(error)
+    def load(self, monitor: str = RISK) -> Contents | None:
+        """None if it cannot be read. That is no error, unless this fit turns out to resume."""
+        if self._path is None:
             return None
+        with Failure() as failure:
+            return _read(self._path, monitor)
+        self.problem = failure.description
+        return None
 
 
 @contextlib.contextmanager
@@ -73,8 +84,10 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` in one step, so that a kill leaves one or the other."""
     with contextlib.suppress(FileExistsError):
         files.makedirs(os.path.dirname(path))
-    if files.is_remote_path(path):  # where a file appears once it is closed
-        yield (content := io.BytesIO())
+    if files.is_remote_path(path):
+        # A remote file appears only once it is closed, so it needs no temporary name.
+        content = io.BytesIO()
+        yield content
         with files.File(path, "wb") as file:
             file.write(content.getvalue())
         return
@@ -87,11 +100,13 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def _fields(history: MetricHistory, arrays: Mapping[Any, Weights]) -> dict[str, Any]:
+def _fields(history: MetricHistory, arrays: NamedArrays) -> dict[str, Any]:
+    """The file's entries, as keyword arguments of `np.savez`."""
     plain = history.as_dict()
-    fields: dict[str, Any] = {}
+    fields = {}
     for epoch, parts in plain.pop("confusions").items():
-        fields |= {f"confusions/{epoch}/{part}": array for part, array in parts.items()}
+        for part, array in parts.items():
+            fields[f"confusions/{epoch}/{part}"] = array
     for name, leaves in arrays.items():
         for index, array in enumerate(leaves):
             is_storable = array.dtype.name != "bfloat16"
@@ -99,18 +114,19 @@ def _fields(history: MetricHistory, arrays: Mapping[Any, Weights]) -> dict[str, 
     return {"version": FORMAT_VERSION, "history": json.dumps(plain), **fields}
 
 
-def _read(path: str, monitor: str) -> tuple[MetricHistory, dict[str, Weights]]:
+def _read(path: str, monitor: str) -> Contents:
     with files.File(path, "rb") as source, np.load(io.BytesIO(source.read())) as file:
         check_format("backup", int(file["version"]), FORMAT_VERSION)
         stored = dict(file)
     if stored["version"] < FORMAT_VERSION:
         plain, arrays = backup_in_format_4(stored, monitor)
-        return MetricHistory.from_dict(plain), arrays
+        return Contents(MetricHistory.from_dict(plain), arrays)
     nested: dict[str, dict[str, dict[str, np.ndarray]]] = {"confusions": {}, "arrays": {}}
     for key, array in stored.items():
         if "/" in key:
             kind, name, part = key.split("/")
             nested[kind].setdefault(name, {})[part] = array
-    plain = json.loads(str(stored["history"])) | {"confusions": nested["confusions"]}
+    plain = json.loads(str(stored["history"]))
+    plain["confusions"] = nested["confusions"]
     arrays = {name: list(leaves.values()) for name, leaves in nested["arrays"].items()}
-    return MetricHistory.from_dict(plain), arrays
+    return Contents(MetricHistory.from_dict(plain), arrays)

@@ -1,66 +1,105 @@
-"""The other callbacks of a fit: they see our keys wherever they stand, and read them safely.
+"""All that we do to Keras's list of callbacks, and all our reading of the call stack.
 
-The running list gets extra turns for our callbacks. The user's callbacks and list are left alone.
+Keras tells a callback of the model and of nothing else, so three things are found on the stack:
+
+- The running `fit`, so that `DBCCallback()` needs no data of its own.
+- The running `CallbackList`, so that we can work with `TensorBoard`, `BackupAndRestore` and others.
+- A running trial of Optuna, which adds no callback that would tell us of it.
+
+The running list gets three kinds of entry, which `leave` takes out again when training ends:
+
+- Extra epoch-end hooks, so that the order in which the user lists callbacks does not matter.
+- A hook before each step, so that the folds can follow a learning rate that a callback sets.
+- A wrapper around each callback that would misread our keys. `guards.py` says how each would.
+
+The list that the user passed to `fit` is not changed. Of the callbacks in it, only a monitor of our
+keys with mode="auto" is: it gets the right mode, which Keras cannot tell from their names.
 """
 
-import functools
-from typing import Any
+import inspect
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+from typing import TypeVar
 
 import keras
+from keras.callbacks import Callback
 
 from keras_dbc.backends import keras_internals
-from keras_dbc.callbacks.guards import Hook, guarded_hook, prepare_monitors, watched_keys
+from keras_dbc.backends.keras_internals import FitCall
+from keras_dbc.callbacks.base import Hook
+from keras_dbc.callbacks.guards import guarded_hook, prepare_monitors, watched_keys
 from keras_dbc.callbacks.trials import Trial
 
+_STEP_HOOKS = "on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end"
+_T = TypeVar("_T")
 
-class _Turn(keras.callbacks.Callback):
-    """A further place in the list for `owner`, at an epoch's end."""
 
-    def __init__(self, owner: Any, hook: Hook) -> None:
+def _call_stack() -> Iterator[FrameType]:
+    """The frames of this thread, innermost first."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        yield frame
+
+
+def find_fit(model: keras.Model) -> FitCall | None:
+    """The arguments of the running `model.fit`, or None in a training loop of the user's own."""
+    return keras_internals.find_fit(model)
+
+
+def find_callback_list(model: keras.Model) -> keras.callbacks.CallbackList:
+    """The list of `model.fit`, or else the one that is in `on_train_begin`, or an empty one."""
+    return keras_internals.find_callback_list(model)
+
+
+class _ExtraHook(Callback):
+    """An entry in the list that runs one more hook on behalf of `owner`."""
+
+    def __init__(self, owner: Callback, name: str, hook: Hook) -> None:
         super().__init__()
-        self.owner, self.on_epoch_end = owner, hook
-
-
-class _StepTurn(_Turn):
-    """The same, at a training step's beginning."""
-
-    def __init__(self, owner: Any, hook: Hook) -> None:
-        super().__init__(owner, lambda epoch, logs: None)
-        self.on_train_batch_begin = hook
+        self.owner = owner
+        setattr(self, name, hook)
 
 
 class _Guard:
-    """Passes every hook on to `callback`, but has another for an epoch's end."""
+    """Takes the place of `callback`, and passes on every hook to it except `on_epoch_end`."""
 
-    def __init__(self, owner: Any, callback: Any, hook: Hook) -> None:
+    def __init__(self, owner: Callback, callback: Callback, on_epoch_end: Hook) -> None:
         self.owner = owner
         self.callback = callback
-        self.on_epoch_end = hook
+        self.on_epoch_end = on_epoch_end
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self.callback, name)
 
 
 class CallbackListAdapter:
-    """The list that is beginning `owner`. Changes to it count from the next hook on.
+    """The running list, as one of our callbacks sees it. Make it in `on_train_begin`.
+
+    Each change replaces the list that Keras is looping over, so it counts from the next hook on.
 
     Attributes:
-        callbacks: As the user gave them.
+        owner: Our callback.
+        callbacks: All of them, as the user gave them.
     """
 
-    def __init__(self, owner: Any) -> None:
+    def __init__(self, owner: Callback) -> None:
         self.owner = owner
-        self._list = keras_internals.find_callback_list(owner.model)
-        self.leave()  # in case its last run was interrupted
-        given = (c for c in self._list.callbacks if not isinstance(c, _Turn))
-        self.callbacks = [c.callback if isinstance(c, _Guard) else c for c in given]
+        self._list = find_callback_list(owner.model)
+        self.leave()  # An interrupted run may have left entries in a list that is used again.
+        self.callbacks: list[Callback] = []
+        for entry in self._list.callbacks:
+            if isinstance(entry, _Guard):
+                self.callbacks.append(entry.callback)
+            elif not isinstance(entry, _ExtraHook):
+                self.callbacks.append(entry)
 
-    def of_type(self, kind: type) -> list[Any]:
+    def of_type(self, kind: type[_T]) -> list[_T]:
         return [callback for callback in self.callbacks if isinstance(callback, kind)]
 
     @property
     def trial(self) -> Trial | None:
-        return Trial.among(self.callbacks)
+        """The trial of a hyperparameter search that this fit belongs to."""
+        return Trial.of_keras_tuner(self.callbacks) or Trial.of_optuna(_call_stack())
 
     @property
     def has_stopper(self) -> bool:
@@ -68,48 +107,77 @@ class CallbackListAdapter:
 
     @property
     def best_epochs(self) -> list[int]:
-        """Those to which Keras's own stoppers may go back."""
+        """The epochs to which Keras's own stoppers may go back."""
         return [stopper.best_epoch for stopper in self.of_type(keras.callbacks.EarlyStopping)]
-
-    def add_step_hook(self, hook: Hook) -> None:
-        """Run it last before each step, if a callback of the user's own acts between steps.
-
-        It is left out otherwise, since on JAX it would make each step wait for the last.
-        """
-        names = "on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end"
-        hooks = [getattr(callback, name) for callback in self.callbacks for name in names]
-        modules = [getattr(each, "__module__", None) or "" for each in hooks]
-        if not all(module.startswith(("keras.", "keras_tuner.")) for module in modules):
-            self._list.callbacks = [*self._list.callbacks, _StepTurn(self.owner, hook)]
-
-    def add_turns(self, kind: type, early: Hook, late: Hook) -> None:
-        """Run `early` before each earlier callback of this kind, and `late` after later ones."""
-        running = self._list.callbacks
-        if self.owner in running:  # it may be run by a callback of the user's own instead
-            place, turn = running.index(self.owner), functools.partial(_Turn, self.owner)
-            groups = [[turn(early), c] if isinstance(c, kind) else [c] for c in running[:place]]
-            groups += [[self.owner], *([c, turn(late)] for c in running[place + 1 :])]
-            self._list.callbacks = [callback for group in groups for callback in group]
 
     @property
     def watched_keys(self) -> list[str]:
-        """Those of ours that the callbacks monitor or tune on."""
+        """Those of our keys that the callbacks monitor or tune on."""
         model = self.owner.model
-        return [key for callback in self.callbacks for key in watched_keys(callback, model)]
+        keys = []
+        for callback in self.callbacks:
+            keys += watched_keys(callback, model)
+        return keys
+
+    def add_step_hook(self, hook: Hook) -> None:
+        """Run `hook` last before each step, if a callback of the user's own acts between steps.
+
+        It is left out otherwise, since on JAX it would make each step wait for the one before.
+        """
+        if any(_has_custom_step_hook(callback) for callback in self.callbacks):
+            entry = _ExtraHook(self.owner, "on_train_batch_begin", hook)
+            self._list.callbacks = [*self._list.callbacks, entry]
+
+    def add_epoch_end_hooks(self, kind: type, before_earlier: Hook, after_later: Hook) -> None:
+        """Let the owner act as if it stood both first and last in the list.
+
+        Args:
+            kind: The class of the earlier callbacks that need the owner to act before them.
+            before_earlier: Runs before each such callback that is listed ahead of the owner.
+            after_later: Runs after each callback that is listed behind the owner.
+        """
+        running = self._list.callbacks
+        if self.owner not in running:
+            return  # A callback of the user's own runs the owner, so its position is unknown.
+        position = running.index(self.owner)
+        entries = []
+        for callback in running[:position]:
+            if isinstance(callback, kind):
+                entries.append(_ExtraHook(self.owner, "on_epoch_end", before_earlier))
+            entries.append(callback)
+        entries.append(self.owner)
+        for callback in running[position + 1 :]:
+            entries.append(callback)
+            entries.append(_ExtraHook(self.owner, "on_epoch_end", after_later))
+        self._list.callbacks = entries
 
     def guard(self, logged: list[str]) -> None:
-        """Make Keras's monitors and KerasTuner understand our keys."""
-        prepare_monitors(self.callbacks, logged, self.owner.model)
-
-        def guarded(callback: Any) -> Any:
-            hook = guarded_hook(callback, self.callbacks, self.owner.model)
-            return _Guard(self.owner, callback, hook) if hook else callback
-
-        if self.owner in self.callbacks:
-            self._list.callbacks = list(map(guarded, self._list.callbacks))
+        """Make Keras's monitors and the tuners understand the `logged` keys."""
+        model = self.owner.model
+        prepare_monitors(self.callbacks, logged, model)
+        if self.owner not in self.callbacks:
+            return
+        entries = []
+        for callback in self._list.callbacks:
+            hook = guarded_hook(callback, self.callbacks, model)
+            entries.append(callback if hook is None else _Guard(self.owner, callback, hook))
+        self._list.callbacks = entries
 
     def leave(self) -> None:
-        running = self._list.callbacks
-        own = [c for c in running if isinstance(c, _Turn | _Guard) and c.owner is self.owner]
-        staying = (c for c in running if not (c in own and isinstance(c, _Turn)))
-        self._list.callbacks = [c.callback if c in own else c for c in staying]
+        """Undo the owner's changes to the list."""
+        entries = []
+        for entry in self._list.callbacks:
+            is_ours = isinstance(entry, _ExtraHook | _Guard) and entry.owner is self.owner
+            if not is_ours:
+                entries.append(entry)
+            elif isinstance(entry, _Guard):
+                entries.append(entry.callback)
+        self._list.callbacks = entries
+
+
+def _has_custom_step_hook(callback: Callback) -> bool:
+    for name in _STEP_HOOKS:
+        module = getattr(getattr(callback, name), "__module__", None) or ""
+        if not module.startswith(("keras.", "keras_tuner.")):
+            return True
+    return False

@@ -1,15 +1,19 @@
-"""The callback that measures the decision boundary during `fit`."""
+"""`DBCCallback`: its options, and how it is copied. `Recorder` does the work of its hooks."""
 
 import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
+
+import keras
+from numpy.typing import ArrayLike
 
 from keras_dbc.analysis.assessment import without_rows
 from keras_dbc.analysis.report import Report, report_on
 from keras_dbc.analysis.results import LocalDBC
-from keras_dbc.callbacks.base import CopyableCallback
+from keras_dbc.backends.arrays import Tensor
+from keras_dbc.callbacks.base import CopyableCallback, Logs, PickledState
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.evaluator import Display, Evaluator
 from keras_dbc.callbacks.recorder import Recorder
@@ -24,6 +28,13 @@ from keras_dbc.stopping.curves import MetricHistory
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import public
+
+
+class Splitter(Protocol):
+    """A cross-validator such as scikit-learn's `KFold`."""
+
+    @property
+    def split(self) -> Callable[..., Iterable[tuple[ArrayLike, ArrayLike]]]: ...
 
 
 @public
@@ -67,27 +78,29 @@ class DBCCallback(CopyableCallback):
         (3, 2)
     """
 
+    _fit: Recorder | None
+
     def __init__(
         self,
-        x: Any = None,
-        y: Any = None,
+        x: object = None,
+        y: object = None,
         *,
-        folds: Any = "auto",
+        folds: int | str | Splitter = "auto",
         n_pairs: int | str = "auto",
         n_neighbors: int = 15,
         every: int = 1,
         log_dir: str | os.PathLike[str] | None = None,
-        layer: Any = "auto",
+        layer: keras.Layer | str | int | None = "auto",
         seed: int = 0,
         from_logits: bool | None = None,
         threshold: float | None = None,
         output: int | str | None = None,
         method: str = "interpolation",
-        class_names: Sequence[Any] | None = None,
+        class_names: Sequence[object] | None = None,
         pictures: bool = True,
         log_rows: bool = False,
-        augment: Callable[[Any], Any] | None = None,
-        groups: Any = None,
+        augment: Callable[[Tensor], Tensor] | None = None,
+        groups: ArrayLike | None = None,
         stand_ins: str | Mapping[Any, str] | None = None,
         shared: bool | None = None,
     ) -> None:
@@ -113,10 +126,10 @@ class DBCCallback(CopyableCallback):
         self.every = checks.integer("every", every, 1)
         self.log_dir = None if log_dir is None else os.fspath(log_dir)
         self.results: list[LocalDBC] = []
-        self._data: tuple[Any, Any] | None = (x, y)  # None if a pickle left them out
+        self._data: tuple[object, object] | None = (x, y)  # A pickle may leave them out.
         self._display = Display(class_names, pictures, log_rows)
         self._run: TrainingState | None = None
-        self._report: Report | None = None  # of a run that was stored
+        self._report: Report | None = None  # Only a run from a pickle has one here.
 
     def report(self) -> Report:
         """Whether the latest run overfitted, the epoch to keep, and the most confused classes."""
@@ -124,10 +137,11 @@ class DBCCallback(CopyableCallback):
             raise ValueError(
                 "This DBCCallback has no fit to report on. Pass it to `fit` in `callbacks` first."
             )
-        run = self._run
-        return self._report or report_on(run.history, run.class_names, run.findings)
+        if self._report is not None:
+            return self._report
+        return report_on(self._run.history, self._run.class_names, self._run.findings)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> PickledState:
         """The report is stored as it is now, so that no later release's rule can change it."""
         state = super().__getstate__()
         run = state.pop("_run")
@@ -136,8 +150,8 @@ class DBCCallback(CopyableCallback):
             "_options": self._options.as_dict(),
             "_display": self._display._asdict(),
             "_data": None if has_rows and not self._display.log_rows else self._data,
-            "_history": run and run.history.as_dict(),
-            "_report": run and self._stored_report(),
+            "_history": None if run is None else run.history.as_dict(),
+            "_report": None if run is None else self._stored_report(),
         }
 
     def _stored_report(self) -> Report:
@@ -147,30 +161,33 @@ class DBCCallback(CopyableCallback):
             return report
         return replace(report, assessment=without_rows(report.assessment))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: PickledState) -> None:
         super().__setstate__(state)
         stored = self.__dict__
         history = stored.pop("_history")
         self._options = Options.from_dict(stored["_options"])
         self._display = Display(**stored["_display"])
-        self._run = history and TrainingState(MetricHistory.from_dict(history))
+        self._run = None if history is None else TrainingState(MetricHistory.from_dict(history))
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        # These are only read, possibly huge, and not always copyable.
-        memo |= {id(shared): shared for shared in (self._data, self._options.augment)}
-        twin = memo[id(self)] = object.__new__(type(self))
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        # The copy shares these, as they are only read, may be huge, and cannot always be copied.
+        for shared in (self._data, self._options.augment):
+            memo[id(shared)] = shared
+        twin = object.__new__(type(self))
+        memo[id(self)] = twin
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        # The pickled state leaves out the rows, and keeps only the name of a layer.
         options = replace(self._options, model=self._options.model.for_a_copy())
-        twin.__dict__.update(_data=self._data, _options=options)  # which a pickle cuts down
+        twin.__dict__.update(_data=self._data, _options=options)
         return twin
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)
 
-    def _from_older_format(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+    def _from_older_format(self, state: PickledState, version: int) -> PickledState:
         return callback_in_format_4(state, version)
 
-    def _given_data(self) -> tuple[Any, Any]:
+    def _given_data(self) -> tuple[object, object]:
         if self._data is not None:
             return self._data
         cause = (
@@ -181,11 +198,13 @@ class DBCCallback(CopyableCallback):
         warn(f"{cause}. It measures the data of this fit instead.")
         return None, None
 
-    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         run = TrainingState.of(logs)
         earlier = self._run or TrainingState()
         callback_list = CallbackListAdapter(self)
-        self._fit = self._run = self._report = None
+        self._fit = None
+        self._run = None
+        self._report = None
         self.results = []
         if len(callback_list.of_type(DBCCallback)) > 1:
             raise ValueError(
@@ -202,16 +221,16 @@ class DBCCallback(CopyableCallback):
         self._run = run
         self.results = self._fit.results
 
-    def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         if self._fit:
             self._fit.begin_epoch(epoch)
 
-    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if self._fit:
             self._fit.end_epoch(epoch, {} if logs is None else logs)
 
-    def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
+    def on_train_end(self, logs: Logs | None = None) -> None:
         fit = self._fit
-        self._fit = None  # which frees the measured rows
+        self._fit = None  # This frees the measured rows.
         if fit:
             fit.end()

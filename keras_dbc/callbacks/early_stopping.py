@@ -1,19 +1,17 @@
-"""Early stopping without a validation set."""
+"""`DBCEarlyStopping`, which acts on what `stopping.decision.decide` makes of a run's history."""
 
 import math
 import numbers
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 import keras
 import numpy as np
 
 from keras_dbc import backends
-from keras_dbc.backends import keras_internals
 from keras_dbc.callbacks.backup import Backup
-from keras_dbc.callbacks.base import CopyableCallback
-from keras_dbc.callbacks.callback_list import CallbackListAdapter
+from keras_dbc.callbacks.base import CopyableCallback, Logs, PickledState
+from keras_dbc.callbacks.callback_list import CallbackListAdapter, find_fit
 from keras_dbc.callbacks.dbc_callback import DBCCallback
 from keras_dbc.callbacks.final_weights import as_if_ended, restore, snapshot
 from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
@@ -29,28 +27,36 @@ from keras_dbc.utils.formats import public
 
 @dataclass
 class _Fit:
-    """One fit's state."""
+    """What one stopper keeps during one fit."""
 
     run: TrainingState
     rule: Rule
     callback_list: CallbackListAdapter
     backup: Backup
-    has_begun: bool = False  # to judge epochs
+    has_checked_rule: bool = False
     has_seen_key: bool = False
 
     @property
     def key(self) -> str:
-        """The monitored one, as it is logged."""
+        """The monitored key, as it is logged."""
         is_default = self.rule.monitor == RISK
         return f"{CV_PREFIX}loss" if is_default and not self.run.has_risk else self.rule.monitor
 
     def decide(self, before: float = math.inf) -> StoppingDecision:
+        """By this stopper's own rule, on the epochs before the given one."""
         return decide(replace(self.run.history.before(before), rule=self.rule))
 
-    def change_rule(self, **changes: Any) -> None:
-        old, self.rule = self.rule, self.rule._replace(**changes)
-        if self.run.history.rule is old:  # and not that of a later stopper
-            self.run.history = replace(self.run.history, rule=self.rule)
+    def change_rule(self, rule: Rule) -> None:
+        # With several stoppers, the history has the rule of the last one.
+        if self.run.history.rule is self.rule:
+            self.run.history = replace(self.run.history, rule=rule)
+        self.rule = rule
+
+    def holds_earlier_candidates(self) -> bool:
+        """Whether it has the weights of every earlier epoch that the rule may go back to."""
+        decision = self.decide(before=self.run.epoch)
+        candidates = {decision.fallback_epoch, *decision.contenders} - {None}
+        return candidates <= set(self.run.weights)
 
 
 @public
@@ -93,6 +99,8 @@ class DBCEarlyStopping(CopyableCallback):
         2
     """
 
+    _fit: _Fit | None
+
     def __init__(
         self,
         monitor: str = RISK,
@@ -105,39 +113,43 @@ class DBCEarlyStopping(CopyableCallback):
         verbose: int = 1,
     ) -> None:
         super().__init__()
-        if not isinstance(monitor, str) or (
-            re.match("(val_)?dbc", monitor) and monitor not in KEYS
-        ):
+        if not isinstance(monitor, str) or _is_misspelt(monitor):
             raise ValueError(
                 f"`monitor` must be a logged key, such as {list(KEYS)}. Received: {monitor=}"
             )
         checks.one_of("mode", mode, ("auto", "min", "max"))
         if not isinstance(min_delta, float | numbers.Real) or not math.isfinite(min_delta):
             raise ValueError(f"`min_delta` must be a finite number. Received: {min_delta=}")
-        self.monitor, self._infers_mode = monitor, mode == "auto"
-        self.mode = (mode_by_name(monitor) or mode) if mode == "auto" else mode
+        self.monitor = monitor
+        self._infers_mode = mode == "auto"
+        self.mode = mode
+        if self._infers_mode:
+            # If the name does not tell, the model's metrics are asked when training begins.
+            self.mode = mode_by_name(monitor) or "auto"
         self.patience = None if patience is None else checks.integer("patience", patience, 0)
         self.min_delta = abs(float(min_delta))
         self.start_from_epoch = checks.integer("start_from_epoch", start_from_epoch, 0)
-        self.restore_best_weights, self.verbose = restore_best_weights, verbose
+        self.restore_best_weights = restore_best_weights
+        self.verbose = verbose
         self._reset()
 
     def _reset(self) -> None:
         self.best_epoch: int | None = None
         self.best: float | None = None
-        self.best_weights: list[Any] | None = None
+        self.best_weights: list[np.ndarray] | None = None
         self.stopped_epoch = 0
         self.reason = ""
 
-    def _from_older_format(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+    def _from_older_format(self, state: PickledState, version: int) -> PickledState:
         return stopper_in_format_4(state)
 
-    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         self._reset()
         if self._infers_mode:
             self.mode = mode_of(self.monitor, self.model)
-        callback_list, run = CallbackListAdapter(self), TrainingState.of(logs)
-        is_alone = keras_internals.find_fit(self.model) and not callback_list.of_type(DBCCallback)
+        callback_list = CallbackListAdapter(self)
+        run = TrainingState.of(logs)
+        is_alone = find_fit(self.model) is not None and not callback_list.of_type(DBCCallback)
         if is_alone and self.monitor in (*KEYS, f"{CV_PREFIX}loss"):
             raise ValueError(
                 f"DBCEarlyStopping monitors {self.monitor!r}, and no callback in the list logs it. "
@@ -152,98 +164,139 @@ class DBCEarlyStopping(CopyableCallback):
             start_from_epoch=self.start_from_epoch,
         )
         backup = Backup(callback_list, re.sub(r"\W", "_", f"dbc_best_{self.monitor}_{self.mode}"))
-        self._fit, run.history = (
-            _Fit(run, rule, callback_list, backup),
-            replace(run.history, rule=rule),
+        self._fit = _Fit(run, rule, callback_list, backup)
+        run.history = replace(run.history, rule=rule)
+        if self.restore_best_weights:
+            run.restores = True
+        self._load_backup(self._fit)
+        callback_list.add_epoch_end_hooks(
+            keras.callbacks.BackupAndRestore, self._before_keras_backup, self._after_later
         )
-        run.restores |= self.restore_best_weights
-        if stored := backup.load(self.monitor):
-            shapes = [tuple(weight.shape) for weight in self.model.weights]
-            if any([w.shape for w in held[: len(shapes)]] != shapes for held in stored[1].values()):
-                backup.problem = "its weights belong to another model"
-            else:
-                run.resume(stored[0], {int(epoch): held for epoch, held in stored[1].items()})
-        # Ours must be backed up before Keras's, and see what later callbacks add.
-        callback_list.add_turns(keras.callbacks.BackupAndRestore, self._note, self._after_later)
 
-    def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
-        if fit := self._fit:
-            fit.run.begin(epoch)
-            if epoch == fit.run.first_epoch and fit.run.is_resumed and fit.decide().should_stop:
-                fit.run.is_over = self.model.stop_training = True
+    def _load_backup(self, fit: _Fit) -> None:
+        stored = fit.backup.load(self.monitor)
+        if stored is None:
+            return
+        shapes = [tuple(weight.shape) for weight in self.model.weights]
+        for weights in stored.arrays.values():
+            # After the model's weights come the buffers of any torch module in it.
+            if [weight.shape for weight in weights[: len(shapes)]] != shapes:
+                fit.backup.problem = "its weights belong to another model"
+                return
+        by_epoch = {int(epoch): weights for epoch, weights in stored.arrays.items()}
+        fit.run.resume(stored.history, by_epoch)
 
-    def _note(
-        self, epoch: int, logs: dict[str, Any], may_have_changed: bool = True
-    ) -> StoppingDecision:
-        """Add the epoch to the history, and hold the weights that the verdict calls for."""
-        fit, run = self._fit, self._fit.run
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        fit = self._fit
+        if fit is None:
+            return
+        run = fit.run
         run.begin(epoch)
-        run.note({fit.key: self._value(logs)})
-        fit.has_seen_key |= fit.key in logs
-        verdict = self._follow(fit, may_have_changed)
-        # Keras's backup may stay an epoch behind ours.
-        before = fit.decide(epoch)
-        wanted = {*verdict.wanted, before.fallback_epoch, *before.contenders}
-        held = {at: weights for at, weights in run.weights.items() if at in wanted}
-        fit.backup.save(replace(run.history, confusions={}), held)
-        return verdict
+        if epoch == run.first_epoch and run.is_resumed and fit.decide().should_stop:
+            # The run had stopped when it was interrupted. Keras still trains this one epoch.
+            run.is_over = True
+            self.model.stop_training = True
 
-    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
-        if fit := self._fit:
-            verdict = self._note(epoch, logs or {})
-            if not fit.has_seen_key and epoch + 1 - (fit.run.first_epoch or 0) == PATIENCE_EPOCHS:
-                self._warn_of_absent_key(logs or {})
-            if verdict.should_stop and not self.stopped_epoch:
-                self.stopped_epoch, self.model.stop_training = epoch, True
+    def _before_keras_backup(self, epoch: int, logs: Logs) -> None:
+        """Our backup must never be behind Keras's, so it is written first."""
+        if self._fit:
+            self._add_epoch(self._fit, epoch, logs)
 
-    def _after_later(self, epoch: int, logs: dict[str, Any]) -> None:
-        if self.monitor in KEYS and self.model.stop_training:  # which has the last epoch measured
-            self._note(epoch, logs, may_have_changed=False)
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        fit = self._fit
+        if fit is None:
+            return
+        logs = logs or {}
+        decision = self._add_epoch(fit, epoch, logs)
+        n_epochs = epoch + 1 - (fit.run.first_epoch or 0)
+        if not fit.has_seen_key and n_epochs == PATIENCE_EPOCHS:
+            self._warn_of_absent_key(logs)
+        if decision.should_stop and not self.stopped_epoch:
+            self.stopped_epoch = epoch
+            self.model.stop_training = True
 
-    def _follow(self, fit: _Fit, may_have_changed: bool) -> StoppingDecision:
-        if not fit.has_begun:
-            fit.has_begun = True
-            self._fit_rule_to_run(fit)
-        run, verdict = fit.run, fit.decide()
-        run.wanted |= verdict.wanted
+    def _after_later(self, epoch: int, logs: Logs) -> None:
+        """When a callback ends training, `DBCCallback` measures the epoch, so it is read again."""
+        if self._fit and self.monitor in KEYS and self.model.stop_training:
+            self._add_epoch(self._fit, epoch, logs, may_have_changed=False)
+
+    def _add_epoch(
+        self, fit: _Fit, epoch: int, logs: Logs, may_have_changed: bool = True
+    ) -> StoppingDecision:
+        """Add the epoch to the history, decide, and back up. It may be called again."""
+        run = fit.run
+        run.begin(epoch)
+        run.note({fit.key: self._monitored_value(fit, logs)})
+        if fit.key in logs:
+            fit.has_seen_key = True
+        decision = self._decide(fit, may_have_changed)
+
+        # Keras's backup may stay an epoch behind ours, so a run may also resume from there.
+        previous = fit.decide(before=epoch)
+        wanted = {*decision.wanted, previous.fallback_epoch, *previous.contenders}
+        weights = {at: held for at, held in run.weights.items() if at in wanted}
+        fit.backup.save(replace(run.history, confusions={}), weights)
+        return decision
+
+    def _decide(self, fit: _Fit, may_have_changed: bool) -> StoppingDecision:
+        """Decide, hold this epoch's weights if they may be kept, and update the `best` attributes.
+
+        `may_have_changed` says whether weights that are held for this epoch may be out of date.
+        """
+        if not fit.has_checked_rule:
+            fit.has_checked_rule = True
+            self._fall_back_if_unmeasured(fit)
+            self._skip_lost_epochs(fit)
+        run = fit.run
+        decision = fit.decide()
+        run.wanted |= decision.wanted
         is_stale = may_have_changed or run.epoch not in run.weights
-        if self.restore_best_weights and run.epoch in verdict.wanted and is_stale:
+        if self.restore_best_weights and run.epoch in decision.wanted and is_stale:
             with as_if_ended(self.model, fit.callback_list.callbacks):
                 run.weights[run.epoch] = snapshot(self.model)
-        self.best_epoch = verdict.trained_epoch
-        self.best = run.history.values(fit.key).get(verdict.best_epoch)  # type: ignore[arg-type]
-        held = run.weights.get(verdict.best_epoch) if self.restore_best_weights else None
-        self.best_weights = held and held[: len(self.model.weights)]
-        return verdict
 
-    def _fit_rule_to_run(self, fit: _Fit) -> None:
-        """Never promise more than the history and the held weights allow."""
-        run = fit.run
-        if fit.rule.name != BY_BEST_VALUE and not run.is_measured:
-            fit.change_rule(name=BY_BEST_VALUE)
+        self.best_epoch = decision.trained_epoch
+        self.best = None
+        self.best_weights = None
+        if decision.best_epoch is not None:
+            self.best = run.history.values(fit.key).get(decision.best_epoch)
+        if self.restore_best_weights and decision.best_epoch in run.weights:
+            self.best_weights = run.weights[decision.best_epoch][: len(self.model.weights)]
+        return decision
+
+    def _fall_back_if_unmeasured(self, fit: _Fit) -> None:
+        """Every rule except that of the best value needs what a `DBCCallback` measures."""
+        if fit.rule.name != BY_BEST_VALUE and not fit.run.is_measured:
+            fit.change_rule(fit.rule._replace(name=BY_BEST_VALUE))
             warn(
                 "DBCEarlyStopping was not begun together with a DBCCallback, so it keeps the epoch "
                 f"of lowest {self.monitor}. For its usual rule, run both through one keras "
                 "CallbackList."
             )
+
+    def _skip_lost_epochs(self, fit: _Fit) -> None:
+        """In a resumed run, never name an epoch whose value or weights were not recovered."""
+        run = fit.run
         earlier = run.history.before(run.epoch).values(self.monitor).keys() - {run.history.start}
         problem = fit.backup.problem if run.epoch > 0 and not earlier else None
-        for start in (*sorted(run.weights), run.epoch) if self.restore_best_weights else ():
-            before = fit.decide(run.epoch)
-            if not {before.fallback_epoch, *before.contenders} <= {None, *run.weights}:
-                problem = fit.backup.problem or "its weights were not held"
-                fit.change_rule(start_from_epoch=max(start, self.start_from_epoch))
+        if self.restore_best_weights:
+            for start in [*sorted(run.weights), run.epoch]:
+                if not fit.holds_earlier_candidates():
+                    problem = fit.backup.problem or "its weights were not held"
+                    first = max(start, self.start_from_epoch)
+                    fit.change_rule(fit.rule._replace(start_from_epoch=first))
         if problem:
             warn(
                 f"Training resumes at epoch {run.epoch + 1}, but no best epoch before it was "
                 f"recovered ({problem}). Only later epochs can be kept."
             )
 
-    def _value(self, logs: dict[str, Any]) -> float:
-        """The monitored value, the same on every worker. With `validation_freq`, it comes late."""
-        value = logs.get(self._fit.key, math.nan)
-        is_tensor = keras.ops.is_tensor(value)
-        values = np.ravel(keras.ops.convert_to_numpy(value) if is_tensor else value)
+    def _monitored_value(self, fit: _Fit, logs: Logs) -> float:
+        """It is the same on every worker. With `validation_freq`, it is NaN in some epochs."""
+        value = logs.get(fit.key, math.nan)
+        if keras.ops.is_tensor(value):
+            value = keras.ops.convert_to_numpy(value)
+        values = np.ravel(value)
         if values.size != 1 or values.dtype.kind not in "biuf":
             raise ValueError(
                 f"DBCEarlyStopping monitors {self.monitor!r}, which is {values!r:.80} and not one "
@@ -251,38 +304,50 @@ class DBCEarlyStopping(CopyableCallback):
             )
         return float(backends.runtime_for(self.model).from_chief(values.astype(float))[0])
 
-    def _warn_of_absent_key(self, logs: dict[str, Any]) -> None:
+    def _warn_of_absent_key(self, logs: Logs) -> None:
         warn(
             f"DBCEarlyStopping monitors {self.monitor!r}, which is not in the logs of any epoch so "
             f"far, so it cannot stop. Pick from {list(logs)}."
         )
 
-    def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
-        fit, self._fit = self._fit, None
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        fit = self._fit
+        self._fit = None
         if fit is None:
             return
         fit.callback_list.leave()
-        if (run := fit.run).first_epoch is None:
+        run = fit.run
+        if run.first_epoch is None:
             if not run.is_resumed:
                 return
+            # The run was interrupted after its last epoch, so this fit had none left to train.
             run.begin(self.params["epochs"])
-            run.is_over = True  # as no epoch is left
-        last = max(run.history.values(self.monitor), default=0) if run.is_over else run.epoch
-        decision = self._follow(fit, may_have_changed=False)
+            run.is_over = True
+        last_epoch = run.epoch
         if run.is_over:
-            self.stopped_epoch = last if decision.should_stop else 0
-        elif not fit.has_seen_key and run.epoch + 1 - run.first_epoch < PATIENCE_EPOCHS:
+            last_epoch = max(run.history.values(self.monitor), default=0)
+
+        decision = self._decide(fit, may_have_changed=False)
+        n_epochs = run.epoch + 1 - (run.first_epoch or 0)
+        if run.is_over:
+            self.stopped_epoch = last_epoch if decision.should_stop else 0
+        elif not fit.has_seen_key and n_epochs < PATIENCE_EPOCHS:
             self._warn_of_absent_key(logs or {})
-        if self.best_weights is not None:
+        if self.restore_best_weights and decision.best_epoch in run.weights:
             restore(self.model, run.weights[decision.best_epoch])
-        self.reason = self._explain(decision, last + 1)
+        self.reason = self._explain(decision, last_epoch + 1)
         if self.verbose:
             print(f"DBCEarlyStopping: {self.reason}")
 
-    def _explain(self, verdict: StoppingDecision, n_epochs: int) -> str:
-        if verdict.best_epoch is None:
-            return f"Kept the last epoch, {n_epochs}{verdict.why}"
+    def _explain(self, decision: StoppingDecision, n_epochs: int) -> str:
+        if decision.best_epoch is None:
+            return f"Kept the last epoch, {n_epochs}{decision.why}"
         verb = "Kept" if self.restore_best_weights else "The best was"
         ending = "Stopped" if self.stopped_epoch else "Training ended"
-        choice = f"{verb} {name_weights(verdict.best_epoch)}{verdict.why}"
+        choice = f"{verb} {name_weights(decision.best_epoch)}{decision.why}"
         return f"{choice} {ending} after epoch {n_epochs}."
+
+
+def _is_misspelt(monitor: str) -> bool:
+    """Whether it looks like one of our keys, and is none."""
+    return monitor.startswith(("dbc", "val_dbc")) and monitor not in KEYS

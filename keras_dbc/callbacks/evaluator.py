@@ -1,9 +1,13 @@
-"""Risk and the boundary, in one running fit. Either can be left out, or fail, without the other."""
+"""Measures risk and the boundary in one running fit.
+
+Either can be left out, or fail, without the other. Both need the model's features, so if those
+cannot be set up, both are NaN.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -43,7 +47,7 @@ from keras_dbc.utils.statistics import mean_of
 class Display(NamedTuple):
     """The callback's options that change what is shown, and no value."""
 
-    class_names: Any
+    class_names: Sequence[object] | None
     pictures: bool
     log_rows: bool
 
@@ -257,7 +261,7 @@ class Evaluator:
         self._said.add(kind)
         return is_first
 
-    def _from_chief(self, values: Iterable[Any]) -> list[float]:
+    def _from_chief(self, values: Iterable[float]) -> list[float]:
         return self.runtime.from_chief(np.array([*values], float)).tolist()
 
     def measure_weights(self, other: Weights) -> tuple[EpochMetrics, Confusions | None] | None:

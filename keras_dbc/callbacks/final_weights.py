@@ -1,68 +1,83 @@
-"""The weights that the user would end with, and ways to hold others for a while."""
+"""Reads and sets a model's weights, and finds those that the user would end up with."""
 
-import collections
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import keras
 import numpy as np
 
 from keras_dbc import backends
 from keras_dbc.backends import keras_internals
+from keras_dbc.backends.arrays import Tensor
+
+Variable: TypeAlias = keras.Variable | Tensor
+"""One of Keras's weights, or a buffer of a torch module."""
 
 
-def state_of(model: Any) -> list[Any]:
+def state_of(model: keras.Model) -> list[Variable]:
     """Its weights, and then the buffers of any torch module in it, which `get_weights` omits."""
     return [*model.weights, *backends.runtime_for(model).buffers(model)]
 
 
-def changing_weights(model: Any) -> list[Any]:
-    """A frozen backbone's are left out, as reading them all in each epoch would be slow."""
+def changing_weights(model: keras.Model) -> list[keras.Variable]:
+    """A frozen backbone's weights are left out, as reading them all in each epoch would be slow."""
     return model.trainable_weights or model.weights
 
 
-def _value(held: Any) -> np.ndarray:
-    return np.array(keras.ops.convert_to_numpy(held))
+def snapshot(model: keras.Model) -> list[np.ndarray]:
+    """A copy of the values of `state_of(model)`."""
+    return [_copy_of(variable) for variable in state_of(model)]
 
 
-def snapshot(model: Any) -> list[np.ndarray]:
-    return list(map(_value, state_of(model)))
-
-
-def _assign(held: Any, value: np.ndarray) -> None:
-    if hasattr(held, "assign"):
-        held.assign(value)
-    else:
-        held.copy_(keras.ops.convert_to_tensor(value))
-
-
-def _change(values: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, np.ndarray]]:
-    """Yields each with its old value. Equal ones are left alone, as another fit may share them."""
-    for held, value in values:
-        old = _value(held)
-        if not np.array_equal(old, value):
-            if keras.config.backend() == "jax":
-                old = held.value  # `fit` holds this array, so a copy would stay beside it
-            _assign(held, value)
-            yield held, old
-
-
-def restore(model: Any, values: Sequence[np.ndarray]) -> None:
-    """From a `snapshot`. One in an earlier release's backup has no buffers."""
-    collections.deque(_change(zip(state_of(model), values, strict=False)), maxlen=0)
+def restore(model: keras.Model, values: Sequence[np.ndarray]) -> None:
+    """Set the model to a `snapshot`. One in an earlier release's backup has no buffers."""
+    for variable, value in zip(state_of(model), values, strict=False):
+        _replace(variable, value)
 
 
 @contextlib.contextmanager
-def holding(values: Iterable[tuple[Any, Any]]) -> Iterator[None]:
-    """Give each weight of these (weight, value) pairs its value, and then its own again."""
+def holding(values: Iterable[tuple[Variable, np.ndarray]]) -> Iterator[None]:
+    """Give each weight of these (weight, value) pairs its value, and afterwards its own again."""
     with contextlib.ExitStack() as undo:
-        for held, old in _change(values):
-            undo.callback(_assign, held, old)
+        for variable, value in values:
+            old = _replace(variable, value)
+            if old is not None:
+                undo.callback(_assign, variable, old)
         yield
 
 
-def as_if_ended(model: Any, callbacks: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
-    """With `use_ema=True`, `fit` ends by replacing the weights with their moving averages."""
+def as_if_ended(
+    model: keras.Model, callbacks: Sequence[keras.callbacks.Callback]
+) -> contextlib.AbstractContextManager[None]:
+    """A context in which the model has the weights that it would have if `fit` ended now.
+
+    With `use_ema=True`, `fit` ends by replacing the weights with their moving averages.
+    """
     averages = keras_internals.moving_averages(model, callbacks)
     return holding((weight, keras.ops.convert_to_numpy(average)) for weight, average in averages)
+
+
+def _copy_of(variable: Variable) -> np.ndarray:
+    return np.array(keras.ops.convert_to_numpy(variable))
+
+
+def _assign(variable: Variable, value: Tensor) -> None:
+    if hasattr(variable, "assign"):
+        variable.assign(value)
+    else:
+        variable.copy_(keras.ops.convert_to_tensor(value))
+
+
+def _replace(variable: Variable, value: np.ndarray) -> Tensor | None:
+    """Assign `value` and return the old one.
+
+    A variable that has the value already gives None and is left alone, as another fit may share it.
+    """
+    old = _copy_of(variable)
+    if np.array_equal(old, value):
+        return None
+    if keras.config.backend() == "jax":
+        old = variable.value  # `fit` holds this array, so putting a copy back would double it.
+    _assign(variable, value)
+    return old

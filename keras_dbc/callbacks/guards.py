@@ -1,58 +1,75 @@
-"""What some other callbacks need in order to read our keys rightly, at an epoch's end."""
+"""What some other callbacks need in order to read our keys rightly, at an epoch's end.
+
+Our keys are NaN in an epoch that has no value, which monitors and tuners do not expect. They also
+describe the weights that `fit` would end with, which with `use_ema=True` are not the model's own.
+"""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 import numpy as np
+from keras.callbacks import Callback
 
 from keras_dbc.backends.keras_internals import monitored_by
-from keras_dbc.callbacks.base import CopyableCallback
+from keras_dbc.callbacks.base import CopyableCallback, Hook, Logs
 from keras_dbc.callbacks.final_weights import as_if_ended
 from keras_dbc.callbacks.keys import KEYS, is_our_key, mode_of
 from keras_dbc.stopping.curves import CV_PREFIX, RISK
 
-Logs = dict[str, Any]
-Hook = Callable[[int, Logs], Any]
-
-_NAMES = "EarlyStopping", "ModelCheckpoint", "OrbaxCheckpoint", "ReduceLROnPlateau"
-_MONITORS = tuple(filter(None, (getattr(keras.callbacks, name, None) for name in _NAMES)))
-_WORST = {"min": 1.0, "max": 0.0}  # of the keys that start with "dbc"
+# Not every version of Keras has all of these.
+_MONITOR_NAMES = "EarlyStopping", "ModelCheckpoint", "OrbaxCheckpoint", "ReduceLROnPlateau"
+_MONITORS = tuple(
+    getattr(keras.callbacks, name) for name in _MONITOR_NAMES if hasattr(keras.callbacks, name)
+)
+# The keys that start with "dbc" lie between 0 and 1, and a metric may have any value.
+_WORST_DBC = {"min": 1.0, "max": 0.0}
 _WORST_METRIC = {"min": 1e9, "max": -1e9}
 
 
-def prepare_monitors(callbacks: Sequence[Any], logged: Sequence[str], model: keras.Model) -> None:
-    """Tell them which way our keys are better, and refuse a key that will not be logged."""
+def prepare_monitors(
+    callbacks: Sequence[Callback], logged: Sequence[str], model: keras.Model
+) -> None:
+    """Tell monitors which way our keys are better, and refuse a key that will not be logged."""
     for callback in callbacks:
         for key in watched_keys(callback, model):
-            if key == RISK and isinstance(callback, CopyableCallback):
-                continue  # our stopper's default, which reads whatever signal there is
-            if key in KEYS and key not in logged:
-                raise ValueError(
-                    f"A callback monitors {key!r}, which is not logged with n_pairs=0, nor for "
-                    f"every kind of target. Monitor one of {list(logged)}, or leave `n_pairs` out."
-                )
-            if key not in logged:
-                raise ValueError(
-                    f"A callback monitors {key!r}, which is not logged. Compile the model with "
-                    f"that metric, or monitor one of {list(logged)}."
-                )
+            # This is our stopper's default, with which it reads whatever signal there is.
+            is_default = key == RISK and isinstance(callback, CopyableCallback)
+            if not is_default:
+                _check_is_logged(key, logged)
         if _is_monitor(callback, model) and getattr(callback, "mode", None) == "auto":
             callback.mode = mode_of(callback.monitor, model)
 
 
-def guarded_hook(callback: Any, callbacks: Sequence[Any], model: keras.Model) -> Hook | None:
+def _check_is_logged(key: str, logged: Sequence[str]) -> None:
+    if key in logged:
+        return
+    if key in KEYS:
+        raise ValueError(
+            f"A callback monitors {key!r}, which is not logged with n_pairs=0, nor for "
+            f"every kind of target. Monitor one of {list(logged)}, or leave `n_pairs` out."
+        )
+    raise ValueError(
+        f"A callback monitors {key!r}, which is not logged. Compile the model with "
+        f"that metric, or monitor one of {list(logged)}."
+    )
+
+
+def guarded_hook(
+    callback: Callback, callbacks: Sequence[Callback], model: keras.Model
+) -> Hook | None:
     """What takes the place of `callback.on_epoch_end`, or None if it needs no help."""
-    hook = callback.on_epoch_end
     if isinstance(callback, keras.callbacks.RemoteMonitor):
-        return functools.partial(_without_nan, hook)
-    if isinstance(callback, keras.callbacks.History):  # from which KerasTuner scores a trial
+        return functools.partial(_without_nan, callback.on_epoch_end)
+    if isinstance(callback, keras.callbacks.History):
+        # KerasTuner scores a trial from its history.
         objectives: dict[str, str] = {}
-        for each in callbacks:
-            objectives |= _objectives(each, model)
-        return functools.partial(_with_worst_for_nan, hook, objectives) if objectives else None
+        for other in callbacks:
+            objectives |= _objectives(other, model)
+        if not objectives:
+            return None
+        return functools.partial(_with_worst_for_nan, callback.on_epoch_end, objectives)
     if not watched_keys(callback, model) or isinstance(callback, CopyableCallback):
         return None
     hook = functools.partial(_on_measured_weights, callback, callbacks)
@@ -61,52 +78,66 @@ def guarded_hook(callback: Any, callbacks: Sequence[Any], model: keras.Model) ->
     return functools.partial(_with_worst_for_nan, hook, _objectives(callback, model))
 
 
-def _objectives(callback: Any, model: keras.Model) -> dict[str, str]:
-    """{key: direction} of our keys in the objective of one of KerasTuner's callbacks."""
-    objective = getattr(callback, "objective", None)
-    parts: list[Any] = getattr(objective, "objectives", [objective])
-    return {p.name: p.direction for p in parts if is_our_key(getattr(p, "name", None), model)}
-
-
-def watched_keys(callback: Any, model: keras.Model) -> list[str]:
-    keys = monitored_by(callback), *_objectives(callback, model)
+def watched_keys(callback: Callback, model: keras.Model) -> list[str]:
+    """Those of our keys that `callback` monitors or tunes on."""
+    keys = [monitored_by(callback), *_objectives(callback, model)]
     return [key for key in keys if is_our_key(key, model)]
 
 
-def _is_monitor(callback: Any, model: keras.Model) -> bool:
-    """Of one of our keys. Optuna's pruning callbacks count, as they would end a trial at a NaN."""
+def _objectives(callback: Callback, model: keras.Model) -> dict[str, str]:
+    """{key: direction} of our keys in the objective of one of KerasTuner's callbacks."""
+    objective = getattr(callback, "objective", None)
+    if objective is None:
+        return {}
+    directions = {}
+    for part in getattr(objective, "objectives", [objective]):
+        if is_our_key(getattr(part, "name", None), model):
+            directions[part.name] = part.direction
+    return directions
+
+
+def _is_monitor(callback: Callback, model: keras.Model) -> bool:
+    """Whether it monitors one of our keys. Optuna's pruners count, as a NaN would end a trial."""
     is_pruner = any(kind.__name__.endswith("PruningCallback") for kind in type(callback).__mro__)
     return (is_pruner or isinstance(callback, _MONITORS)) and bool(watched_keys(callback, model))
 
 
 def _without_nan(hook: Hook, epoch: int, logs: Logs) -> None:
-    """JSON has no NaN, and one would cost the whole epoch."""
+    """JSON has no NaN, so one would keep the whole epoch's logs from being sent."""
     ours = [key for key in logs if key in KEYS or key.startswith(CV_PREFIX)]
     unknown = [key for key in ours if np.isnan(logs[key]).any()]
     hook(epoch, {key: value for key, value in logs.items() if key not in unknown})
 
 
 def _with_worst_for_nan(hook: Hook, objectives: dict[str, str], epoch: int, logs: Logs) -> None:
-    """KerasTuner takes a first NaN for the best value, and its Bayesian search infinity for 0."""
-    worst = {
-        key: (_WORST if key in KEYS else _WORST_METRIC)[direction]
-        for key, direction in objectives.items()
-        if math.isnan(logs[key])
-    }
-    hook(epoch, logs | worst if worst else logs)
+    """KerasTuner takes a first NaN for the best value, so it gets the worst value in its place.
+
+    That value is finite, because the Bayesian search takes infinity for 0.
+    """
+    replacements = {}
+    for key, direction in objectives.items():
+        if math.isnan(logs[key]):
+            worst = _WORST_DBC if key in KEYS else _WORST_METRIC
+            replacements[key] = worst[direction]
+    if replacements:
+        logs = logs | replacements
+    hook(epoch, logs)
 
 
-def _on_measured_weights(callback: Any, callbacks: Sequence[Any], epoch: int, logs: Logs) -> None:
+def _on_measured_weights(
+    callback: Callback, callbacks: Sequence[Callback], epoch: int, logs: Logs
+) -> None:
     """Weights that are saved for one of our values must be those that had it."""
     with as_if_ended(callback.model, callbacks):
         callback.on_epoch_end(epoch, logs)
 
 
-def _unless_nan(hook: Hook, monitor: Any, epoch: int, logs: Logs) -> None:
+def _unless_nan(hook: Hook, monitor: Callback, epoch: int, logs: Logs) -> None:
     """A monitor would keep a first NaN as its best for good, and spend its patience on others."""
     saves_every_epoch = not getattr(monitor, "save_best_only", True)
     if saves_every_epoch or not math.isnan(logs[monitored_by(monitor)]):
         hook(epoch, logs)
-    elif isinstance(monitor, keras.callbacks.ReduceLROnPlateau):  # which also logs the rate
+    elif isinstance(monitor, keras.callbacks.ReduceLROnPlateau):
+        # The hook that was skipped would also have logged the rate.
         rate = monitor.model.optimizer.learning_rate
         logs["learning_rate"] = float(keras.ops.convert_to_numpy(rate))

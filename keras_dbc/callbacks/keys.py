@@ -1,13 +1,13 @@
 """The keys that `DBCCallback` adds to the logs, and which way any key is better."""
 
-from typing import Any
+import keras
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.models import directions
 from keras_dbc.models.losses import output_names
 from keras_dbc.stopping.curves import CV_PREFIX
 
-# Each key, and the attribute of `LocalDBC` that it logs.
+# Each key logs an attribute of `LocalDBC`.
 KEYS = {
     "dbc": "mean",
     "dbc_stderr": "stderr",
@@ -19,17 +19,17 @@ KEYS = {
 BOUNDARY_KEYS = [key for key in KEYS if key != "dbc_risk"]
 
 
-def metric_names(model: Any) -> set[str]:
+def metric_names(model: keras.Model) -> set[str]:
     """The keys that a model's metrics log, without its losses."""
     losses = {"loss", *(f"{name}_loss" for name in output_names(model))}
     try:
         return model.get_metrics_result().keys() - losses
-    except ValueError:  # a loop of the user's own has not updated them
+    except ValueError:  # A training loop of the user's own has not updated the metrics.
         return set()
 
 
-def is_our_key(key: object, model: Any) -> bool:
-    """A key that starts with "cv_" may also be one that the user logs."""
+def is_our_key(key: object, model: keras.Model) -> bool:
+    """Whether we may log it. A "cv_" key that names no metric is taken to be the user's own."""
     if not isinstance(key, str):
         return False
     if not key.startswith(CV_PREFIX):
@@ -38,13 +38,14 @@ def is_our_key(key: object, model: Any) -> bool:
 
 
 def mode_by_name(key: str) -> str | None:
-    """ "min" or "max", by the last whole word of `key` that tells."""
+    """Either "min" or "max", by the last whole word of `key` that tells, or else None."""
     if key in KEYS:
         return "max" if key == "dbc_valid" else "min"
     return directions.mode_by_name(key)
 
 
-def mode_of(key: str, model: Any) -> str:
+def mode_of(key: str, model: keras.Model) -> str:
+    """Either "min" or "max". It raises if neither the model's metrics nor the name tells."""
     mode = mode_by_name(key) if key in KEYS else directions.mode_of_metric(key, model)
     if mode is None:
         raise ValueError(

@@ -3,25 +3,27 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import keras
 import numpy as np
 
 from keras_dbc import data
-from keras_dbc.backends.keras_internals import FitCall, find_fit
+from keras_dbc.backends.keras_internals import FitCall
+from keras_dbc.callbacks.callback_list import find_fit
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.data.sampling import Sampler
 from keras_dbc.data.streams import is_stream, is_used_up, may_be_one_shot
 from keras_dbc.models.model_options import ModelOptions
+from keras_dbc.utils.failures import tolerating
 
 _COMPARED_ROWS = 16
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """
+    """The rows to measure on, and where they came from.
+
     Attributes:
         source: What is measured.
         is_stream: Whether it came in batches.
@@ -36,15 +38,18 @@ class TrainingData:
 
     @property
     def n_validation_rows(self) -> int:
-        """Or 0 if there are none, or they come in a stream."""
-        held = self.fit and self.fit.validation_data
-        return _n_rows(held[0]) if isinstance(held, tuple | list) else 0
+        """It is 0 if there are none, or if they come in a stream."""
+        validation_data = self.fit.validation_data if self.fit else None
+        return _n_rows(validation_data[0]) if isinstance(validation_data, tuple | list) else 0
 
 
 def read_training_data(
-    model: keras.Model, options: ModelOptions, given: tuple[Any, Any], groups: np.ndarray | None
+    model: keras.Model,
+    options: ModelOptions,
+    given: tuple[object, object],
+    groups: np.ndarray | None,
 ) -> TrainingData:
-    """The callback's `given` x and y come before fit's."""
+    """Read the x and y that the callback was `given` or, if there are none, those of `fit`."""
     x, y = given
     fit = find_fit(model)
     if fit is None:
@@ -59,26 +64,38 @@ def read_training_data(
     if x is not None and x is not fit.x and not _was_split(x, fit):
         source = options.load(model, x, y, fit.class_weight, groups=groups)
         return TrainingData(source, is_stream(x), fit)
+
+    # The inputs are fit's, though the callback may have been given other labels for them.
     measured = fit
     if y is not None and y is not fit.y:
-        measured = replace(fit, y=_first_rows(y, _n_rows(fit.x)) if fit.validation_split else y)
-    is_fits_own = measured is fit and not is_stream(fit.x)
+        if fit.validation_split:
+            y = _first_rows(y, _n_rows(fit.x))
+        measured = replace(fit, y=y)
     return TrainingData(
-        _read_from_fit(model, options, measured, groups), is_stream(fit.x), fit, is_fits_own
+        source=_read_from_fit(model, options, measured, groups),
+        is_stream=is_stream(fit.x),
+        fit=fit,
+        is_fits_own=measured is fit and not is_stream(fit.x),
     )
 
 
-def _n_rows(arrays: Any) -> int:
+def _n_rows(arrays: object) -> int:
     _, columns = split_inputs(arrays)
     return len(columns[0])
 
 
-def _first_rows(arrays: Any, n_rows: int) -> Any:
+def _first_rows(arrays: object, n_rows: int) -> object:
     structure, columns = split_inputs(arrays)
-    return keras.tree.pack_sequence_as(structure, [c.take(slice(n_rows)) for c in columns])
+    leaves = [column.take(slice(n_rows)) for column in columns]
+    return keras.tree.pack_sequence_as(structure, leaves)
 
 
-def _was_split(x: Any, fit: FitCall) -> bool:
+def _flat_rows(arrays: object, rows: np.ndarray) -> np.ndarray:
+    _, columns = split_inputs(arrays)
+    return flatten([column.take(rows) for column in columns])
+
+
+def _was_split(x: object, fit: FitCall) -> bool:
     """Whether `validation_split` cut fit's rows from `x`. The rest must not be measured."""
     if not fit.validation_split or is_stream(x):
         return False
@@ -86,18 +103,22 @@ def _was_split(x: Any, fit: FitCall) -> bool:
     if math.floor(_n_rows(x) * (1 - fit.validation_split)) != n_trained:
         return False
     rows = np.linspace(0, n_trained - 1, _COMPARED_ROWS).astype(int)
-    given, trained = (flatten([c.take(rows) for c in split_inputs(each)[1]]) for each in (x, fit.x))
+    given = _flat_rows(x, rows)
+    trained = _flat_rows(fit.x, rows)
     return given.shape == trained.shape and np.allclose(given, trained, equal_nan=True)
 
 
 def _read_from_fit(
-    model: Any, options: ModelOptions, fit: FitCall, groups: np.ndarray | None
+    model: keras.Model, options: ModelOptions, fit: FitCall, groups: np.ndarray | None
 ) -> "data.Dataset | FirstEpochCopy":
     if may_be_one_shot(fit.x) and groups is None and fit.y is None:
-        labels = options.label_format(model)  # Keras has put any class weights in the batches
+        labels = options.label_format(model)  # Keras has put any class weights in the batches.
         return FirstEpochCopy(fit, lambda: Sampler(labels, type(fit.x).__name__))
-    x = list(fit.x) if fit.y is None and isinstance(fit.x, tuple) else fit.x  # inputs, not labels
-    if groups is not None and fit.validation_split:  # which has cut off the last rows
+    x = fit.x
+    if fit.y is None and isinstance(x, tuple):
+        x = list(x)  # To `fit` this is several inputs, and `load` would take it for (x, y).
+    if groups is not None and fit.validation_split:
+        # Keras has cut off the last rows, so their groups go too.
         groups = groups[: math.floor(len(groups) * (1 - fit.validation_split))]
     dataset = data.load(
         x,
@@ -120,7 +141,7 @@ class FirstEpochCopy:
     """Copies the batches that the first epoch draws from a stream, and takes none away from it.
 
     Attributes:
-        first_rows: Those of the first batch, to check the model against early.
+        first_rows: The rows of the first batch, against which the model can be checked early.
     """
 
     def __init__(self, fit: FitCall, new_sampler: Callable[[], Sampler]) -> None:
@@ -132,17 +153,20 @@ class FirstEpochCopy:
             first.add(batch)
         self.first_rows = first.dataset()
 
-    def _copy(self, batch: Any) -> None:
+    def _copy(self, batch: object) -> None:
         if self._batches_left > 0:
             self._batches_left -= 1
-            try:
+            with tolerating(self._postpone):
                 self._sampler.add(batch)
-            except Exception as error:  # it must not reach training
-                self._error = error
-                self._batches_left = 0
+
+    def _postpone(self, error: Exception) -> bool:
+        """No error may reach training, so any is tolerated here, and raised by `dataset`."""
+        self._error = error
+        self._batches_left = 0
+        return True
 
     def dataset(self) -> data.Dataset:
-        """Call it once, after the first epoch."""
+        """The rows that were copied. Call it once, after the first epoch."""
         self._batches_left = 0
         if self._error:
             raise self._error

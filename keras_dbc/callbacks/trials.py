@@ -1,57 +1,69 @@
 """The trial of KerasTuner or Optuna that a fit belongs to."""
 
-import inspect
 import re
 import sys
-import traceback
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import NamedTuple
+
+import keras
 
 from keras_dbc.utils.errors import warn
 
 
 @dataclass
 class _Search:
+    """What we remember of a search. `bases` has what its first trial measured risk on."""
+
     first_trial: str
     bases: set[tuple[str, int]] = field(default_factory=set)
     has_warned: bool = False
 
 
-_SEARCHES: weakref.WeakKeyDictionary[Any, _Search] = weakref.WeakKeyDictionary()
-"""Each lives as long as its tuner or study."""
-
-
-def _is_running(value: Any) -> bool:
-    """Whether it is a trial of Optuna that has no result yet. Variables outlive their trials."""
-    optuna = sys.modules["optuna"]
-    if type(value) is not optuna.Trial:
-        return False
-    running = value.study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.RUNNING])
-    return any(trial.number == value.number for trial in running)
+# An entry lives only as long as its tuner or study.
+_SEARCHES: weakref.WeakKeyDictionary[object, _Search] = weakref.WeakKeyDictionary()
 
 
 class Trial(NamedTuple):
-    search: Any
+    """One trial of a hyperparameter search."""
+
+    search: object  # KerasTuner's tuner, or Optuna's study
     trial_id: str
 
     @classmethod
-    def among(cls, callbacks: Sequence[Any]) -> "Trial | None":
-        """KerasTuner adds a callback that knows its trial, and Optuna's is a caller's variable."""
+    def of_keras_tuner(cls, callbacks: Sequence[keras.callbacks.Callback]) -> "Trial | None":
+        """KerasTuner adds a callback to the list, which knows its trial."""
         for callback in callbacks:
             if hasattr(getattr(callback, "trial", None), "trial_id"):
                 return cls(getattr(callback, "tuner", callback), callback.trial.trial_id)
-        if "optuna" in sys.modules:
-            for frame, _ in traceback.walk_stack(inspect.currentframe()):
-                running = [value for value in list(frame.f_locals.values()) if _is_running(value)]
-                if running:
-                    latest = max(running, key=lambda trial: trial.number)
-                    return cls(latest.study, str(latest.number))
+        return None
+
+    @classmethod
+    def of_optuna(cls, frames: Iterable[FrameType]) -> "Trial | None":
+        """Optuna's trial is a variable of the user's objective function, which called `fit`."""
+        optuna = sys.modules.get("optuna")  # It is no dependency of ours, so we never import it.
+        if optuna is None:
+            return None
+        for frame in frames:
+            trials = [
+                value for value in list(frame.f_locals.values()) if type(value) is optuna.Trial
+            ]
+            running = []
+            for trial in trials:
+                # A variable may outlive its trial, so the study is asked which have no result yet.
+                states = [optuna.trial.TrialState.RUNNING]
+                unfinished = trial.study.get_trials(deepcopy=False, states=states)
+                if any(other.number == trial.number for other in unfinished):
+                    running.append(trial)
+            if running:
+                latest = max(running, key=lambda trial: trial.number)
+                return cls(latest.study, str(latest.number))
         return None
 
     def has_own_folder(self, folder: str) -> bool:
-        """As KerasTuner gives it on TensorFlow, or a user may."""
+        """Whether it is named after this trial, by KerasTuner on TensorFlow or by the user."""
         name = re.escape(self.trial_id)
         return bool(re.search(rf"\b({name}.execution\d+|trial.?{name})\W?$", folder))
 
@@ -61,7 +73,7 @@ class Trial(NamedTuple):
         That trial may have had several, as where each trial loops over the user's own folds.
         """
         search = _SEARCHES.setdefault(self.search, _Search(self.trial_id))
-        basis = risk_id, fixed_weights
+        basis = (risk_id, fixed_weights)
         if self.trial_id == search.first_trial:
             search.bases.add(basis)
         elif basis not in search.bases and not search.has_warned:
