@@ -1,0 +1,22 @@
+# `lazy_loader` reads this file when the package is imported, and needs the imports to be relative.
+from . import plots as plots
+from .analysis.assessment import Assessment as Assessment
+from .analysis.assessment import assess as assess
+from .analysis.comparison import Comparison as Comparison
+from .analysis.comparison import compare as compare
+from .analysis.dbc import boundary_points as boundary_points
+from .analysis.dbc import global_dbc as global_dbc
+from .analysis.dbc import local_dbc as local_dbc
+from .analysis.decision_rule import DecisionRule as DecisionRule
+from .analysis.decision_rule import decision_rule as decision_rule
+from .analysis.report import Report as Report
+from .analysis.results import GlobalDBC as GlobalDBC
+from .analysis.results import LocalDBC as LocalDBC
+from .analysis.suspects import SuspectLabels as SuspectLabels
+from .analysis.suspects import suspect_labels as suspect_labels
+from .boundary.score import dbc_score as dbc_score
+from .callbacks.dbc_callback import DBCCallback as DBCCallback
+from .callbacks.early_stopping import DBCEarlyStopping as DBCEarlyStopping
+from .utils.errors import DBCWarning as DBCWarning
+
+__version__: str
