@@ -1,6 +1,8 @@
-"""The package's layout, as CONTRIBUTING.md describes it."""
+"""The package's layout, as CONTRIBUTING.md describes it. `lint-imports` checks the imports."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,23 +11,8 @@ import keras_dbc
 
 pytestmark = pytest.mark.any_backend
 
-ORDER = [
-    "utils",
-    "tasks",
-    "stopping",
-    "backends",
-    "data",
-    "models",
-    "boundary",
-    "risk",
-    "cross_validation",
-    "analysis",
-    "legacy",
-    "tensorboard",
-    "callbacks",
-    "plots",
-]
 ROOT = Path(keras_dbc.__file__).parent
+FOLDERS = [path.parent.name for path in ROOT.glob("*/__init__.py")]
 MODULES = {
     path.relative_to(ROOT): ast.parse(path.read_text("utf-8")) for path in ROOT.glob("*/**/*.py")
 }
@@ -44,20 +31,18 @@ def is_private(name):
     return name.startswith("_") and not name.endswith("__") and name not in ("_replace", "_asdict")
 
 
-def test_a_place_imports_only_from_those_above_it():
-    assert {path.parts[0] for path in MODULES} == set(ORDER)
-    assert [path.name for path in ROOT.glob("*.py")] == ["__init__.py"]
-    for path, tree in MODULES.items():
-        places = {name.split(".")[1] for name in imported(tree) if name.startswith("keras_dbc.")}
-        assert places <= set(ORDER[: 1 + ORDER.index(path.parts[0])]), path
+def test_the_tensorboard_plugin_loads_without_keras():
+    """The linter does not follow what `keras_dbc/__init__.py` imports on the way."""
+    code = "import sys, keras_dbc.tensorboard.plugin; assert 'keras' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_tests_lie_where_their_modules_do():
     tests = Path(__file__).parent
-    assert {path.parent.name for path in tests.glob("*/test_*.py")} - set(ORDER) == {
+    assert {path.parent.name for path in tests.glob("*/test_*.py")} - set(FOLDERS) == {
         folder.name for folder in tests.glob("release_*")
     }
-    for path in (path for place in ORDER for path in tests.glob(f"{place}/test_*.py")):
+    for path in (path for folder in FOLDERS for path in tests.glob(f"{folder}/test_*.py")):
         subject = path.stem.removeprefix("test_").removesuffix("_live")
         assert subject == path.parent.name or any((ROOT / path.parent.name).rglob(f"{subject}*"))
 
