@@ -3,12 +3,11 @@
 import contextlib
 import copy
 import importlib
-import inspect
 import itertools
 import os
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
+from types import FrameType
 from typing import Any, TypeAlias
 
 import keras
@@ -100,27 +99,26 @@ class _Passes:
             yield batch
 
 
-def _callers(function: str, package: str) -> Iterator[dict[str, Any]]:
+def _callers(frames: Iterable[FrameType], function: str, package: str) -> Iterator[dict[str, Any]]:
     """The local variables of each call of one of Keras's functions that is under way."""
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+    for frame in frames:
         module = frame.f_globals.get("__name__", "")
         if frame.f_code.co_name == function and module.startswith(f"keras.src.{package}."):
             yield frame.f_locals
 
 
-def find_fit(model: Any) -> FitCall | None:
-    """Find `model.fit` on the call stack, since no attribute holds its data."""
+def find_fit(model: Any, frames: Iterable[FrameType]) -> FitCall | None:
+    """Find `model.fit` among the call stack's `frames`, since no attribute holds its data."""
     names = [field.name for field in fields(FitCall)]
-    calls = (local for local in _callers("fit", "backend") if local["self"] is model)
+    calls = (local for local in _callers(frames, "fit", "backend") if local["self"] is model)
     return next((FitCall(*(local[name] for name in names)) for local in calls), None)
 
 
-def find_callback_list(model: Any) -> Any:
-    """The `CallbackList` of `model.fit`, or else the one that is beginning, or an empty one."""
-    own_loops = (local["self"] for local in _callers("on_train_begin", "callbacks"))
+def find_beginning_list(frames: Iterable[FrameType]) -> keras.callbacks.CallbackList | None:
+    """The `CallbackList` whose `on_train_begin` is among the call stack's `frames`."""
+    own_loops = (local["self"] for local in _callers(frames, "on_train_begin", "callbacks"))
     lists = (found for found in own_loops if isinstance(found, keras.callbacks.CallbackList))
-    fit = find_fit(model)
-    return fit.callbacks if fit else next(lists, None) or keras.callbacks.CallbackList()
+    return next(lists, None)
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:

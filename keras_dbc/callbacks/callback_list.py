@@ -43,12 +43,15 @@ def _call_stack() -> Iterator[FrameType]:
 
 def find_fit(model: keras.Model) -> FitCall | None:
     """The arguments of the running `model.fit`, or None in a training loop of the user's own."""
-    return keras_internals.find_fit(model)
+    return keras_internals.find_fit(model, _call_stack())
 
 
 def find_callback_list(model: keras.Model) -> keras.callbacks.CallbackList:
     """The list of `model.fit`, or else the one that is in `on_train_begin`, or an empty one."""
-    return keras_internals.find_callback_list(model)
+    fit = find_fit(model)
+    if fit is not None:
+        return fit.callbacks
+    return keras_internals.find_beginning_list(_call_stack()) or keras.callbacks.CallbackList()
 
 
 class _ExtraHook(Callback):
