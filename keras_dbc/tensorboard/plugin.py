@@ -1,6 +1,7 @@
 """The DBC tab's server side. TensorBoard finds it through the `tensorboard_plugins` entry point."""
 
 import functools
+import json
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
@@ -9,14 +10,17 @@ from tensorboard import errors, plugin_util
 from tensorboard.backend import http_util
 from tensorboard.plugins import base_plugin
 from werkzeug import wrappers
+from werkzeug.datastructures import MultiDict
 
 from keras_dbc.boundary import plane
 from keras_dbc.tensorboard import schema
-from keras_dbc.tensorboard.relations import against
-from keras_dbc.tensorboard.runs import Reader
-from keras_dbc.tensorboard.verdicts import summaries
+from keras_dbc.tensorboard.relations import Ranking, against
+from keras_dbc.tensorboard.runs import Reader, Record
+from keras_dbc.tensorboard.verdicts import Summary, summaries
 
 _TYPES = {"js": "text/javascript", "css": "text/css"}
+
+_Query = MultiDict[str, str]
 
 
 class DBCPlugin(base_plugin.TBPlugin):
@@ -26,7 +30,7 @@ class DBCPlugin(base_plugin.TBPlugin):
         self._provider = context.data_provider
 
     def is_active(self) -> bool:
-        return True  # with no data, the tab shows how to log some
+        return True  # With no data, the tab shows how to log some.
 
     def frontend_metadata(self) -> base_plugin.FrontendMetadata:
         return base_plugin.FrontendMetadata(es_module_path="/static/index.js", tab_name="DBC")
@@ -35,44 +39,57 @@ class DBCPlugin(base_plugin.TBPlugin):
         views = {"/runs": _runs, "/run": _run, "/epoch": _epoch, "/against": _against}
         apps = {path: functools.partial(self._serve, view) for path, view in views.items()}
         for file in (resources.files(__package__) / "static").iterdir():
-            if kind := _TYPES.get(file.name.rpartition(".")[2]):
+            kind = _TYPES.get(file.name.rpartition(".")[2])
+            if kind:
                 apps[f"/static/{file.name}"] = functools.partial(_static, file.read_bytes(), kind)
         return {path: wrappers.Request.application(app) for path, app in apps.items()}
 
-    def _serve(self, view: Callable[[Reader, Any], Any], request: wrappers.Request) -> Any:
-        context, experiment = plugin_util.context, plugin_util.experiment_id
-        reader = Reader(self._provider, context(request.environ), experiment(request.environ))
+    def _serve(
+        self, view: Callable[[Reader, _Query], object], request: wrappers.Request
+    ) -> wrappers.Response:
+        context = plugin_util.context(request.environ)
+        experiment = plugin_util.experiment_id(request.environ)
         try:
-            content = view(reader, request.args)
+            content = view(Reader(self._provider, context, experiment), request.args)
         except (KeyError, ValueError) as error:
             raise errors.InvalidArgumentError(f"Bad request: {error!r}") from error
-        return http_util.Respond(
-            request, "null" if content is None else content, "application/json"
-        )
+        # Given anything but text, `Respond` would first walk through it in search of NaN.
+        return http_util.Respond(request, json.dumps(content), "application/json")
 
 
-def _static(content: bytes, kind: str, request: wrappers.Request) -> Any:
+def _static(content: bytes, kind: str, request: wrappers.Request) -> wrappers.Response:
     return http_util.Respond(request, content, kind)
 
 
-def _runs(reader: Reader, _: Any) -> list[dict[str, Any]]:
-    return summaries(reader)
+def _runs(reader: Reader, query: _Query) -> list[Summary]:
+    """Those that are named, or else all. Their standings are read on the server alone."""
+    runs = summaries(reader, query.getlist("run") or None, with_curves="brief" not in query)
+    for run in runs:
+        del run["standings"]
+    return runs
 
 
-def _against(reader: Reader, args: Any) -> dict[str, Any] | None:
-    """How each run compares with the given one."""
-    runs = {run["name"]: run for run in summaries(reader)}
-    return against(reader, runs, args["run"]) if args["run"] in runs else None
+def _against(reader: Reader, query: _Query) -> Ranking | None:
+    runs = {run["name"]: run for run in summaries(reader, with_curves=False)}
+    if query["run"] not in runs:
+        return None
+    return against(reader, runs, query["run"], query.get("metric"))
 
 
-def _run(reader: Reader, args: Any) -> dict[str, Any] | None:
-    record = reader.records(schema.RUN_TAG, [args["run"]]).get(args["run"])
-    return record and {**record, "along": plane.ALONG, "across": plane.ACROSS}
+def _run(reader: Reader, query: _Query) -> Record | None:
+    name = query["run"]
+    record = reader.records(schema.RUN_TAG, [name]).get(name)
+    if record is None:
+        return None
+    return {**record, "along": plane.ALONG, "across": plane.ACROSS}
 
 
-def _epoch(reader: Reader, args: Any) -> dict[str, Any] | None:
+def _epoch(reader: Reader, query: _Query) -> Record | None:
     """With the exhibits of the latest epoch that has any."""
-    (detail,) = reader.details([args["run"]], [epoch := int(args["epoch"])])
+    name = query["run"]
+    epoch = int(query["epoch"])
+    detail = reader.details({name: epoch}).get(name)
     if detail is None or detail.get("exhibits_at", epoch) == epoch:
         return detail
-    return (reader.details([args["run"]], [detail["exhibits_at"]])[0] or {}) | detail
+    exhibits = reader.details({name: detail["exhibits_at"]}).get(name, {})
+    return exhibits | detail

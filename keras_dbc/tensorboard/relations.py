@@ -1,12 +1,14 @@
-"""Which of two runs is the better and how surely, or why they do not compare and what to do."""
+"""Which run is the best and which are too close to call, or why some do not compare."""
 
-from typing import Any
+import collections
+from typing import NotRequired, TypedDict
 
-from keras_dbc.stopping.standing import Standing
-from keras_dbc.tensorboard.encoding import unpacked_from_format_3
+from keras_dbc.legacy.events import StoredStanding
+from keras_dbc.stopping.standing import rank, shared_metric
+from keras_dbc.tensorboard.encoding import unpacked, unpacked_from_format_3
 from keras_dbc.tensorboard.runs import Reader
+from keras_dbc.tensorboard.verdicts import FIRST_WITH_FOLDS, Summary
 
-Run = dict[str, Any]  # as `verdicts.summaries` gives it
 _MIN_SHARED = 0.3  # of the smallest row hashes, for two runs to be on one data set
 _RETRAIN = "Train both on the same rows, or score both on rows that neither was trained on."
 _COMPARE = "Pass both models to compare(), or give both DBCCallback(shared=True)."
@@ -16,69 +18,180 @@ _REMEDIES = {
     "other labels": "The rows are the same. Score both on held-out rows whose labels you trust.",
     "another split": _RETRAIN,
     "another split or other labels": _RETRAIN,
+    "another release": "Releases rank by different measures. Pass both models to compare().",
+    "no folds": "Only held-out rows can rank runs. Train with DBCCallback(folds=5).",
+    "not finished": "A run is ranked once its fit has ended.",
+    "no held-out score": "Its folds failed or ended early. Select the run to see why.",
+    "other row weights": "Give all the runs the same class and sample weights.",
+    "lacks this metric": "Pick another metric, or compile every model with this one.",
     "no signal": "Risk cannot see overfitting on this data. Use a validation set.",
-    "another release": "Risk has had several formulas. Pass both models to compare().",
     "different stand-ins": f"Their seeds, costs, preprocessing or frozen layers differ. {_COMPARE}",
     "no epoch to keep": "Wait until both have learned something, or see why one has not.",
 }
 
 
-def against(reader: Reader, runs: dict[str, Run], name: str) -> dict[str, Any]:
-    """Each run's relation to the named one, and the best of those that compare with it."""
-    obstacles = {other: obstacle(runs[name], runs[other]) for other in runs}
-    rivals = [other for other in runs if obstacles[other] is None]
-    details = reader.details(rivals, [runs[other]["kept"] for other in rivals]) if rivals else []
-    standings: dict[str, Any] = {
-        other: unpacked_from_format_3(detail["standing"])
-        for other, detail in zip(rivals, details, strict=True)
-        if detail and detail.get("standing")
-    }
+class Relation(TypedDict):
+    text: str
+    remedy: NotRequired[str]
+    lead: NotRequired[float]  # over the named run, if the two are of a format with no folds
 
-    def relation(other: str) -> dict[str, Any]:
-        if why := obstacles[other]:
-            return {"text": f"Cannot say: {why}", "remedy": _REMEDIES[why]}
-        if {name, other} <= standings.keys():
-            return _tested(standings[other], standings[name])
-        return _by_risk(runs[other], runs[name])
 
-    relations = {other: relation(other) for other in runs if other != name}
-    if len(standings) < 2:
+class Ranking(TypedDict):
+    relations: dict[str, Relation]
+    best: str | None  # None unless two runs compare
+    too_close: NotRequired[list[str]]
+    n_ranked: NotRequired[int]
+    errors: NotRequired[dict[str, float]]  # of each ranked run
+    metric: NotRequired[str]  # behind the errors, if they are the folds'
+    metrics: NotRequired[list[str]]  # by which the runs can be ranked
+
+
+def against(
+    reader: Reader, runs: dict[str, Summary], name: str, metric: str | None = None
+) -> Ranking:
+    """Ranks the runs that compare with the named one."""
+    if _is_from_before_folds(runs[name]):
+        return _by_stand_ins(reader, runs, name)
+    return _by_folds(runs, name, metric)
+
+
+def _is_from_before_folds(run: Summary) -> bool:
+    return not run["problem"] and run["version"] < FIRST_WITH_FOLDS
+
+
+def _cannot_say(why: str) -> Relation:
+    return {"text": f"Cannot say: {why}", "remedy": _REMEDIES[why]}
+
+
+def _by_folds(runs: dict[str, Summary], name: str, metric: str | None) -> Ranking:
+    """As `compare` does. If the named run cannot be ranked, the largest group that can is."""
+    obstacles = {other: _why_unranked(run) for other, run in runs.items()}
+    bases = {other: runs[other]["standings_basis"] for other in runs if not obstacles[other]}
+    if not bases:
+        relations = {other: _cannot_say(why) for other, why in obstacles.items() if why}
         return {"relations": relations, "best": None}
-    best = min(standings, key=lambda other: standings[other].error)
-    others = (other for other in standings if other != best)
-    close = [o for o in others if not standings[best].is_surely_better_than(standings[o])]
-    return {"relations": relations, "best": best, "too_close": close, "n_ranked": len(standings)}
+    ((commonest, _),) = collections.Counter(bases.values()).most_common(1)
+    basis = bases.get(name, commonest)
+    rivals = {other: runs[other]["standings"] for other in bases if bases[other] == basis}
+
+    metrics = list(dict.fromkeys(key for by_key in rivals.values() for key in by_key))
+    if metric is None or metric not in metrics:
+        metric = shared_metric([list(by_key) for by_key in rivals.values()])
+    standings = {
+        other: unpacked(by_key[metric]) for other, by_key in rivals.items() if metric in by_key
+    }
+    reference = runs[next(iter(rivals))]
+    for other in bases:
+        if other not in rivals:
+            obstacles[other] = _how_data_differs(reference, runs[other]) or "other row weights"
+        elif other not in standings:
+            obstacles[other] = "lacks this metric"
+
+    ranking: Ranking = {
+        "relations": {other: _cannot_say(why) for other, why in obstacles.items() if why},
+        "best": None,
+        "metric": metric,
+        "metrics": metrics,
+    }
+    if len(standings) > 1:
+        ranking["best"], ranking["too_close"] = rank(standings)
+        ranking["n_ranked"] = len(standings)
+        ranking["errors"] = {other: standing.error for other, standing in standings.items()}
+    return ranking
 
 
-def obstacle(run: Run, other: Run) -> str | None:
-    def differ(*fields: str) -> bool:
-        return any(run[field] != other[field] for field in fields)
+def _why_unranked(run: Summary) -> str | None:
+    if run["problem"]:
+        return "unreadable"
+    if _is_from_before_folds(run):
+        return "another release"
+    if run["standings"]:
+        return None
+    logs = run["outcome"]["logs"] if run["outcome"] else {}
+    if logs and "cv_loss" not in logs:
+        return "no folds"
+    return "no held-out score" if run["has_ended"] else "not finished"
 
+
+def _how_data_differs(run: Summary, other: Summary) -> str | None:
     def overlap(field: str) -> bool:
-        own, theirs = (set(each[field] or ()) for each in (run, other))
+        own = set(run[field] or ())
+        theirs = set(other[field] or ())
         return len(own & theirs) >= _MIN_SHARED * max(1, len(own))
 
+    if run["data"] == other["data"]:
+        return None
+    if not run["inputs"] or not other["inputs"]:  # Formats 1 and 2 hash rows only with labels.
+        return "another split or other labels" if overlap("sketch") else "different data"
+    if run["inputs"] == other["inputs"]:
+        return "other labels"
+    return "another split" if overlap("input_sketch") else "different data"
+
+
+# Runs of formats 1 to 3 keep the ranking that they stored.
+
+
+def _by_stand_ins(reader: Reader, runs: dict[str, Summary], name: str) -> Ranking:
+    obstacles = {other: obstacle(runs[name], run) for other, run in runs.items()}
+    details = reader.details({other: runs[other]["kept"] for other in runs if not obstacles[other]})
+    standings = {
+        other: unpacked_from_format_3(detail["standing"])
+        for other, detail in details.items()
+        if detail.get("standing")
+    }
+    relations = {}
+    for other, why in obstacles.items():
+        if other == name:
+            continue
+        if why:
+            relations[other] = _cannot_say(why)
+        elif name in standings and other in standings:
+            relations[other] = _tested(standings[other], standings[name])
+        else:
+            relations[other] = _by_risk(runs[other], runs[name])
+    if len(standings) < 2:
+        return {"relations": relations, "best": None}
+
+    errors = {other: standing.error for other, standing in standings.items()}
+    best = min(errors, key=errors.__getitem__)
+    too_close = [
+        other
+        for other, standing in standings.items()
+        if other != best and not standings[best].is_surely_better_than(standing)
+    ]
+    return {
+        "relations": relations,
+        "best": best,
+        "too_close": too_close,
+        "n_ranked": len(errors),
+        "errors": errors,
+    }
+
+
+def obstacle(run: Summary, other: Summary) -> str | None:
+    """Why the two runs' errors on the stand-ins do not compare."""
     if run["problem"] or other["problem"]:
         return "unreadable"
-    if differ("data") and not (run["inputs"] and other["inputs"]):  # before format 3
-        return "another split or other labels" if overlap("sketch") else "different data"
-    if differ("inputs") and differ("data"):
-        return "another split" if overlap("input_sketch") else "different data"
-    checks = {
-        "other labels": differ("data"),
-        "no signal": run["warning"] or other["warning"],
-        "another release": differ("risk_formula"),
-        "different stand-ins": differ("risk_id", "fixed_weights"),
-        "no epoch to keep": None in (_risk(run), _risk(other)),
-    }
-    return next((why for why, applies in checks.items() if applies), None)
+    difference = _how_data_differs(run, other)
+    if difference:
+        return difference
+    if run["warning"] or other["warning"]:
+        return "no signal"
+    has_same_formula = run["risk_formula"] == other["risk_formula"]
+    if not (has_same_formula and _is_from_before_folds(run) and _is_from_before_folds(other)):
+        return "another release"
+    if run["risk_id"] != other["risk_id"] or run["fixed_weights"] != other["fixed_weights"]:
+        return "different stand-ins"
+    if _risk(run) is None or _risk(other) is None:
+        return "no epoch to keep"
+    return None
 
 
-def _risk(run: Run) -> float | None:
-    return dict(run["curves"]["dbc_risk"]).get(run["kept"])
+def _risk(run: Summary) -> float | None:
+    return None if run["kept"] is None else run["outcome"]["logs"].get("dbc_risk")
 
 
-def _tested(other: Standing, own: Standing) -> dict[str, Any]:
+def _tested(other: StoredStanding, own: StoredStanding) -> Relation:
     lead = own.error - other.error
     size = f"{abs(100 * lead):.1f} points"
     if other.is_surely_better_than(own) or own.is_surely_better_than(other):
@@ -88,8 +201,8 @@ def _tested(other: Standing, own: Standing) -> dict[str, Any]:
     return {"text": text, "lead": lead}
 
 
-def _by_risk(other: Run, own: Run) -> dict[str, Any]:
-    """Releases before 0.3 stored too little for a test."""
+def _by_risk(other: Summary, own: Summary) -> Relation:
+    """Formats 1 and 2 hold too little for a test."""
     lead = (_risk(own) or 0) - (_risk(other) or 0)
     text = f"Risk is {abs(lead):.3f} {'lower' if lead >= 0 else 'higher'}"
     remedy = "To learn how sure that is, pass both models to compare()."

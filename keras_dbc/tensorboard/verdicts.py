@@ -1,14 +1,33 @@
-"""Each run's curves, with its verdict in the words that head the tab."""
+"""Each run's summary, with its verdict in the words that head the tab."""
 
+from collections.abc import Collection
 from typing import Any
 
 from keras_dbc.legacy.events import VERDICT_CURVES, verdict_from_curves
 from keras_dbc.stopping.curves import START, name_epoch, name_weights
 from keras_dbc.tensorboard import schema
-from keras_dbc.tensorboard.runs import METRIC, Reader
+from keras_dbc.tensorboard.runs import METRIC, Reader, Record, Series
 
-_FIELDS = ("data", "sets", "layers", "warning", "problem", "sketch", "stand_ins", "risk_id")
-_LATER_FIELDS = ("inputs", "input_sketch", "fixed_weights")
+FIRST_WITH_FOLDS = 4  # of the formats
+Summary = dict[str, Any]
+
+_RUN_FIELDS = (
+    "version",
+    "task",
+    "n_classes",
+    "data",
+    "sets",
+    "layers",
+    "warning",
+    "problem",
+    "sketch",
+    "stand_ins",
+    "risk_id",
+    "inputs",
+    "input_sketch",
+    "fixed_weights",
+)
+_VERDICT_FIELDS = ("assessment", "has_ended", "why_no_folds", "standings", "standings_basis")
 _NO_VERDICT = {"status": None, "sentence": "No epoch has been measured.", "epoch": None}
 _STATUSES = {
     "not learning": "Not learning yet",
@@ -17,66 +36,126 @@ _STATUSES = {
 }
 
 
-def summaries(reader: Reader) -> list[dict[str, Any]]:
-    records = reader.run_records()
-    curves, verdicts = reader.curves(list(records)), reader.records(schema.VERDICT_TAG)
+def summaries(
+    reader: Reader, names: Collection[str] | None = None, with_curves: bool = True
+) -> list[Summary]:
+    """Of the named runs, or of all. Curves are most of the work, and a table needs none."""
+    records = reader.records(schema.RUN_TAG, names)
+    verdicts = reader.records(schema.VERDICT_TAG, names)
+    # The verdict of an older format does not hold the values of its epoch.
+    wanted = [name for name in records if with_curves or "outcome" not in verdicts.get(name, {})]
+    curves = reader.curves(wanted)
     found = []
-    for name, (record, since) in sorted(records.items()):
-        verdict = verdicts.get(name, {})
-        if record.get("version") in (1, 2):
-            verdict = verdict_from_curves(
-                record, reader.series(name, VERDICT_CURVES), since, verdict
-            )
-        elif "status" not in verdict:
-            verdict = _NO_VERDICT
-        found.append(
-            {
-                "name": name,
-                **{key: record.get(key) for key in (*_FIELDS, *_LATER_FIELDS)},
-                "risk_formula": record.get("risk_formula", 1),
-                "curves": {key: list(points.items()) for key, points in curves[name].items()},
-                "metrics": [key for key in curves[name] if key.startswith(METRIC)],
-                "headline": "Cannot read this run" if record.get("problem") else headline(verdict),
-                "advice": advice(verdict),
-                "sentence": verdict["sentence"],
-                "assessment": verdict.get("assessment"),
-                "kept": None if verdict["epoch"] == START else verdict["epoch"],
-                "is_restored": _is_restored(verdict),
-            }
-        )
+    for name, record in sorted(records.items()):
+        verdict = _completed(reader, name, record, verdicts.get(name, {}))
+        summary = _summary(name, record, verdict, curves.get(name, {}))
+        if with_curves:
+            summary["curves"] = {key: list(curve.items()) for key, curve in curves[name].items()}
+            summary["metrics"] = [key for key in curves[name] if key.startswith(METRIC)]
+        found.append(summary)
     return found
 
 
-def headline(verdict: dict[str, Any]) -> str:
+def _completed(reader: Reader, name: str, record: Record, verdict: Record) -> Record:
+    if record.get("version") in (1, 2):
+        curves = reader.series(name, VERDICT_CURVES)
+        return verdict_from_curves(record, curves, reader.comparable_since(name), verdict)
+    return verdict if "status" in verdict else _NO_VERDICT
+
+
+def _summary(name: str, record: Record, verdict: Record, curves: dict[str, Series]) -> Summary:
+    nan_since = verdict.get("nan_loss_since", schema.nan_since(curves.get("loss", {})))
+    alarm = None
+    if nan_since is not None:
+        alarm = f"The loss has not been a finite number since {name_epoch(nan_since)}."
+    # Predictions can stay finite when the loss does not, and their sentence then reassures.
+    is_overruled = verdict.get("nan_loss_since") is not None and verdict["status"] != "failed"
+    return {
+        "name": name,
+        **{key: record.get(key) for key in _RUN_FIELDS},
+        **{key: verdict.get(key) for key in _VERDICT_FIELDS},
+        "risk_formula": record.get("risk_formula", 1),
+        "headline": "Cannot read this run" if record.get("problem") else headline(verdict),
+        "advice": advice(verdict),
+        "sentence": "" if is_overruled else verdict["sentence"],
+        "alarm": alarm,
+        "kept": None if verdict["epoch"] == START else verdict["epoch"],
+        "best": verdict["epoch"],
+        "is_restored": _is_restored(verdict),
+        "outcome": verdict.get("outcome") or _outcome_from_curves(verdict, curves),
+    }
+
+
+def _outcome_from_curves(verdict: Record, curves: dict[str, Series]) -> schema.Outcome | None:
+    epoch = verdict["epoch"]
+    if epoch is None:
+        epoch = max(curves["dbc_risk_fit"], default=None)
+    if epoch is None:
+        return None
+    logs = {key.replace(METRIC, "", 1): curve.get(epoch) for key, curve in curves.items()}
+    return {"epoch": epoch, "logs": logs, "estimates": {}}
+
+
+def headline(verdict: Record) -> str:
     status = verdict["status"] or "no measurement yet"
-    if verdict.get("has_diverged"):
+    if verdict.get("has_diverged") or verdict.get("nan_loss_since") is not None:
         return "Diverged"
     if status == "not learning" and verdict.get("has_ended"):
         return "Learned nothing"
+    stopper = verdict.get("keras_stopper")
+    if status == "improving" and stopper and stopper["has_stopped"]:
+        return "Stopped early"
     return _STATUSES.get(status, status.capitalize())
 
 
-def advice(verdict: dict[str, Any]) -> str:
-    """Which epoch to use, and whether the model has its weights."""
+def advice(verdict: Record) -> str:
+    """Which epoch's weights the model has, and whether another epoch was better."""
+    stopper = verdict.get("keras_stopper")
+    if stopper is None:
+        return _own_advice(verdict)
+    subject = f"Keras's EarlyStopping, on {stopper['monitor']},"
+    if not stopper["has_restored"]:
+        return f"{subject} ended the fit. {_own_advice(verdict)}".strip()
+    restored = verdict["outcome"]["epoch"]
+    action = f"{subject} kept {name_epoch(restored)}."
+    if verdict["epoch"] in (None, restored) or verdict["status"] == "cannot tell":
+        return action
+    return f"{action} DBCEarlyStopping's rule prefers {name_weights(verdict['epoch'])}."
+
+
+def _own_advice(verdict: Record) -> str:
     if verdict["epoch"] is None:
         return ""
     if _is_restored(verdict):
         return f"DBCEarlyStopping kept {name_weights(verdict['epoch'])}."
-    epoch = name_epoch(verdict["epoch"])
-    has_ended = verdict.get("has_ended")
     if verdict["status"] == "cannot tell":
         return ""
-    if has_ended is None and verdict["monitor"]:  # before format 3, which says no more
-        return f"DBCEarlyStopping chose {epoch}."
+    epoch = name_epoch(verdict["epoch"])
+    has_ended = verdict.get("has_ended")
+    if has_ended is None:  # Formats 1 and 2 do not say.
+        if verdict["monitor"]:
+            return f"DBCEarlyStopping chose {epoch}."
+        return f"{epoch.capitalize()} is the best."
     if not has_ended:
-        return f"{epoch.capitalize()} is the best{' so far' * (has_ended is False)}."
+        return f"{epoch.capitalize()} is the one to keep so far."
     if verdict["epoch"] == verdict["last_epoch"]:
-        return f"The last, {epoch}, was the best."
-    why = (
-        "restore_best_weights was off" if verdict["monitor"] else "no DBCEarlyStopping restored it"
-    )
-    return f"{epoch.capitalize()} was the best, but {why}."
+        if verdict.get("nan_loss_since") is not None:
+            return f"The model has the last epoch, {verdict['epoch'] + 1}."
+        return f"The model has the last epoch, {verdict['epoch'] + 1}, and none was clearly better."
+    why = "no DBCEarlyStopping restored it"
+    if verdict["monitor"]:
+        why = "restore_best_weights was off"
+    missed = f"{epoch.capitalize()} was the best, but {why}."
+    if "outcome" not in verdict:
+        return missed
+    return f"The model has the last epoch, {verdict['last_epoch'] + 1}. {missed}"
 
 
-def _is_restored(verdict: dict[str, Any]) -> bool:
-    return bool(verdict.get("has_ended") and verdict["restores"] and verdict["epoch"] is not None)
+def _is_restored(verdict: Record) -> bool:
+    """Whether the model was given the weights of the verdict's epoch."""
+    if not verdict.get("has_ended") or verdict["epoch"] is None:
+        return False
+    stopper = verdict.get("keras_stopper")
+    if stopper and stopper["has_restored"]:
+        return verdict["outcome"]["epoch"] == verdict["epoch"]
+    return verdict["restores"]
