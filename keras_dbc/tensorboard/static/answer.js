@@ -1,70 +1,102 @@
-// The top of the page: which run, its verdict, the accuracy to expect, and which epoch is on show.
-import { card, html, note, percent } from "./dom.js";
-import { byName, keptLabel, loggedEpochs, measuredEpochs } from "./runs.js";
+// The three questions at the top of the page: which epoch, how good, and how sure.
+import { rankingSentence } from "./comparison.js";
+import { card, formatOf, html, note, percent } from "./dom.js";
+import { curveOf, hasFolds, isFromBeforeFolds, otherFinalEpoch, shownEpoch, START, valueAt } from "./runs.js";
 
-export const emptyPage = () =>
-  card(
-    "empty",
-    "No DBC logs in this folder yet",
-    html("p", {}, "Add the callback to fit, and its curves will appear here as the model trains."),
-    html("pre", {}, 'from keras_dbc import DBCCallback\n\nmodel.fit(x, y, epochs=30, callbacks=[DBCCallback(log_dir="logs")])'),
-    note("log_dir must be the folder that you gave to --logdir, or one inside it."),
-  );
+const MOST_NAMED = 4; // runs, since the table names them all
 
-export const missingRun = (name) =>
-  html("p", { id: "missing" }, `The link asks for the run “${name}”, which is not in this folder or is still loading. Choose another.`);
-
-export function runPicker(runs, run, { select }) {
-  const options = [...runs].sort(byName).map(({ name }) => html("option", { value: name, selected: name === run?.name }, name));
-  const none = !run && html("option", { value: "", selected: true, disabled: true }, "Choose a run");
-  return html("label", {}, "Run", html("select", { change: (event) => select(event.target.value) }, none, options));
+function tile(id, name, text) {
+  return html("div", { id }, html("dt", {}, name), html("dd", {}, text));
 }
 
-function assessment({ sentence, accuracy, interval, training_accuracy, referee_accuracy }, epoch) {
-  const tile = (name, value, detail) =>
-    value != null && html("div", {}, html("dt", {}, name), html("dd", {}, percent(value), detail && html("small", {}, detail)));
-  return html(
-    "div",
-    { id: "assessment" },
-    html("h3", {}, epoch == null ? "Accuracy" : `Accuracy at epoch ${epoch + 1}`),
-    html(
-      "dl",
-      {},
-      tile("On new rows", accuracy, interval.map((end) => percent(end, 0)).join(" to ")),
-      tile("On training rows", training_accuracy),
-      tile("The referee's", referee_accuracy, "a simple model"),
-    ),
-    html("p", {}, sentence),
-  );
-}
-
-/** In words, the best of the runs that compare with this one. */
-export function ranking({ best, too_close: close, n_ranked: n }) {
-  const others = close.length === 1 ? `${close[0]} is` : `${close.length} others are`;
-  const doubt = close.length ? `, but ${others} too close to call` : ", and clearly so";
-  return `${best} is the ${n > 2 ? "best" : "better"} of the ${n} runs that compare${doubt}.`;
-}
-
-export function answerPanel(run, against, { showRuns }) {
+function whichEpoch(run) {
   const warning = run.problem ?? run.warning;
-  const verdict = html(
-    "div",
-    {},
+  return card(
+    "which-epoch",
+    "Which epoch",
     html("h1", { id: "verdict" }, html("strong", {}, `${run.headline}.`), " ", run.advice),
+    run.alarm && html("p", { id: "alarm" }, run.alarm),
     html("p", { id: "sentence" }, !run.problem && run.sentence),
     warning && html("p", { id: "warning" }, warning),
   );
-  const best = against?.best && html("p", { id: "best" }, ranking(against), " ", html("button", { class: "link", click: showRuns }, "See all runs"));
-  return [verdict, run.assessment && assessment(run.assessment, run.kept), best];
 }
 
-export function slider(run, epoch, { pick }) {
-  const epochs = loggedEpochs(run);
-  const range = { type: "range", min: 0, max: epochs.length - 1, value: epochs.indexOf(epoch) };
-  const mark = epoch === run.kept ? ` (${keptLabel(run)})` : measuredEpochs(run).includes(epoch) ? "" : " (not measured)";
-  return [
-    html("output", {}, `Epoch ${epoch + 1} of ${epochs.at(-1) + 1}${mark}`),
-    html("input", { ...range, "aria-label": "Epoch", input: (event) => pick(epochs[event.target.value]) }),
-    html("button", { click: () => pick(null), disabled: run.kept == null || epoch === run.kept }, `Go to the ${keptLabel(run)} epoch`),
+/** The estimate and its interval, written as the run's own sentence writes them. */
+function estimateOf(run, metric) {
+  const { assessment } = run;
+  if (!isFromBeforeFolds(run)) {
+    const found = assessment?.metrics[metric];
+    return found?.value == null ? null : { ...found, format: formatOf(metric) };
+  }
+  if (assessment?.accuracy == null) return null;
+  return { value: assessment.accuracy, interval: assessment.interval, format: (value) => percent(value, 0) };
+}
+
+function tiles(run, metric, estimate) {
+  const logged = (prefix) => (run.best === START ? null : valueAt(run, prefix + curveOf(metric), shownEpoch(run)));
+  const format = formatOf(metric);
+  const figures = [
+    ["estimate", "New rows", estimate?.value, estimate?.format],
+    ["so-far", "Cross-validated", estimate ? null : logged("cv_"), format],
+    ["on-validation", "Validation", logged("val_"), format],
+    ["on-training", "Training", logged(""), format],
+    ["baseline", "A constant", estimate?.baseline, format],
   ];
+  return figures.filter(([, , value]) => value != null).map(([id, name, value, write]) => tile(id, name, write(value)));
+}
+
+function storedTiles({ assessment }, estimate) {
+  const { training_accuracy: training, referee_accuracy: referee } = assessment;
+  return [
+    estimate && tile("estimate", "New rows", estimate.format(estimate.value)),
+    training != null && tile("on-training", "Training", percent(training)),
+    referee != null && tile("referee", "A simple model", percent(referee, 0)),
+  ];
+}
+
+function finalWeights(run, metric) {
+  const epoch = otherFinalEpoch(run);
+  if (epoch == null) return null;
+  const value = run.outcome.estimates[metric];
+  const figure = value == null ? "" : `, and those get ${formatOf(metric)(value)} on new rows`;
+  return html("p", { id: "final" }, `The model has the weights of epoch ${epoch + 1} instead${figure}.`);
+}
+
+function whyNoEstimate(run) {
+  if (run.assessment) return run.assessment.sentence;
+  if (isFromBeforeFolds(run)) return "The release that wrote this run gave no figure for new rows.";
+  if (hasFolds(run)) return "The figure for new rows and its interval come when the fit ends.";
+  return run.why_no_folds && `There is no figure for new rows, as there are no folds, because ${run.why_no_folds}.`;
+}
+
+function howGood(run, metric, estimate) {
+  const isStored = isFromBeforeFolds(run) && run.assessment;
+  const when = run.best === START ? "of the starting weights" : `at epoch ${shownEpoch(run) + 1}`;
+  return card(
+    "assessment",
+    `How good: ${isStored ? "accuracy" : metric} ${when}`,
+    html("dl", {}, isStored ? storedTiles(run, estimate) : tiles(run, metric, estimate)),
+    finalWeights(run, metric),
+    !estimate && html("p", { class: "said" }, whyNoEstimate(run)),
+    estimate && hasFolds(run) && note("The figure for new rows is the cross-validated one, less any luck in picking this epoch."),
+  );
+}
+
+function howSure(run, estimate, ranking, { showRuns }) {
+  const isRanked = ranking?.errors?.[run.name] != null;
+  if (!estimate && !isRanked) return null;
+  const link = html("button", { class: "link", click: showRuns }, "See all runs");
+  return card(
+    "certainty",
+    "How sure",
+    estimate && html("dl", {}, tile("interval", "90% interval on new rows", estimate.interval.map((end) => estimate.format(end)).join(" to "))),
+    estimate && html("p", { class: "note said" }, run.assessment.sentence),
+    isRanked && html("p", { id: "best" }, rankingSentence(ranking, MOST_NAMED), " ", link),
+  );
+}
+
+export function answerCards(run, metric, ranking, actions) {
+  if (run.problem || shownEpoch(run) == null) return [whichEpoch(run)];
+  const estimate = estimateOf(run, metric);
+  return [whichEpoch(run), howGood(run, metric, estimate), howSure(run, estimate, ranking, actions)];
 }

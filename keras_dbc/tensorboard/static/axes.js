@@ -21,7 +21,10 @@ export function extent(values, padding = 0.06) {
 
 /** Returns the chart, its two scales, the top and bottom of its plotting area, and a way to clip to that. */
 export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, width = 330, height = 190 }) {
-  const [left, right, top, bottom] = [48, width - 8, 16, height - 36];
+  const left = 50;
+  const right = width - 8;
+  const top = 14;
+  const bottom = height - 20;
   const x = (v) => left + ((v - xRange[0]) / (xRange[1] - xRange[0])) * (right - left);
   const y = (v) => bottom - ((v - yRange[0]) / (yRange[1] - yRange[0])) * (bottom - top);
   const text = (px, py, anchor, content) =>
@@ -29,12 +32,12 @@ export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, width = 3
   const chart = svg(
     "svg",
     { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
-    ticks(...yRange, 5, wholeY ? 1 : 0).flatMap((v) => [
+    ticks(...yRange, Math.min(6, height / 28), wholeY ? 1 : 0).flatMap((v) => [
       svg("line", { class: "grid", x1: left, x2: right, y1: y(v), y2: y(v) }),
       text(left - 6, y(v) + 4, "end", v),
     ]),
-    ticks(...xRange, 6, wholeX ? 1 : 0).map((v) => text(x(v), bottom + 17, "middle", v)),
-    text((left + right) / 2, height - 3, "middle", xLabel),
+    ticks(...xRange, Math.min(8, width / 60), wholeX ? 1 : 0).map((v) => text(x(v), bottom + 16, "middle", v)),
+    text(0, bottom + 16, "start", xLabel),
   );
   const xAt = (event) => {
     const box = event.currentTarget.getBoundingClientRect();

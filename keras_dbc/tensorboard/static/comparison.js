@@ -1,76 +1,123 @@
-// The table of runs, each at the epoch to keep, and which of them is better.
-import { ranking } from "./answer.js";
-import { clipped, fixed, html, note, percent, swatch } from "./dom.js";
-import { byName, sharesRows, shownEpoch, valueAt } from "./runs.js";
+// The table of runs, and which of them is the best.
+import { menu } from "./bar.js";
+import { fixed, formatOf, html, note, OVERLAY_COLORS, significant, swatch } from "./dom.js";
+import { byName, isFromBeforeFolds, START } from "./runs.js";
 
-const curve = (name) => (run) => valueAt(run, name, shownEpoch(run));
+const NO_SCORE = 1e30; // is stored for an error that was NaN
+const list = new Intl.ListFormat("en-GB");
 
-/** `value` sorts a column, with the best first: the highest if `falls`. */
-function columnsFor(selected, relations, { select }) {
-  const name = (_, run) => html("button", { class: "link", click: () => select(run.name) }, swatch(run.color), clipped(run.name));
-  const lead = (run) => (run === selected ? 0 : relations[run.name]?.lead);
-  const relation = (_, run) => (run === selected ? "selected" : (relations[run.name]?.text ?? ""));
+export function rankingSentence({ best, too_close: close, n_ranked: count, metric }, mostNamed = Infinity) {
+  const measure = metric ? `held-out ${metric}` : "error on the stand-ins";
+  const lead = `By ${measure}, ${best} is the ${count > 2 ? "best" : "better"} of the ${count} runs that compare`;
+  if (!close.length) return `${lead}, and clearly so.`;
+  const names = close.slice(0, mostNamed);
+  if (close.length > names.length) names.push(`${close.length - names.length} more`);
+  return `${lead}. Too close to tell from it: ${list.format(names)}.`;
+}
+
+/** Always against the best run, whichever is selected. */
+function standingOf(name, ranking) {
+  if (name === ranking.best) return "Best";
+  if (ranking.too_close?.includes(name)) return "Too close to call";
+  if (ranking.errors?.[name] != null) return "Clearly worse";
+  const relation = ranking.relations[name];
+  return relation && relation.lead == null ? relation.text : null;
+}
+
+/** A column shows its `value`, and sorts by that or its `order`, with the highest first if `falls`. */
+function columnsFor(metric, ranking, nameCell) {
+  const logged = (key) => (run) => run.outcome?.logs[key];
+  const error = (run) => ranking.errors?.[run.name];
+  const lead = (run) => ranking.relations[run.name]?.lead;
+  const format = formatOf(metric);
+  const falls = /acc|auc|precision|recall|f1|r2|iou/i.test(metric);
   return [
-    { key: "name", head: "Run", value: () => 0, cell: name },
-    { key: "lead", head: "Against the selected run", value: lead, cell: relation, falls: true },
-    { key: "verdict", head: "Verdict", value: (run) => run.headline, cell: String },
-    { key: "epoch", head: "Epoch", value: shownEpoch, cell: (epoch) => fixed(epoch == null ? null : epoch + 1, 0) },
-    { key: "risk", head: "Risk", value: (run) => (run.warning ? null : curve("dbc_risk")(run)), cell: (risk) => fixed(risk) },
-    { key: "expected", head: "On new rows", value: (run) => run.assessment?.accuracy, falls: true },
-    { key: "accuracy", head: "On training rows", value: (run) => run.assessment?.training_accuracy ?? curve("accuracy")(run), falls: true },
-    { key: "validation", head: "On validation rows", value: curve("val_accuracy"), falls: true },
-    { key: "dbc", head: "DBC", value: curve("dbc"), cell: (dbc) => fixed(dbc) },
+    { key: "name", head: "Run", value: (run) => run, order: () => 0, cell: nameCell },
+    { key: "standing", head: "Standing", value: (run) => standingOf(run.name, ranking), order: error },
+    { key: "error", head: ranking.metric ? "Held-out error" : "Error on the stand-ins", value: error, cell: (value) => significant(value < NO_SCORE ? value : null) },
+    { key: "lead", head: "Against the selected run", value: (run) => (lead(run) == null ? null : ranking.relations[run.name].text), order: lead, falls: true },
+    { key: "expected", head: `${metric} on new rows`, value: (run) => run.outcome?.estimates[metric], cell: format, falls },
+    { key: "validation", head: `val_${metric}`, value: logged(`val_${metric}`), cell: format, falls },
+    { key: "training", head: `Training ${metric}`, value: logged(metric), cell: format, falls },
+    { key: "epoch", head: "Epoch", value: (run) => run.outcome?.epoch, cell: (epoch) => (epoch === START ? "start" : String(epoch + 1)) },
+    { key: "verdict", head: "Verdict", value: (run) => run.headline },
+    { key: "dbc", head: "DBC", value: logged("dbc"), cell: fixed },
   ];
 }
 
 /** Runs without a value come last either way. */
-function sorted(runs, { value, falls }, isReversed) {
-  const sign = (falls ? -1 : 1) * (isReversed ? -1 : 1);
+function sorted(runs, { value, order = value, falls }, isReversed) {
+  const sign = Boolean(falls) === isReversed ? 1 : -1;
   return [...runs].sort((a, b) => {
-    const [first, second] = [value(a), value(b)];
-    return (first == null) - (second == null) || sign * (Math.sign((first > second) - (first < second)) || byName(a, b));
+    const first = order(a);
+    const second = order(b);
+    if (first == null && second == null) return byName(a, b);
+    if (first == null) return 1;
+    if (second == null) return -1;
+    if (first === second) return sign * byName(a, b);
+    return first < second ? -sign : sign;
   });
 }
 
+function remedies({ relations }) {
+  const byText = new Map();
+  for (const { text, remedy, lead } of Object.values(relations)) {
+    if (remedy) byText.set(lead == null ? `${text}. ` : "", remedy);
+  }
+  return html("ul", { id: "remedies" }, [...byText].map(([text, remedy]) => html("li", {}, html("strong", {}, text), remedy)));
+}
+
 /** `sort` is a column's key, after a "-" if it is reversed. */
-export function comparisonCard({ runs, hidden, sort }, run, against, actions) {
-  const relations = against?.relations ?? {};
-  const columns = columnsFor(run, relations, actions).filter(({ value }) => runs.some((r) => value(r) != null));
+export function comparisonCard({ runs, overlays, sort }, selected, chartMetric, loadedRanking, actions) {
+  const ranking = loadedRanking ?? { relations: {} };
+  const overlaid = overlays.filter((name) => name !== selected.name);
+
+  function nameCell({ name }) {
+    const color = OVERLAY_COLORS[overlaid.indexOf(name)];
+    const isFull = overlaid.length >= OVERLAY_COLORS.length;
+    const box = html("input", {
+      type: "checkbox",
+      "aria-label": `Overlay ${name}`,
+      checked: Boolean(color),
+      disabled: name === selected.name || (isFull && !color),
+      change: (event) => actions.overlay(name, event.target.checked),
+    });
+    return html("div", {}, box, html("button", { class: "link", click: () => actions.select(name) }, name), color && swatch(color));
+  }
+
+  const all = columnsFor(ranking.metric ?? chartMetric, ranking, nameCell);
+  const columns = all.filter(({ value }) => runs.some((run) => value(run) != null));
   const isReversed = sort?.startsWith("-") ?? false;
-  const by = columns.find(({ key }) => key === sort?.replace(/^-/, "")) ?? columns[0];
-  const head = (column) => {
-    const order = column === by && (Boolean(by.falls) !== isReversed ? "descending" : "ascending");
+  const withKey = (key) => columns.find((column) => column.key === key);
+  const by = withKey(sort?.replace(/^-/, "")) ?? withKey("error") ?? columns[0];
+
+  function head(column) {
+    const isDescending = Boolean(by.falls) !== isReversed;
+    const order = column === by && (isDescending ? "descending" : "ascending");
     const click = () => actions.sort(column === by && !isReversed ? `-${column.key}` : column.key);
     return html("th", { "aria-sort": order }, html("button", { class: "link", click }, column.head));
-  };
-  const box = (label, group) =>
-    html("input", {
-      type: "checkbox",
-      "aria-label": label,
-      title: label,
-      checked: group.some(({ name }) => !hidden.has(name)),
-      disabled: !group.length,
-      change: (event) => actions.overlay(group.map(({ name }) => name), event.target.checked),
+  }
+
+  function row(run) {
+    const cells = columns.map(({ key, value, cell = String }) => {
+      const found = value(run);
+      return html("td", { class: key }, found == null ? "–" : cell(found));
     });
-  const alike = runs.filter((other) => other !== run && sharesRows(other, run));
-  const row = (other) =>
-    html(
-      "tr",
-      { class: other === run && "selected" },
-      html("td", {}, box(`Overlay ${other.name}`, alike.filter((r) => r === other))),
-      columns.map(({ value, cell = (v) => percent(v) }) => html("td", {}, cell(value(other), other))),
-    );
-  const remedies = new Map(Object.values(relations).filter((r) => r.remedy).map((r) => [r.lead == null ? `${r.text}. ` : "", r.remedy]));
-  const heads = html("tr", {}, html("th", {}, box("Overlay all", alike)), columns.map(head));
+    const isAmongBest = run.name === ranking.best || ranking.too_close?.includes(run.name);
+    const classes = [run.name === selected.name && "selected", isAmongBest && "among-best"];
+    return html("tr", { class: classes.filter(Boolean).join(" ") }, cells);
+  }
+
+  const how = isFromBeforeFolds(selected)
+    ? "Each run is shown at the epoch to keep, and ranked as the release that wrote it did."
+    : "Each run is shown with the weights that it ended with, and ranked as compare() ranks models.";
   return html(
     "div",
     { class: "card", id: "comparison" },
-    html("p", {}, against?.best && ranking(against)),
-    html("div", { class: "scrolls" }, html("table", {}, heads, sorted(runs, by, isReversed).map(row))),
-    html("ul", { id: "remedies" }, [...remedies].map(([text, remedy]) => html("li", {}, html("strong", {}, text), remedy))),
-    note(
-      "Each run is shown at the epoch to keep, and percentages are accuracies. Runs are ranked as compare() ranks models, " +
-        "in points of error on the stand-ins. Click a heading to sort, or tick a run to overlay it.",
-    ),
+    html("div", { id: "rank-by" }, ranking.metrics && menu("Rank by held-out", ranking.metrics, ranking.metric, actions.chooseMetric)),
+    html("p", { id: "ranking" }, ranking.best && rankingSentence(ranking)),
+    html("div", { class: "scrolls" }, html("table", {}, html("tr", {}, columns.map(head)), sorted(runs, by, isReversed).map(row))),
+    remedies(ranking),
+    note(`${how} Click a heading to sort, or tick up to ${OVERLAY_COLORS.length} runs to overlay their curves.`),
   );
 }

@@ -1,59 +1,21 @@
 // The charts on one epoch axis.
 import { extent, frame } from "./axes.js";
-import { card, clipped, fixed, html, note, percent, svg, swatch } from "./dom.js";
-import { boundaryEpochs, keptLabel, loggedEpochs, measuredEpochs, nearest, sameSpace, valueAt } from "./runs.js";
+import { card, COLORS, fixed, formatOf, html, note, svg } from "./dom.js";
+import { boundaryEpochs, curveOf, hasRisk, keptLabel, loggedEpochs, measuredEpochs, nearest, otherFinalEpoch, sameSpace, valueAt } from "./runs.js";
 
-// `second` is drawn dashed, for the selected run. `compares` says which other runs can be overlaid.
-const RISK = {
-  curve: "dbc_risk",
-  title: "Risk",
-  second: ["dbc_risk_fit", "training error"],
-  compares: (a, b) => a.risk_formula === b.risk_formula,
-  size: { width: 640, height: 270 },
-};
-const LOSS = { curve: "loss", title: "Loss", second: ["val_loss", "validation"] };
-const DBC = {
-  curve: "dbc",
-  title: "DBC",
-  second: ["dbc_flat", "if it were flat"],
-  compares: sameSpace,
-};
-const BEND = {
-  curve: "dbc_bend",
-  title: "Bend",
-  hint: "How far the boundary is from flat.",
-  format: (value) => fixed(value, 4),
-  compares: sameSpace,
-};
+const CARD_EDGES = 26; // pixels of padding and border, on both sides together
+const LEAST_WIDTH = 200;
 
-function metricChart(curve, place) {
-  const name = curve.slice(curve.indexOf("/") + 1);
-  const isAccuracy = /acc/i.test(name);
-  const id = isAccuracy && place === 0 ? "accuracy" : `metric-${place}`;
-  return { id, curve, title: clipped(name), second: [`val_${curve}`, "validation"], format: isAccuracy ? percent : fixed };
-}
+// A line is { kind, name, color, points }. Its points are [epoch, value], with null for NaN.
 
-const epochsOf = (run, curve) => (/^dbc(?!_risk)/.test(curve) ? boundaryEpochs(run) : measuredEpochs(run));
-
-const hasStderr = (run) => run.curves.dbc_stderr.length > 0;
-
-/** `run` with the edges of its band, and its curve on the same sets moved to end where `dbc` does. */
-function withDbcCurves(run) {
-  const { dbc, dbc_q25, dbc_q75, dbc_same_sets } = run.curves;
-  const errors = new Map(run.curves.dbc_stderr);
-  const edge = (sign) => dbc.map(([e, v]) => [e, v == null || errors.get(e) == null ? null : v + 2 * sign * errors.get(e)]);
-  const [low, high] = hasStderr(run) ? [edge(-1), edge(1)] : [dbc_q25, dbc_q75];
-  const [epoch, last] = dbc_same_sets.findLast(([, v]) => v != null) ?? [];
-  const shift = (valueAt(run, "dbc", epoch) ?? last) - last;
-  const same = dbc_same_sets.map(([e, v]) => [e, v == null ? null : v + shift]);
-  return { ...run, curves: { ...run.curves, dbc_low: low, dbc_high: high, dbc_same_sets: same } };
+function lineOf(run, curve, kind, name, color) {
+  return { kind, name, color, points: run.curves[curve] ?? [] };
 }
 
 /** The runs of consecutive known values. A NaN leaves a gap, and an unmeasured epoch does not. */
-function stretches(run, curve) {
-  const measured = new Set(epochsOf(run, curve));
+function stretches(points, measured) {
   const parts = [[]];
-  for (const [epoch, value] of run.curves[curve] ?? []) {
+  for (const [epoch, value] of points) {
     if (value != null) parts.at(-1).push([epoch, value]);
     else if (measured.has(epoch)) parts.push([]);
   }
@@ -62,92 +24,170 @@ function stretches(run, curve) {
 
 /** The selected run sets the axes. Others may widen the range of values by its own size at most. */
 function valueRange(own, others) {
-  const values = (series) => series.flat().map(([, value]) => value);
-  const [[low, high], all] = [extent(values(own)), extent(values([...own, ...others]))];
-  return [Math.max(all[0], low - (high - low) / 2), Math.min(all[1], high + (high - low) / 2)];
+  const values = (curves) => curves.flat().map(([, value]) => value);
+  const [low, high] = extent(values(own));
+  const [lowest, highest] = extent(values([...own, ...others]));
+  const margin = (high - low) / 2;
+  return [Math.max(lowest, low - margin), Math.min(highest, high + margin)];
 }
 
-function plot({ curve, second, size }, { run, epoch, actions: { pick, hover } }, overlays) {
-  const own = [curve, ...(second?.slice(0, 1) ?? []), ...(curve === "dbc" ? ["dbc_low", "dbc_high", "dbc_same_sets"] : [])];
-  const lastEpoch = loggedEpochs(run).at(-1) ?? 0;
-  const { chart, x, y, top, bottom, xAt, within } = frame({
-    xRange: [0.5, lastEpoch + 1.5],
-    yRange: valueRange(own.map((c) => run.curves[c]), overlays.map((r) => r.curves[curve])),
+function epochMarks(run, epoch, { x, top, bottom }) {
+  const upright = (kind, at) => svg("line", { class: kind, x1: x(at + 1), x2: x(at + 1), y1: top, y2: bottom });
+  const lastEpoch = loggedEpochs(run).at(-1);
+  const label = (kind, at, y, text) => {
+    const isLate = at > 0.7 * lastEpoch;
+    return svg("text", { class: kind, x: x(at + 1) + (isLate ? -4 : 4), y, "text-anchor": isLate ? "end" : "start" }, text);
+  };
+  const marks = [upright("cursor", epoch)];
+  if (run.kept != null) marks.push(upright("kept", run.kept), label("kept-label", run.kept, top - 3, keptLabel(run)));
+  const final = otherFinalEpoch(run);
+  if (final != null) marks.push(upright("final", final), label("final-label", final, bottom - 5, "the model's weights"));
+  return marks;
+}
+
+function plot({ label, lines, overlays, band = [], measured, height }, { run, epoch, width, actions }) {
+  const epochs = loggedEpochs(run);
+  const pointsOf = (some) => some.map((line) => line.points);
+  const axes = frame({
+    xRange: [0.5, epochs.at(-1) + 1.5],
+    yRange: valueRange([...pointsOf(lines), ...band], pointsOf(overlays)),
     xLabel: "epoch",
-    label: `${curve} by epoch. The arrow keys change the epoch.`,
+    label: `${label} by epoch. The arrow keys change the epoch.`,
     wholeX: true,
-    ...size,
+    width: Math.max(width - CARD_EDGES, LEAST_WIDTH),
+    height,
   });
-  const place = ([e, v]) => `${x(e + 1).toFixed(1)},${y(v).toFixed(1)}`;
-  const path = (points) => `M${points.map(place).join("L")}`;
-  const line = (r, name, kind) =>
-    svg("path", { class: kind, stroke: r.color, d: stretches(r, name).map((p) => `${path(p)}h0`).join("") });
-  if (curve === "dbc") {
-    const upper = stretches(run, "dbc_high");
-    const outlines = stretches(run, "dbc_low").map((low, i) => path([...low, ...(upper[i] ?? []).reverse()]));
-    chart.append(svg("path", { class: "band", fill: run.color, d: outlines.join("") }), line(run, "dbc_same_sets", "same-sets"));
+  const { chart, x, y, xAt, within } = axes;
+  const isMeasured = new Set(measured);
+  const path = (points) => `M${points.map(([at, value]) => `${x(at + 1).toFixed(1)},${y(value).toFixed(1)}`).join("L")}`;
+  const drawn = ({ kind, color, points }) => {
+    const parts = stretches(points, isMeasured).map((part) => `${path(part)}h0`);
+    return svg("path", { class: `line ${kind}`, stroke: color, d: parts.join("") });
+  };
+
+  if (band.length) {
+    const [lower, upper] = band.map((edge) => stretches(edge, isMeasured));
+    const outlines = lower.map((low, i) => path([...low, ...(upper[i] ?? []).reverse()]));
+    chart.append(svg("path", { class: "band", fill: lines[0].color, d: outlines.join("") }));
   }
-  if (second) chart.append(line(run, second[0], "reference"));
-  chart.append(within(overlays.map((r) => line(r, curve, "overlay"))), line(run, curve, "curve"));
-  if (curve.startsWith("dbc") && epochsOf(run, curve).length < loggedEpochs(run).length) {
-    const mark = ([e, v]) => svg("circle", { class: "measured", cx: x(e + 1), cy: y(v), r: 3.5, fill: run.color });
-    chart.append(...stretches(run, curve).flat().map(mark));
+  chart.append(within(overlays.map(drawn)), ...lines.map(drawn).reverse());
+  if (measured.length < epochs.length) {
+    const dot = ([at, value]) => svg("circle", { class: "measured", cx: x(at + 1), cy: y(value), r: 3.5, fill: lines[0].color });
+    chart.append(...stretches(lines[0].points, isMeasured).flat().map(dot));
   }
-  const upright = (kind, e) => svg("line", { class: kind, x1: x(e + 1), x2: x(e + 1), y1: top, y2: bottom });
-  if (run.kept != null) {
-    const anchor = run.kept > 0.8 * lastEpoch ? "end" : "start";
-    const label = { class: "kept-label", x: x(run.kept + 1), y: top - 5, "text-anchor": anchor };
-    chart.append(upright("kept", run.kept), svg("text", label, keptLabel(run)));
-  }
-  if (epoch != null) chart.append(upright("cursor", epoch));
+  chart.append(...epochMarks(run, epoch, axes));
+
   chart.setAttribute("tabindex", 0);
-  return Object.assign(chart, {
-    onclick: (event) => pick(xAt(event) - 1),
-    onmousemove: (event) => hover(xAt(event) - 1),
-    onmouseleave: () => hover(null),
-    onkeydown: (event) => {
-      const epochs = loggedEpochs(run);
-      const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-      if (step) pick(epochs[epochs.indexOf(epoch) + step] ?? epoch);
-    },
-  });
+  chart.onclick = (event) => actions.pick(xAt(event) - 1);
+  chart.onmousemove = (event) => actions.hover(xAt(event) - 1);
+  chart.onmouseleave = () => actions.hover(null);
+  chart.onkeydown = (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (step) actions.pick(epochs[epochs.indexOf(epoch) + step] ?? epoch);
+  };
+  return chart;
 }
 
-/** `view` has the run, its overlays, the epoch to read out, and actions. */
-function chartCard(chart, view) {
-  const { curve, title, second, hint, format = fixed, compares = () => true } = chart;
-  const { run, epoch } = view;
-  const overlays = view.overlays.filter((other) => other.curves[curve]?.length && compares(run, other));
-  const entry = (mark, name, value) => html("li", {}, mark, clipped(name), html("data", {}, format(value)));
-  const values = [
-    second && run.curves[second[0]].length > 0 && entry(html("span", { class: "dashes" }), second[1], valueAt(run, second[0], epoch)),
-    ...overlays.map((r) => entry(swatch(r.color), r.name, valueAt(r, curve, epoch))),
+/** `view` has the run, its overlays, the epoch to read out, the card's width, and actions. */
+function chartCard({ id, title, hint, format = fixed, ...chart }, view) {
+  const hasPoints = (line) => line.points.length > 0;
+  const lines = chart.lines.filter(hasPoints);
+  const overlays = chart.overlays.filter(hasPoints);
+  if (!lines.length) return null;
+  const entry = ({ kind, name, color, points }) => {
+    const sample = svg("svg", { width: 20, height: 8 }, svg("path", { class: `sample ${kind}`, stroke: color, d: "M2,4H18" }));
+    const value = points.find(([at]) => at === view.epoch)?.[1];
+    return html("li", { "data-kind": kind }, sample, html("span", {}, name), html("data", {}, format(value)));
+  };
+  return card(
+    id,
+    [html("span", {}, title), html("small", {}, `epoch ${view.epoch + 1}`)],
+    html("ul", { class: "values" }, [...lines, ...overlays].map(entry)),
+    plot({ ...chart, label: title, lines, overlays }, view),
+    hint && note(hint),
+  );
+}
+
+const overlaysOf = (runs, curve) => runs.map((run) => lineOf(run, curve, "overlay", run.name, run.color));
+
+/** Of another run's three curves, the one that says most about new rows. */
+function heldOutOverlay(run, curve) {
+  const lines = [
+    lineOf(run, `cv_${curve}`, "overlay", `${run.name}, cross-validated`, run.color),
+    lineOf(run, `val_${curve}`, "overlay", `${run.name}, validation`, run.color),
+    lineOf(run, curve, "overlay", `${run.name}, training`, run.color),
   ];
-  const readout = html("span", {}, html("small", {}, epoch == null ? "" : `epoch ${epoch + 1}: `), html("output", {}, format(valueAt(run, curve, epoch))));
-  return card(chart.id ?? curve, [title, readout], plot(chart, view, overlays), html("ul", { class: "values" }, values), hint && note(hint));
+  return lines.find((line) => line.points.length) ?? lines[0];
+}
+
+export function metricChart(view, metric) {
+  const { run } = view;
+  const curve = curveOf(metric);
+  const lines = [
+    lineOf(run, `cv_${curve}`, "folds", "cross-validated", COLORS.blue),
+    lineOf(run, `val_${curve}`, "validation", "validation", COLORS.orange),
+    lineOf(run, curve, "training", "training", COLORS.grey),
+  ];
+  const overlays = view.overlays.map((other) => heldOutOverlay(other, curve));
+  const height = hasRisk(run) ? 165 : 280;
+  return chartCard({ id: "metric-chart", title: metric, lines, overlays, measured: loggedEpochs(run), format: formatOf(metric), height }, view);
 }
 
 export function riskChart(view) {
-  const kinds = view.run.stand_ins?.length ? ` (${view.run.stand_ins.join(" and ")})` : "";
-  const hint = view.run.warning
+  const { run } = view;
+  if (!hasRisk(run)) return null;
+  const lines = [
+    lineOf(run, "dbc_risk", "curve", "risk", COLORS.blue),
+    lineOf(run, "dbc_risk_fit", "reference", "training error, balanced by class", COLORS.grey),
+  ];
+  const alike = view.overlays.filter((other) => other.risk_formula === run.risk_formula);
+  const kinds = run.stand_ins?.length ? ` (${run.stand_ins.join(" and ")})` : "";
+  const hint = run.warning
     ? "Here risk is only the error on training rows, so it cannot show overfitting."
-    : `The error on stand-ins for unseen rows${kinds}. If it rises while the training error falls, the model overfits.`;
-  return chartCard({ ...RISK, hint }, view);
+    : `The error on stand-ins for unseen rows${kinds}. It helps to say when to stop, not how good the model is.`;
+  return chartCard({ id: "dbc_risk", title: "Risk", hint, lines, overlays: overlaysOf(alike, "dbc_risk"), measured: measuredEpochs(run), height: 115 }, view);
 }
 
-export function trainingCharts(view) {
-  const charts = [...view.run.metrics.map(metricChart), ...(view.run.curves.loss.length ? [LOSS] : [])];
-  const none = !view.run.metrics.length && note('The model has no metrics. For its accuracy, compile it with metrics=["accuracy"].');
-  return [...charts.map((chart) => chartCard(chart, view)), none];
+/** The lower and the upper edge. Formats 1 to 3 have quartiles, and no standard error. */
+function dbcBand({ curves }) {
+  if (!curves.dbc_stderr.length) return [curves.dbc_q25, curves.dbc_q75];
+  const errors = new Map(curves.dbc_stderr);
+  const edge = (reach) => curves.dbc.map(([at, value]) => [at, value == null || errors.get(at) == null ? null : value + reach * errors.get(at)]);
+  return [edge(-2), edge(2)];
 }
 
-export function boundaryCharts(view) {
-  if (!view.run.sets) return [];
-  const band = hasStderr(view.run)
-    ? "The band is two standard errors. The dotted line follows only the sets that stay valid, so it moves only with the boundary."
+/** Only its changes have a meaning, so it is moved to end where `dbc` does. */
+function onSameSets(run) {
+  const points = run.curves.dbc_same_sets;
+  const [epoch, last] = points.findLast(([, value]) => value != null) ?? [];
+  const shift = (valueAt(run, "dbc", epoch) ?? last) - last;
+  const moved = points.map(([at, value]) => [at, value == null ? null : value + shift]);
+  return { kind: "same-sets", name: "on the same sets", color: COLORS.blue, points: moved };
+}
+
+function boundaryChart(chart, curve, view) {
+  const measured = boundaryEpochs(view.run);
+  if (!measured.length) return null;
+  const alike = view.overlays.filter((other) => sameSpace(view.run, other));
+  return chartCard({ ...chart, id: curve, measured, overlays: overlaysOf(alike, curve) }, { ...view, epoch: nearest(measured, view.epoch) });
+}
+
+export function dbcChart(view) {
+  const { run } = view;
+  const lines = [
+    lineOf(run, "dbc", "curve", "DBC", COLORS.blue),
+    lineOf(run, "dbc_flat", "reference", "if it were flat", COLORS.grey),
+    onSameSets(run),
+  ];
+  const band = run.curves.dbc_stderr.length
+    ? "The band is two standard errors. The dotted line leaves out the effect of sets that become valid or invalid."
     : "The band is the middle half of its scores.";
-  const hint = `Decision boundary complexity, from 0 to 1. It compares models that are equally good. ${band}`;
-  const epoch = nearest(boundaryEpochs(view.run), view.epoch) ?? view.epoch;
-  const shown = { ...view, epoch, run: withDbcCurves(view.run) };
-  return [chartCard({ ...DBC, hint }, shown), chartCard(BEND, shown)];
+  const hint = `From 0 to 1. It compares models that are equally good. ${band}`;
+  return boundaryChart({ title: "Decision boundary complexity", hint, lines, band: dbcBand(run), height: 280 }, "dbc", view);
+}
+
+export function bendChart(view) {
+  const lines = [lineOf(view.run, "dbc_bend", "curve", "bend", COLORS.blue)];
+  const format = (value) => fixed(value, 4);
+  return boundaryChart({ title: "Bend", hint: "How far the boundary is from flat.", lines, format, height: 240 }, "dbc_bend", view);
 }

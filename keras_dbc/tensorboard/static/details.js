@@ -1,19 +1,18 @@
 // The cards that come from an epoch's detail: what to fix, and the boundary.
-import { card, className, clipped, fixed, html, note } from "./dom.js";
+import { card, className, fixed, html, note } from "./dom.js";
 import { imagesCard, planeCard } from "./pictures.js";
-import { histogramCard, matrixCard } from "./scores.js";
+import { histogramCard, isWhole } from "./scores.js";
 import { suspectsCard } from "./suspects.js";
 
 const absent = () => [note("This epoch's detail is not in the event files. It may still be loading, or the file was cut short.")];
 
-const isWhole = (record, detail) => record && detail?.scores?.length === record.anchor_classes.length;
-
 function confusionsCard(record, confusions, chosen, epoch, choosePair) {
   const item = (confusion) => {
-    const [first, second] = confusion.pair.map((c) => clipped(className(record, c)));
+    const names = confusion.pair.map((index) => className(record, index)).join(" and ");
+    const content = [html("span", {}, names), html("data", {}, fixed(confusion.rate))];
+    if (!record.sets) return html("li", {}, html("div", {}, content));
     const attributes = { "aria-pressed": String(confusion === chosen), click: () => choosePair(confusion.pair.join("-")) };
-    const [tag, given] = record.sets ? ["button", attributes] : ["div", {}];
-    return html("li", {}, html(tag, given, first, html("span", {}, " and "), second, html("data", {}, fixed(confusion.rate))));
+    return html("li", {}, html("button", attributes, content));
   };
   return card(
     "confusions",
@@ -26,30 +25,33 @@ function confusionsCard(record, confusions, chosen, epoch, choosePair) {
   );
 }
 
+/** Null if no picture was asked for. Before format 3, each epoch drew its own. */
+function drawnAt(detail, epoch) {
+  if ("drawn_at" in detail) return detail.drawn_at;
+  return detail.plane ? epoch : null;
+}
+
 /** At the epoch to keep. */
 export function fixCards(run, { record, keptDetail: detail, keptEpoch }, pair, { choosePair }) {
   if (!record || !detail?.scores) return absent();
-  const [confusions, epoch] = [detail.confusions ?? [], detail.exhibits_at ?? keptEpoch];
+  const confusions = detail.confusions ?? [];
+  const epoch = detail.exhibits_at ?? keptEpoch;
   const chosen = confusions.find((confusion) => confusion.pair.join("-") === pair) ?? confusions[0];
-  return [
-    suspectsCard(run, record, detail, epoch),
-    chosen && confusionsCard(record, confusions, chosen, epoch, choosePair),
-    chosen && record.sets && planeCard("plane", record, chosen, drawnAt(detail, epoch)),
-  ];
+  const cards = [suspectsCard(run, record, detail, epoch)];
+  if (chosen) cards.push(confusionsCard(record, confusions, chosen, epoch, choosePair));
+  if (chosen && record.sets) cards.push(planeCard("plane", record, chosen, drawnAt(detail, epoch), keptEpoch));
+  return cards.filter(Boolean);
 }
 
-/** Null if no picture was asked for. Before format 3, each epoch drew its own. */
-const drawnAt = (detail, epoch) => ("drawn_at" in detail ? detail.drawn_at : detail.plane ? epoch : null);
-
 /** At the epoch on show. */
-export function boundaryCards(run, { record, detail, epoch }) {
-  if (!isWhole(record, detail)) return absent();
+export function boundaryCards(run, { record, detail, epoch, scoresDetail, scoresEpoch }) {
+  if (!detail || !isWhole(record, scoresDetail)) return absent();
   const { plane } = detail;
-  const pair = plane?.pair ?? [record.anchor_classes, record.neighbor_classes].map((classes) => classes[plane?.set ?? 0]);
+  const set = plane?.set ?? 0;
+  const pair = plane?.pair ?? [record.anchor_classes[set], record.neighbor_classes[set]];
   return [
-    planeCard("set-plane", record, { plane, pair }, drawnAt(detail, epoch)),
-    histogramCard(run, detail, epoch),
-    matrixCard(record, detail),
-    imagesCard(record, detail),
+    planeCard("set-plane", record, { plane, pair }, drawnAt(detail, epoch), epoch),
+    histogramCard(run, scoresDetail, scoresEpoch),
+    imagesCard(record, scoresDetail),
   ];
 }

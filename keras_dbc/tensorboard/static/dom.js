@@ -5,7 +5,7 @@ function fill(node, attributes, children) {
     if (typeof value === "function") node[`on${name}`] = value;
     else if (value !== false && value != null) node.setAttribute(name, value);
   }
-  node.append(...children.flat().filter((child) => child != null && child !== false));
+  node.append(...children.flat().filter((child) => child != null && child !== false && child !== ""));
   return node;
 }
 
@@ -47,32 +47,45 @@ export const note = (text) => html("p", { class: "note" }, text);
 export const card = (id, title, ...children) =>
   html("section", { class: "card", id }, html("h3", {}, title), ...children);
 
-const shown = (value, format) => (value == null ? "–" : format(value));
+/** An exact half goes to the even digit, as in Python, which wrote the sentences beside these figures. */
+function rounded(value, digits) {
+  const EXTRA = 30;
+  const long = value.toFixed(digits + EXTRA);
+  const isHalf = long.endsWith("5".padEnd(EXTRA, "0"));
+  const cut = long.slice(0, -EXTRA).replace(/\.$/, "");
+  return isHalf && Number(cut.at(-1)) % 2 === 0 ? cut : value.toFixed(digits);
+}
 
-export const fixed = (value, digits = 3) => shown(value, (v) => v.toFixed(digits));
+export const fixed = (value, digits = 3) => (value == null ? "–" : rounded(value, digits));
 
-export const percent = (value, digits = 1) => shown(value, (v) => `${(100 * v).toFixed(digits)}%`);
+export const percent = (value, digits = 1) => (value == null ? "–" : `${rounded(100 * value, digits)}%`);
+
+/** Four digits at any scale, as compare() prints an error. */
+export function significant(value) {
+  if (value == null) return "–";
+  if (value === 0) return "0";
+  const size = Math.abs(value);
+  if (size < 1e-4 || size >= 1e4) return value.toExponential(3);
+  return String(Number(rounded(value, 3 - Math.floor(Math.log10(size)))));
+}
+
+/** As the report prints a metric. */
+export function number(value) {
+  const size = Math.abs(value);
+  return size === 0 || (size >= 0.1 && size <= 1) ? fixed(value) : significant(value);
+}
+
+export const formatOf = (metric) => (/acc(uracy)?$/i.test(metric) ? percent : number);
 
 export const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 
-/** A name of any length on one line. The whole of it shows on hover. */
-export const clipped = (name) => html("span", { class: "clipped", title: name }, name);
-
 export const className = (record, index) => record.class_names?.[index] ?? `class ${index}`;
 
-const LUMINANCE = 0.25; // which has a contrast of 3 with both themes' cards
-const HUE_STEP = 137.5; // degrees: the golden angle, which spreads any number of hues well
+// Each has a contrast of 3 with both themes' cards, and a hue far from the others'.
+export const COLORS = { blue: "rgb(46, 134, 235)", orange: "rgb(222, 108, 0)", grey: "rgb(135, 140, 148)" };
+export const OVERLAY_COLORS = ["rgb(226, 70, 200)", "rgb(0, 160, 160)", "rgb(150, 145, 0)", "rgb(245, 70, 85)"];
 
-/** Each hue is far from those just before it. All are equally light. */
-export function paletteRgb(index) {
-  const hue = (215 + HUE_STEP * index) / 60;
-  const pure = [5, 3, 1].map((n) => (n + hue) % 6).map((k) => (1 - Math.max(0, Math.min(k, 4 - k, 1))) ** 2.2);
-  const light = 0.2126 * pure[0] + 0.7152 * pure[1] + 0.0722 * pure[2];
-  const linear = pure.map((c) => (light > LUMINANCE ? (c * LUMINANCE) / light : c + ((1 - c) * (LUMINANCE - light)) / (1 - light)));
-  return linear.map((c) => Math.round(255 * c ** (1 / 2.2)));
-}
-
-export const palette = (index) => `rgb(${paletteRgb(index)})`;
+export const channels = (color) => color.match(/\d+/g).map(Number);
 
 export function swatch(color) {
   const node = html("span", { class: "swatch" });

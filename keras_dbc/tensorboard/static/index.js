@@ -1,46 +1,46 @@
 // The DBC tab: its state, its requests, and the page's outline.
-import { answerPanel, emptyPage, missingRun, runPicker, slider } from "./answer.js";
+import { answerCards } from "./answer.js";
+import { emptyPage, metricPicker, missingRun, runPicker, slider } from "./bar.js";
 import { comparisonCard } from "./comparison.js";
-import { boundaryCharts, riskChart, trainingCharts } from "./curves.js";
+import { bendChart, dbcChart, metricChart, riskChart } from "./curves.js";
 import { boundaryCards, fixCards } from "./details.js";
-import { html, palette, patch } from "./dom.js";
+import { html, OVERLAY_COLORS, patch } from "./dom.js";
 import { onLinkChange, readLink, writeLink } from "./link.js";
-import { boundaryEpochs, loggedEpochs, measuredEpochs, nearest, sharesRows, shownEpoch } from "./runs.js";
+import { boundaryEpochs, byName, chosenMetric, loggedEpochs, measuredEpochs, nearest, shownEpoch } from "./runs.js";
+import { pairsCard } from "./scores.js";
 
 const REFRESH_MS = 3000;
 
 const state = {
   ...readLink(),
-  runs: [],
-  answer: null, // the last one, to redraw only on a change
+  runs: null, // every run's summary, without its curves
   hovered: null,
-  loaded: null, // the details on show
-  against: null, // how the other runs compare with the one on show
+  loaded: null, // the selected run and its overlays with their curves, and their ranking
+  details: null, // the records of the epochs on show
 };
-const colors = new Map(); // by run, in the order first seen
-const ids = ["error", "picker", "header", "chart", "slider", "fixes", "table", "curves", "shapes", "details"];
-const page = Object.fromEntries(ids.map((id) => [id, html("div", { id })]));
-const section = (id, title, ...parts) => html("section", { id }, title && html("h2", {}, title), parts);
-const sections = {
-  answer: section("answer", null, page.header, html("div", { class: "card" }, page.chart, page.slider)),
-  fix: section("fix", "What to fix", page.fixes),
-  runs: section("runs", "Which run is better", page.table),
-  training: section("training", "Training", page.curves),
-  boundary: section("boundary", "The decision boundary", page.shapes, page.details),
-};
-let latestRequest = 0;
 
-const selected = () => state.runs.find((run) => run.name === state.name);
+const SLOTS = ["error", "notice", "picker", "metric", "slider", "answer", "curves", "complexity", "pairs", "fixes", "table", "bend", "details"];
+const page = Object.fromEntries(SLOTS.map((id) => [id, html("div", { id })]));
+const section = (id, title, ...parts) => html("section", { id }, html("h2", {}, title), parts);
+const bar = html("div", { id: "bar" }, page.picker, page.metric, page.slider);
+const sections = {
+  charts: html("div", { id: "charts" }, page.curves, page.complexity, page.pairs),
+  runs: section("runs", "Which run is best", page.table),
+  fix: section("fix", "What to fix", page.fixes),
+  boundary: section("boundary", "The decision boundary", html("div", { class: "cards" }, page.bend, page.details)),
+};
+
+// An answer counts only if no later request of its kind has been made.
+const requests = { run: 0, details: 0 };
+
+/** Nothing of one run is shown under the name of another. */
+const selected = () => (state.loaded?.run?.name === state.name ? state.loaded.run : null);
 
 const currentEpoch = (run) => nearest(loggedEpochs(run), state.epoch ?? shownEpoch(run));
 
-/** The epoch whose scores and picture are shown. */
-const detailEpoch = (run) => nearest(boundaryEpochs(run).length ? boundaryEpochs(run) : measuredEpochs(run), currentEpoch(run));
+const currentMetric = (run) => chosenMetric(run, state.metric, state.loaded.ranking?.metric);
 
-/** What was loaded, if it is of this run. */
-const own = (loaded, run) => (loaded?.name === run.name ? loaded : null);
-
-async function get(route, parameters = []) {
+async function get(route, parameters) {
   const response = await fetch(new URL(`../${route}?${new URLSearchParams(parameters)}`, import.meta.url));
   if (!response.ok) throw new Error(`${route} answered ${response.status}`);
   return response.json();
@@ -48,104 +48,169 @@ async function get(route, parameters = []) {
 
 function report(error) {
   page.error.textContent = `Cannot load the latest data (${error.message}). Trying again.`;
-  state.answer = null;
 }
 
 function change(changes) {
   Object.assign(state, { hovered: null }, changes);
   writeLink(state);
-  update();
 }
 
 const actions = {
-  select: (name) => change({ name, epoch: null, pair: null }),
-  pick: (epoch) => change({ epoch: epoch == null ? null : nearest(loggedEpochs(selected()), epoch) }),
-  choosePair: (pair) => change({ pair }),
-  sort: (sort) => change({ sort }),
-  showRuns: () => sections.runs.scrollIntoView(),
-  overlay(names, isShown) {
-    for (const name of names) state.hidden[isShown ? "delete" : "add"](name);
-    change({});
+  select(name) {
+    change({ name, epoch: null, pair: null });
+    draw();
+    loadRun();
+  },
+  chooseMetric(metric) {
+    change({ metric });
+    draw();
+    loadRun();
+  },
+  overlay(name, isShown) {
+    const others = state.overlays.filter((other) => other !== name);
+    change({ overlays: isShown ? [...others, name] : others });
+    loadRun();
+  },
+  pick(epoch) {
+    change({ epoch: epoch == null ? null : nearest(loggedEpochs(selected()), epoch) });
+    drawEpoch();
+    loadDetails();
+  },
+  choosePair(pair) {
+    change({ pair });
+    drawDetails();
+  },
+  sort(sort) {
+    change({ sort });
+    draw();
   },
   hover(position) {
     const epoch = position == null ? null : nearest(loggedEpochs(selected()), position);
     if (epoch === state.hovered) return;
     state.hovered = epoch;
-    drawCharts(selected());
+    drawEpoch();
   },
+  showRuns: () => sections.runs.scrollIntoView(),
 };
 
-function drawCharts(run) {
-  const overlays = state.runs.filter((r) => r !== run && sharesRows(r, run) && !state.hidden.has(r.name));
-  const view = { run, overlays, epoch: state.hovered ?? currentEpoch(run), actions };
-  patch(page.chart, riskChart(view));
-  patch(page.curves, trainingCharts(view));
-  patch(page.shapes, boundaryCharts(view));
+function drawEpoch() {
+  const run = selected();
+  if (!run || sections.charts.hidden) return patch(page.slider);
+  const epoch = currentEpoch(run);
+  const view = { run, overlays: state.loaded.overlays, epoch: state.hovered ?? epoch, actions };
+  const within = (slot) => ({ ...view, width: slot.clientWidth });
+  patch(page.slider, slider(run, epoch, actions));
+  patch(page.curves, metricChart(within(page.curves), currentMetric(run)), riskChart(within(page.curves)));
+  patch(page.complexity, dbcChart(within(page.complexity)));
+  patch(page.bend, bendChart(within(page.bend)));
+}
+
+function drawDetails() {
+  const run = selected();
+  const details = run && state.details?.name === run.name ? state.details : null;
+  const hasBoundary = details && boundaryEpochs(run).length > 0;
+  const fixes = details ? fixCards(run, details, state.pair, actions) : [];
+  sections.fix.hidden = !fixes.length;
+  patch(page.fixes, fixes);
+  patch(page.pairs, hasBoundary && pairsCard(details));
+  patch(page.details, hasBoundary ? boundaryCards(run, details) : []);
+  page.details.dataset.shown = details ? `${run.name}:${details.epoch + 1}` : "";
 }
 
 function draw() {
+  const runs = state.runs ?? [];
   const run = selected();
-  const isMeasured = run && !run.problem && measuredEpochs(run).length > 0;
-  const shown = { answer: run, fix: isMeasured, runs: run && state.runs.length > 1, training: isMeasured };
-  shown.boundary = isMeasured && run.sets;
-  for (const [id, node] of Object.entries(sections)) node.hidden = !shown[id];
-  if (!state.runs.length) return patch(page.picker, emptyPage());
-  patch(page.picker, runPicker(state.runs, run, actions), !run && missingRun(state.name));
-  if (!run) return;
-  const [loaded, against] = [own(state.loaded, run), own(state.against, run)];
-  patch(page.header, answerPanel(run, against, actions));
-  drawCharts(run);
-  patch(page.slider, isMeasured && slider(run, currentEpoch(run), actions));
-  patch(page.table, shown.runs && comparisonCard(state, run, against, actions));
-  patch(page.fixes, loaded ? fixCards(run, loaded, state.pair, actions) : []);
-  patch(page.details, loaded && boundaryEpochs(run).length ? boundaryCards(run, loaded) : []);
-  page.details.dataset.shown = loaded ? `${run.name}:${loaded.epoch + 1}` : "";
+  const ranking = run && state.loaded.ranking;
+  const hasCurves = Boolean(run && !run.problem && loggedEpochs(run).length);
+  const hasBoundary = hasCurves && boundaryEpochs(run).length > 0;
+  const isListed = runs.some(({ name }) => name === state.name);
+  bar.hidden = !runs.length;
+  sections.charts.hidden = !hasCurves;
+  sections.boundary.hidden = !hasBoundary;
+  sections.runs.hidden = !isListed || runs.length < 2;
+  page.complexity.hidden = !hasBoundary;
+  page.pairs.hidden = !hasBoundary || run.n_classes < 3;
+
+  if (state.runs && !runs.length) patch(page.notice, emptyPage());
+  else patch(page.notice, runs.length > 0 && !isListed && missingRun(state.name));
+  patch(page.picker, runPicker(runs, state.name, actions));
+  patch(page.metric, hasCurves && metricPicker(run, currentMetric(run), actions));
+  patch(page.answer, run ? answerCards(run, currentMetric(run), ranking, actions) : []);
+  if (run && !sections.runs.hidden) patch(page.table, comparisonCard(state, run, currentMetric(run), ranking, actions));
+  drawDetails();
+  drawEpoch();
 }
 
-async function loadDetails(run) {
-  if (run.problem || !measuredEpochs(run).length) return null;
-  const epoch = detailEpoch(run);
+/** A costly model's scores are from the nearest epoch that has any. */
+async function loadDetails() {
+  const run = selected();
+  const request = ++requests.details;
+  if (!run || run.problem || !measuredEpochs(run).length) return;
+  const epoch = nearest(measuredEpochs(run), currentEpoch(run));
+  const scoresEpoch = nearest(boundaryEpochs(run), epoch) ?? epoch;
   const keptEpoch = nearest(measuredEpochs(run), shownEpoch(run));
-  const detailOf = (e) => get("epoch", { run: run.name, epoch: e });
-  const shown = detailOf(epoch);
-  const requests = [get("run", { run: run.name }), shown, keptEpoch === epoch ? shown : detailOf(keptEpoch)];
-  const [record, detail, keptDetail] = await Promise.all(requests);
-  return { name: run.name, epoch, keptEpoch, record, detail, keptDetail };
-}
-
-async function loadAgainst({ name }) {
-  const { answer, against } = state;
-  if (against?.name === name && against.answer === answer) return against;
-  return { name, answer, ...(state.runs.length > 1 && (await get("against", { run: name }))) };
-}
-
-/** Draws at once, and again when the run's details have come. */
-async function update() {
-  state.name ??= state.runs[0]?.name;
-  const [run, request] = [selected(), ++latestRequest];
-  draw();
-  if (!run) return;
+  const asked = new Map();
+  for (const at of new Set([epoch, scoresEpoch, keptEpoch])) asked.set(at, get("epoch", { run: run.name, epoch: at }));
   try {
-    const [loaded, against] = await Promise.all([loadDetails(run), loadAgainst(run)]);
-    if (request === latestRequest) Object.assign(state, { loaded, against });
+    const [record, detail, scoresDetail, keptDetail] = await Promise.all([
+      get("run", { run: run.name }),
+      asked.get(epoch),
+      asked.get(scoresEpoch),
+      asked.get(keptEpoch),
+    ]);
+    if (request !== requests.details) return;
+    state.details = { name: run.name, record, epoch, detail, scoresEpoch, scoresDetail, keptEpoch, keptDetail };
   } catch (error) {
-    if (state.loaded?.epoch !== detailEpoch(run)) state.loaded = null;
+    if (state.details?.epoch !== epoch) state.details = null;
+    shownAnswer = null;
     report(error);
   }
-  if (request === latestRequest) draw();
+  drawDetails();
+}
+
+let shownAnswer = null; // The page is drawn again only if the server's answer has changed.
+let rankedFor = null; // Likewise, the runs are ranked again only if they or the question have.
+
+async function loadRun() {
+  const request = ++requests.run;
+  const { name, metric, runs } = state;
+  if (name == null) return draw();
+  const overlaid = state.overlays.filter((other) => other !== name).slice(0, OVERLAY_COLORS.length);
+  const question = JSON.stringify([name, metric, runs]);
+  let ranking = null;
+  if (question === rankedFor) ranking = state.loaded.ranking;
+  else if (runs.length > 1) ranking = get("against", { run: name, metric: metric ?? "" });
+  try {
+    const names = [name, ...overlaid].map((each) => ["run", each]);
+    const answers = await Promise.all([get("runs", names), ranking]);
+    const answer = JSON.stringify([question, overlaid, answers[0]]);
+    if (request !== requests.run || answer === shownAnswer) return;
+    shownAnswer = answer;
+    rankedFor = question;
+    const named = (wanted) => answers[0].find((run) => run.name === wanted);
+    const overlays = overlaid.map((other, place) => ({ ...named(other), color: OVERLAY_COLORS[place] }));
+    state.loaded = { run: named(name), overlays: overlays.filter((run) => run.curves), ranking: answers[1] };
+  } catch (error) {
+    shownAnswer = null;
+    return report(error);
+  }
+  draw();
+  await loadDetails();
+}
+
+/** The run that the page picks goes into the address too, so that a copied link shows the same. */
+function pickRunIfNone() {
+  if (state.name == null && state.runs?.length) change({ name: state.runs[0].name });
 }
 
 async function refresh() {
   try {
-    if (!document.hidden || state.answer == null) {
-      const runs = await get("runs");
-      const answer = JSON.stringify(runs);
+    if (!document.hidden || !state.runs) {
+      const runs = await get("runs", { brief: "" });
       page.error.textContent = "";
-      if (answer !== state.answer) {
-        for (const { name } of runs) if (!colors.has(name)) colors.set(name, palette(colors.size));
-        Object.assign(state, { answer, runs: runs.map((run) => ({ ...run, color: colors.get(run.name) })) });
-        update();
-      }
+      state.runs = runs.sort(byName);
+      pickRunIfNone();
+      await loadRun();
     }
   } catch (error) {
     report(error);
@@ -162,13 +227,19 @@ function followTheme() {
 }
 
 export function render() {
-  for (const node of Object.values(sections)) node.hidden = true;
   document.head.append(html("link", { rel: "stylesheet", href: new URL("style.css", import.meta.url) }));
-  document.body.append(html("main", {}, page.error, page.picker, Object.values(sections)));
+  document.body.append(html("main", {}, bar, page.error, page.notice, page.answer, Object.values(sections)));
+  draw();
   followTheme();
+  // Charts are drawn in pixels, so that their text has one size in any window.
+  const resizes = new ResizeObserver(() => requestAnimationFrame(drawEpoch));
+  for (const slot of [page.curves, page.complexity, page.bend]) resizes.observe(slot);
   onLinkChange((link) => {
     Object.assign(state, link, { hovered: null });
-    update();
+    pickRunIfNone();
+    shownAnswer = null;
+    draw();
+    if (state.runs) loadRun();
   });
   refresh();
 }

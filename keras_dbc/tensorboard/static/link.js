@@ -12,7 +12,8 @@ export function readLink(address = host.location) {
   return {
     name: get("Run"),
     epoch: epoch >= 1 ? epoch - 1 : null,
-    hidden: new Set(get("Hidden")?.split("\n")),
+    overlays: get("Overlays")?.split("\n") ?? [],
+    metric: get("Metric"),
     pair: get("Pair"),
     sort: get("Sort"),
   };
@@ -26,9 +27,9 @@ export function onLinkChange(listener) {
   });
 }
 
-export function writeLink({ name, epoch, hidden, pair, sort }) {
+export function writeLink({ name, epoch, overlays, metric, pair, sort }) {
   const [tab, ...settings] = host.location.hash.slice(1).split("&");
-  const values = { Run: name, Epoch: epoch != null && epoch + 1, Hidden: [...hidden].join("\n"), Pair: pair, Sort: sort };
+  const values = { Run: name, Epoch: epoch == null ? null : epoch + 1, Metric: metric, Overlays: overlays.join("\n"), Pair: pair, Sort: sort };
   const ours = Object.entries(values)
     .filter(([, value]) => value)
     .map(([key, value]) => `${PREFIX}${key}=${encodeURIComponent(value)}`);

@@ -1,5 +1,5 @@
 // One epoch's pictures: the boundary on a plane, and images at its crossings.
-import { card, className, clipped, fixed, html, note, palette, paletteRgb, raster, svg, swatch } from "./dom.js";
+import { card, channels, className, COLORS, fixed, html, note, raster, svg, swatch } from "./dom.js";
 
 const SIZE = 240;
 
@@ -7,7 +7,8 @@ const SIZE = 240;
 function classAt({ classes, margins }, px, py) {
   const last = classes.length - 1;
   const [u, v] = [px, py].map((p) => ((p + 0.5) / SIZE) * last);
-  const [column, row] = [Math.floor(u), Math.floor(v)];
+  const column = Math.floor(u);
+  const row = Math.floor(v);
   const votes = new Map();
   for (const [dr, dc] of [[0, 0], [0, 1], [1, 0], [1, 1]]) {
     const weight = (dc ? u - column : 1 - u + column) * (dr ? v - row : 1 - v + row);
@@ -35,51 +36,70 @@ function whyNoPicture(record, unpredicted, epoch) {
   return `No picture: ${model} predicts ${className(record, unpredicted)} for none of the rows that were tried, so that class has no boundary to show.`;
 }
 
-export function planeCard(id, record, { plane, pair, unpredicted }, epoch) {
-  const [from, into] = pair;
-  const title = html("span", {}, "Boundary between ", clipped(className(record, from)), " and ", clipped(className(record, into)));
+/** Which of the three rows the model takes for another class, in words. */
+function mistakes(record, labels, predicted) {
+  const sentences = labels.map((label, i) => {
+    if (label === predicted[i]) return "";
+    return ` The crossed one is labelled ${className(record, label)} and taken for ${className(record, predicted[i])}.`;
+  });
+  const wrong = sentences.filter(Boolean);
+  return wrong.length > 1 ? " A cross marks a misclassified row." : wrong.join("");
+}
+
+/** The picture was drawn with the weights of `epoch`, and stands for those of `wantedEpoch`. */
+export function planeCard(id, record, { plane, pair, unpredicted }, epoch, wantedEpoch) {
+  const [first, second] = pair;
+  const title = `Boundary between ${className(record, first)} and ${className(record, second)}`;
   if (!plane) return card(id, title, html("p", { class: "why" }, whyNoPicture(record, unpredicted, epoch)));
-  const why = flaw(record, plane, pair);
-  const shown = [...new Set([from, into, ...plane.classes.flat()])];
+
+  const colorOf = (label) => [COLORS.blue, COLORS.orange][pair.indexOf(label)] ?? COLORS.grey;
   const scale = (value, [low, high]) => (SIZE * (value - low)) / (high - low);
   const at = (along, across) => [scale(along, record.along), scale(across, record.across)];
+  const labels = plane.labels ?? [first, second, second];
+  const predicted = plane.at_rows ?? ROWS.map((place) => classAt(plane, ...at(...place)));
   const dot = ([cx, cy], attributes) => svg("circle", { cx, cy, ...attributes });
-  const isWrong = (place, i) => (plane.at_rows?.[i] ?? classAt(plane, ...at(...place))) !== (i ? into : from);
   const cross = (place) => svg("path", { class: "wrong", d: `M${at(...place)}m-9,-9l18,18m0,-18l-18,18` });
   const ends = plane.crossings ? [-1, 1, 0] : []; // in the order of the crossings
   const marks = svg(
     "svg",
     { viewBox: `0 0 ${SIZE} ${SIZE}` },
     ends.map((across) => svg("path", { class: "segment", d: `M${at(0, 0)}L${at(1, across)}` })),
-    ROWS.filter(isWrong).map(cross),
-    ROWS.map((place, i) => dot(at(...place), { class: "row", r: 6, fill: palette(i ? 1 : 0) })),
+    ROWS.filter((_, i) => labels[i] !== predicted[i]).map(cross),
+    ROWS.map((place, i) => dot(at(...place), { class: "row", r: 6, fill: colorOf(labels[i]) })),
     (plane.crossings ?? []).map((t, i) => t != null && dot(at(t, t * ends[i]), { class: "crossing", r: 4 })),
   );
-  const colors = new Map(shown.map((c, i) => [c, [...paletteRgb(i), i < 2 ? 150 : 60]]));
-  const colorAt = (x, y) => colors.get(classAt(plane, x, y));
-  const regions = raster(SIZE, SIZE, colorAt, { "aria-label": "Predictions on a plane through three training rows" });
+
+  const shown = new Set(plane.classes.flat());
+  const fills = new Map([...shown].map((label) => [label, [...channels(colorOf(label)), 130]]));
+  const regions = raster(SIZE, SIZE, (x, y) => fills.get(classAt(plane, x, y)), { "aria-label": "Predictions on a plane through three training rows" });
+  const others = [...shown].filter((label) => !pair.includes(label));
+  const key = (color, classes) => html("span", {}, swatch(color), classes.map((label) => className(record, label)).join(", "));
+
+  let hint = `The predictions of epoch ${epoch + 1} around three training rows, which have the colours of their labels.`;
+  const mistaken = mistakes(record, labels, predicted);
+  hint += mistaken;
+  if (plane.crossings) hint += " The white points line up if the boundary is flat.";
+  else if (plane.labels && !mistaken) hint += " None of the rows that were tried is taken for the other class, and the lower right one comes nearest.";
+  const why = flaw(record, plane, pair);
   return card(
     id,
     title,
     html("div", { class: "plane" }, regions, marks),
-    html("p", { class: "legend" }, shown.map((c, i) => html("span", {}, swatch(palette(i)), clipped(className(record, c))))),
+    html("p", { class: "legend" }, pair.map((label) => key(colorOf(label), [label])), others.length > 0 && key(COLORS.grey, others)),
     why && html("p", { class: "why" }, why),
-    note(
-      `The predictions of epoch ${epoch + 1} around three training rows (dots).` +
-        (ROWS.some(isWrong) ? " A cross marks a misclassified row." : "") +
-        (plane.crossings ? " The white points line up if the boundary is flat." : ""),
-    ),
+    epoch !== wantedEpoch && html("p", { class: "other-epoch" }, `Epoch ${wantedEpoch + 1} has no picture, so this is epoch ${epoch + 1}'s.`),
+    note(hint),
   );
 }
 
 /** A function that draws image `index` of a stored strip, blended by `t` with the next one. */
-export function strip({ shape: [height, width, channels], pixels: encoded }) {
+export function strip({ shape: [height, width, depth], pixels: encoded }) {
   const pixels = Uint8Array.from(atob(encoded), (c) => c.charCodeAt(0));
-  const length = height * width * channels;
+  const length = height * width * depth;
   return (index, t, label) => {
     const colorAt = (x, y) =>
       [0, 1, 2].map((c) => {
-        const i = index * length + (y * width + x) * channels + (c % channels);
+        const i = index * length + (y * width + x) * depth + (c % depth);
         return t ? (1 - t) * pixels[i] + t * pixels[i + length] : pixels[i];
       });
     return raster(width, height, colorAt, { "aria-label": label });

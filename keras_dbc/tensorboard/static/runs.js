@@ -1,34 +1,63 @@
 // What can be read from a run's summary. Epochs are stored from 0 and shown from 1.
 
-export const valueAt = (run, curve, epoch) => run.curves[curve].find(([e]) => e === epoch)?.[1];
+const FIRST_WITH_FOLDS = 4; // of the formats
+const METRIC = "metric/";
 
-export const measuredEpochs = (run) => run.curves.dbc_risk_fit.map(([epoch]) => epoch);
+export const START = -1; // stands for the weights that the fit began with
 
-/** A costly model's boundary is measured in fewer epochs than its risk. */
-export const boundaryEpochs = (run) => run.curves.dbc_flat.map(([epoch]) => epoch);
+export const isFromBeforeFolds = (run) => run.version < FIRST_WITH_FOLDS;
+
+export const isRegression = (run) => ["Number", "Numbers"].includes(run.task);
+
+export const valueAt = (run, curve, epoch) => run.curves[curve]?.find(([at]) => at === epoch)?.[1];
+
+const epochsOf = (run, curves) => {
+  const epochs = new Set(curves.flatMap((curve) => run.curves[curve].map(([epoch]) => epoch)));
+  return [...epochs].sort((a, b) => a - b);
+};
+
+export const hasRisk = (run) => run.curves.dbc_risk_fit.length > 0;
+
+export const hasFolds = (run) => run.curves.cv_loss.length > 0;
 
 /** The epochs with any value, measured by us or not. */
-export const loggedEpochs = (run) =>
-  [...new Set(["dbc_risk_fit", "loss", "accuracy"].flatMap((c) => run.curves[c].map(([e]) => e)))].sort((a, b) => a - b);
+export const loggedEpochs = (run) => epochsOf(run, ["dbc_risk_fit", "loss", "accuracy"]);
+
+export const measuredEpochs = (run) => epochsOf(run, hasRisk(run) ? ["dbc_risk_fit"] : ["dbc_flat", "cv_loss"]);
+
+/** A costly model's boundary is measured in fewer epochs than its risk. */
+export const boundaryEpochs = (run) => epochsOf(run, ["dbc_flat"]);
 
 /** The epoch to keep, or failing that the last that was measured. */
-export const shownEpoch = (run) => run.kept ?? measuredEpochs(run).at(-1);
+export const shownEpoch = (run) => run.kept ?? measuredEpochs(run).at(-1) ?? loggedEpochs(run).at(-1);
+
+/** The epoch whose weights the model ended with, if that is known and is not the one to keep. */
+export function otherFinalEpoch(run) {
+  if (isFromBeforeFolds(run) || !run.has_ended || run.best == null) return null;
+  return run.outcome.epoch === run.best ? null : run.outcome.epoch;
+}
 
 export const nearest = (epochs, wanted) =>
   epochs.reduce((a, b) => (Math.abs(b - wanted) < Math.abs(a - wanted) ? b : a), epochs[0]);
 
-export const keptLabel = (run) => (run.is_restored ? "kept" : run.warning ? "last" : "best");
+export function keptLabel(run) {
+  if (run.is_restored) return "kept";
+  return run.warning ? "last" : "best";
+}
+
+export const metricNames = (run) => [...run.metrics.map((curve) => curve.slice(METRIC.length)), "loss"];
+
+export const curveOf = (metric) => (metric === "loss" ? metric : METRIC + metric);
+
+/** The first of the `wanted` that the run has, or else its own first. */
+export function chosenMetric(run, ...wanted) {
+  const names = metricNames(run);
+  return wanted.find((name) => names.includes(name)) ?? names[0];
+}
+
+const collator = new Intl.Collator("en", { numeric: true });
 
 /** trial_2 comes before trial_10. */
-export const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
-
-const MIN_SHARED = 0.3; // of the smallest row hashes, for two runs to be on one data set
-
-/** Whether two runs train on the same rows, whatever their labels, or on different splits of them. */
-export function sharesRows(a, b) {
-  const sketch = a.input_sketch && b.input_sketch ? "input_sketch" : "sketch";
-  const shared = (a[sketch] ?? []).filter((hash) => b[sketch]?.includes(hash));
-  return a.data === b.data || (shared.length > 0 && shared.length >= MIN_SHARED * a[sketch].length);
-}
+export const byName = (a, b) => collator.compare(a.name, b.name);
 
 export const sameSpace = (a, b) => JSON.stringify(a.layers) === JSON.stringify(b.layers);

@@ -1,8 +1,9 @@
 // The rows whose labels look wrong, on the page and as a CSV file.
-import { card, className, clipped, counted, fixed, html, note, percent } from "./dom.js";
+import { card, className, counted, fixed, html, note, number, percent } from "./dom.js";
 import { strip } from "./pictures.js";
-import { valueAt } from "./runs.js";
+import { hasFolds, isFromBeforeFolds, isRegression, valueAt } from "./runs.js";
 
+const MOST_LETTERS = 100; // of a run's name in a file's, which file systems limit
 const MAY_BE_FORMULA = /^(\s*[=+\-@＝＋－＠]|[\t\r\n])/;
 
 /** A spreadsheet would run such text, and takes it for text after an apostrophe. */
@@ -11,16 +12,26 @@ function cell(value) {
   return `"${MAY_BE_FORMULA.test(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;
 }
 
-function download(record, suspects) {
-  const name = (index) => record.class_names?.[index] ?? index;
-  const rows = suspects.map(({ row, given, suggested, score, text }) => [row, name(given), name(suggested), score, text]);
-  const lines = [["row", "given", "suggested", "score", "text"], ...rows].map((row) => `${row.map(cell).join(",")}\r\n`);
+function download(run, record, suspects) {
+  const label = (value) => (isRegression(run) ? value : (record.class_names?.[value] ?? value));
+  const columns = {
+    row: (suspect) => suspect.row,
+    position: (suspect) => suspect.position?.join(" "),
+    given: (suspect) => label(suspect.given),
+    suggested: (suspect) => label(suspect.suggested),
+    score: (suspect) => suspect.score,
+    text: (suspect) => suspect.text,
+  };
+  if (!suspects[0].position) delete columns.position;
+  const rows = suspects.map((suspect) => Object.values(columns).map((read) => read(suspect)));
+  const lines = [Object.keys(columns), ...rows].map((row) => `${row.map(cell).join(",")}\r\n`);
   const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
-  html("a", { href, download: "suspect_labels.csv" }).click();
+  const runName = run.name.replace(/[^\p{L}\p{N}-]+/gu, "_").slice(-MOST_LETTERS);
+  html("a", { href, download: `suspect_labels_${runName}.csv` }).click();
   URL.revokeObjectURL(href);
 }
 
-/** Releases before 0.3 stored no reason. */
+/** Formats 1 and 2 hold no reason. */
 function whyNone(run, detail, epoch) {
   if ("no_suspects" in detail) return detail.no_suspects;
   if (!detail.suspects) return "the release that wrote this run stored none";
@@ -28,42 +39,66 @@ function whyNone(run, detail, epoch) {
   return run.kept == null ? "the model is no better than a constant guess" : null;
 }
 
-function count({ suspects: { length }, n_measured: n }, epoch) {
+function countByFolds({ suspects, n_wrong: count, n_wrong_range: [low, high], n_measured: total }, noun, epoch) {
+  const judge = `the folds of epoch ${epoch + 1}`;
+  if (!count) return `No ${noun} looks wrong to ${judge}.`;
+  const [shown, least, most] = [count, low, high].map((value) => value.toLocaleString("en"));
+  const rest = suspects.length < count ? ` The worst ${suspects.length.toLocaleString("en")} are listed.` : "";
+  return `About ${shown} of ${counted(total, noun)} ${count === 1 ? "looks" : "look"} wrong to ${judge} (from ${least} to ${most}).${rest}`;
+}
+
+function countByModel({ suspects: { length }, n_measured: total }, epoch) {
   const judge = `the model of epoch ${epoch + 1}`;
   if (!length) return `No measured label looks clearly wrong to ${judge}.`;
-  if (n == null) return `The ${counted(length, "label")} that ${judge} disputes most.`;
-  const some = `${length.toLocaleString("en")} of ${counted(n, "measured label")} (${percent(length / n)})`;
+  if (total == null) return `The ${counted(length, "label")} that ${judge} disputes most.`;
+  const some = `${length.toLocaleString("en")} of ${counted(total, "measured label")} (${percent(length / total)})`;
   return `${some} ${length === 1 ? "looks" : "look"} wrong to ${judge}.`;
 }
 
+function item(run, record, { row, position, given, suggested, score, text, image }) {
+  let place = row == null ? "A row" : `Row ${row}`;
+  if (position) place += `, ${isRegression(run) ? "target" : "position"} ${position.join(", ")}`;
+  const claim = isRegression(run)
+    ? `given ${number(given)}, predicted ${number(suggested)}`
+    : `labelled ${className(record, given)}, looks like ${className(record, suggested)}`;
+  return html(
+    "li",
+    {},
+    image && strip(image)(0, 0, place),
+    html("div", {}, `${place}: ${claim}`, text && html("q", {}, text)),
+    html("data", {}, fixed(score, 1)),
+  );
+}
+
+function hint(detail) {
+  if (detail.n_wrong != null) return "The higher the score, the likelier a mistake. suspect_labels() ranks all rows.";
+  if (!detail.suspects.length) return "A model that has memorised its labels disputes none. Folds do better: pass folds=5.";
+  return "The score is how far the label trails, in logits. suspect_labels() ranks all rows.";
+}
+
+/** Null if this kind of run has no suspects. */
 export function suspectsCard(run, record, detail, epoch) {
-  const [title, { suspects }, why] = ["Labels that look wrong", detail, whyNone(run, detail, epoch)];
+  const title = isRegression(run) ? "Targets that look wrong" : "Labels that look wrong";
+  const { suspects } = detail;
+  if (!suspects && !isFromBeforeFolds(run)) {
+    const areToCome = hasFolds(run) && !run.has_ended && run.task !== "SeveralOutputs";
+    return areToCome ? card("suspects", title, html("p", {}, "The folds name them when the fit ends.")) : null;
+  }
+  const why = whyNone(run, detail, epoch);
   if (why) return card("suspects", title, html("p", {}, `Cannot tell, because ${why}.`));
-  const item = ({ row, given, suggested, score, text, image }) =>
-    html(
-      "li",
-      {},
-      image && strip(image)(0, 0, `Row ${row ?? "of the stream"}`),
-      html(
-        "div",
-        {},
-        `${row === null ? "A row" : `Row ${row}`}: labelled `,
-        clipped(className(record, given)),
-        ", looks like ",
-        clipped(className(record, suggested)),
-        text && html("q", {}, text),
-      ),
-      html("data", {}, fixed(score, 1)),
-    );
-  const button = suspects.length > 0 && html("button", { click: () => download(record, suspects) }, "Download CSV");
-  const hint = suspects.length ? "The score is how far the label trails, in logits." : "A model that has memorised its labels disputes none.";
-  const isBare = suspects.length > 0 && suspects.every(({ text, image }) => !text && !image);
+
+  const noun = isRegression(run) ? "row" : "label";
+  const count = detail.n_wrong == null ? countByModel(detail, epoch) : countByFolds(detail, noun, epoch);
+  const hasAny = suspects.length > 0;
+  const button = hasAny && html("button", { click: () => download(run, record, suspects) }, "Download CSV");
+  const isBare = hasAny && suspects.every(({ text, image }) => !text && !image);
   return card(
     "suspects",
     [title, button],
-    html("p", {}, count(detail, epoch)),
-    html("ul", { class: "scrolls" }, suspects.map(item)),
-    note(`${hint} suspect_labels() ranks all rows, with a second opinion.`),
+    html("p", {}, count),
+    html("ul", { class: "scrolls" }, suspects.map((suspect) => item(run, record, suspect))),
+    note(hint(detail)),
+    hasAny && suspects[0].row == null && note("A stream's order may change, so its rows have no numbers."),
     isBare && note("These logs hold no row's content. To see texts and images here, pass DBCCallback(log_rows=True)."),
   );
 }
