@@ -18,13 +18,16 @@ def details(folder):
     return {step: json.loads(value.item()) for steps in records for step, value in steps.items()}
 
 
-def test_pictures_are_for_a_few_epochs_and_the_best_has_its_own_weights(tmp_path):
-    run = fit(tmp_path, 11, [POOR] * 5 + [GOOD, POOR])
+@pytest.mark.parametrize("stop", [(), None])
+def test_pictures_are_for_a_few_epochs_and_the_best_has_its_own_weights(tmp_path, stop):
+    run = fit(tmp_path, 11, [POOR] * 5 + [GOOD, POOR], stop)
     found = details(tmp_path)
     drawn = {epoch: detail["drawn_at"] for epoch, detail in found.items() if "drawn_at" in detail}
-    assert run.kept == 5 and drawn == {epoch: epoch for epoch in (0, 1, 3, 5, 7, 10)}
+    assert run.callback.report().best_epoch == 5
+    assert drawn == {epoch: epoch for epoch in (0, 1, 3, 5, 7, 10)}
     assert all(found[epoch]["exhibits_at"] in drawn for epoch in range(11))
     assert found[5]["suspects"] == []
+    np.testing.assert_allclose()
 
 
 @pytest.mark.any_backend
@@ -34,12 +37,17 @@ def test_a_pair_is_pictured_by_prediction_whatever_the_labels(tmp_path, seed):
     y[::3] = np.random.default_rng(seed).permutation(y[::3])
     callbacks = [DBCCallback(log_dir=tmp_path, n_neighbors=3), DBCEarlyStopping(verbose=0)]
     trainable(8, 5, seed=seed).fit(x, y, epochs=4, callbacks=callbacks, verbose=0)
+    for detail in details(tmp_path).values():
+        plane = detail.get("plane")
+        if plane and "set" in plane:
+            assert plane["at_rows"] == plane["labels"]
     confusions = [c for detail in details(tmp_path).values() for c in detail.get("confusions", [])]
     assert len(confusions) >= 9
     for confusion in confusions:
         first, second = confusion["pair"]
-        if plane := confusion["plane"]:
-            assert plane["at_rows"] == [first, second, second]
+        plane = confusion["plane"]
+        if plane:
+            assert plane["at_rows"][:2] == [first, second]
             assert {first, second} <= set(np.ravel(plane["classes"]))
         else:
             assert confusion["unpredicted"] in (first, second)

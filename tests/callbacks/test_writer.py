@@ -54,6 +54,20 @@ def test_shares_the_run_of_keras_tensorboard(tmp_path, order, names_the_folder):
     assert list(events["dbc_scores"]) == list(events["epoch_loss"]) == [0, 1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("with_keras", [False, True])
+def test_the_folds_get_a_run_beside_the_training_run(tmp_path, with_keras):
+    callbacks = [DBCCallback(n_pairs=0, folds=2, log_dir=tmp_path)]
+    if with_keras:
+        callbacks.append(keras.callbacks.TensorBoard(tmp_path, write_graph=False))
+    history = trainable().fit(*blobs(), epochs=2, callbacks=callbacks, verbose=0).history
+    events = read_events(tmp_path / "cross_validation")
+    np.testing.assert_allclose(curve(events, "loss"), history["cv_loss"], rtol=1e-6)
+    (run,) = answer(plugin_routes(tmp_path), "/runs")
+    shown = [value for _, value in run["curves"]["cv_metric/accuracy"]]
+    np.testing.assert_allclose(shown, history["cv_accuracy"], rtol=1e-6)
+
+
 @only_on("tensorflow")
 def test_a_remote_folder_through_keras_tensorboard(tmp_path):
     import tensorflow as tf

@@ -28,12 +28,15 @@ LAUNCH = (
 
 
 @contextlib.contextmanager
-def tensorboard(log_dir, *flags, python=sys.executable):
+def tensorboard(log_dir, *flags, python=sys.executable, reload_seconds=1):
     """Yields the server's URL."""
     command = [python, "-c", LAUNCH, f"--logdir={log_dir}", "--host=127.0.0.1", "--port=0", *flags]
     with tempfile.NamedTemporaryFile("r") as output, open(output.name, "w") as sink:
         server = subprocess.Popen(
-            [*command, "--reload_interval=1"], stderr=sink, cwd=log_dir, start_new_session=True
+            [*command, f"--reload_interval={reload_seconds}"],
+            stderr=sink,
+            cwd=log_dir,
+            start_new_session=True,
         )
         try:
             text, deadline = "", time.monotonic() + 90
@@ -48,11 +51,16 @@ def tensorboard(log_dir, *flags, python=sys.executable):
 
 
 @contextlib.contextmanager
-def browser(**options):
-    """Yields a page, and a list that collects its errors and any request that leaves loopback."""
-    with sync_playwright() as playwright:
+def browser(playwright=None, **options):
+    """Yields a page, and a list that collects its errors and any request that leaves loopback.
+
+    A process can start only one `playwright` at a time.
+    """
+    with contextlib.ExitStack() as stack:
+        playwright = playwright or stack.enter_context(sync_playwright())
         chromium = playwright.chromium.launch(executable_path=CHROMIUM)
-        page, problems = chromium.new_page(viewport={"width": 1400, "height": 1000}, **options), []
+        page = chromium.new_page(viewport={"width": 1400, "height": 1000}, **options)
+        problems = []
 
         def on_console(message):
             # Under --path_prefix, TensorBoard's own page asks for its fonts at the wrong path.

@@ -14,10 +14,10 @@ pytestmark = [*BROWSER_TEST, pytest.mark.oldest]
 
 
 @pytest.fixture
-def view(tmp_path):
+def view(tmp_path, playwright):
     with (
         tensorboard(tmp_path, "--load_fast=false") as url,
-        browser(color_scheme="dark") as (page, problems),
+        browser(playwright, color_scheme="dark") as (page, problems),
     ):
         page.set_viewport_size({"width": 900, "height": 500})
         yield page, open_tab(page, url)
@@ -36,7 +36,7 @@ def test_it_starts_empty_follows_the_theme_and_holds_still_on_updates(view, tmp_
     def watch(epoch, _):
         if epoch == 2:  # a run whose name sorts first
             shutil.copytree(STORED / "logs", tmp_path / "a")
-            expect(tab.locator("select option")).to_have_count(2)
+            expect(tab.locator("#picker option")).to_have_count(2)
         if epoch:
             expect(tab.locator("#details")).to_have_attribute("data-shown", f"train:{epoch}")
             if epoch == 1:

@@ -9,6 +9,7 @@ from keras_dbc.tensorboard.verdicts import advice, headline
 pytestmark = pytest.mark.any_backend
 ENDED = {"status": "overfitting", "epoch": 2, "last_epoch": 9, "has_ended": True}
 ENDED |= {"monitor": "dbc_risk", "restores": True, "has_diverged": False}
+KERAS = {"monitor": "val_loss", "has_stopped": True, "has_restored": True}
 STATUSES = "not learning", "improving", "levelled off", "overfitting", "getting worse", "failed"
 
 
@@ -16,7 +17,7 @@ STATUSES = "not learning", "improving", "levelled off", "overfitting", "getting 
     ("changes", "expected"),
     [
         ({}, "Overfitting. DBCEarlyStopping kept epoch 3."),
-        ({"has_ended": False}, "Overfitting. Epoch 3 is the best so far."),
+        ({"has_ended": False}, "Overfitting. Epoch 3 is the one to keep so far."),
         (
             {"restores": False},
             "Overfitting. Epoch 3 was the best, but restore_best_weights was off.",
@@ -27,13 +28,28 @@ STATUSES = "not learning", "improving", "levelled off", "overfitting", "getting 
         ),
         (
             {"status": "improving", "epoch": 9, "restores": False},
-            "Still improving. The last, epoch 10, was the best.",
+            "Still improving. The model has the last epoch, 10, and none was clearly better.",
         ),
         ({"status": "cannot tell", "epoch": 9, "restores": False}, "Cannot tell. "),
         ({"status": "not learning", "epoch": None}, "Learned nothing. "),
         ({"status": "not learning", "epoch": None, "has_ended": False}, "Not learning yet. "),
         ({"status": "failed", "epoch": None}, "Measurements failing. "),
         ({"status": "failed", "has_diverged": True}, "Diverged. DBCEarlyStopping kept epoch 3."),
+        ({"nan_loss_since": 4}, "Diverged. DBCEarlyStopping kept epoch 3."),
+        (
+            {"keras_stopper": KERAS, "outcome": {"epoch": 2}, "status": "improving"},
+            "Stopped early. Keras's EarlyStopping, on val_loss, kept epoch 3.",
+        ),
+        (
+            {"keras_stopper": KERAS, "outcome": {"epoch": 5}},
+            "Overfitting. Keras's EarlyStopping, on val_loss, kept epoch 6. "
+            "DBCEarlyStopping's rule prefers epoch 3.",
+        ),
+        (
+            {"keras_stopper": KERAS | {"has_restored": False}},
+            "Overfitting. Keras's EarlyStopping, on val_loss, ended the fit. "
+            "DBCEarlyStopping kept epoch 3.",
+        ),
         ({"status": None, "epoch": None}, "No measurement yet. "),
         ({"has_ended": None}, "Overfitting. DBCEarlyStopping chose epoch 3."),
         ({"has_ended": None, "monitor": None}, "Overfitting. Epoch 3 is the best."),
