@@ -83,7 +83,7 @@ export const className = (record, index) => record.class_names?.[index] ?? `clas
 
 // Each has a contrast of 3 with both themes' cards, and a hue far from the others'.
 export const COLORS = { blue: "rgb(46, 134, 235)", orange: "rgb(222, 108, 0)", grey: "rgb(135, 140, 148)" };
-export const OVERLAY_COLORS = ["rgb(226, 70, 200)", "rgb(0, 160, 160)", "rgb(150, 145, 0)", "rgb(245, 70, 85)"];
+export const OVERLAY_COLORS = ["rgb(226, 70, 200)", "rgb(0, 165, 110)", "rgb(150, 145, 0)", "rgb(245, 70, 85)"];
 
 export const channels = (color) => color.match(/\d+/g).map(Number);
 
