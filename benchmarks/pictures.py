@@ -30,9 +30,11 @@ def stand_ins() -> None:
     x, y = make_moons(110, noise=0.13, random_state=1)
     x = (3 * (x - x.mean(axis=0))).astype("float32")
     y[::11] = 1 - y[::11]
-    (model := _mlp(2, 2, 4)).fit(x, y, epochs=1500, batch_size=len(x), verbose=0)
+    model = _mlp(2, 2, 4)
+    model.fit(x, y, epochs=1500, batch_size=len(x), verbose=0)
     made = default_meter(model, Split(x, y, x, y)).stand_ins
-    (points,), labels = made.make(np.arange(330)), made.opinion.answers[:330, 0]
+    (points,) = made.make(np.arange(330))
+    labels = made.opinion.answers[:330, 0]
     across, up = np.meshgrid(np.linspace(-5.6, 5.6, 300), np.linspace(-3.4, 3.4, 200))
     grid = np.c_[across.ravel(), up.ravel()].astype("float32")
     referee = Referee(x, y[:, None], np.ones(len(y)), np.arange(len(y)), 0)
@@ -64,7 +66,7 @@ def tab() -> None:
         callbacks = [DBCCallback(log_dir=logs), DBCEarlyStopping()]
         _mlp(64, 10, 2).fit(x, y, epochs=100, callbacks=callbacks, verbose=0)
         with tensorboard(logs) as url, browser() as (page, _):
-            page.set_viewport_size({"width": 1280, "height": 1040})
+            page.set_viewport_size({"width": 1280, "height": 1130})
             expect(open_tab(page, url).locator("#plane canvas")).to_be_visible()
             page.screenshot(path=FOLDER / "tab.png")
 
