@@ -27,7 +27,8 @@ def test_pictures_are_for_a_few_epochs_and_the_best_has_its_own_weights(tmp_path
     assert drawn == {epoch: epoch for epoch in (0, 1, 3, 5, 7, 10)}
     assert all(found[epoch]["exhibits_at"] in drawn for epoch in range(11))
     assert found[5]["suspects"] == []
-    np.testing.assert_allclose()
+    final = POOR if stop is None else GOOD
+    np.testing.assert_allclose(run.model.get_weights()[1], final[1], rtol=1e-6)
 
 
 @pytest.mark.any_backend
