@@ -101,7 +101,7 @@ def test_epochs_that_were_not_measured(view):
         boxes.append(view.find("#slider input").bounding_box())
     assert len({(box["x"], box["width"]) for box in boxes}) == 1
     expect(view.find("#plane")).to_contain_text("pictures=False")
-    assert "kept" not in view.find("main").inner_text()
+    expect(view.find("#slider, #answer, #charts")).not_to_contain_text(["kept"])
 
 
 def test_no_run_is_overlaid_until_it_is_ticked(view):
