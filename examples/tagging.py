@@ -49,9 +49,8 @@ def main() -> None:
     for found in suspect_labels(model, x, y, n=5).to_records():
         word = texts[found["row"]][found["position"]]
         given = tags[found["given"]]
-        print(
-            f"Row {found['row']}: {word!r} is tagged {given}, and looks like {tags[found['suggested']]}"
-        )
+        suggested = tags[found["suggested"]]
+        print(f"Row {found['row']}: {word!r} is tagged {given}, and looks like {suggested}")
 
 
 if __name__ == "__main__":
