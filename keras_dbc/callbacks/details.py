@@ -1,4 +1,4 @@
-"""Writes each measured epoch's detail for the DBC tab, and exhibits for those that will be seen."""
+"""Writes each measured epoch's detail for the DBC tab, and diagnostics for a few epochs."""
 
 import math
 from contextlib import AbstractContextManager
@@ -7,7 +7,7 @@ import keras
 
 from keras_dbc.analysis.findings import shown_epoch
 from keras_dbc.boundary.meter import BoundaryMeter
-from keras_dbc.callbacks import exhibits, records
+from keras_dbc.callbacks import diagnostics, records
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.evaluator import EpochResult, Evaluator
 from keras_dbc.callbacks.final_weights import as_if_ended, holding, snapshot, state_of
@@ -17,13 +17,12 @@ from keras_dbc.stopping.decision import decide
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils.failures import Failure
 
-_MOST_HELD_VALUES = (
-    2**24
-)  # in a model whose weights are copied only so as to picture its best epoch
+# A larger model's weights are not copied only so as to picture its best epoch.
+_MOST_HELD_VALUES = 2**24
 
 
 class Details:
-    """Exhibits go with a fit's 1st, 2nd, 4th, 8th measurement and so on, its last and its best.
+    """Diagnostics go with a fit's 1st, 2nd, 4th measurement and so on, its last and its best.
 
     Every worker takes the same steps, since giving a model other weights may need them all.
     """
@@ -42,7 +41,7 @@ class Details:
         self._results: dict[int, EpochResult] = {}  # of the epochs that may yet be kept
         self._weights: dict[int, Weights] = {}  # of the same, if no stopper holds them
         self._added: set[int] = set()
-        self._exhibited: set[int] = set()
+        self._diagnosed: set[int] = set()
         self._with_folds: int | None = None  # the epoch whose record has the folds' suspects
 
     def add(self, measured: EpochResult, is_last: bool) -> None:
@@ -58,11 +57,11 @@ class Details:
 
         is_power_of_two = len(self._added).bit_count() == 1
         if is_last:
-            self._exhibit(measured, with_folds=epoch == shown_epoch(self._run.history))
+            self._diagnose(measured, with_folds=epoch == shown_epoch(self._run.history))
         elif is_power_of_two:
-            self._exhibit(measured, with_folds=False)
+            self._diagnose(measured, with_folds=False)
         elif self._writer.active:
-            record = records.epoch_record(measured.boundary, max(self._exhibited))
+            record = records.epoch_record(measured.boundary, max(self._diagnosed))
             self._writer.detail(epoch, record)
 
     def add_best(self) -> None:
@@ -73,8 +72,8 @@ class Details:
             if measured is None or measured.basis != self._evaluator.basis:
                 continue
             with_folds = epoch == best and self._run.findings.record is not None
-            if epoch not in self._exhibited or (with_folds and epoch != self._with_folds):
-                self._exhibit(measured, with_folds)
+            if epoch not in self._diagnosed or (with_folds and epoch != self._with_folds):
+                self._diagnose(measured, with_folds)
 
     @property
     def _model(self) -> keras.Model:
@@ -92,10 +91,10 @@ class Details:
             return False
         return sum(math.prod(weight.shape) for weight in self._model.weights) <= _MOST_HELD_VALUES
 
-    def _exhibit(self, measured: EpochResult, with_folds: bool) -> None:
+    def _diagnose(self, measured: EpochResult, with_folds: bool) -> None:
         """Suspects take longer from the folds, so only the best epoch gets those."""
         epoch = measured.epoch
-        self._exhibited.add(epoch)
+        self._diagnosed.add(epoch)
         if with_folds:
             self._with_folds = epoch
         weights_of, weights = self._nearest_weights(epoch)
@@ -113,7 +112,7 @@ class Details:
             return epoch, holding(zip(state_of(self._model), held, strict=False))
         return self._run.epoch, as_if_ended(self._model, self._callback_list.callbacks)
 
-    def _suspects(self, measured: EpochResult, with_folds: bool) -> schema.Exhibits:
+    def _suspects(self, measured: EpochResult, with_folds: bool) -> schema.Diagnostics:
         evaluator = self._evaluator
         features = evaluator.features
         shows_rows = evaluator.display.shows_rows
@@ -124,25 +123,27 @@ class Details:
             if evaluator.risk_meter is None:
                 return {}
             meter = evaluator.risk_meter
-            return exhibits.suspects(features.inputs, meter, measured.risk, shows_rows, is_numbered)
+            return diagnostics.suspects(
+                features.inputs, meter, measured.risk, shows_rows, is_numbered
+            )
         with Failure():
             found = self._run.findings.suspects(self._run.history) if with_folds else None
             if found is not None:
                 places = self._run.findings.record.places
-                return exhibits.held_out_suspects(
+                return diagnostics.held_out_suspects(
                     features.inputs, found, places, shows_rows, is_numbered
                 )
         return {}
 
-    def _pictures(self, measured: EpochResult, weights_of: int) -> schema.Exhibits:
+    def _pictures(self, measured: EpochResult, weights_of: int) -> schema.Diagnostics:
         """They are drawn with the model's present weights, which are of this epoch."""
         meter = self._meter
-        found: schema.Exhibits = {"plane": None, "confusions": []}
+        found: schema.Diagnostics = {"plane": None, "confusions": []}
         found["drawn_at"] = weights_of if meter else None
         with Failure():  # The measurement has warned of the same fault.
-            found["confusions"] = exhibits.confusions(measured.risk, None)
+            found["confusions"] = diagnostics.confusions(measured.risk, None)
             if meter:
                 is_own = weights_of == measured.epoch and measured.has_boundary
-                found["plane"] = exhibits.plane(meter, measured.boundary if is_own else None)
-                found["confusions"] = exhibits.confusions(measured.risk, meter)
+                found["plane"] = diagnostics.plane(meter, measured.boundary if is_own else None)
+                found["confusions"] = diagnostics.confusions(measured.risk, meter)
         return found

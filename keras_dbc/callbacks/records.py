@@ -10,7 +10,7 @@ import numpy as np
 from keras_dbc.analysis.assessment import Assessment
 from keras_dbc.analysis.findings import shown_epoch
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
-from keras_dbc.callbacks.exhibits import images
+from keras_dbc.callbacks.diagnostics import images
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.models.features import Features
 from keras_dbc.risk.error import FORMULA
@@ -70,11 +70,11 @@ def of_boundary(meter: BoundaryMeter, layers: Sequence[keras.Layer], thumbnails:
     }
 
 
-def epoch_record(boundary: Boundary, exhibits_at: int) -> schema.EpochRecord:
+def epoch_record(boundary: Boundary, diagnosed_at: int) -> schema.EpochRecord:
     return {
         "scores": rounded(boundary.scores),
         "image_crossings": rounded(boundary.bend_crossings[:_IMAGE_PAIRS, 0], 4),
-        "exhibits_at": exhibits_at,
+        "exhibits_at": diagnosed_at,
     }
 
 

@@ -85,11 +85,11 @@ def _run(reader: Reader, query: _Query) -> Record | None:
 
 
 def _epoch(reader: Reader, query: _Query) -> Record | None:
-    """With the exhibits of the latest epoch that has any."""
+    """With the diagnostics of the latest epoch that has any."""
     name = query["run"]
     epoch = int(query["epoch"])
     detail = reader.details({name: epoch}).get(name)
     if detail is None or detail.get("exhibits_at", epoch) == epoch:
         return detail
-    exhibits = reader.details({name: detail["exhibits_at"]}).get(name, {})
-    return exhibits | detail
+    diagnostics = reader.details({name: detail["exhibits_at"]}).get(name, {})
+    return diagnostics | detail

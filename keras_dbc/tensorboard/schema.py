@@ -102,7 +102,7 @@ class Suspect(TypedDict):
     image: Images | None
 
 
-class Exhibits(TypedDict, total=False):
+class Diagnostics(TypedDict, total=False):
     """What only some epochs have since format 3."""
 
     plane: Plane | None
@@ -132,10 +132,10 @@ class StandInsRecord(TypedDict):
     least_lead: float
 
 
-class EpochRecord(Exhibits):
+class EpochRecord(Diagnostics):
     scores: list[float | None]
     image_crossings: list[float | None]
-    exhibits_at: NotRequired[int]  # the latest epoch up to this one that has them
+    exhibits_at: NotRequired[int]  # the latest epoch up to this one that has diagnostics
     standing: NotRequired[StandInsRecord | None]  # in format 3, in an epoch that may be kept
 
 

@@ -13,8 +13,8 @@ from sklearn.datasets import load_digits
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, suspect_labels
 from keras_dbc.backends.keras_internals import files
 from keras_dbc.callbacks import summaries
+from keras_dbc.callbacks.diagnostics import held_out_suspects
 from keras_dbc.callbacks.events import EventFile
-from keras_dbc.callbacks.exhibits import held_out_suspects
 from keras_dbc.data import load
 from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema

@@ -70,7 +70,7 @@ def _plane(picture: Picture | Absent) -> schema.Plane | None:
 
 def suspects(
     data: Dataset, meter: RiskMeter, risk: Risk, shows_rows: bool, is_numbered: bool
-) -> schema.Exhibits:
+) -> schema.Diagnostics:
     """The measured labels that the model clearly disputes, unless the referee upholds them."""
     margins = risk.margins
     if margins is None:
@@ -102,7 +102,7 @@ def suspects(
 
 def held_out_suspects(
     data: Dataset, found: Suspects, places: np.ndarray, shows_rows: bool, is_numbered: bool
-) -> schema.Exhibits:
+) -> schema.Diagnostics:
     """As many as look wrong. `places` has the row of `data` behind each of the suspects' rows."""
     if found.n_wrong is None:
         return {"suspects": [], "no_suspects": "the folds are no better than a constant guess"}
