@@ -2,9 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import keras
 import numpy as np
@@ -15,10 +13,11 @@ from keras_dbc.analysis.thresholds import BinaryPredictions, Metric, binary_pred
 from keras_dbc.cross_validation.estimates import Estimates, Interval
 from keras_dbc.cross_validation.scoring import Scores
 from keras_dbc.models.features import Features
-from keras_dbc.models.model_options import ModelOptions
-from keras_dbc.models.options import Options
+from keras_dbc.models.model_options import Augment, ModelOptions, StandInNames
+from keras_dbc.models.options import FoldsChoice, Options
 from keras_dbc.risk.preparing import measure_risk
 from keras_dbc.utils import printing
+from keras_dbc.utils.aliases import FitData, Nested, UserArray
 from keras_dbc.utils.formats import FrozenResult, public
 
 _NO_INTERVAL = math.nan, math.nan
@@ -55,7 +54,7 @@ class Assessment(FrozenResult):
     validation: dict[str, float] = field(default_factory=dict)
     accuracy: float = math.nan
     accuracy_interval: tuple[float, float] = _NO_INTERVAL
-    predictions: Any = None
+    predictions: Nested = None
     training_accuracy: float = math.nan
     risk: float = math.nan
     stand_ins: tuple[str, ...] = ()
@@ -114,7 +113,7 @@ def assessment_of(estimates: Estimates, numbers: np.ndarray | None = None) -> As
     predictions = estimates.by_row()
     if predictions is not None and numbers is not None:
         predictions = keras.tree.map_structure(lambda x: x[np.argsort(numbers)], predictions)
-    binary = estimates.chosen and binary_predictions(*estimates.chosen)
+    binary = None if estimates.chosen is None else binary_predictions(*estimates.chosen)
     found = Assessment(
         sentence="",
         metrics=estimates.metrics,
@@ -163,17 +162,17 @@ def missing_classes(features: Features) -> str:
 
 def assess(
     model: keras.Model,
-    x: Any,
-    y: Any = None,
+    x: FitData,
+    y: FitData = None,
     *,
-    folds: Any = "auto",
+    folds: FoldsChoice = "auto",
     seed: int = 0,
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
-    augment: Callable[[Any], Any] | None = None,
-    groups: Any = None,
-    stand_ins: str | Mapping[Any, str] | None = None,
+    augment: Augment | None = None,
+    groups: UserArray = None,
+    stand_ins: StandInNames | None = None,
     verbose: bool | str = "auto",
 ) -> Assessment:
     """Estimate a trained model's compiled metrics on new rows, by cross-validation.
@@ -205,8 +204,11 @@ def assess(
     features = options.features(model, x, y)
     accuracy = training_accuracy(features, is_weighted=True)
     meter, risk = measure_risk(features, options)
-    estimates, obstacle, _, numbers = folds_of(features, x, y, options, verbose)
-    found = assessment_of(estimates, numbers) if estimates else no_assessment(str(obstacle))
+    held_out = folds_of(features, x, y, options, verbose)
+    if held_out.estimates is None:
+        found = no_assessment(str(held_out.obstacle))
+    else:
+        found = assessment_of(held_out.estimates, held_out.numbers)
     return replace(
         found,
         sentence=f"{found.sentence} {missing_classes(features)}".strip(),

@@ -2,9 +2,9 @@
 
 import importlib
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import numpy as np
@@ -18,11 +18,17 @@ from keras_dbc.boundary.preparing import find_feature_space, prepare_boundary
 from keras_dbc.boundary.sets import LocalSets
 from keras_dbc.data import Dataset
 from keras_dbc.models.features import Features
-from keras_dbc.models.model_options import ModelOptions, check_model, preprocessing_of
-from keras_dbc.models.options import Options
+from keras_dbc.models.model_options import (
+    ModelOptions,
+    StandInNames,
+    check_model,
+    preprocessing_of,
+)
+from keras_dbc.models.options import FoldsChoice, Options
 from keras_dbc.risk.preparing import measure_risk
 from keras_dbc.stopping.standing import Standing, rank, shared_metric
 from keras_dbc.utils import printing
+from keras_dbc.utils.aliases import FitData, Record, UserArray
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import FrozenResult, public
 from keras_dbc.utils.progress import Advance, Progress, scaled
@@ -30,6 +36,9 @@ from keras_dbc.utils.statistics import paired_p_value
 
 _WELL_FITTED = 0.95
 _CLOSE_ACCURACY = 0.03
+
+ModelName: TypeAlias = Any
+"""A key of the user's dict of models. `Hashable` would reject their `dict[str, Model]`."""
 
 
 @public
@@ -51,20 +60,20 @@ class Comparison(FrozenResult):
 
     format_version = 3
 
-    recommended: Any
+    recommended: ModelName
     recommended_by: str
-    errors: dict[Any, float] | None
-    too_close: tuple[Any, ...]
+    errors: dict[ModelName, float] | None
+    too_close: tuple[ModelName, ...]
     caveat: str | None
-    results: dict[Any, LocalDBC]
-    training_accuracy: dict[Any, float]
+    results: dict[ModelName, LocalDBC]
+    training_accuracy: dict[ModelName, float]
     # What it shows is stored, so that no later release can change that.
-    _scores: dict[Any, np.ndarray]
-    _records: list[dict[str, Any]]
+    _scores: dict[ModelName, np.ndarray]
+    _records: list[Record]
     _table: list[list[str]]
     _notes: list[str]
 
-    def p_value(self, a: Any, b: Any) -> float:
+    def p_value(self, a: ModelName, b: ModelName) -> float:
         """One-sided Wilcoxon signed-rank test on the sets in the table: small if a's DBC is lower.
 
         It covers the choice of sets, not the training seeds. NaN if the two share none of them.
@@ -76,7 +85,7 @@ class Comparison(FrozenResult):
             return math.nan  # as their preprocessing differs
         return paired_p_value(self._scores[a], self._scores[b])
 
-    def to_records(self) -> list[dict[str, Any]]:
+    def to_records(self) -> list[Record]:
         """One dict of plain values per model, for `pandas.DataFrame`.
 
         Means and medians of DBC are over the sets that are valid for all the models, with 95%
@@ -98,7 +107,7 @@ class Comparison(FrozenResult):
 
 
 class _Measured(NamedTuple):
-    """One model."""
+    """What `compare` knows of one model."""
 
     result: LocalDBC
     training_accuracy: float
@@ -108,20 +117,20 @@ class _Measured(NamedTuple):
 
 
 class _Verdict(NamedTuple):
-    recommended: Any
+    recommended: ModelName
     metric: str
-    errors: dict[Any, float] | None
-    too_close: tuple[Any, ...]
+    errors: dict[ModelName, float] | None
+    too_close: tuple[ModelName, ...]
     caveat: str | None
 
 
 def compare(
-    models: Mapping[Any, keras.Model],
-    x: Any,
-    y: Any = None,
+    models: Mapping[ModelName, keras.Model],
+    x: FitData,
+    y: FitData = None,
     *,
     metric: str | None = None,
-    folds: Any = "auto",
+    folds: FoldsChoice = "auto",
     n_pairs: int | str = 1000,
     n_neighbors: int = 15,
     seed: int = 0,
@@ -130,8 +139,8 @@ def compare(
     output: int | str | None = None,
     method: str = "interpolation",
     verbose: bool | str = "auto",
-    groups: Any = None,
-    stand_ins: str | Mapping[Any, str] | None = None,
+    groups: UserArray = None,
+    stand_ins: StandInNames | None = None,
 ) -> Comparison:
     """Cross-validate models that were trained on the same data, and recommend one.
 
@@ -181,20 +190,20 @@ def compare(
 
 
 class _Measurer:
-    """Of one model after another, which share their rows and their local sets where they can."""
+    """Measures one model after another. They share their rows and local sets where they can."""
 
-    def __init__(self, x: Any, y: Any, options: Options) -> None:
+    def __init__(self, x: FitData, y: FitData, options: Options) -> None:
         self._x = x
         self._y = y
         self._options = options
         self._sets: LocalSets | None = None
-        self._loaded: dict[Any, Dataset] = {}
+        self._loaded: dict[Hashable, Dataset] = {}
 
     def _load(self, model: keras.Model) -> Dataset:
         """A stream may give other rows on each pass, so it is read no more often than it must."""
         options = self._options
         labels = options.model.label_format(model)
-        own_preprocessing = preprocessing_of(model) and id(model)
+        own_preprocessing = id(model) if preprocessing_of(model) else None
         key = labels.targets, labels.ignore_class, labels.picks_one_class, own_preprocessing
         if key not in self._loaded:
             self._loaded[key] = options.model.load(model, self._x, self._y, groups=options.groups)
@@ -207,27 +216,29 @@ class _Measurer:
         accuracy = training_accuracy(features)
         boundary = Boundary.of_no_sets(options.n_neighbors)
         if options.n_pairs and features.inputs.task.has_boundary:
-            meter = prepare_boundary(
-                find_feature_space(features, options.model), options, self._sets
-            )
+            space = find_feature_space(features, options.model)
+            meter = prepare_boundary(space, options, self._sets)
             self._sets = meter.sets
             boundary = meter.measure(scaled(advance, 0.5))
         result = local_result(features, boundary, *measure_risk(features, options))
-        estimates, obstacle, *_ = folds_of(features, self._x, self._y, options, verbose=False)
+        held_out = folds_of(features, self._x, self._y, options, verbose=False)
+        estimates = held_out.estimates
         advance(0.5)
         return _Measured(
             result=result,
             training_accuracy=accuracy,
             standings=estimates.standings() if estimates else {},
-            obstacle=obstacle,
+            obstacle=held_out.obstacle,
             rows=estimates.basis if estimates else "",
         )
 
 
-def _verdict(measured: dict[Any, _Measured], metric: str | None) -> _Verdict:
+def _verdict(measured: dict[ModelName, _Measured], metric: str | None) -> _Verdict:
     first, *others = measured
     obstacles = [
-        f"{n!r} has no folds, because {m.obstacle}" for n, m in measured.items() if m.obstacle
+        f"{name!r} has no folds, because {own.obstacle}"
+        for name, own in measured.items()
+        if own.obstacle
     ]
     if not obstacles:
         metric = metric or shared_metric([list(own.standings) for own in measured.values()])
@@ -255,7 +266,7 @@ def _verdict(measured: dict[Any, _Measured], metric: str | None) -> _Verdict:
     return _Verdict(best, metric, errors, tuple(too_close), None)
 
 
-def _comparison(measured: dict[Any, _Measured], verdict: _Verdict) -> Comparison:
+def _comparison(measured: dict[ModelName, _Measured], verdict: _Verdict) -> Comparison:
     results = {name: own.result for name, own in measured.items()}
     accuracies = {name: own.training_accuracy for name, own in measured.items()}
     scores = shared_scores(results)
@@ -291,7 +302,7 @@ def _comparison(measured: dict[Any, _Measured], verdict: _Verdict) -> Comparison
     )
 
 
-def _table(records: list[dict[str, Any]]) -> list[list[str]]:
+def _table(records: list[Record]) -> list[list[str]]:
     """A column with no value is left out."""
     columns = [
         ("Held-out error", "error", "{error:.4g}"),
@@ -300,7 +311,8 @@ def _table(records: list[dict[str, Any]]) -> list[list[str]]:
         ("Valid", "dbc_valid", "{dbc_valid:.0%}"),
         ("Bend", "dbc_valid", "{dbc_bend:.4f}"),
     ]
-    columns = [column for column in columns if any(np.isfinite(r[column[1]]) for r in records)]
+    known = {key for _, key, _ in columns if any(np.isfinite(row[key]) for row in records)}
+    columns = [(head, key, cell) for head, key, cell in columns if key in known]
     table = [["Model", *(head for head, _, _ in columns)]]
     for record in records:
         cells = [cell.format(**record) for _, _, cell in columns]
@@ -319,7 +331,9 @@ def _notes_on(verdict: _Verdict) -> list[str]:
     return notes
 
 
-def _notes_on_dbc(scores: dict[Any, np.ndarray], accuracies: dict[Any, float]) -> list[str]:
+def _notes_on_dbc(
+    scores: dict[ModelName, np.ndarray], accuracies: dict[ModelName, float]
+) -> list[str]:
     counts = {name: np.isfinite(own).sum() for name, own in scores.items()}
     left_out = [printing.printable(name) for name, count in counts.items() if not count]
     sets = f"DBC is over the {max(counts.values())} sets that are valid for every model"

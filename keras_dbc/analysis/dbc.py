@@ -1,8 +1,5 @@
 """The functions that measure a trained model's boundary: its DBC, and points that lie on it."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import keras
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,11 +14,12 @@ from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.models.caller import TRACED_ROWS, Caller
 from keras_dbc.models.logits import Classifier
-from keras_dbc.models.model_options import ModelOptions, check_model
+from keras_dbc.models.model_options import ModelOptions, StandInNames, check_model
 from keras_dbc.models.options import MAX_PAIRS, Options
 from keras_dbc.risk.preparing import measure_risk
 from keras_dbc.tasks import Classes
 from keras_dbc.utils import checks
+from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.progress import Progress
@@ -45,7 +43,7 @@ def local_dbc(
     method: str = "interpolation",
     verbose: bool | str = "auto",
     groups: ArrayLike | None = None,
-    stand_ins: str | Mapping[Any, str] | None = None,
+    stand_ins: StandInNames | None = None,
 ) -> LocalDBC:
     """Guan and Loew's local decision boundary complexity (arXiv 2009.07974), with bend and risk.
 
@@ -162,7 +160,7 @@ def boundary_points(
     output: int | str | None = None,
     method: str = "interpolation",
     verbose: bool | str = "auto",
-) -> Any:
+) -> Nested:
     """The point where each segment from `a[i]` to `b[i]` enters the class predicted for `b[i]`.
 
     Args:

@@ -1,7 +1,6 @@
 """A trained model's folds: those of its fit, or else new ones."""
 
-import numbers
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from keras_dbc.data.streams import is_stream
 from keras_dbc.models.features import Features
 from keras_dbc.models.model_options import preprocessing_of
 from keras_dbc.models.options import Options
+from keras_dbc.utils.aliases import FitData
 from keras_dbc.utils.errors import NoFoldsError
 
 
@@ -29,8 +29,8 @@ class Folds(NamedTuple):
 
 def folds_of(
     features: Features,
-    x: Any,
-    y: Any,
+    x: FitData,
+    y: FitData,
     options: Options,
     verbose: bool | str,
     may_be_unlike: bool = False,
@@ -59,7 +59,7 @@ def folds_of(
     return Folds(estimates, None, rows, record.numbers_in(rows))
 
 
-def _read_rows(features: Features, x: Any, y: Any, options: Options) -> Rows:
+def _read_rows(features: Features, x: FitData, y: FitData, options: Options) -> Rows:
     model = features.caller.model
     if preprocessing_of(model):
         raise NoFoldsError(
@@ -74,7 +74,7 @@ def _read_rows(features: Features, x: Any, y: Any, options: Options) -> Rows:
 def _suits(record: FoldRecord, rows: Rows, options: Options) -> bool:
     """Whether its folds are such as the user asks for now."""
     splits = record.splits.renumbered(record.numbers_in(rows))
-    if not (choice.is_auto(options.folds) or isinstance(options.folds, numbers.Integral)):
+    if not isinstance(options.folds, str | int | np.integer):
         asked = choice.splitter_splits(rows, options.folds).folds
         held_out = [[sorted(fold.held_out) for fold in folds] for folds in (asked, splits.folds)]
         return held_out[0] == held_out[1]

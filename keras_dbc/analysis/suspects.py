@@ -1,8 +1,6 @@
 """The training rows whose labels are likeliest to be wrong."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import keras
 import numpy as np
@@ -12,14 +10,16 @@ from keras_dbc.analysis.second_opinion import judge_without_folds
 from keras_dbc.cross_validation.suspects import suspects_of
 from keras_dbc.data.addresses import Addressed, addressed
 from keras_dbc.data.streams import is_stream
-from keras_dbc.models.model_options import ModelOptions
-from keras_dbc.models.options import Options
+from keras_dbc.models.model_options import ModelOptions, StandInNames
+from keras_dbc.models.options import FoldsChoice, Options
 from keras_dbc.tasks import Suspects
 from keras_dbc.utils import checks, printing
+from keras_dbc.utils.aliases import FitData, Nested, Record, UserArray
 from keras_dbc.utils.convert import library_of
 from keras_dbc.utils.formats import FrozenResult, public
 
 _SHOWN = 10
+_MOST_INPUTS = 1000  # A longer list holds rows, and not a model's inputs.
 
 
 @public
@@ -60,18 +60,18 @@ class SuspectLabels(FrozenResult):
     n_wrong: int | None = None
     n_wrong_range: tuple[int, int] | None = None
     paths: np.ndarray | None = None
-    inputs: Any = None
+    inputs: Nested = None
     positions: np.ndarray | None = None
     index: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
 
-    def to_records(self) -> list[dict[str, Any]]:
+    def to_records(self) -> list[Record]:
         """One dict of plain values per row, for `pandas.DataFrame`."""
         return self._records(len(self))
 
-    def _records(self, count: int) -> list[dict[str, Any]]:
+    def _records(self, count: int) -> list[Record]:
         arrays = {
             "row": self.rows,
             "index": self.index,
@@ -90,7 +90,7 @@ class SuspectLabels(FrozenResult):
         return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
     def _table(self) -> list[list[str]]:
-        def cell(value: Any) -> str:
+        def cell(value: object) -> str:
             return f"{value:.3g}" if isinstance(value, float) else printing.printable(value)
 
         n_disputed = int((self.scores > 0).sum())
@@ -98,15 +98,16 @@ class SuspectLabels(FrozenResult):
         heads = [name.capitalize().replace("_", " ") for name in records[0]]
         return [heads, *([*map(cell, record.values())] for record in records)]
 
+    def _count_in_words(self) -> str:
+        if self.n_wrong_range is None:
+            return "Cannot tell how many labels are wrong."
+        low, high = self.n_wrong_range
+        if high == 0:
+            return "No label looks wrong."
+        return f"Labels that look wrong: about {self.n_wrong or 0:,} ({low:,} to {high:,})."
+
     def _notes(self) -> list[str]:
-        low, high = self.n_wrong_range or (0, 0)
-        found = [f"Labels that look wrong: about {self.n_wrong or 0:,} ({low:,} to {high:,})."]
-        if not high:
-            found = [
-                "No label looks wrong."
-                if self.n_wrong_range
-                else "Cannot tell how many labels are wrong."
-            ]
+        found = [self._count_in_words()]
         if len(self) >= len(self._table()):
             found.append(f"All {len(self):,} rows are in to_records().")
         if self.rows is None:
@@ -122,17 +123,17 @@ class SuspectLabels(FrozenResult):
 
 def suspect_labels(
     model: keras.Model,
-    x: Any,
-    y: Any = None,
+    x: FitData,
+    y: FitData = None,
     *,
     n: int | str | None = None,
-    folds: Any = "auto",
+    folds: FoldsChoice = "auto",
     seed: int = 0,
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
-    groups: Any = None,
-    stand_ins: str | Mapping[Any, str] | None = None,
+    groups: UserArray = None,
+    stand_ins: StandInNames | None = None,
     verbose: bool | str = "auto",
 ) -> SuspectLabels:
     """Rank labels by how much they disagree with predictions by folds that did not train on them.
@@ -198,7 +199,7 @@ def suspect_labels(
 
 
 def _ranked(suspects: Suspects, n: int | str | None) -> tuple[SuspectLabels, np.ndarray]:
-    """Without their rows, and the places of those that are kept."""
+    """The `n` most suspect, as yet without row numbers, and their places among `suspects`."""
     low, n_wrong, high = suspects.n_wrong or (None, None, None)
     if n == "auto":
         n = max(1, int((suspects.scores > 0).sum()) if n_wrong is None else n_wrong)
@@ -216,10 +217,11 @@ def _ranked(suspects: Suspects, n: int | str | None) -> tuple[SuspectLabels, np.
     return found, order
 
 
-def _pandas_index(data: Any) -> np.ndarray | None:
+def _pandas_index(data: FitData) -> np.ndarray | None:
     """That of the first table or series among the inputs and labels."""
     if library_of(data) == "pandas":
         return data.index.to_numpy() if hasattr(data, "iloc") else None
-    is_nested = isinstance(data, dict | tuple | list) and len(data) < 1000
-    parts = (data.values() if isinstance(data, dict) else data) if is_nested else ()
+    if not isinstance(data, dict | tuple | list) or len(data) >= _MOST_INPUTS:
+        return None
+    parts = data.values() if isinstance(data, dict) else data
     return next((index for index in map(_pandas_index, parts) if index is not None), None)

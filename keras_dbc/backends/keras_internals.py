@@ -107,7 +107,7 @@ def _callers(frames: Iterable[FrameType], function: str, package: str) -> Iterat
             yield frame.f_locals
 
 
-def find_fit(model: Any, frames: Iterable[FrameType]) -> FitCall | None:
+def find_fit(model: keras.Model, frames: Iterable[FrameType]) -> FitCall | None:
     """Find `model.fit` among the call stack's `frames`, since no attribute holds its data."""
     names = [field.name for field in fields(FitCall)]
     calls = (local for local in _callers(frames, "fit", "backend") if local["self"] is model)

@@ -2,9 +2,9 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol, Self
+from typing import Self
 
 import keras
 from numpy.typing import ArrayLike
@@ -22,19 +22,12 @@ from keras_dbc.callbacks.training_data import read_training_data
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.data.groups import group_numbers
 from keras_dbc.legacy.callbacks import callback_in_format_4
-from keras_dbc.models.model_options import ModelOptions
-from keras_dbc.models.options import Options
+from keras_dbc.models.model_options import ModelOptions, StandInNames
+from keras_dbc.models.options import FoldsChoice, Options
 from keras_dbc.stopping.curves import MetricHistory
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import public
-
-
-class Splitter(Protocol):
-    """A cross-validator such as scikit-learn's `KFold`."""
-
-    @property
-    def split(self) -> Callable[..., Iterable[tuple[ArrayLike, ArrayLike]]]: ...
 
 
 @public
@@ -85,7 +78,7 @@ class DBCCallback(CopyableCallback):
         x: object = None,
         y: object = None,
         *,
-        folds: int | str | Splitter = "auto",
+        folds: FoldsChoice = "auto",
         n_pairs: int | str = "auto",
         n_neighbors: int = 15,
         every: int = 1,
@@ -101,7 +94,7 @@ class DBCCallback(CopyableCallback):
         log_rows: bool = False,
         augment: Callable[[Tensor], Tensor] | None = None,
         groups: ArrayLike | None = None,
-        stand_ins: str | Mapping[Any, str] | None = None,
+        stand_ins: StandInNames | None = None,
         shared: bool | None = None,
     ) -> None:
         super().__init__()

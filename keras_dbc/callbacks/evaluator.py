@@ -235,9 +235,9 @@ class Evaluator:
         self.boundary_every = plan_sets(self._space, self._options).every
         self._fixed["boundary"] = _FixedWeights(self.runtime, meter.fixed_weights)
         self.boundary_meter = meter
-        is_auto = self._options.model.layer == "auto" and features.backbone is not None
-        if is_auto and self.runtime.is_chief and self._is_first("backbone"):
-            print(f"DBCCallback: measuring after the frozen layer {features.backbone.name!r}.")
+        backbone = features.backbone if self._options.model.layer == "auto" else None
+        if backbone is not None and self.runtime.is_chief and self._is_first("backbone"):
+            print(f"DBCCallback: measuring after the frozen layer {backbone.name!r}.")
         self._describe(features)
 
     def _describe(self, features: Features) -> None:

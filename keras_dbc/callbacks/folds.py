@@ -39,7 +39,7 @@ class FoldRun:
 
     Attributes:
         error: The folds' error after the latest epoch, which the stopping rule reads.
-        has_ended: Why they no longer train, or None.
+        why_ended: Why they no longer train, or None.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class FoldRun:
         self._scores: Scores = {}
         self.error = FoldError()
         self.has_diverged = False
-        self.has_ended: str | None = None
+        self.why_ended: str | None = None
 
         fit = data.fit
         choice.check_can_copy(self._model, features.caller.runtime)
@@ -181,7 +181,7 @@ class FoldRun:
         self._trained_epoch = epoch
         self._scores = {}
         self.error = FoldError()
-        if self.has_ended:
+        if self.why_ended:
             return
         with Failure() as failure, randomness.preserved():
             self.models.train_epoch(epoch, self._step_rates())
@@ -205,12 +205,12 @@ class FoldRun:
         return self._present_signature() != self._signature
 
     def check_weights(self) -> None:
-        if not self.has_ended and self._have_weights_changed():
+        if not self.why_ended and self._have_weights_changed():
             reason = "a callback changed or unfroze the model's weights, which they cannot follow"
             self._end(reason, print if choice.is_auto(self._options.folds) else warn)
 
     def _end(self, reason: str, say: Callable[[str], None]) -> None:
-        self.has_ended = reason
+        self.why_ended = reason
         self._scores = {}
         self.error = FoldError()
         say(f"DBCCallback: the folds have ended, because {reason}. cv_ keys are NaN from now on.")
@@ -220,19 +220,21 @@ class FoldRun:
         return {key: self._scores.get(key.removeprefix(CV_PREFIX), math.nan) for key in self.keys}
 
     def back_up(self) -> None:
-        if not self.has_ended and self._trained_epoch is not None:
+        if not self.why_ended and self._trained_epoch is not None:
             self._backup.save(self.models, self.record, self._trained_epoch)
 
     def end(self) -> None:
         """Leave what a second fit needs in order to go on."""
-        if not self.has_ended:
+        if not self.why_ended:
             optimizer = self._model.optimizer
             self.record.optimizer = weakref.ref(optimizer)
             self.record.iterations = int(keras.ops.convert_to_numpy(optimizer.iterations))
             self.record.optimizer_state = self.models.state().optimizer
 
 
-def _schedule(rows: Rows, batch_size: int | None, n_steps: int | None, shuffle: Any) -> Schedule:
+def _schedule(
+    rows: Rows, batch_size: int | None, n_steps: int | None, shuffle: bool | str
+) -> Schedule:
     """As `fit` works it out. A stream is taken to shuffle itself."""
     usual_size = math.ceil(len(rows) / n_steps) if n_steps else DEFAULT_BATCH_SIZE
     batch_size = rows.batch_size or batch_size or usual_size

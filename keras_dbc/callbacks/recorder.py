@@ -324,7 +324,7 @@ class Recorder:
             key.removeprefix(CV_PREFIX): run.history.values(key) for key in folds.keys
         }
         run.findings.record = folds.record
-        run.findings.why_no_folds = folds.has_ended
+        run.findings.why_no_folds = folds.why_ended
 
     def _add_point(self, measured: EpochResult) -> None:
         run = self._run

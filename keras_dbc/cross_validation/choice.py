@@ -1,9 +1,7 @@
 """Whether a model gets folds, and which. Each step raises `NoFoldsError` with the reason."""
 
-import numbers
-from typing import Any
-
 import keras
+import numpy as np
 
 from keras_dbc.backends.base import Runtime
 from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
@@ -13,7 +11,7 @@ from keras_dbc.cross_validation.scoring import HeldOut
 from keras_dbc.cross_validation.splits import Splits, splitter_splits, stratified_splits
 from keras_dbc.models.copied_part import CopiedPart, find_copied_part
 from keras_dbc.models.features import Features
-from keras_dbc.models.options import Options
+from keras_dbc.models.options import FoldsChoice, Options
 from keras_dbc.utils import randomness
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import NoFoldsError, describe
@@ -34,7 +32,7 @@ class FoldsOffError(NoFoldsError):
         super().__init__("folds=0 turns them off. Leave it out, or pass folds=5")
 
 
-def is_auto(folds: Any) -> bool:
+def is_auto(folds: FoldsChoice) -> bool:
     return isinstance(folds, str)
 
 
@@ -51,7 +49,7 @@ def check_can_copy(model: keras.Model, runtime: Runtime) -> None:
 
 
 def affordable_part(
-    features: Features, folds: Any, n_rows: int, n_steps: int, n_epochs: int
+    features: Features, folds: FoldsChoice, n_rows: int, n_steps: int, n_epochs: int
 ) -> CopiedPart:
     with explained(_cannot_copy):
         part = find_copied_part(features)
@@ -68,7 +66,7 @@ def affordable_part(
 
 def choose_splits(features: Features, rows: Rows, options: Options) -> Splits:
     folds = options.folds
-    if not (is_auto(folds) or isinstance(folds, numbers.Integral)):
+    if not isinstance(folds, str | int | np.integer):
         return splitter_splits(rows, folds)
     n_folds = DEFAULT_FOLDS if is_auto(folds) else int(folds)
     profile = features.profile(options.seed, options.stand_ins if options.augment is None else None)

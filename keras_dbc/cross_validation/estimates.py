@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean, pstdev
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -22,6 +22,7 @@ from keras_dbc.models.recipe import unpack_targets
 from keras_dbc.stopping.signal import REACH
 from keras_dbc.stopping.standing import SURE, Standing
 from keras_dbc.tasks import Predictions, Task
+from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.seeds import Seed
 
@@ -30,11 +31,15 @@ _MOST_RESAMPLED = 4096  # rows in each
 _WIDENING = 1.2  # for another seed, and all rows trained on. It was chosen on the quick benchmark.
 _DRAWS_PER_ROW = 4  # where rows are drawn in proportion to their weights
 
-Interval = tuple[Any, Any]
+Score: TypeAlias = Any
+"""A metric's value. It is a float, or an array where the metric has one for each class."""
+
+Interval = tuple[Score, Score]
 
 
 class Estimates:
-    """
+    """Gives the metrics, their intervals and their baselines for one epoch of a model's folds.
+
     Args:
         model, record, epoch: Whose predictions.
         options: How to read the model's output.
@@ -90,7 +95,7 @@ class Estimates:
         own = self.record.own
         return None if own is None else own.predicted[self._leaf_of(self._options.output)]
 
-    def by_row(self) -> Any:
+    def by_row(self) -> Nested:
         """The outputs in the rows' order, with NaN for a row that was never held out."""
         held_out = self.held_out
         if held_out.share < 1:
@@ -118,7 +123,8 @@ class Estimates:
         window = [curve.get(at, math.nan) for at in range(epoch - reach, epoch + reach + 1)]
         gain = curve.get(epoch, math.nan) - fmean(window or [math.nan])
         mode = mode_of_metric(key, self._model)
-        return gain if (gain > 0 and mode == "max") or (gain < 0 and mode == "min") else 0.0
+        is_lucky = (gain > 0 and mode == "max") or (gain < 0 and mode == "min")
+        return gain if is_lucky else 0.0
 
     def _unsteadiness(self, key: str) -> float:
         """One model's figure varies from epoch to epoch by more than the mean of k folds does."""
@@ -194,10 +200,10 @@ class Estimates:
             if mode and np.ndim(value) == 0:
                 deviations = self._narrowing * np.array([each[key] - value for each in resampled])
                 value -= self.optimism(key)
-                is_score = mode == "max"
-                standings[key] = (
-                    Standing(1 - value, -deviations) if is_score else Standing(value, deviations)
-                )
+                if mode == "max":
+                    standings[key] = Standing(1 - value, -deviations)
+                else:
+                    standings[key] = Standing(value, deviations)
         return standings
 
     @property
@@ -247,7 +253,7 @@ class Estimates:
             offsets = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
             yield np.resize(members[starts[drawn].repeat(counts) + offsets], self._resample_size)
 
-    def _interval(self, key: str, value: Any, resampled: np.ndarray) -> Interval:
+    def _interval(self, key: str, value: Score, resampled: np.ndarray) -> Interval:
         spread = _WIDENING * self._narrowing * resampled.std(axis=0)
         spread = np.hypot(spread, self._unsteadiness(key))
         is_share = mode_of_metric(key, self._model) == "max" and resampled.max() <= 1

@@ -5,7 +5,6 @@ A record lives as long as its model, and holds no reference to it.
 
 import weakref
 from dataclasses import dataclass, field
-from typing import Any
 
 import keras
 import numpy as np
@@ -14,6 +13,7 @@ from keras_dbc.backends.checksums import checksum
 from keras_dbc.cross_validation.rows import Rows
 from keras_dbc.cross_validation.scoring import HeldOut
 from keras_dbc.cross_validation.splits import Splits
+from keras_dbc.utils.aliases import Nested
 
 _RECORDS: weakref.WeakKeyDictionary[keras.Model, "FoldRecord"] = weakref.WeakKeyDictionary()
 
@@ -76,7 +76,7 @@ class FoldRecord:
 
     identity: str
     by_content: np.ndarray
-    targets: tuple[Any, ...]
+    targets: tuple[Nested, ...]
     is_used: np.ndarray
     inputs: np.ndarray
     places: np.ndarray

@@ -50,7 +50,8 @@ def train_on_demand(
         probes = [rng.permutation(fold.train)[: len(fold.held_out)] for fold in splits.folds]
         goal = models.predict(probes).scores["loss"]
         models.load(_new_state(features, models, options.seed))
-        first = loss = models.predict(probes).scores["loss"]
+        first = models.predict(probes).scores["loss"]
+        loss = first
         rate = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
         held_out = models.predict()
         scores = [held_out.scores]

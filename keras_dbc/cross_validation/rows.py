@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 import numpy as np
@@ -18,6 +18,7 @@ from keras_dbc.data.hashing import scan
 from keras_dbc.data.labels import LabelFormat
 from keras_dbc.data.sampling import unpack
 from keras_dbc.data.streams import is_stream, may_be_one_shot, open_stream
+from keras_dbc.utils.aliases import FitData, Nested, Stream
 from keras_dbc.utils.errors import NoFoldsError
 
 DEFAULT_BATCH_SIZE = 32
@@ -39,8 +40,8 @@ class Rows:
     data: Dataset
     places: np.ndarray
     is_used: np.ndarray
-    y: Any
-    sample_weight: Any
+    y: Nested
+    sample_weight: Nested
     groups: np.ndarray | None
     batch_size: int | None = None
 
@@ -57,7 +58,7 @@ class Rows:
         return self.data.labels[self.places]
 
     @property
-    def targets(self) -> tuple[Any, ...]:
+    def targets(self) -> tuple[Nested, ...]:
         return (self.y,) if self.sample_weight is None else (self.y, self.sample_weight)
 
     @functools.cached_property
@@ -79,7 +80,9 @@ class Rows:
         return np.argsort(ranks[self.twins], kind="stable")
 
 
-def rows_of_arrays(known: Dataset, y: Any, sample_weight: Any, class_weight: Any) -> Rows:
+def rows_of_arrays(
+    known: Dataset, y: FitData, sample_weight: FitData, class_weight: Mapping[int, float] | None
+) -> Rows:
     """`known` was loaded from these very rows."""
     y = _as_arrays(y)
     if class_weight is not None:
@@ -92,7 +95,9 @@ def rows_of_arrays(known: Dataset, y: Any, sample_weight: Any, class_weight: Any
     return Rows(known, places, known.twins >= 0, y, sample_weight, known.groups)
 
 
-def rows_like(known: Dataset, x: Any, y: Any, sample_weight: Any, labels: LabelFormat) -> Rows:
+def rows_like(
+    known: Dataset, x: FitData, y: FitData, sample_weight: FitData, labels: LabelFormat
+) -> Rows:
     """Read arrays or a stream that must hold the same rows as `known`, in any order."""
     batch_size = None
     if is_stream(x):
@@ -115,13 +120,13 @@ def rows_like(known: Dataset, x: Any, y: Any, sample_weight: Any, labels: LabelF
     return Rows(known, places, rows.is_used, rows.y, rows.sample_weight, groups, batch_size)
 
 
-def _as_arrays(values: Any) -> Any:
+def _as_arrays(values: FitData) -> Nested:
     structure, columns = split_inputs(values, "y")
     leaves = [column.take(slice(None)) for column in columns]
     return keras.tree.pack_sequence_as(structure, leaves)
 
 
-def _read_whole(stream: Any, known: Dataset) -> tuple[Any, Any, Any, int]:
+def _read_whole(stream: Stream, known: Dataset) -> tuple[Nested, Nested, Nested, int]:
     """Its inputs, labels and weights, and the size of its batches."""
     cannot_split = NoFoldsError(
         f"a {type(stream).__name__} that is endless, can be read only once, or pads each batch to "

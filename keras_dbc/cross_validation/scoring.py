@@ -12,6 +12,7 @@ from keras_dbc import backends
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.base import Tensors
 from keras_dbc.models.recipe import OutputLayout, unpack_targets
+from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.convert import to_numpy
 
 Scores = dict[str, Any]
@@ -38,7 +39,7 @@ class HeldOut:
     scores: Scores
 
     @property
-    def outputs(self) -> Any:
+    def outputs(self) -> Nested:
         """Nested as the model gives them."""
         return self.layout.outputs_in(self.predicted)
 
@@ -52,7 +53,9 @@ class Scorer:
         layout: Of the predictions.
     """
 
-    def __init__(self, model: keras.Model, targets: tuple[Any, ...], layout: OutputLayout) -> None:
+    def __init__(
+        self, model: keras.Model, targets: tuple[Nested, ...], layout: OutputLayout
+    ) -> None:
         self._model = model
         self._nesting = targets
         self._targets = keras.tree.flatten(targets)

@@ -2,14 +2,14 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from keras_dbc.cross_validation.related import Relations
 from keras_dbc.cross_validation.rows import Rows
-from keras_dbc.models.options import MAX_FOLDS
+from keras_dbc.models.options import MAX_FOLDS, Splitter
 from keras_dbc.utils.errors import NoFoldsError, describe
 from keras_dbc.utils.failures import explained
 from keras_dbc.utils.seeds import Seed
@@ -101,7 +101,7 @@ def _are_in_one_fold(labels: np.ndarray, assigned: np.ndarray) -> np.ndarray:
     return np.isin(labels, classes[n_folds == 1])
 
 
-def splitter_splits(rows: Rows, splitter: Any) -> Splits:
+def splitter_splits(rows: Rows, splitter: Splitter) -> Splits:
     """Those of the user's own splitter, as they are."""
     n_rows = len(rows)
     x = rows.data.columns[0].take(rows.places)

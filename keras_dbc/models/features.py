@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -51,7 +50,7 @@ class Features:
         self.caller = Caller.for_data(model, inputs, options.output)
         self.caller.runtime.require_same(inputs.fingerprint)
         self.trained = find_trained_part(self.caller, rows_to_trace(inputs))
-        self.backbone: Any = None
+        self.backbone: keras.Layer | None = None
         self.fixed_weights: Sequence[keras.Variable] = ()
         self.row_width = inputs.n_features
         self.data = inputs

@@ -1,9 +1,9 @@
 """Holds and checks the options of a measurement."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import keras
 
@@ -25,8 +25,16 @@ MAX_PAIRS = 100_000
 MAX_FOLDS = 100
 _MAX_NEIGHBORS = 255
 
-FoldsChoice: TypeAlias = Any
-"""Either "auto", a number of folds, or a splitter such as scikit-learn's `KFold`."""
+
+class Splitter(Protocol):
+    """A cross-validator such as scikit-learn's `KFold`."""
+
+    @property
+    def split(self) -> Callable[..., Iterable[tuple[UserArray, UserArray]]]: ...
+
+
+FoldsChoice: TypeAlias = str | int | Splitter
+"""Either "auto", a number of folds, or a splitter."""
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,12 @@ class Standing(NamedTuple):
 def rank(standings: Mapping[_Name, Standing]) -> tuple[_Name, list[_Name]]:
     """The best, and those that the data cannot tell from it."""
     best = min(standings, key=lambda name: standings[name].error)
-    others = [name for name in standings if name != best]
-    return best, [
-        name for name in others if not standings[best].is_surely_better_than(standings[name])
+    too_close = [
+        name
+        for name, standing in standings.items()
+        if name != best and not standings[best].is_surely_better_than(standing)
     ]
+    return best, too_close
 
 
 def shared_metric(keys_by_model: Sequence[Sequence[str]]) -> str:

@@ -19,3 +19,6 @@ Stream: TypeAlias = Any
 
 FitData: TypeAlias = Any
 """Whatever `fit` takes as `x`, `y` or `sample_weight`: nested arrays, a stream, or None."""
+
+Record: TypeAlias = dict[str, Any]
+"""Plain values by name, as in a row of a table or an object of JSON."""
