@@ -345,7 +345,7 @@ class Evaluator:
         if new_parts:
             warn(
                 f"The DBC measurement failed in epoch {measured.epoch + 1}, in the "
-                f"{' and the '.join(failed)} ({next(iter(failed.values()))}). Training "
+                f"{' and the '.join(new_parts)} ({failed[new_parts[0]]}). Training "
                 "goes on. What fails is logged as NaN, in every epoch in which it does."
             )
 

@@ -201,6 +201,22 @@ def test_a_failed_risk_leaves_the_boundary_and_the_later_weights(monkeypatch):
     assert (callback.report().status, stopper.best_epoch) == ("failed", 2)
 
 
+@pytest.mark.any_backend
+def test_a_second_part_that_fails_is_warned_of_with_its_own_error(monkeypatch):
+    def fail(epoch, _):
+        if epoch == 0:
+            monkeypatch.setattr(RiskMeter, "measure", lambda _: 1 / 0)
+        else:
+            monkeypatch.setattr(BoundaryMeter, "measure", lambda _: 2.0**10_000)
+
+    callbacks = [DBCCallback(**SMALL), keras.callbacks.LambdaCallback(on_epoch_end=fail)]
+    with pytest.warns(DBCWarning) as caught:
+        trainable().fit(*blobs(), epochs=4, callbacks=callbacks, verbose=0)
+    first, second = (str(w.message) for w in caught if w.category is DBCWarning)
+    assert "epoch 2, in the risk (ZeroDivisionError" in first
+    assert "epoch 3, in the boundary (OverflowError" in second
+
+
 @pytest.mark.parametrize(
     "options",
     [
