@@ -22,6 +22,7 @@ from keras_dbc.utils import randomness
 from keras_dbc.utils.errors import NoFoldsError, describe
 from keras_dbc.utils.failures import explained
 from keras_dbc.utils.progress import Progress
+from keras_dbc.utils.seeds import Seed
 
 _USUAL_EPOCHS = 50  # where the optimizer does not say how many steps it took
 _FEWEST_EPOCHS = 5
@@ -46,7 +47,7 @@ def train_on_demand(
     with explained(_cannot_train), randomness.preserved(), Progress(verbose, "Folds") as progress:
         record.own = models.predict()
         trained = models.weights_as_ended()
-        rng = np.random.default_rng(options.seed)
+        rng = Seed.PROBES.rng(options.seed)
         probes = [rng.permutation(fold.train)[: len(fold.held_out)] for fold in splits.folds]
         goal = models.predict(probes).scores["loss"]
         models.load(_new_state(features, models, options.seed))
@@ -87,7 +88,8 @@ def _cannot_train(error: Exception) -> Exception:
 def _new_state(features: Features, models: FoldModels, seed: int) -> FoldState:
     """Only what training changes is new, so frozen and adapted weights stay as they are."""
     model = features.caller.model
-    random.seed(seed)  # from which Keras seeds an initializer
+    # Keras seeds an initializer from Python's generator.
+    random.seed(int(Seed.NEW_WEIGHTS.rng(seed).integers(2**31)))
     twin = _twin(model)
     build_if_needed(twin, features.inputs)
     optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
