@@ -80,6 +80,7 @@ class BoundaryMeter:
         result = self.unknown()
 
         def measure_block(block: Block, table: Tensors) -> None:
+            """`table` has the block's rows on the device, and `block.local` each set's places."""
             sets = block.groups
             crossings = cross_sets(
                 self._solver,
@@ -90,8 +91,8 @@ class BoundaryMeter:
                 scaled(advance, len(block.local) / len(result.scores)),
             )
             geometry = self._geometry_of(block, table)
-            scores = gram_scores(geometry.grams, crossings.sets, self._count_features(table))
-            result.crossings[sets] = crossings.sets
+            scores = gram_scores(geometry.grams, crossings.t, self._count_features(table))
+            result.crossings[sets] = crossings.t
             result.bend_crossings[sets] = crossings.bends
             result.scores[sets] = scores
             result.flat_scores[sets] = np.where(np.isnan(scores), np.nan, geometry.flat_scores)

@@ -21,7 +21,7 @@ from keras_dbc.utils.progress import Advance, scaled, unwatched
 class SetCrossings(NamedTuple):
     """The crossings of P local sets, of which the first Q also measure bend."""
 
-    sets: np.ndarray  # (P, k+1) t on each segment, or NaN throughout an invalid set
+    t: np.ndarray  # (P, k+1) on each segment, or NaN throughout an invalid set
     bends: np.ndarray  # (Q, 3) t toward the two rows of `bend_columns`, and toward their midpoint
 
 
@@ -37,7 +37,7 @@ def cross_sets(
 
     Args:
         solver: Searches many segments at once.
-        table: The points.
+        table: The points on the device, as one tensor for each of the model's inputs.
         rows: (P, k+2) each set's anchor and then its neighbours, as rows of the table.
         classes: (P,) the class of each set's neighbours.
         bend_columns: (Q, 2) as in `LocalSets`.
@@ -78,7 +78,8 @@ def cross_sets(
     middle_t = np.full(len(bend_sets), np.nan)
     middle_t[with_middle] = found.t[n_ends:]
 
-    # Where a third class begins, even a linear model's boundary has a corner, which is no bend.
+    # The rest is for bend alone. Where a third class begins, even a linear model's boundary has a
+    # corner, which is no bend.
     rivals = np.full(neighbors.shape, -1)
     rivals[is_searched] = found.rivals[:n_ends]
     middle_rivals = found.rivals[n_ends:, None]

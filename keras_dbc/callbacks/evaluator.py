@@ -265,7 +265,10 @@ class Evaluator:
         return self.runtime.from_chief(np.array([*values], float)).tolist()
 
     def measure_weights(self, other: Weights) -> tuple[EpochMetrics, Confusions | None] | None:
-        """Risk alone. None if it fails, or the fixed part has other weights there."""
+        """The risk of earlier weights.
+
+        None if it fails, or the fixed part has other weights there. They then cannot be kept.
+        """
         risk = Risk()
         with holding(zip(state_of(self._model), other, strict=False)), Failure():
             if self.risk_meter and not self._fixed["features"].have_changed:
@@ -274,7 +277,7 @@ class Evaluator:
         return None if math.isnan(point.risk) else (point, risk.confusions)
 
     def measure(self, epoch: int, checksum: int | None) -> EpochResult:
-        """Risk alone."""
+        """Measure risk, and prepare the boundary, which `with_boundary` then measures."""
         risk = Risk()
         boundary = Boundary.of_no_sets(self._options.n_neighbors)
         result = None
@@ -335,7 +338,7 @@ class Evaluator:
         return self._from_chief([np.nan_to_num(change)])[0]
 
     def warn_if_blind(self) -> None:
-        warning = self.risk_meter and self.risk_meter.stand_ins.warning
+        warning = self.risk_meter.stand_ins.warning if self.risk_meter else None
         if warning and self._is_first("blind"):
             warn(warning)
 

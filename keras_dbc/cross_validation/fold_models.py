@@ -71,6 +71,7 @@ class FoldModels:
         targets = caller.as_in_fit(keras.tree.flatten(rows.targets))
         example = [*caller.as_in_fit(rows.data.take(rows.places[:2])), *(t[:2] for t in targets)]
         self.recipe = ModelRecipe(caller, trained, rows.targets, example)
+        # Of equal rows, only the first has its features computed.
         inputs = caller.as_in_fit(features.inputs_of(trained, rows.twins))
         self._copies = backends.copies_of(self.recipe, len(splits.folds), [*inputs, *targets])
         self._targets = keras.tree.pack_sequence_as(rows.targets, targets)
@@ -98,7 +99,7 @@ class FoldModels:
         return np.stack([np.resize(order, (n_steps, size)) for order in orders])
 
     def train_epoch(self, epoch: int, rates: np.ndarray | float) -> None:
-        """`rates` has the learning rate of each step. It is not read if a schedule sets that."""
+        """`rates` has the rate that `fit` used in each step. A schedule takes its place."""
         rates = np.full(self.schedule.n_steps, rates, "float32")
         seed = int(Seed.FOLD_BATCHES.rng(self._seed, epoch, 1).integers(2**31))
         self._copies.train(self.batches(epoch), rates, seed)

@@ -8,7 +8,7 @@ from keras_dbc.data import Dataset
 
 
 class Draw(NamedTuple):
-    """The rows that were drawn to get stand-ins. Every strategy is built from it.
+    """The rows that were drawn to get stand-ins. A strategy takes what it needs from it.
 
     Attributes:
         data: The features.

@@ -55,7 +55,9 @@ def _assessment(point: Point, yardstick: Yardstick) -> Assessment:
         is_beaten = False
 
     if obstacle:
-        accuracy = low = high = math.nan
+        accuracy = math.nan
+        low = math.nan
+        high = math.nan
         sentence = f"The accuracy on new rows cannot be told: {obstacle}."
     else:
         accuracy = floor + unseen

@@ -66,6 +66,7 @@ class ModelRecipe:
         layout: The layout of what `predict` gave last.
         n_weights: How many of `variables` are the model's. The optimizer's follow.
         places: The place of each of those among all the model's variables and buffers.
+        as_ended: For each of `variables`, the index of its moving average, or else its own index.
     """
 
     def __init__(

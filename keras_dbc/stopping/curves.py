@@ -91,8 +91,10 @@ def rule_name(monitor: str, mode: str) -> str:
 
 @dataclass(frozen=True)
 class MetricHistory:
-    """
+    """All that a run has measured and logged. Its methods give a changed copy.
+
     Attributes:
+        basis: How risk was measured. Values on different bases do not compare.
         rule: The stopper's, or None without one.
         every: The epochs from one measurement to the next.
         points, confusions: By epoch.

@@ -24,6 +24,7 @@ PATIENCE_EPOCHS = 15  # by the best value
 
 
 def decide(history: MetricHistory) -> StoppingDecision:
+    """The first `_decide` picks the epoch. The rest only say when to stop, and what to hold."""
     signal = signal_of(history)
     decision = _decide(history, signal)
     if START in signal.values:
@@ -41,6 +42,7 @@ def decide(history: MetricHistory) -> StoppingDecision:
 
 
 def _decide(history: MetricHistory, signal: Signal) -> StoppingDecision:
+    """The stopper's `monitor` sets the rule: evidence, the simplest boundary or a best value."""
     rule = history.rule or Rule()
     decision = _by_evidence(history, signal, rule)
     if rule.name == BY_BEST_VALUE:

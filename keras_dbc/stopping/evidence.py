@@ -10,14 +10,20 @@ from typing import NamedTuple
 from keras_dbc.stopping.curves import START, name_epoch
 from keras_dbc.stopping.signal import Signal
 
-RISE_PATIENCE = 10  # epochs
+# Training stops after this many epochs of a rise, or of no gain.
+RISE_PATIENCE = 10
 _FLAT_PATIENCE = 25
-_TIE = 0.002  # how near the lowest value a later epoch's must be to beat it
-_CLEAR_RISE = 0.01  # how far the signal must rise to count as evidence
-_SURE_RISE = 0.03  # the rise from which it is called overfitting
-_SHARP_RISE = 0.075  # which counts at once, as when training collapses
-_RECENT = 3  # measurements whose median is "now"
-_FLAT_ERROR = 0.01  # a training error that falls by less in that time has levelled off too
+# A later epoch that is this near the lowest value beats it.
+_TIE = 0.002
+# A clear rise counts as evidence, and a sure one is called overfitting. A sharp one counts at once,
+# as when training collapses.
+_CLEAR_RISE = 0.01
+_SURE_RISE = 0.03
+_SHARP_RISE = 0.075
+# The present value is the median of this many measurements.
+_RECENT = 3
+# A training error that falls by less than this, while the signal is flat, has levelled off too.
+_FLAT_ERROR = 0.01
 
 
 class StoppingDecision(NamedTuple):
@@ -113,7 +119,7 @@ def _change(signal: Signal, start: int, epochs: list[int]) -> _Change:
     """From the epoch `start` to the last few of `epochs`."""
     recent = epochs[-_RECENT:]
     if not 0 < signal.values[recent[-1]] - signal.values[start] < _SHARP_RISE:
-        recent = recent[-1:]  # no noise hides or explains that
+        recent = recent[-1:]  # A fall or a sharp rise counts at once.
     return _Change(
         value=median(signal.values[epoch] for epoch in recent) - signal.values[start],
         error=median(signal.errors[epoch] for epoch in recent) - signal.errors[start],

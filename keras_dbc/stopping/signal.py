@@ -19,7 +19,8 @@ _LINEAR_SHARE = 1e-6  # of the first loss
 
 @dataclass(frozen=True)
 class Signal:
-    """
+    """A curve whose lowest point is the best epoch.
+
     Attributes:
         name: As sentences call it.
         values: By epoch, on the scale of an error rate. NaN where the measurement failed.
@@ -61,16 +62,19 @@ def risk_alone(history: MetricHistory) -> Signal:
 
 
 def signal_of(history: MetricHistory) -> Signal:
-    """The folds count only if they have a value wherever risk has one."""
+    """The folds count only if they have a value wherever risk has one.
+
+    The epoch `START` stands for the weights that the fit began with.
+    """
     risk = risk_alone(history)
-    errors = history.values(FOLD_ERROR)
-    errors = {epoch: error for epoch, error in errors.items() if math.isfinite(error)}
+    logged = history.values(FOLD_ERROR)
+    fold_errors = {epoch: error for epoch, error in logged.items() if math.isfinite(error)}
     known = [epoch for epoch, value in risk.values.items() if math.isfinite(value)]
-    if not known or any(epoch not in errors for epoch in known):
+    if not known or any(epoch not in fold_errors for epoch in known):
         return risk
 
-    smooth = {epoch: _smoothed(errors, epoch, history.start) for epoch in known}
-    provisional = frozenset(epoch for epoch in known if epoch > max(errors) - REACH)
+    smooth = {epoch: _smoothed(fold_errors, epoch, history.start) for epoch in known}
+    provisional = frozenset(epoch for epoch in known if epoch > max(fold_errors) - REACH)
     if not history.basis.has_risk:
         return _from_losses(history, smooth, provisional)
     share = _RISK_SHARE if risk.can_tell else 0.0
@@ -101,7 +105,9 @@ def _from_losses(
     history: MetricHistory, losses: dict[int, float], provisional: frozenset[int]
 ) -> Signal:
     """On a logarithmic scale, so that a rise of 0.01 is one of 2%, whatever the targets' units."""
-    linear_below = _LINEAR_SHARE * abs(losses[min(losses)]) or 1.0  # a loss may be zero or less
+    # A loss may be zero or less, so the scale is linear near zero.
+    first_size = abs(losses[min(losses)])
+    linear_below = _LINEAR_SHARE * first_size if first_size else 1.0
 
     def scaled(loss: float) -> float:
         return math.asinh(loss / linear_below) / 2

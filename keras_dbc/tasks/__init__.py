@@ -1,6 +1,7 @@
-"""What a model's output predicts. No other code branches on that.
+"""What a model's output predicts. Other code asks the task, by its methods and its three flags.
 
-A new kind of target is a new `Task` here, and a line in `data/labels.py` that picks it.
+A new kind of target is a new `Task` here, and a reader in `data/labels.py` that picks it. If its
+labels look like those of another task, `ModelOptions._targets` tells them apart by the loss.
 """
 
 from keras_dbc.tasks.base import Predictions, Suspects, Task

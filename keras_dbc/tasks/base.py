@@ -45,10 +45,15 @@ class Task(abc.ABC):
     A task with a boundary has *decisions*, each among some classes. Classes are numbered through
     all the decisions, so with two in each, decision d has the classes 2d and 2d + 1.
 
+    For folds, a task needs only `constant` and `suspects`. With a boundary or risk it needs
+    `targets` too. The other defaults suit decisions between two classes, and `Classes` shows what
+    to override for more.
+
     Attributes:
         has_boundary: Whether DBC can be measured.
         has_risk: Whether stand-ins can be labelled, and so risk measured.
-        has_one_class: Whether each row has exactly one, which is then its label.
+        has_one_class: Whether each row has exactly one, which is then its label. A softmax is then
+            allowed, and a class too rare to hold out stays in every fold's training rows.
         output: The output to read if the user names none, and the model has several.
     """
 
@@ -129,7 +134,8 @@ class Task(abc.ABC):
     def suspects(
         self, predictions: Predictions, own_outputs: np.ndarray | None, copies: np.ndarray
     ) -> Suspects:
-        """
+        """Score each label by how much the predictions dispute it.
+
         Args:
             predictions: By models that did not train on these rows.
             own_outputs: Those of the user's model, if it may not have trained on them either.

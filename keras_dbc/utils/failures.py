@@ -1,4 +1,4 @@
-"""The one policy for failure. No other module catches an exception of any kind.
+"""The one policy for failure. No other module catches `Exception`.
 
 The user's layers, losses, data sets and file systems may raise anything. Before training that
 becomes an error which says what to pass (`explained`), or another way is tried (`attempt`). During
