@@ -13,6 +13,7 @@ from keras import layers
 from optuna_integration import KerasPruningCallback
 
 from keras_dbc.backends import keras_internals
+from keras_dbc.callbacks.callback_list import find_callback_list, find_fit
 from tests.helpers import blobs, frozen, linear
 
 X, Y = blobs(40)
@@ -24,7 +25,7 @@ def seen_in_fit(kind="generator"):
     seen, model = SimpleNamespace(drawn=[]), frozen(linear())
 
     def begin(logs):
-        seen.call = keras_internals.find_fit(model)
+        seen.call = find_fit(model)
         seen.first = seen.call.watch_first_pass(seen.drawn.append)
 
     seen.callback = keras.callbacks.LambdaCallback(on_train_begin=begin)
@@ -43,9 +44,7 @@ def seen_in_fit(kind="generator"):
 
 def fit_call(**weights):
     found, model = [], frozen(linear())
-    note = keras.callbacks.LambdaCallback(
-        on_train_begin=lambda _: found.append(keras_internals.find_fit(model))
-    )
+    note = keras.callbacks.LambdaCallback(on_train_begin=lambda _: found.append(find_fit(model)))
     weights = weights or {"sample_weight": Y + 1.0}
     model.fit(X, Y, **weights, validation_split=0.25, callbacks=[note], verbose=0)
     return found[0]
@@ -56,7 +55,7 @@ def running_list():
 
     def replace(logs):
         later = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: found.append(logs))
-        keras_internals.find_callback_list(None).callbacks = [later]
+        find_callback_list(None).callbacks = [later]
 
     mark = keras.callbacks.LambdaCallback(on_train_begin=lambda logs: logs.update(shared=1))
     callbacks = keras.callbacks.CallbackList(
