@@ -125,7 +125,8 @@ CASES = {
         lambda: stack(
             lambda: layers.Conv2D(4, 3, padding="same"),
             shape=(4, 4, 2),
-            loss=keras.losses.SparseCategoricalCrossentropy(ignore_class=-1),
+            last=lambda: layers.Dense(3),  # PyTorch cannot train this on one thread with a softmax.
+            loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1),
         ),
         PIXELS,
         (4 * PIXELS[..., 0]).astype(int) - 1,
