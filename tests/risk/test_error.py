@@ -11,6 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data, local_dbc
 from keras_dbc.data.profile import DataProfile
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
+from keras_dbc.utils import failures
 from tests.helpers import (
     NO_SCORE,
     SMALL,
@@ -237,6 +238,7 @@ def test_the_models_own_random_layers_as_augment_leave_training_alone():
     ],
 )
 @pytest.mark.any_backend
-def test_a_bad_augment_is_refused(augment, message):
+def test_a_bad_augment_is_refused(augment, message, monkeypatch):
+    monkeypatch.setattr(failures, "STRICT", False)  # A wrong signature raises in our own frame.
     with pytest.raises(ValueError, match=message):
         frozen(linear()).fit(X, Y, callbacks=[DBCCallback(**SMALL, augment=augment)], verbose=0)
