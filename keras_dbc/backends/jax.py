@@ -22,14 +22,6 @@ class _Arrays(Arrays):
         return values.at[places].set(new)
 
 
-def _unless_inside_a_loop(tensor: Tensor) -> Tensor | None:
-    """None for a tensor from inside a loop, such as an RNN's, which cannot leave it."""
-    try:
-        return jax.numpy.copy(tensor) if isinstance(tensor, jax.core.Tracer) else tensor
-    except jax.errors.UnexpectedTracerError:
-        return None
-
-
 class BackendRuntime(Runtime):
     arrays = _Arrays()
 
@@ -97,14 +89,16 @@ class BackendRuntime(Runtime):
 
         def stateless(values: Tensors, inputs: Tensors) -> Tensors:
             with keras.StatelessScope(list(zip(variables, values, strict=True))):
-                return [_unless_inside_a_loop(tensor) for tensor in function(inputs)]
+                return function(inputs)
 
         has_text = any(leaf.dtype.kind == "O" for leaf in inputs)
         if not (has_text or self.model.run_eagerly or self.is_distributed):
             jitted = jax_programs.Jitted(stateless)
-            results = attempt(lambda: jitted(self._values(variables), inputs))
-            if results is not None:
-                return results
+            # A tensor from inside a loop, such as an RNN's, cannot leave a compiled function.
+            with contextlib.suppress(jax.errors.UnexpectedTracerError):
+                results = attempt(lambda: jitted(self._values(variables), inputs))
+                if results is not None:
+                    return results
         # Some layers run only on real values, as those that wrap TensorFlow do.
         results = function(inputs)
         return [None if isinstance(tensor, jax.core.Tracer) else tensor for tensor in results]
