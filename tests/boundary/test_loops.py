@@ -264,7 +264,9 @@ def test_nothing_large_stays_on_the_device(as_on_a_gpu, monkeypatch, budget, fai
 
     def count(*_):
         gc.collect()
-        held.append(sum(array.nbytes for array in jax.live_arrays()))
+        # Reading an array on the CPU leaves a second one on the same buffer.
+        buffers = {array.unsafe_buffer_pointer(): array.nbytes for array in jax.live_arrays()}
+        held.append(sum(buffers.values()))
 
     held, wide = [], [keras.layers.Dense(2000), keras.layers.Dense(6)]
     model, counter = trainable(extra=[wide.pop, wide.pop]), keras.callbacks.LambdaCallback(count)
