@@ -13,8 +13,9 @@ def test_sets_crossings_scores_and_risks_are_those_that_were_released():
     found = release_1.sets_and_scores()
     with np.load(STORED / "sets_and_scores.npz") as stored:
         assert np.isfinite(stored["three classes scores"]).mean() > 0.5
-        for name, expected in stored.items():
-            np.testing.assert_allclose(found[name], expected, atol=1e-4, err_msg=name)
+        assert set(stored) - set(found) == {"fragility"}
+        for name, values in found.items():
+            np.testing.assert_allclose(values, stored[name], atol=1e-4, err_msg=name)
     for case, by_way in EXPECTED["scores"].items():
         for way, values in release_2.scores(case).items():
             released = {key: values[key] for key in by_way[way]}

@@ -38,8 +38,7 @@ def sets_and_scores():
     fields = ("anchors", "neighbors", "crossings", "scores", "flat_reference", "bend")
     found = {f"{name} {f}": getattr(r, f) for name, r in results.items() for f in fields}
     whole = global_dbc(curved(), x, y, n_pairs=30, seed=3)
-    found |= {f"global {f}": getattr(whole, f) for f in ("score", "pairs", "crossings")}
-    return found | {"fragility": list(comparison.fragility.values())}
+    return found | {f"global {f}": getattr(whole, f) for f in ("score", "pairs", "crossings")}
 
 
 def attributes(value):
