@@ -17,7 +17,7 @@ from keras_dbc.backends.programs import PROGRAMS
 Flat = Callable[..., Sequence[Tensor]]
 """Takes tensors, and gives a list of them."""
 
-_NAME = re.compile(r'((?:name|input|value|control_output): "\^?)([^":]+)')
+_NAME = re.compile(r'((?:name|input|value|control_output|ret \{\s+key): "\^?)([^":]+)')
 _ARGUMENT_LABEL = re.compile(r'key: "_user_specified_name"\s+value \{[^}]*\}')
 
 
