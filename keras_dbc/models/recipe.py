@@ -10,7 +10,7 @@ from keras import ops
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.arrays import Tensor
 from keras_dbc.backends.base import Tensors
-from keras_dbc.models.caller import Caller
+from keras_dbc.models.caller import Caller, as_tensor
 from keras_dbc.models.fixed_part import TrainedPart
 from keras_dbc.utils.aliases import Nested
 
@@ -102,7 +102,7 @@ class ModelRecipe:
 
     def _build(self, example: Sequence[np.ndarray]) -> None:
         inputs, y, weights = self._unpack(example)
-        inputs = [leaf.astype(str) if leaf.dtype.kind == "O" else leaf for leaf in inputs]
+        inputs = [as_tensor(leaf) if leaf.dtype.kind == "O" else leaf for leaf in inputs]
         x = self._caller.packed(inputs, as_ragged=False)
         keras_internals.build_for_training(self.model, (x, y, weights))
 

@@ -82,6 +82,17 @@ TOKENS = RNG.integers(1, 9, (60, 5)) * (np.arange(5) < RNG.integers(2, 6, (60, 1
 PIXELS = RNG.random((60, 4, 4, 2)).astype("float32")
 
 
+TEXTS = np.array([" ".join("abcdefghi"[token] for token in row) for row in TOKENS], object)
+
+
+def text_model():
+    keras.utils.set_random_seed(0)
+    words = layers.TextVectorization(vocabulary=[*"abcdefghi"], output_mode="count")
+    model = keras.Sequential([keras.Input((), dtype="string"), words, layers.Dense(3, "softmax")])
+    model.compile(keras.optimizers.Adam(0.03), SPARSE, metrics=["accuracy"])
+    return model
+
+
 def case(make, x=X, y=Y, callbacks=list, marks=(), **options):
     return pytest.param(make, x, y, callbacks, options, marks=marks)
 
@@ -115,6 +126,7 @@ CASES = {
         TOKENS,
         TOKENS % 3,
     ),
+    "raw text": case(text_model, TEXTS, marks=only_on("tensorflow")),
     "two outputs": case(two_outputs, y={"kind": Y, "size": 10 * X[:, 0]}),
     "numbers": case(
         lambda: stack(dense(), last=lambda: layers.Dense(2), loss="mse", metrics=["mae"]),
