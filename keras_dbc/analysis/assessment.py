@@ -41,7 +41,7 @@ class Assessment(FrozenResult):
         predictions: Each row's held-out prediction, in the order of `x` and shaped as `predict`
             gives it. NaN for a row that no fold can hold out. None with no folds, or past 64 MiB.
         training_accuracy: The model's accuracy on the rows that it was trained on.
-        risk: The soft error rate on stand-ins for unseen rows.
+        risk: The soft error rate on stand-ins for unseen rows, as `dbc_risk` is.
         stand_ins: The names of the ways in which the stand-ins were made.
     """
 
@@ -203,8 +203,8 @@ def assess(
     )
     features = options.features(model, x, y)
     accuracy = training_accuracy(features, is_weighted=True)
-    meter, risk = measure_risk(features, options)
     held_out = folds_of(features, x, y, options, verbose)
+    meter, risk = measure_risk(features, options, with_referee=held_out.estimates is None)
     if held_out.estimates is None:
         found = no_assessment(str(held_out.obstacle))
     else:

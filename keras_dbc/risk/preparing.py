@@ -55,14 +55,16 @@ def prepare_risk(
     return RiskMeter(features.classifier, stand_ins, risk_id, features.input_rows)
 
 
-def measure_risk(features: Features, options: Options) -> tuple[RiskMeter | None, Risk]:
+def measure_risk(
+    features: Features, options: Options, with_referee: bool = True
+) -> tuple[RiskMeter | None, Risk]:
     """Measure risk once, for a function that has other results to return too.
 
     It is NaN if the task has none. If the measurement fails, it is NaN with a warning.
     """
     if not features.inputs.task.has_risk:
         return None, Risk()
-    meter = prepare_risk(features, options)
+    meter = prepare_risk(features, options, with_referee=with_referee)
     with Failure() as failure:
         return meter, meter.measure()
     warn(f"Risk is NaN, because its measurement failed ({failure.description}).")
