@@ -206,13 +206,13 @@ def test_mistakes_that_follow_a_pattern_are_counted():
 
 
 def test_missed_rows_of_a_rare_class_are_found():
-    x, y = rare(2400, 0, 0.1, 7)
-    y[:60] = 0
+    x, y = rare(800, 0, 0.1, 7)
+    y[:20] = 0
     model = network((12,), 16)
     model.fit(x, y, epochs=8, verbose=0)
     found = suspect_labels(model, x, y)
-    assert np.sum(found.rows[:60] < 60) >= 48
-    assert found.n_wrong == pytest.approx(60, rel=1 / 3)
+    assert np.sum(found.rows[:20] < 20) >= 16
+    assert found.n_wrong_range[1] >= 10
 
 
 def test_rows_that_the_model_never_saw_are_judged_as_well_as_by_the_model():

@@ -17,8 +17,10 @@ _LEAST_PROBABILITY = 1e-7
 _MOST_FITTED = 2_000_000  # probabilities
 _SUREST = 0.4  # of the rows that are predicted as a class
 _SURE_PATTERN = 3.0  # standard errors
+_POSSIBLE_PATTERN = 1.5
 _FLAT = 0.8  # a mistake's rate among the surest rows, over that among the rest
 _LEAST_EVIDENCE = 4.0  # the log likelihood that must be gained over a constant guess
+_PATTERN_EVIDENCE = 2.0  # and by each possible pattern
 _MEMORISED = 0.98  # of the labels
 _SHARES = np.array([[1], [2]])  # of the folds and the model, which disputes a label less lightly
 
@@ -64,9 +66,8 @@ def judge_labels(
 def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> Judgement:
     logits = np.log(probabilities.astype(float).clip(_LEAST_PROBABILITY))
     logits -= logits.mean(axis=1, keepdims=True)
-    step = 1 + logits.size // _MOST_FITTED
     surest = _surest(logits)
-    noise, gain = _fit_noise(logits[::step], labels[::step], _patterns(logits, labels, surest))
+    noise, gain = _likeliest_noise(logits, labels, surest)
 
     _, copies = np.unique(copies, return_inverse=True)
     evidence = np.zeros((copies.max() + 1, logits.shape[1]))
@@ -97,7 +98,25 @@ def _surest(logits: np.ndarray) -> np.ndarray:
     return is_sure
 
 
-def _patterns(logits: np.ndarray, labels: np.ndarray, surest: np.ndarray) -> np.ndarray:
+def _likeliest_noise(
+    logits: np.ndarray, labels: np.ndarray, surest: np.ndarray
+) -> tuple[_Noise, float]:
+    """A rare class has too few surest rows to prove a pattern, so all the rows then decide."""
+    step = 1 + logits.size // _MOST_FITTED
+    sure = _patterns(logits, labels, surest, _SURE_PATTERN)
+    possible = _patterns(logits, labels, surest, _POSSIBLE_PATTERN)
+    noise, gain = _fit_noise(logits[::step], labels[::step], sure)
+    n_doubtful = np.count_nonzero(possible) - np.count_nonzero(sure)
+    if n_doubtful:
+        other_noise, other_gain = _fit_noise(logits[::step], labels[::step], possible)
+        if other_gain - gain > _PATTERN_EVIDENCE * n_doubtful:
+            return other_noise, other_gain
+    return noise, gain
+
+
+def _patterns(
+    logits: np.ndarray, labels: np.ndarray, surest: np.ndarray, n_standard_errors: float
+) -> np.ndarray:
     """(K, K) by how much more often than overlap and chance explain a class is labelled as another.
 
     Overlap goes both ways, and falls as a model gets surer.
@@ -116,7 +135,7 @@ def _patterns(logits: np.ndarray, labels: np.ndarray, surest: np.ndarray) -> np.
     explained = np.where(is_flat, by_chance, np.maximum(by_chance, rates.T))
     variances = (rates * (1 - rates) + 1 / sizes) / sizes
     spreads = np.sqrt(variances + np.where(is_flat, 0, variances.T))
-    excess = np.where(rates - explained > _SURE_PATTERN * spreads, rates - explained, 0)
+    excess = np.where(rates - explained > n_standard_errors * spreads, rates - explained, 0)
     return excess / np.maximum(1, 2 * excess.sum(axis=1, keepdims=True))
 
 
