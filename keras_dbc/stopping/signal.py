@@ -13,6 +13,7 @@ from keras_dbc.stopping.curves import FOLD_ERROR, FOLD_SKILL, START, MetricHisto
 
 REACH = 2  # epochs on either side, over which the folds' error is averaged
 _RISK_SHARE = 0.3
+_SETBACK_SHARE = 0.3
 _SURE_SKILL = 3.0  # standard errors
 _LINEAR_SHARE = 1e-6  # of the first loss
 
@@ -78,14 +79,30 @@ def signal_of(history: MetricHistory) -> Signal:
     if not history.basis.has_risk:
         return _from_losses(history, smooth, provisional)
     share = _RISK_SHARE if risk.can_tell else 0.0
-    values = {
-        epoch: share * value + (1 - share) * smooth.get(epoch, math.nan)
-        for epoch, value in risk.values.items()
-    }
+    setbacks = _setbacks(risk.errors)
+    values = {}
+    for epoch, value in risk.values.items():
+        mixed = share * value + (1 - share) * smooth.get(epoch, math.nan)
+        values[epoch] = mixed + _SETBACK_SHARE * setbacks[epoch]
     name = "the error of folds and stand-ins" if share else "the folds' error"
     skills = history.values(FOLD_SKILL)
     learned = risk.learned | {epoch for epoch in known if skills.get(epoch, 0) >= _SURE_SKILL}
     return Signal(name, values, risk.errors, learned, provisional=provisional)
+
+
+def _setbacks(errors: dict[int, float]) -> dict[int, float]:
+    """How far each training error lies above the lowest so far.
+
+    The folds cannot see that the user's own weights have had a bad epoch, as is common with batch
+    normalisation or a high learning rate.
+    """
+    setbacks = {}
+    lowest = math.inf
+    for epoch, error in errors.items():
+        if error < lowest:
+            lowest = error
+        setbacks[epoch] = error - lowest
+    return setbacks
 
 
 def _smoothed(errors: dict[int, float], epoch: int, start: int | None) -> float:

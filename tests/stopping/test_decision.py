@@ -6,7 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from keras_dbc.stopping.curves import EpochMetrics, MeasurementConfig, MetricHistory, Rule
+from keras_dbc.stopping.curves import (
+    FOLD_ERROR,
+    EpochMetrics,
+    MeasurementConfig,
+    MetricHistory,
+    Rule,
+)
 from keras_dbc.stopping.decision import decide
 
 pytestmark = pytest.mark.any_backend
@@ -102,3 +108,11 @@ def test_it_only_ever_names_the_latest_epoch_or_one_that_it_said_to_hold(seed):
         held = verdict.fallback_epoch
         assert verdict.best_epoch in (held, epoch)
         assert verdict.best_epoch is None or risks[verdict.best_epoch] <= risks[epoch] + 0.002
+
+
+@pytest.mark.parametrize(("last_training_error", "best"), [(0.1, 5), (0.4, 4)])
+def test_a_bad_epoch_that_the_folds_cannot_see_is_not_kept(last_training_error, best):
+    history = curve([0.2] * 6, [0.1] * 5 + [last_training_error])
+    for epoch in range(6):
+        history = history.with_logs(epoch, {FOLD_ERROR: 0.2})
+    assert decide(history).best_epoch == best
