@@ -3,6 +3,7 @@
 import numpy as np
 
 from keras_dbc.cross_validation.estimates import Estimates
+from keras_dbc.cross_validation.memory import FoldRecord
 from keras_dbc.tasks import Predictions, Suspects
 
 
@@ -18,6 +19,12 @@ def suspects_of(estimates: Estimates) -> Suspects:
     suspects = task.suspects(
         Predictions(*(part[first] for part in predictions)),
         None if own is None else own[first],
-        estimates.record.inputs[rows[first]],
+        _copies(estimates.record)[rows[first]],
     )
     return suspects._replace(rows=rows[first][suspects.rows])
+
+
+def _copies(record: FoldRecord) -> np.ndarray:
+    """Equal for copies. Rows that repeat by chance may differ in class, and share no group."""
+    keys = np.stack([record.inputs, record.splits.groups], axis=1)
+    return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
