@@ -41,9 +41,9 @@ def main() -> None:
     )
 
     report, test = callback.report(), history.history["val_accuracy"]
-    print(f"\n{report}\n")
+    print(f"\n{report}")
     print(f"Test accuracy: {test[stopper.best_epoch]:.1%} at the kept epoch, {test[-1]:.1%} last.")
-    print(f"\nThe likeliest wrong labels:\n{suspect_labels(model, x, y, n=5)}")
+    print(f"\nThe likeliest wrong labels:\n{suspect_labels(model, x, y, n=4)}")
     report.plot().savefig(out / "curves.png")
     tensorboard = Path(sys.executable).with_name("tensorboard")
     print(f"\nSee {out / 'curves.png'}, or run this and open http://localhost:6006/#dbc")
