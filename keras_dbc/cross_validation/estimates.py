@@ -28,7 +28,7 @@ from keras_dbc.utils.seeds import Seed
 
 _RESAMPLES = 100
 _MOST_RESAMPLED = 4096  # rows in each
-_WIDENING = 1.2  # for another seed, and all rows trained on. It was chosen on the quick benchmark.
+_WIDENING = 1.45  # for another seed, and all rows trained on. It was chosen on the quick benchmark.
 _DRAWS_PER_ROW = 4  # where rows are drawn in proportion to their weights
 
 Score: TypeAlias = Any
