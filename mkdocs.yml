@@ -25,7 +25,7 @@ nav:
   - index.md
   - tutorial.ipynb
   - recipes.md
-  - Guides: [stopping.md, diagnosing.md, assessing.md, comparing.md, tuning.md, tensorboard.md]
+  - Guides: [dbc.md, folds.md, stopping.md, diagnosing.md, assessing.md, comparing.md, tuning.md, tensorboard.md]
   - Reference:
       - api.md
       - reference.md
@@ -39,6 +39,7 @@ nav:
       - results/stopping.md
       - results/selection.md
       - results/labels.md
+      - results/tasks.md
       - speed.md
       - paper.md
       - benchmarks.md
