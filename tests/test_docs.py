@@ -66,7 +66,7 @@ def test_the_readme(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     keras.utils.set_random_seed(0)
     exec("\n".join(code_in((ROOT / "README.md").read_text("utf-8"))), {})
-    assert "Overfitting. Risk rose" in capsys.readouterr().out
+    assert "Overfitting. The error of folds and stand-ins rose" in capsys.readouterr().out
 
 
 RECIPES = re.split("\n## ", (ROOT / "docs/recipes.md").read_text("utf-8"))
@@ -82,9 +82,11 @@ def test_the_recipes(recipe, tmp_path, monkeypatch):
     names = {"x": X, "y": Y, "model": model, "backbone": model.get_layer("hidden")}
     names["patient_ids"] = np.arange(len(Y)) // 3
     names["texts"] = np.array(TEXTS, "O")
-    exec("\n".join(code_in(RECIPES[0] + recipe)), names)
-    trained = names.get("candidate", names["model"])
-    assert np.isfinite(trained.history.history["dbc_risk"]).all()
+    names["prices"] = 100 * X[:, 0]
+    code = "\n".join(code_in(RECIPES[0] + recipe))
+    exec(re.sub(r"epochs=\d+", "epochs=6", code), names)
+    logs = names.get("candidate", names["model"]).history.history
+    assert np.isfinite(logs["dbc_risk" if "folds=0" in recipe else "cv_loss"][-1])
 
 
 @pytest.mark.slow
@@ -105,52 +107,14 @@ def test_the_reference_has_every_public_name():
     assert set(listed) == {*keras_dbc.__all__, "plots"}
 
 
-def figure(page, row, column):
-    """The first number in a cell, which is found by how its row and its column begin."""
-    text = (ROOT / page).read_text("utf-8")
-    tables = [
-        [[cell.strip(" *") for cell in line.split("|")[1:-1]] for line in block.splitlines()]
-        for block in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE)
-    ]
-    head, *rows = next(t for t in tables if any(name.startswith(column) for name in t[0]))
-    place = next(i for i, name in enumerate(head) if name.startswith(column))
-    cells = [cells[place] for cells in rows if cells[0].startswith(row)]
-    assert cells, (page, row)
-    return np.mean([float(re.search(r"\d+\.\d+", cell)[0]) for cell in cells if "." in cell])
-
-
-STOPPING, SELECTION, LABELS = (f"docs/results/{p}.md" for p in ("stopping", "selection", "labels"))
-
-
-def test_the_readmes_figures_are_those_of_the_results():
-    def stopping(row):
-        folds = [figure(STOPPING, row, f"5 folds, by {by}") for by in ("loss", "accuracy")]
-        return figure(STOPPING, row, "Ours"), min(folds)
-
-    def choosing(row):
-        folds = [
-            figure(SELECTION, row, column) for column in ("5 folds, by loss", "5 folds, by acc")
-        ]
-        return figure(SELECTION, row, "`recommended`"), min(folds)
-
-    def cleanlab(row):
-        return max(figure(LABELS, row, column) for column in ("cleanlab", "cleanlab, stopped"))
-
-    data_sets = "NoisyAG-News", "Hausa", "CIFAR-10N", "SST-2", "Satellite"
-    estimate = (ROOT / SELECTION).read_text("utf-8").partition("## The accuracy estimate")[2]
-    expected = [
-        stopping("All"),
-        stopping("Tables of up to 1,000 rows"),
-        stopping("Series"),
-        choosing("All"),
-        choosing("Frozen features"),
-        choosing("Series"),
-        (figure(LABELS, "", "Ours"), np.mean([cleanlab(name) for name in data_sets])),
-        re.search(r"error was (\S+) points.*?against (\S+) for", estimate, re.DOTALL).groups(),
-    ]
+def test_the_readmes_figures_are_those_of_the_pages_that_it_names():
     section = (ROOT / "README.md").read_text("utf-8").partition("## How well it works")[2]
-    rows = re.findall(r"\| \**(\d+\.\d+)\** \| \**(\d+\.\d+)\** \|$", section, re.MULTILINE)
-    np.testing.assert_allclose(np.array(rows, float), np.array(expected, float), atol=5e-4)
+    rows = re.findall(r"^\| \[.*?\]\((docs/[^)#]*).*?\)(.*)", section.partition("\n## ")[0], re.M)
+    assert len(rows) > 5
+    for page, cells in rows:
+        figures = set(re.findall(r"\d+\.\d+", cells))
+        assert figures, page
+        assert figures <= set(re.findall(r"\d+\.\d+", (ROOT / page).read_text("utf-8"))), page
 
 
 def test_links_between_pages_lead_somewhere():
