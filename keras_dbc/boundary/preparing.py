@@ -65,7 +65,8 @@ def plan_sets(space: FeatureSpace, options: Options) -> SetPlan:
     """How many sets to measure, and how often."""
     if not isinstance(options.n_pairs, str):
         return SetPlan(options.n_pairs)
-    return BUDGET.local_sets(space.cost, space.data.task.n_class_pairs(len(space.data.members)))
+    n_class_pairs = space.data.task.n_class_pairs(len(space.data.members))
+    return BUDGET.local_sets(space.cost, n_class_pairs, options.n_neighbors)
 
 
 def prepare_boundary(

@@ -17,7 +17,7 @@ _RISK_SHARE = 0.07
 _BOUNDARY_SHARE = 0.015
 
 _FEWEST_STAND_INS = 384  # The stopping benchmark set this.
-_SET_PASSES = 90  # A local set has 16 segments, each with an end and 4 to 5 search steps.
+_SEGMENT_PASSES = 5.6  # Each segment of a local set has an end and 4 to 5 search steps.
 _FEWEST_SETS = 32
 _STEADY_SETS = 256  # With this many, two seeds draw much the same curve.
 _AMPLE_SETS = 512  # A mean gains little from more.
@@ -167,14 +167,15 @@ class Budget:
         """Segments in one search on a device, which cannot be interrupted or report progress."""
         return min(128 * n_slots, 2**17, self.step // (8 * n_classes))
 
-    def local_sets(self, cost: Cost, n_class_pairs: int) -> SetPlan:
+    def local_sets(self, cost: Cost, n_class_pairs: int, n_neighbors: int) -> SetPlan:
         """The plan for `n_pairs="auto"`.
 
         A mean of a few sets is noise, so a costly model scores more of them less often.
         """
-        work_per_set = _SET_PASSES * cost.row
+        passes = round(_SEGMENT_PASSES * (n_neighbors + 1))
+        work_per_set = passes * cost.row
         hidden_by_epoch = _BOUNDARY_SHARE * cost.epoch / work_per_set
-        free = 1.5 * self.free_work / (work_per_set + _SET_PASSES * 32 * cost.values)
+        free = 1.5 * self.free_work / (work_per_set + passes * 32 * cost.values)
         affordable = max(hidden_by_epoch, free, _FEWEST_SETS / _LONGEST_GAP)
         wanted = max(
             _STEADY_SETS, min(n_class_pairs, _MOST_CLASS_PAIRS), min(hidden_by_epoch, _AMPLE_SETS)

@@ -86,11 +86,12 @@ def test_a_row_s_arithmetic_is_counted(shape, layer, multiply_adds):
 
 @pytest.mark.any_backend
 @pytest.mark.parametrize("n_rows", [5000, 20_000, 500_000])
-def test_above_its_floors_a_measurement_takes_at_most_a_tenth_of_an_epoch(n_rows):
+@pytest.mark.parametrize("n_neighbors", [4, 15])
+def test_above_its_floors_a_measurement_takes_at_most_a_tenth_of_an_epoch(n_rows, n_neighbors):
     cost = Cost(epoch=3 * n_rows * 10**8, row=10**8)
-    n_sets, every = BUDGET.local_sets(cost, 90)
+    n_sets, every = BUDGET.local_sets(cost, 90, n_neighbors)
     assert n_sets >= 32
-    passes = 1.5 * BUDGET.measured_stand_ins(cost) + 90 * n_sets / every
+    passes = 1.5 * BUDGET.measured_stand_ins(cost) + 5.6 * (n_neighbors + 1) * n_sets / every
     assert 0.07 <= passes / (3 * n_rows) <= 0.1
 
 
