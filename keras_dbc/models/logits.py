@@ -72,10 +72,10 @@ class Classifier:
         """Build a classifier, and check that the labels fit its output."""
         classifier = cls(caller, rows_to_trace(data), options, data.task)
         if data.task.has_risk:
-            classifier._check_labels(data)
+            classifier.check_labels(data)
         return classifier
 
-    def _check_labels(self, data: Dataset) -> None:
+    def check_labels(self, data: Dataset) -> None:
         head = self.head
         largest = max(data.members, default=0)
         width = head.n_choices if data.task.has_one_class else head.n_decisions
