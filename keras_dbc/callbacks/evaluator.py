@@ -270,9 +270,15 @@ class Evaluator:
         None if it fails, or the fixed part has other weights there. They then cannot be kept.
         """
         risk = Risk()
-        with holding(zip(state_of(self._model), other, strict=False)), Failure():
+        with holding(zip(state_of(self._model), other, strict=False)), Failure() as failure:
             if self.risk_meter and not self._fixed["features"].have_changed:
                 risk = self.risk_meter.measure()
+        # Weights that have diverged are no loss.
+        if failure and not failure.has_diverged and self._is_first("earlier weights"):
+            warn(
+                f"Weights from before this fit could not be measured ({failure.description}). "
+                "Training goes on, and cannot go back to them."
+            )
         point = EpochMetrics.of(self._from_chief(risk.point))
         return None if math.isnan(point.risk) else (point, risk.confusions)
 

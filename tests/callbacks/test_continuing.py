@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
+from keras_dbc.risk.meter import RiskMeter
 from tests.callbacks.test_state import FAIR, GOOD, POOR, fit, new_model
 from tests.helpers import assert_identical
 from tests.release_1.server import answer, plugin_routes
@@ -44,6 +45,23 @@ def test_a_second_fit_that_diverges_at_once_is_undone():
     with pytest.warns(DBCWarning, match="diverged"):
         fit(model, [DBCCallback(n_pairs=0), DBCEarlyStopping()], 2, [[np.nan * w for w in GOOD]])
     np.testing.assert_array_equal(model.get_weights()[1], GOOD[1])
+
+
+def test_starting_weights_that_cannot_be_measured_get_a_warning(monkeypatch):
+    model = starting_from(GOOD)
+    measure = RiskMeter.measure
+
+    def fail_on_the_start(meter):
+        if np.array_equal(model.get_weights()[1], GOOD[1]):
+            raise RuntimeError("the device is busy")
+        return measure(meter)
+
+    monkeypatch.setattr(RiskMeter, "measure", fail_on_the_start)
+    stopper = DBCEarlyStopping()
+    with pytest.warns(DBCWarning, match="before this fit.*the device is busy") as caught:
+        fit(model, [DBCCallback(n_pairs=0), stopper], 2, [POOR, FAIR])
+    assert sum(each.category is DBCWarning for each in caught) == 1
+    assert stopper.best_epoch == 1
 
 
 def test_a_lucky_start_does_not_end_a_fit_that_is_slow_to_begin():
