@@ -8,6 +8,8 @@ from keras_dbc.tasks.base import Predictions, Suspects, Task
 _STRATA = 10
 _WRONG_FROM = 3.5  # robust standard deviations, after Iglewicz and Hoaglin
 _RANGE = 5.0, _WRONG_FROM, 2.5
+_MOST_BINS = 5
+_LEAST_ROWS_PER_BIN = 40
 
 
 class Numbers(Task):
@@ -26,11 +28,11 @@ class Numbers(Task):
         outputs = predictions.outputs.reshape(y.shape)
         if own_outputs is not None:
             outputs = (outputs + own_outputs.reshape(y.shape)) / 2
-        errors = np.ma.masked_array(y - outputs, weights == 0)
-        sizes = np.abs(errors - np.ma.median(errors, axis=0))
-        usual = np.ma.median(sizes, axis=0) / stats.norm.ppf(0.75)
-        usual = np.ma.where(usual > 0, usual, sizes.mean(axis=0))
-        distances = np.ma.filled(sizes / usual, 0)
+        is_real = weights > 0
+        distances = np.zeros(y.shape)
+        for target in np.flatnonzero(is_real.any(axis=0)):
+            cells = is_real[:, target], target
+            distances[cells] = _robust_distances(y[cells], outputs[cells])
         rows = np.arange(len(y))
         worst = distances.argmax(axis=1)
         distances = distances[rows, worst]
@@ -76,6 +78,33 @@ class Number(Numbers):
 
     def class_names(self, given: object, n_classes: int) -> list[str] | None:
         return [f"up to {self._threshold:.4g}", f"above {self._threshold:.4g}"]
+
+
+def _robust_distances(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """How unusual each error is among the rows with like predictions, in standard deviations.
+
+    Errors often grow with the target, as a price's do. One scale for all the rows would then
+    suspect the large targets, and miss mistakes in the small ones.
+    """
+    errors = y - predicted
+    sizes = np.abs(errors - _local_median(errors, predicted))
+    overall = np.median(sizes) or np.mean(sizes)
+    if overall == 0:
+        return sizes
+    # A bin's median is noisy and may be zero, so it is drawn halfway to that of all the rows.
+    local = _local_median(sizes, predicted).clip(min=overall / 10)
+    return stats.norm.ppf(0.75) * sizes / np.sqrt(local * overall)
+
+
+def _local_median(values: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """For each row, between the medians in the nearest bins of the predictions."""
+    n_bins = min(_MOST_BINS, len(values) // _LEAST_ROWS_PER_BIN)
+    edges = np.quantile(predicted, np.linspace(0, 1, n_bins + 1)[1:-1])
+    bin_of_row = np.searchsorted(edges, predicted)
+    bins = [bin_of_row == number for number in np.unique(bin_of_row)]
+    centres = [np.median(predicted[rows]) for rows in bins]
+    medians = [np.median(values[rows]) for rows in bins]
+    return np.interp(predicted, centres, medians)
 
 
 def _flat(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:

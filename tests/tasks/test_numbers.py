@@ -6,6 +6,7 @@ from keras import layers
 from sklearn import metrics
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, assess, compare, local_dbc, suspect_labels
+from keras_dbc.tasks import Numbers, Predictions
 from tests.helpers import NoEpoch
 
 pytestmark = [pytest.mark.folds, pytest.mark.any_backend]
@@ -94,6 +95,35 @@ def test_wrong_targets_are_found_and_values_suggested(width):
     assert found.index[order].tolist() == [103, 140]
     np.testing.assert_allclose(found.suggested[order], truth, atol=0.7 * y[:, -1].std())
     assert found.positions is None if width == 1 else found.positions.tolist() == [1, 1]
+
+
+def scores_of(y, predicted, weights=None):
+    weights = np.ones(len(y)) if weights is None else weights
+    return Numbers().suspects(Predictions(y, predicted, weights), None, np.arange(len(y))).scores
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_even_normal_errors_the_score_is_the_z_score_less_three_and_a_half(seed):
+    predicted, errors = np.random.default_rng(seed).normal(size=(2, 20_000))
+    scores = scores_of(predicted + 3 * errors, predicted)
+    np.testing.assert_allclose(scores + 3.5, np.abs(errors), rtol=0.05, atol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wrong_low_price_outranks_the_usual_errors_of_high_ones(seed):
+    rng = np.random.default_rng(seed)
+    predicted = np.geomspace(10, 1000, 500)
+    y = predicted * rng.uniform(0.8, 1.2, 500)
+    y[5] *= 10
+    assert np.abs(y - predicted).argmax() != 5
+    assert scores_of(y, predicted).argmax() == 5
+
+
+@pytest.mark.parametrize("n", [1, 7, 300])
+def test_exact_predictions_and_ignored_targets_are_not_suspect(n):
+    predicted = np.arange(2.0 * n).reshape(n, 2) % 3
+    y = predicted + np.array([0, 99])
+    assert scores_of(y, predicted, np.tile([1, 0], (n, 1))).tolist() == [-3.5] * n
 
 
 def test_whole_numbers_are_numbers_if_the_loss_says_so():
