@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 import tempfile
 
@@ -38,6 +39,12 @@ def no_earlier_survey():
     from keras_dbc.data.profile import findings_for
 
     findings_for.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def no_progress_bar_for_slow_work(monkeypatch):
+    """What a test prints must not depend on how busy the machine is."""
+    monkeypatch.setattr("keras_dbc.utils.progress._QUIET_SECONDS", math.inf)
 
 
 @pytest.fixture(autouse=True)
