@@ -1,5 +1,6 @@
 """The k copies of a model: one epoch of them, and their held-out predictions."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -75,7 +76,6 @@ class FoldModels:
         inputs = caller.as_in_fit(features.inputs_of(trained, rows.twins))
         self._copies = backends.copies_of(self.recipe, len(splits.folds), [*inputs, *targets])
         self._targets = keras.tree.pack_sequence_as(rows.targets, targets)
-        self._scorer: Scorer | None = None
         fitting_rows = BUDGET.step // (4 * features.classifier.values_per_row)
         longest = max(len(fold.held_out) for fold in splits.folds)
         n_calls = math.ceil(longest / max(schedule.batch_size, fitting_rows))
@@ -104,14 +104,17 @@ class FoldModels:
         seed = int(Seed.FOLD_BATCHES.rng(self._seed, epoch, 1).integers(2**31))
         self._copies.train(self.batches(epoch), rates, seed)
 
-    def predict(self, rows: list[np.ndarray] | None = None) -> HeldOut:
-        """Had the fit ended now. Each fold predicts its held-out rows, or else its `rows`."""
-        rows = rows or [fold.held_out for fold in self.splits.folds]
+    @functools.cached_property
+    def _scorer(self) -> Scorer:
+        """The outputs' layout is known only after the first prediction."""
+        return Scorer(self.recipe.model, self._targets, self.recipe.layout)
+
+    def predict(self) -> HeldOut:
+        """Each fold's predictions for its held-out rows, had the fit ended now."""
+        rows = [fold.held_out for fold in self.splits.folds]
         n_rows = sum(map(len, rows))
         parts = self._predict_in_parts(rows)
         first = next(parts)
-        if self._scorer is None:
-            self._scorer = Scorer(self.recipe.model, self._targets, self.recipe.layout)
         n_bytes = n_rows * sum(leaf[0].nbytes for leaf in first.predicted)
         stride = math.ceil(n_bytes / BUDGET.predictions)
         parts = itertools.chain([first], parts)
@@ -129,6 +132,14 @@ class FoldModels:
             kept = _in_order(samples)
         share = len(kept.rows) / n_rows
         return HeldOut(kept.rows, kept.predicted, self.recipe.layout, share, scores)
+
+    def predict_by_fold(self, rows: np.ndarray) -> Iterator[tuple[int, HeldOut]]:
+        """Each fold's number and its predictions for its line of the (k, n) `rows`, in parts."""
+        for part in self._predict_in_parts(list(rows)):
+            for fold, entries in enumerate(np.split(np.arange(len(part.rows)), len(rows))):
+                own = part.take(entries)
+                scores = self._scorer([(own.rows, own.predicted)])
+                yield fold, HeldOut(own.rows, own.predicted, self.recipe.layout, 1, scores)
 
     def _predict_in_parts(self, rows: list[np.ndarray]) -> Iterator[_Predicted]:
         """All parts have one shape on the device, so that they need one program."""

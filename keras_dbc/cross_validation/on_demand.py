@@ -1,7 +1,7 @@
 """Folds for a model that is trained already, by a recipe that is not known.
 
-They start from new weights, take batches of 32, and are read where their training loss first
-reaches the model's.
+They start from new weights, take batches of 32, and train until they fit their training rows as
+well as the model does.
 """
 
 import math
@@ -12,9 +12,12 @@ import numpy as np
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.cross_validation import choice
+from keras_dbc.cross_validation.error import fold_error
 from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
+from keras_dbc.cross_validation.matching import EpochMatcher
 from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
 from keras_dbc.cross_validation.rows import DEFAULT_BATCH_SIZE, Rows
+from keras_dbc.cross_validation.scoring import HeldOut
 from keras_dbc.models.caller import build_if_needed
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
@@ -27,7 +30,6 @@ from keras_dbc.utils.seeds import Seed
 _USUAL_EPOCHS = 50  # where the optimizer does not say how many steps it took
 _FEWEST_EPOCHS = 5
 _SPARE = 3  # times that many epochs may be taken
-_NEAR_ENOUGH = 0.05  # of the fall in training loss, if the epochs run out before it is all made
 _PRETRAINED = 5  # times as large as new weights grow
 _USE_THE_CALLBACK = "Pass DBCCallback(folds=5) to `fit`, whose folds start from the same weights"
 
@@ -47,30 +49,31 @@ def train_on_demand(
     with explained(_cannot_train), randomness.preserved(), Progress(verbose, "Folds") as progress:
         record.own = models.predict()
         trained = models.weights_as_ended()
-        rng = Seed.PROBES.rng(options.seed)
-        probes = [rng.permutation(fold.train)[: len(fold.held_out)] for fold in splits.folds]
-        goal = models.predict(probes).scores["loss"]
-        models.load(_new_state(features, models, options.seed))
-        first = models.predict(probes).scores["loss"]
-        loss = first
+        new_state = _new_state(features, models, options.seed)
+        matcher = EpochMatcher(features, models, new_state, options.seed)
         rate = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
-        held_out = models.predict()
-        scores = [held_out.scores]
+        scores = [models.predict().scores]
         for epoch in range(_SPARE * n_epochs):
-            if loss <= goal:
+            if matcher.is_matched:
                 break
             models.train_epoch(epoch, rate)
-            loss = models.predict(probes).scores["loss"]
-            held_out = models.predict()
-            scores.append(held_out.scores)
+            matcher.note_epoch()
+            scores.append(models.predict().scores)
             progress.advance(1 / (_SPARE * n_epochs))
-    if loss - goal > _NEAR_ENOUGH * abs(first - goal):
+        models.load(matcher.state)
+        held_out = models.predict()
+        scores[-1] = held_out.scores
+        if len(scores) == 1 or _is_better(features, rows, held_out, record.own):
+            # A model that is beaten on its own rows has not memorised them, and speaks for itself.
+            held_out = record.own
+            scores = [held_out.scores]
+    if not matcher.is_nearly_matched:
         record.why_unlike = (
             "new weights do not learn these rows as well as the model has, so it may have been "
             f"pretrained, or trained at another learning rate. {_USE_THE_CALLBACK}"
         )
     else:
-        record.why_unlike = _sign_of_pretraining(model, trained, models.weights_as_ended())
+        record.why_unlike = _sign_of_pretraining(model, trained, matcher.state)
     last = len(scores) - 1
     record.moments[last] = Moment(Signature.of(model), FoldState({}, []), held_out)
     record.curves = {
@@ -79,6 +82,14 @@ def train_on_demand(
         if np.ndim(value) == 0
     }
     return record
+
+
+def _is_better(features: Features, rows: Rows, first: HeldOut, second: HeldOut) -> bool:
+    """Whether the first predictions have both the lower loss and the lower error."""
+    losses = [each.scores["loss"] for each in (first, second)]
+    first_error = fold_error(features, rows, first, losses[0]).error
+    second_error = fold_error(features, rows, second, losses[1]).error
+    return losses[0] < losses[1] and first_error < second_error
 
 
 def _cannot_train(error: Exception) -> Exception:

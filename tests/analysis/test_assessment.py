@@ -104,6 +104,30 @@ def test_a_loaded_model_gets_new_folds_that_keep_what_it_adapted(tmp_path):
 
 
 @pytest.mark.any_backend
+@pytest.mark.parametrize("rate", [30.0, 100.0])
+def test_a_model_whose_loss_leaps_between_epochs_gets_its_figure(rate):
+    """Steps this long overshoot, so only a lucky epoch is good, and even that is overconfident."""
+    x, y = gaussians(300, 0)
+    model = logistic()
+    model.compile(keras.optimizers.SGD(rate), "binary_crossentropy", metrics=["accuracy"])
+    stopper = keras.callbacks.EarlyStopping(patience=20, restore_best_weights=True)
+    model.fit(x, y, epochs=20, validation_data=(x, y), callbacks=[stopper], verbose=0)
+    _, truth = model.evaluate(*gaussians(5000, 1), batch_size=5000, verbose=0)
+    assert assess(model, x, y).accuracy == pytest.approx(truth, abs=0.06)
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize(("slope", "truth"), [(-9, stats.norm.cdf(-1)), (0, 0.5)])
+def test_a_broken_model_is_not_given_the_figure_of_sound_folds(slope, truth):
+    x, y = gaussians(300, 0)
+    model = logistic()
+    model.set_weights([np.array([[slope], [0], [0], [0]]), np.zeros(1)])
+    found = assess(model, x, y)
+    assert found.accuracy == pytest.approx(truth, abs=0.05)
+    assert found.metrics["loss"] == pytest.approx(model.evaluate(x, y, 300, 0)[0], rel=1e-3)
+
+
+@pytest.mark.any_backend
 def test_no_figure_is_given_with_no_folds():
     x, y = gaussians(200, 0)
     pretrained = layers.Dense(8, "tanh")
