@@ -51,7 +51,7 @@ def _on_one_and_two(scope, kind):
         name: [[*r.crossings.ravel(), *r.scores, r.bend, r.risk] for r in results]
         for name, results in (("two", split), ("one", whole))
     }
-    return {**found, "replicas": replicas[0]}
+    return {**found, "replicas": replicas[0], "report": str(callback.report())}
 
 
 def jax_worker(index, port, folder):
@@ -103,7 +103,12 @@ def _stopped(x, y, monitor, log_dir):
     history = model.fit(x, y, epochs=40, batch_size=16, callbacks=callbacks, verbose=0)
     curves = {key: values for key, values in history.history.items() if key.startswith("dbc")}
     weights = model.get_weights()[0].tolist()
-    return {"curves": curves, "kept": stopper.best_epoch, "weights": weights}
+    return {
+        "curves": curves,
+        "kept": stopper.best_epoch,
+        "weights": weights,
+        "why": callbacks[0].report().assessment.sentence,
+    }
 
 
 def _spread(x, y, log_dir):

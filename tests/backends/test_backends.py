@@ -56,6 +56,18 @@ def test_two_devices_match_one(kind, two_devices):
     np.testing.assert_allclose(found["two"], found["one"], atol=1e-4)
 
 
+@only_on("tensorflow", "jax")
+def test_two_devices_get_no_folds_and_the_report_says_why(two_devices):
+    assert "the model is distributed" in two_devices["cpu"]["report"]
+
+
+@only_on("jax", "torch")
+def test_two_workers_get_no_folds_and_the_report_says_why(two_workers):
+    _, workers = two_workers
+    for found in workers:
+        assert "the model is distributed" in found["loss"]["why"]
+
+
 @only_on("jax", "torch")
 @pytest.mark.parametrize("monitor", ["dbc_risk", "loss"])
 def test_two_workers_agree_and_only_the_chief_writes(monitor, two_workers):
