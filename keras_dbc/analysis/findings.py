@@ -12,6 +12,7 @@ from keras_dbc.cross_validation.estimates import Estimates
 from keras_dbc.cross_validation.memory import FoldRecord
 from keras_dbc.cross_validation.scoring import Scores
 from keras_dbc.cross_validation.suspects import suspects_of
+from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
 from keras_dbc.stopping.curves import RISK, EpochMetrics, MetricHistory
 from keras_dbc.stopping.decision import decide
@@ -118,9 +119,11 @@ class Findings:
             return Standings(estimates.standings(), estimates.basis, estimates.metrics)
         return None
 
-    def suspects(self, history: MetricHistory) -> Suspects | None:
+    def suspects(self, history: MetricHistory, features: Features) -> Suspects | None:
         estimates = self._estimates(history)
-        return suspects_of(estimates) if estimates and estimates.chosen else None
+        if estimates is None or estimates.chosen is None:
+            return None
+        return suspects_of(estimates, features, estimates.record.places, self.options)
 
 
 def shown_epoch(history: MetricHistory) -> int:

@@ -139,7 +139,8 @@ def suspect_labels(
     """Rank labels by how much they disagree with predictions by folds that did not train on them.
 
     The model has the folds of its fit, or gets them as in `assess`. It need not have been trained
-    on these rows. With no folds, a classifier is judged by itself and the referee.
+    on these rows. The referee also has a say on a classifier's labels. With no folds, those are
+    judged by the model and the referee.
 
     Args:
         model: A trained Keras model.
@@ -172,7 +173,7 @@ def suspect_labels(
         features, source.stream, y, options, verbose, may_be_unlike=True
     )
     if estimates and rows and numbers is not None:
-        suspects = suspects_of(estimates)
+        suspects = suspects_of(estimates, features, rows.places[numbers], options)
         in_stream = numbers[suspects.rows]
         found, order = _ranked(suspects, n)
         places = rows.places[in_stream[order]]

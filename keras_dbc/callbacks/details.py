@@ -127,7 +127,7 @@ class Details:
                 features.inputs, meter, measured.risk, shows_rows, is_numbered
             )
         with Failure():
-            found = self._run.findings.suspects(self._run.history) if with_folds else None
+            found = self._run.findings.suspects(self._run.history, features) if with_folds else None
             if found is not None:
                 places = self._run.findings.record.places
                 return diagnostics.held_out_suspects(

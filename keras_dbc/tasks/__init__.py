@@ -4,7 +4,7 @@ A new kind of target is a new `Task` here, and a reader in `data/labels.py` that
 labels look like those of another task, `ModelOptions._targets` tells them apart by the loss.
 """
 
-from keras_dbc.tasks.base import Predictions, Suspects, Task
+from keras_dbc.tasks.base import Evidence, Predictions, Suspects, Task
 from keras_dbc.tasks.classes import Classes
 from keras_dbc.tasks.numbers import Number, Numbers
 from keras_dbc.tasks.positions import Positions
@@ -13,6 +13,7 @@ from keras_dbc.tasks.tags import Tags
 
 __all__ = [
     "Classes",
+    "Evidence",
     "Number",
     "Numbers",
     "Positions",

@@ -20,6 +20,20 @@ class Predictions(NamedTuple):
     weights: np.ndarray
 
 
+class Evidence(NamedTuple):
+    """What bears on n rows' labels, besides the folds' predictions.
+
+    Attributes:
+        copies: (n,) equal for rows with the same inputs.
+        own_outputs: Those of the user's model, if it may not have trained on these rows either.
+        referee: (n, decisions, choices) the referee's held-out probabilities.
+    """
+
+    copies: np.ndarray
+    own_outputs: np.ndarray | None = None
+    referee: np.ndarray | None = None
+
+
 class Suspects(NamedTuple):
     """An entry for each label that was judged.
 
@@ -131,13 +145,5 @@ class Task(abc.ABC):
         return math.nan
 
     @abc.abstractmethod
-    def suspects(
-        self, predictions: Predictions, own_outputs: np.ndarray | None, copies: np.ndarray
-    ) -> Suspects:
-        """Score each label by how much the predictions dispute it.
-
-        Args:
-            predictions: By models that did not train on these rows.
-            own_outputs: Those of the user's model, if it may not have trained on them either.
-            copies: (n,) equal for rows with the same inputs.
-        """
+    def suspects(self, predictions: Predictions, evidence: Evidence) -> Suspects:
+        """Score each label by how much it is disputed by models that did not train on its row."""

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from keras_dbc.tasks.base import Predictions, Task
+from keras_dbc.tasks.base import Evidence, Predictions, Task
+from keras_dbc.tasks.label_noise import Judgement, judge_labels
 from keras_dbc.utils.errors import check_probability
 
 _SUM_TOLERANCE = 0.01  # enough for half precision
@@ -58,6 +59,20 @@ class ChoiceTask(Task):
         weights = predictions.weights.reshape(len(labels), -1)
         weights = np.broadcast_to(weights, labels.shape)
         return Choices(self.probabilities(predictions.outputs), labels, weights)
+
+    def _judge_decisions(self, choices: Choices, evidence: Evidence) -> list[Judgement]:
+        """Which of the rows' labels are wrong, in each decision."""
+        own = None if evidence.own_outputs is None else self.probabilities(evidence.own_outputs)
+        return [
+            judge_labels(
+                choices.probabilities[:, decision],
+                labels,
+                evidence.copies,
+                own=None if own is None else own[:, decision],
+                referee=None if evidence.referee is None else evidence.referee[:, decision],
+            )
+            for decision, labels in enumerate(choices.labels.T)
+        ]
 
     def cut_off(self, threshold: float | None) -> float:
         if threshold is None:

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from keras_dbc.tasks.base import Predictions, Suspects
+from keras_dbc.tasks.base import Evidence, Predictions, Suspects
 from keras_dbc.tasks.choices import ChoiceTask
-from keras_dbc.tasks.label_noise import judge_labels
 from keras_dbc.utils import checks
 
 
@@ -64,11 +63,9 @@ class Classes(ChoiceTask):
     def _by_decision(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.reshape(len(outputs), 1, -1)
 
-    def suspects(
-        self, predictions: Predictions, own_outputs: np.ndarray | None, copies: np.ndarray
-    ) -> Suspects:
-        probabilities, labels, _ = self.choices(predictions)
-        own = None if own_outputs is None else self.probabilities(own_outputs)[:, 0]
-        found = judge_labels(probabilities[:, 0], labels[:, 0], own, copies)
+    def suspects(self, predictions: Predictions, evidence: Evidence) -> Suspects:
+        choices = self.choices(predictions)
+        (found,) = self._judge_decisions(choices, evidence)
+        labels = choices.labels[:, 0]
         rows = np.arange(len(labels))
-        return Suspects(rows, found.scores, labels[:, 0], found.suggested, found.n_wrong)
+        return Suspects(rows, found.scores, labels, found.suggested, found.n_wrong)

@@ -29,6 +29,7 @@ class Judgement(NamedTuple):
     scores: np.ndarray  # the log odds that each label is wrong
     suggested: np.ndarray
     n_wrong: tuple[int, int, int] | None  # a low, the likeliest and a high count
+    gain: float  # in log likelihood, over a constant guess
 
 
 class _Noise(NamedTuple):
@@ -41,16 +42,23 @@ class _Noise(NamedTuple):
 
 
 def judge_labels(
-    probabilities: np.ndarray, labels: np.ndarray, own: np.ndarray | None, copies: np.ndarray
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    copies: np.ndarray,
+    own: np.ndarray | None = None,
+    referee: np.ndarray | None = None,
 ) -> Judgement:
     """
     Args:
         probabilities: (n, K) held out.
         labels: (n,) as they were given.
-        own: (n, K) by a model that may not have trained on these rows either, or None.
         copies: (n,) equal for rows with the same inputs, whose labels are evidence for each other.
+        own: (n, K) by a model that may not have trained on these rows either.
+        referee: (n, K) held out, by the referee.
     """
     by_folds = _judge(probabilities, labels, copies)
+    if referee is not None:
+        by_folds = _with_referee(by_folds, _judge(referee, labels, copies))
     if own is None or np.mean(own.argmax(axis=1) == labels) >= _MEMORISED:
         return by_folds
     # A model that disputes labels has not memorised them all, and may know more than the folds.
@@ -60,7 +68,22 @@ def judge_labels(
     right = special.logsumexp(special.log_expit(-both), axis=0, b=_SHARES)
     suggested = np.where(by_own.scores > by_folds.scores, by_own.suggested, by_folds.suggested)
     counts = [found.n_wrong for found in (by_folds, by_own) if found.n_wrong]
-    return Judgement(wrong - right, suggested, max(counts, key=lambda n: n[1], default=None))
+    n_wrong = max(counts, key=lambda n: n[1], default=None)
+    return by_folds._replace(scores=wrong - right, suggested=suggested, n_wrong=n_wrong)
+
+
+def _with_referee(by_folds: Judgement, by_referee: Judgement) -> Judgement:
+    """Each counts by how much of the labels it explains, so the referee has no say on raw photos.
+
+    The count stays that of the folds, which see more of the mistakes that follow a pattern.
+    """
+    if by_referee.gain < _LEAST_EVIDENCE:
+        return by_folds
+    share = by_referee.gain / (by_referee.gain + max(by_folds.gain, 0))
+    scores = (1 - share) * by_folds.scores + share * by_referee.scores
+    is_referee_surer = share * by_referee.scores > (1 - share) * by_folds.scores
+    suggested = np.where(is_referee_surer, by_referee.suggested, by_folds.suggested)
+    return by_folds._replace(scores=scores, suggested=suggested)
 
 
 def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> Judgement:
@@ -78,13 +101,14 @@ def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) ->
     posterior[given] = -np.inf
     scores = special.logsumexp(posterior, axis=1) - right
     if gain < _LEAST_EVIDENCE:
-        return Judgement(scores, posterior.argmax(axis=1), None)
+        return Judgement(scores, posterior.argmax(axis=1), None, gain)
     chances = special.expit(scores)
     likeliest = chances.sum()
     low = chances[scores > 0].sum()
     disputed = len(labels) * np.mean(logits[surest].argmax(axis=1) != labels[surest])
     high = max(likeliest + np.sqrt(likeliest), disputed)
-    return Judgement(scores, posterior.argmax(axis=1), (round(low), round(likeliest), round(high)))
+    n_wrong = round(low), round(likeliest), round(high)
+    return Judgement(scores, posterior.argmax(axis=1), n_wrong, gain)
 
 
 def _surest(logits: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from keras_dbc.tasks.base import Predictions, Suspects, Task
+from keras_dbc.tasks.base import Evidence, Predictions, Suspects, Task
 
 _STRATA = 10
 _WRONG_FROM = 3.5  # robust standard deviations, after Iglewicz and Hoaglin
@@ -20,14 +20,12 @@ class Numbers(Task):
         means = (y * weights).sum(axis=0) / weights.sum(axis=0).clip(np.finfo(float).tiny)
         return means.reshape(predictions.outputs.shape[1:])
 
-    def suspects(
-        self, predictions: Predictions, own_outputs: np.ndarray | None, copies: np.ndarray
-    ) -> Suspects:
+    def suspects(self, predictions: Predictions, evidence: Evidence) -> Suspects:
         """Each row's target that is farthest from its prediction, in that target's usual errors."""
         y, weights = _flat(predictions)
         outputs = predictions.outputs.reshape(y.shape)
-        if own_outputs is not None:
-            outputs = (outputs + own_outputs.reshape(y.shape)) / 2
+        if evidence.own_outputs is not None:
+            outputs = (outputs + evidence.own_outputs.reshape(y.shape)) / 2
         is_real = weights > 0
         distances = np.zeros(y.shape)
         for target in np.flatnonzero(is_real.any(axis=0)):

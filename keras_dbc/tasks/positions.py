@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from keras_dbc.tasks.base import Predictions, Suspects
+from keras_dbc.tasks.base import Evidence, Predictions, Suspects
 from keras_dbc.tasks.choices import Choices, ChoiceTask
 from keras_dbc.tasks.label_noise import judge_labels
 
@@ -41,15 +41,15 @@ class Positions(ChoiceTask):
         is_real = y.any(axis=2) if y.shape[2] > 1 else y[..., 0] != self._ignore_class
         return choices._replace(weights=choices.weights * is_real)
 
-    def suspects(
-        self, predictions: Predictions, own_outputs: np.ndarray | None, copies: np.ndarray
-    ) -> Suspects:
+    def suspects(self, predictions: Predictions, evidence: Evidence) -> Suspects:
         probabilities, labels, weights = self.choices(predictions)
         is_real = weights > 0
         rows, places = np.nonzero(is_real)
-        own = None if own_outputs is None else self.probabilities(own_outputs)[is_real]
-        same_place = copies[rows] * labels.shape[1] + places
-        found = judge_labels(probabilities[is_real], labels[is_real], own, same_place)
+        own = None
+        if evidence.own_outputs is not None:
+            own = self.probabilities(evidence.own_outputs)[is_real]
+        same_place = evidence.copies[rows] * labels.shape[1] + places
+        found = judge_labels(probabilities[is_real], labels[is_real], same_place, own)
         positions = np.column_stack(np.unravel_index(places, self._shape_of(predictions.outputs)))
         positions = positions[:, 0] if positions.shape[1] == 1 else positions
         return Suspects(

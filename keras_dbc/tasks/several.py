@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_dbc.tasks.base import Predictions, Suspects, Task
+from keras_dbc.tasks.base import Evidence, Predictions, Suspects, Task
 
 
 class SeveralOutputs(Task):
@@ -20,9 +20,7 @@ class SeveralOutputs(Task):
     def constant(self, predictions: Predictions) -> np.ndarray:
         raise _name_one()
 
-    def suspects(
-        self, predictions: Predictions, own_outputs: np.ndarray | None, copies: np.ndarray
-    ) -> Suspects:
+    def suspects(self, predictions: Predictions, evidence: Evidence) -> Suspects:
         raise _name_one()
 
 

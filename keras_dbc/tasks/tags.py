@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from keras_dbc.tasks.base import Predictions, Suspects
+from keras_dbc.tasks.base import Evidence, Predictions, Suspects
 from keras_dbc.tasks.choices import Choices, ChoiceTask
-from keras_dbc.tasks.label_noise import judge_labels
 from keras_dbc.utils import checks
 
 
@@ -44,16 +43,11 @@ class Tags(ChoiceTask):
         present = (choices.labels * choices.weights).sum(axis=0) / choices.weights.sum(axis=0)
         return np.column_stack([1 - present, present])
 
-    def suspects(
-        self, predictions: Predictions, own_outputs: np.ndarray | None, copies: np.ndarray
-    ) -> Suspects:
+    def suspects(self, predictions: Predictions, evidence: Evidence) -> Suspects:
         """Each row's most suspect tag. The counts are of all the tags."""
-        probabilities, labels, _ = self.choices(predictions)
-        own = None if own_outputs is None else self.probabilities(own_outputs)
-        by_tag = [
-            judge_labels(probabilities[:, tag], given, None if own is None else own[:, tag], copies)
-            for tag, given in enumerate(labels.T)
-        ]
+        choices = self.choices(predictions)
+        labels = choices.labels
+        by_tag = self._judge_decisions(choices, evidence)
         scores = np.column_stack([found.scores for found in by_tag])
         counts = [found.n_wrong for found in by_tag if found.n_wrong]
         low, likeliest, high = np.reshape(counts, (-1, 3)).sum(axis=0).astype(int).tolist()

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from keras import layers
+from sklearn.datasets import make_circles
 from sklearn.metrics import average_precision_score
 
-from keras_dbc import DBCWarning, suspect_labels
+from keras_dbc import DBCCallback, DBCWarning, suspect_labels
 from tests.helpers import blobs, linear, mlp, nearest_centre, only_on
 
 X, Y = blobs()
@@ -58,6 +59,23 @@ def test_the_wrong_labels_are_counted(share, most_rows, budget):
     found = suspect_labels(linear(n_classes=3), x, (y + is_wrong * (1 + np.arange(600) % 2)) % 3)
     assert 2 / 3 * is_wrong.sum() <= found.n_wrong <= 1.25 * is_wrong.sum() + 3  # it errs low
     assert precision(found, is_wrong) > 0.9 if share else len(str(found).splitlines()) < 9
+
+
+@pytest.mark.any_backend
+@pytest.mark.folds
+@pytest.mark.parametrize("most_rows", [4096, 150])
+def test_the_referee_finds_what_linear_folds_cannot_in_any_order_of_rows(most_rows, budget):
+    budget(opinion_rows=most_rows)
+    x, y = make_circles(400, noise=0.05, factor=0.4, random_state=0)
+    is_wrong = np.arange(400) < 20
+    y = y ^ is_wrong
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(2, "softmax")])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model.fit(x, y, epochs=2, callbacks=[DBCCallback(n_pairs=0)], verbose=0)
+    for order in (np.arange(400), np.random.default_rng(0).permutation(400)):
+        found = suspect_labels(model, x[order], y[order])
+        assert found.referee_scores is None  # so it had folds
+        assert precision(found, is_wrong[order]) > 0.95
 
 
 @pytest.mark.any_backend

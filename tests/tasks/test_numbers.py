@@ -6,7 +6,7 @@ from keras import layers
 from sklearn import metrics
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, assess, compare, local_dbc, suspect_labels
-from keras_dbc.tasks import Numbers, Predictions
+from keras_dbc.tasks import Evidence, Numbers, Predictions
 from tests.helpers import NoEpoch
 
 pytestmark = [pytest.mark.folds, pytest.mark.any_backend]
@@ -99,7 +99,9 @@ def test_wrong_targets_are_found_and_values_suggested(width):
 
 def scores_of(y, predicted, weights=None):
     weights = np.ones(len(y)) if weights is None else weights
-    return Numbers().suspects(Predictions(y, predicted, weights), None, np.arange(len(y))).scores
+    return (
+        Numbers().suspects(Predictions(y, predicted, weights), Evidence(np.arange(len(y)))).scores
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
