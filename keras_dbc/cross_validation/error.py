@@ -28,13 +28,18 @@ class FoldError(NamedTuple):
 
 
 def fold_error(features: Features, rows: Rows, held_out: HeldOut, loss: float) -> FoldError:
-    data = rows.data
-    if not data.task.has_risk:
+    if not rows.data.task.has_risk:
         return FoldError(loss)
+    return error_of(sample_of(features, rows, held_out))
+
+
+def sample_of(features: Features, rows: Rows, held_out: HeldOut) -> Sample:
+    """The predictions as logits, with their labels. The task must be one that has risk."""
+    data = rows.data
     is_used = rows.is_used[held_out.rows]
     twins = rows.twins[held_out.rows[is_used]]
     logits = features.classifier.head.logits_of(features.caller.chosen(held_out.outputs)[is_used])
-    return error_of(Sample(logits, data.targets(twins), data.weights[twins] / data.counts[twins]))
+    return Sample(logits, data.targets(twins), data.weights[twins] / data.counts[twins])
 
 
 def error_of(sample: Sample) -> FoldError:

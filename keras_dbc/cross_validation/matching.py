@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_dbc.cross_validation.error import fold_error
+from keras_dbc.cross_validation.class_balance import Balance, balance_of
+from keras_dbc.cross_validation.error import fold_error, sample_of
 from keras_dbc.cross_validation.fold_models import FoldModels
 from keras_dbc.cross_validation.memory import FoldState
 from keras_dbc.models.features import Features
+from keras_dbc.risk.error import Sample
 from keras_dbc.utils.seeds import Seed
 
 # The folds' error may be this much above the model's.
@@ -45,6 +47,7 @@ class EpochMatcher:
         self._models = models
         self._probes = _draw_probes(models, seed)
         self._goal = self._measure()
+        self._goal_balance = self._measure_balance()
         models.load(new_state)
         self._first = self._measure()
         self._best = self._first
@@ -62,6 +65,18 @@ class EpochMatcher:
                 error = fold_error(self._features, models.rows, part, loss).error
                 fit.errors[fold] += share * error
         return fit
+
+    def _measure_balance(self) -> Balance:
+        rows = self._models.rows
+        if not rows.data.task.has_risk:
+            return Balance(0.0, 0)
+        parts = self._models.predict_by_fold(self._probes)
+        samples = [sample_of(self._features, rows, part) for _, part in parts]
+        return balance_of(Sample(*map(np.concatenate, zip(*samples, strict=True))))
+
+    def favours_like_classes(self) -> bool:
+        """Whether the folds, with the weights that they have now, lean as the model does."""
+        return self._goal_balance.is_like(self._measure_balance())
 
     def _excess_errors(self, fit: _TrainingFit) -> np.ndarray:
         return fit.errors - self._goal.errors - _ERROR_SLACK

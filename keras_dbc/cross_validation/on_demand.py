@@ -6,18 +6,20 @@ well as the model does.
 
 import math
 import random
+from dataclasses import replace
 
 import keras
 import numpy as np
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.cross_validation import choice
-from keras_dbc.cross_validation.error import fold_error
+from keras_dbc.cross_validation.class_balance import implied_class_weights
+from keras_dbc.cross_validation.error import fold_error, sample_of
 from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
 from keras_dbc.cross_validation.matching import EpochMatcher
 from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
 from keras_dbc.cross_validation.rows import DEFAULT_BATCH_SIZE, Rows
-from keras_dbc.cross_validation.scoring import HeldOut
+from keras_dbc.cross_validation.scoring import HeldOut, Scorer
 from keras_dbc.models.caller import build_if_needed
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
@@ -32,11 +34,36 @@ _FEWEST_EPOCHS = 5
 _SPARE = 3  # times that many epochs may be taken
 _PRETRAINED = 5  # times as large as new weights grow
 _USE_THE_CALLBACK = "Pass DBCCallback(folds=5) to `fit`, whose folds start from the same weights"
+_OTHER_BALANCE = (
+    "the model favours other classes than new copies of it do, as if its training rows had been "
+    f"weighted or resampled. {_USE_THE_CALLBACK}"
+)
 
 
 def train_on_demand(
     features: Features, rows: Rows, options: Options, verbose: bool | str
 ) -> FoldRecord:
+    """A model does not record its class weights, so they are inferred if it seems to have some."""
+    record = _train(features, rows, options, verbose)
+    can_be_weighted = rows.data.task.has_one_class and isinstance(rows.y, np.ndarray)
+    if record.why_unlike != _OTHER_BALANCE or not can_be_weighted or rows.sample_weight is not None:
+        return record
+    assert record.own is not None
+    class_weights = implied_class_weights(sample_of(features, rows, record.own))
+    weights = class_weights[np.where(rows.is_used, rows.labels, 0)].astype("float32")
+    weighted = _train(features, replace(rows, sample_weight=weights), options, verbose)
+    if weighted.why_unlike:
+        return record
+    # The figures are of the rows as the user gave them, with no weights.
+    ((epoch, moment),) = weighted.moments.items()
+    held_out = moment.held_out
+    scorer = Scorer(features.caller.model, record.targets, held_out.layout)
+    held_out = replace(held_out, scores=scorer([(held_out.rows, held_out.predicted)]))
+    moments = {epoch: replace(moment, held_out=held_out)}
+    return replace(weighted, targets=record.targets, own=record.own, moments=moments)
+
+
+def _train(features: Features, rows: Rows, options: Options, verbose: bool | str) -> FoldRecord:
     model = features.caller.model
     choice.check_can_copy(model, features.caller.runtime)
     schedule = Schedule(math.ceil(len(rows) / DEFAULT_BATCH_SIZE), DEFAULT_BATCH_SIZE)
@@ -63,15 +90,19 @@ def train_on_demand(
         models.load(matcher.state)
         held_out = models.predict()
         scores[-1] = held_out.scores
+        has_other_balance = not matcher.favours_like_classes()
         if len(scores) == 1 or _is_better(features, rows, held_out, record.own):
             # A model that is beaten on its own rows has not memorised them, and speaks for itself.
             held_out = record.own
             scores = [held_out.scores]
+            has_other_balance = False
     if not matcher.is_nearly_matched:
         record.why_unlike = (
             "new weights do not learn these rows as well as the model has, so it may have been "
             f"pretrained, or trained at another learning rate. {_USE_THE_CALLBACK}"
         )
+    elif has_other_balance:
+        record.why_unlike = _OTHER_BALANCE
     else:
         record.why_unlike = _sign_of_pretraining(model, trained, matcher.state)
     last = len(scores) - 1

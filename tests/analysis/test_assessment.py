@@ -7,6 +7,7 @@ import pytest
 from keras import layers
 from scipy import stats
 from sklearn import metrics
+from sklearn.datasets import make_classification
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, assess
 from keras_dbc.cross_validation.fold_models import FoldModels
@@ -125,6 +126,24 @@ def test_a_broken_model_is_not_given_the_figure_of_sound_folds(slope, truth):
     found = assess(model, x, y)
     assert found.accuracy == pytest.approx(truth, abs=0.05)
     assert found.metrics["loss"] == pytest.approx(model.evaluate(x, y, 300, 0)[0], rel=1e-3)
+
+
+@pytest.mark.any_backend
+def test_folds_on_demand_get_the_class_weights_that_the_model_had():
+    x, y = make_classification(
+        11_000, 10, n_informative=5, weights=[0.93], class_sep=0.8, random_state=1
+    )
+    x, x_new = np.split(x, [1000])
+    y, y_new = np.split(y, [1000])
+    keras.utils.set_random_seed(0)
+    stack = [keras.Input((10,)), layers.Dense(64, "relu"), layers.Dense(1, "sigmoid")]
+    model = keras.Sequential(stack)
+    model.compile(keras.optimizers.Adam(0.003), "binary_crossentropy", metrics=["recall"])
+    model.fit(x, y, epochs=15, class_weight={0: 1, 1: 12}, verbose=0)
+    truth = model.evaluate(x_new, y_new, len(y_new), verbose=0, return_dict=True)
+    found = assess(model, x, y)
+    assert found.metrics["recall"] == pytest.approx(truth["recall"], abs=0.15)
+    assert found.metrics["loss"] == pytest.approx(metrics.log_loss(y, found.predictions), rel=1e-3)
 
 
 @pytest.mark.any_backend
