@@ -8,6 +8,7 @@ from keras_dbc.tasks.base import Evidence, Predictions, Suspects, Task
 _STRATA = 10
 _WRONG_FROM = 3.5  # robust standard deviations, after Iglewicz and Hoaglin
 _RANGE = 5.0, _WRONG_FROM, 2.5
+_CLIPPED_AT = 2.0  # robust standard deviations, so that wrong targets do not sway a mean
 _MOST_BINS = 5
 _LEAST_ROWS_PER_BIN = 40
 
@@ -85,24 +86,35 @@ def _robust_distances(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     suspect the large targets, and miss mistakes in the small ones.
     """
     errors = y - predicted
-    sizes = np.abs(errors - _local_median(errors, predicted))
-    overall = np.median(sizes) or np.mean(sizes)
-    if overall == 0:
+    errors -= np.median(errors)
+    deviation = _robust_deviation(errors)
+    limit = _CLIPPED_AT * deviation
+    errors -= _local_mean(errors.clip(-limit, limit), predicted)
+    sizes = np.abs(errors).clip(max=limit)
+    if not sizes.any():
         return sizes
-    # A bin's median is noisy and may be zero, so it is drawn halfway to that of all the rows.
-    local = _local_median(sizes, predicted).clip(min=overall / 10)
-    return stats.norm.ppf(0.75) * sizes / np.sqrt(local * overall)
+    # A bin's figure is noisy and may be zero, so the root draws it halfway to that of all the rows.
+    spreads = np.sqrt((_local_mean(sizes, predicted) / sizes.mean()).clip(min=0.1))
+    return np.abs(errors) / (spreads * deviation)
 
 
-def _local_median(values: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """For each row, between the medians in the nearest bins of the predictions."""
+def _robust_deviation(errors: np.ndarray) -> float:
+    sizes = np.abs(errors)
+    return float(np.median(sizes) / stats.norm.ppf(0.75) or np.mean(sizes))
+
+
+def _local_mean(values: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """For each row, between the means in the nearest bins of the predictions.
+
+    Medians would jump from bin to bin where the targets are whole numbers, such as grades.
+    """
     n_bins = min(_MOST_BINS, len(values) // _LEAST_ROWS_PER_BIN)
     edges = np.quantile(predicted, np.linspace(0, 1, n_bins + 1)[1:-1])
     bin_of_row = np.searchsorted(edges, predicted)
     bins = [bin_of_row == number for number in np.unique(bin_of_row)]
     centres = [np.median(predicted[rows]) for rows in bins]
-    medians = [np.median(values[rows]) for rows in bins]
-    return np.interp(predicted, centres, medians)
+    means = [np.mean(values[rows]) for rows in bins]
+    return np.interp(predicted, centres, means)
 
 
 def _flat(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
