@@ -78,7 +78,7 @@ def _train(features: Features, rows: Rows, options: Options, verbose: bool | str
         trained = models.weights_as_ended()
         new_state = _new_state(features, models, options.seed)
         matcher = EpochMatcher(features, models, new_state, options.seed)
-        rate = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
+        rate = _learning_rate(model)
         scores = [models.predict().scores]
         for epoch in range(_SPARE * n_epochs):
             if matcher.is_matched:
@@ -113,6 +113,13 @@ def _train(features: Features, rows: Rows, options: Options, verbose: bool | str
         if np.ndim(value) == 0
     }
     return record
+
+
+def _learning_rate(model: keras.Model) -> float:
+    """A callback may have lowered it to next to nothing, but has then logged the earlier ones."""
+    history = getattr(model, "history", None)
+    logged = history.history.get("learning_rate", []) if history else []
+    return float(max([keras.ops.convert_to_numpy(model.optimizer.learning_rate), *logged]))
 
 
 def _is_better(features: Features, rows: Rows, first: HeldOut, second: HeldOut) -> bool:

@@ -147,6 +147,15 @@ def test_folds_on_demand_get_the_class_weights_that_the_model_had():
 
 
 @pytest.mark.any_backend
+def test_a_model_whose_learning_rate_has_decayed_gets_a_figure():
+    x, y = gaussians(300, 0)
+    model = logistic()
+    decay = keras.callbacks.LearningRateScheduler(lambda epoch: 0.05 if epoch < 5 else 1e-7)
+    model.fit(x, y, epochs=6, callbacks=[decay], verbose=0)
+    assert assess(model, x, y).accuracy == pytest.approx(stats.norm.cdf(1), abs=0.05)
+
+
+@pytest.mark.any_backend
 def test_no_figure_is_given_with_no_folds():
     x, y = gaussians(200, 0)
     pretrained = layers.Dense(8, "tanh")
