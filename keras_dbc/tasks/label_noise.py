@@ -21,6 +21,7 @@ _POSSIBLE_PATTERN = 1.5
 _FLAT = 0.8  # a mistake's rate among the surest rows, over that among the rest
 _LEAST_EVIDENCE = 4.0  # the log likelihood that must be gained over a constant guess
 _PATTERN_EVIDENCE = 2.0  # and by each possible pattern
+_LEAST_RANKED_RATE = 0.02  # of labels that are drawn at random, for the scores but not the count
 _MEMORISED = 0.98  # of the labels
 _SHARES = np.array([[1], [2]])  # of the folds and the model, which disputes a label less lightly
 
@@ -92,6 +93,25 @@ def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) ->
     surest = _surest(logits)
     noise, gain = _likeliest_noise(logits, labels, surest)
 
+    # A table that all but rules out other mistakes would put one weak pattern above them all.
+    cautious_table = noise.table.clip(min=_LEAST_RANKED_RATE / len(noise.table))
+    scores, suggested = _log_odds(noise._replace(table=cautious_table), logits, labels, copies)
+    if gain < _LEAST_EVIDENCE:
+        return Judgement(scores, suggested, None, gain)
+    fitted_scores, _ = _log_odds(noise, logits, labels, copies)
+    chances = special.expit(fitted_scores)
+    likeliest = chances.sum()
+    low = chances[fitted_scores > 0].sum()
+    disputed = len(labels) * np.mean(logits[surest].argmax(axis=1) != labels[surest])
+    high = max(likeliest + np.sqrt(likeliest), disputed)
+    n_wrong = round(low), round(likeliest), round(high)
+    return Judgement(scores, suggested, n_wrong, gain)
+
+
+def _log_odds(
+    noise: _Noise, logits: np.ndarray, labels: np.ndarray, copies: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """That each label is wrong, and the likeliest other class."""
     _, copies = np.unique(copies, return_inverse=True)
     evidence = np.zeros((copies.max() + 1, logits.shape[1]))
     np.add.at(evidence, copies, np.log(noise.table.T[labels]))
@@ -99,16 +119,7 @@ def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) ->
     given = np.arange(len(labels)), labels
     right = posterior[given]
     posterior[given] = -np.inf
-    scores = special.logsumexp(posterior, axis=1) - right
-    if gain < _LEAST_EVIDENCE:
-        return Judgement(scores, posterior.argmax(axis=1), None, gain)
-    chances = special.expit(scores)
-    likeliest = chances.sum()
-    low = chances[scores > 0].sum()
-    disputed = len(labels) * np.mean(logits[surest].argmax(axis=1) != labels[surest])
-    high = max(likeliest + np.sqrt(likeliest), disputed)
-    n_wrong = round(low), round(likeliest), round(high)
-    return Judgement(scores, posterior.argmax(axis=1), n_wrong, gain)
+    return special.logsumexp(posterior, axis=1) - right, posterior.argmax(axis=1)
 
 
 def _surest(logits: np.ndarray) -> np.ndarray:

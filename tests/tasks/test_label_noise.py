@@ -57,6 +57,17 @@ def test_a_referee_that_knows_improves_the_ranking_and_one_that_does_not_has_no_
     np.testing.assert_array_equal(unhelped.scores, alone.scores)
 
 
+def test_a_weak_pattern_does_not_outrank_a_label_that_is_plainly_wrong():
+    probabilities, labels = truth(0, 6)
+    is_patterned = (labels == 0) & (np.arange(N) % 8 == 0)
+    labels[is_patterned] = 1
+    probabilities[:, :2] += probabilities[:, :1] * [-1 / 8, 1 / 8]
+    probabilities[:2] = [0.7, 0.3, 0, 0], [0, 0, 0.997, 0.003]
+    labels[:2] = 1, 3
+    scores = judge_labels(probabilities, labels, np.arange(N)).scores
+    assert scores[1] > scores[0]
+
+
 def test_a_tag_that_is_often_left_out_is_counted():
     rng = np.random.default_rng(0)
     tags = rng.random((N, 3)) < 0.3
