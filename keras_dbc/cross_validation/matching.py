@@ -37,15 +37,15 @@ class EpochMatcher:
     Args:
         features: The model.
         models: They have the model's weights, and are given `new_state`.
-        seed: Draws the sample of rows.
+        probes: From `draw_probes`.
     """
 
     def __init__(
-        self, features: Features, models: FoldModels, new_state: FoldState, seed: int
+        self, features: Features, models: FoldModels, new_state: FoldState, probes: np.ndarray
     ) -> None:
         self._features = features
         self._models = models
-        self._probes = _draw_probes(models, seed)
+        self._probes = probes
         self._goal = self._measure()
         self._goal_balance = self._measure_balance()
         models.load(new_state)
@@ -111,10 +111,12 @@ class EpochMatcher:
         return self._is_within(_NEAR_ENOUGH * float(fall))
 
 
-def _draw_probes(models: FoldModels, seed: int) -> np.ndarray:
-    """(k, n) of each fold's training rows."""
+def draw_probes(models: FoldModels, n_trained_rows: int, seed: int) -> np.ndarray:
+    """(k, n) of each fold's training rows, among the first ones, on which the model trained too."""
     folds = models.splits.folds
+    is_shared = models.rows.is_used.copy()
+    is_shared[n_trained_rows:] = False
     rng = Seed.PROBES.rng(seed)
     n_probes = max(len(fold.held_out) for fold in folds)
-    used_rows = [fold.train[models.rows.is_used[fold.train]] for fold in folds]
-    return np.stack([np.resize(rng.permutation(rows), n_probes) for rows in used_rows])
+    shared_rows = [fold.train[is_shared[fold.train]] for fold in folds]
+    return np.stack([np.resize(rng.permutation(rows), n_probes) for rows in shared_rows])

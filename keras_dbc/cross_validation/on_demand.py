@@ -12,11 +12,11 @@ import keras
 import numpy as np
 
 from keras_dbc.backends import keras_internals
-from keras_dbc.cross_validation import choice
+from keras_dbc.cross_validation import choice, last_fit
 from keras_dbc.cross_validation.class_balance import implied_class_weights
 from keras_dbc.cross_validation.error import fold_error, sample_of
 from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
-from keras_dbc.cross_validation.matching import EpochMatcher
+from keras_dbc.cross_validation.matching import EpochMatcher, draw_probes
 from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
 from keras_dbc.cross_validation.rows import DEFAULT_BATCH_SIZE, Rows
 from keras_dbc.cross_validation.scoring import HeldOut, Scorer
@@ -77,8 +77,9 @@ def _train(features: Features, rows: Rows, options: Options, verbose: bool | str
         record.own = models.predict()
         trained = models.weights_as_ended()
         new_state = _new_state(features, models, options.seed)
-        matcher = EpochMatcher(features, models, new_state, options.seed)
-        rate = _learning_rate(model)
+        probes = draw_probes(models, last_fit.n_trained_rows(model, record), options.seed)
+        matcher = EpochMatcher(features, models, new_state, probes)
+        rate = last_fit.learning_rate(model)
         scores = [models.predict().scores]
         for epoch in range(_SPARE * n_epochs):
             if matcher.is_matched:
@@ -113,13 +114,6 @@ def _train(features: Features, rows: Rows, options: Options, verbose: bool | str
         if np.ndim(value) == 0
     }
     return record
-
-
-def _learning_rate(model: keras.Model) -> float:
-    """A callback may have lowered it to next to nothing, but has then logged the earlier ones."""
-    history = getattr(model, "history", None)
-    logged = history.history.get("learning_rate", []) if history else []
-    return float(max([keras.ops.convert_to_numpy(model.optimizer.learning_rate), *logged]))
 
 
 def _is_better(features: Features, rows: Rows, first: HeldOut, second: HeldOut) -> bool:

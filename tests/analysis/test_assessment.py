@@ -156,6 +156,17 @@ def test_a_model_whose_learning_rate_has_decayed_gets_a_figure():
 
 
 @pytest.mark.any_backend
+def test_rows_that_validation_split_held_out_do_not_hide_overfitting():
+    x, y = gaussians(200, 0)
+    model = logistic(layers.Dense(64, "relu"), layers.Dense(64, "relu"))
+    model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy")
+    model.fit(x, y, epochs=60, validation_split=0.25, verbose=0)
+    truth = model.evaluate(*gaussians(5000, 1), 5000, verbose=0, return_dict=True)["loss"]
+    assert truth > 1
+    assert assess(model, x, y).metrics["loss"] == pytest.approx(truth, rel=0.5)
+
+
+@pytest.mark.any_backend
 def test_no_figure_is_given_with_no_folds():
     x, y = gaussians(200, 0)
     pretrained = layers.Dense(8, "tanh")
