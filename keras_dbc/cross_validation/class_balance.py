@@ -1,5 +1,6 @@
 """Which classes a trained model favours, and the class weights that would explain it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,27 +8,40 @@ from scipy import linalg, special
 
 from keras_dbc.risk.error import Sample
 
-_TOLERANCE = 0.1  # of a recall, beyond what chance explains
+_TILT_TOLERANCE = 0.1  # beyond what chance explains
+_WEIGHT_TOLERANCE = 1.5  # as a factor
 
 
 class Balance(NamedTuple):
-    tilt: float  # the recall in the rarer half of the classes, less that in the rest
-    n_rare: int  # labels in that half
+    """How a model treats the rarer half of the classes, beside the rest. The defaults are even."""
+
+    tilt: float = 0.0  # the difference in recall
+    log_weight: float = 0.0  # of the ratio of their implied weights
+    n_rare: int = 1  # rows
 
     def is_like(self, other: "Balance") -> bool:
-        by_chance = 1 / np.sqrt(max(1, self.n_rare))
-        return bool(abs(self.tilt - other.tilt) <= _TOLERANCE + by_chance)
+        """A tilt alone proves nothing, since any model learns the common classes first."""
+        by_chance = 1 / math.sqrt(self.n_rare)
+        has_like_tilt = abs(self.tilt - other.tilt) <= _TILT_TOLERANCE + by_chance
+        has_like_weights = abs(self.log_weight - other.log_weight) <= math.log(_WEIGHT_TOLERANCE)
+        return has_like_tilt or has_like_weights
 
 
 def balance_of(sample: Sample) -> Balance:
-    classes, sizes = np.unique(sample.targets, return_counts=True)
+    """The sample is of training rows with one class each."""
+    labels = sample.targets[:, 0]
+    classes, sizes = np.unique(labels, return_counts=True)
     rarer_half = classes[np.argsort(sizes, kind="stable")[: len(classes) // 2]]
-    is_rare = np.isin(sample.targets, rarer_half)
+    is_rare = np.isin(labels, rarer_half)
     if not is_rare.any():
-        return Balance(0.0, 0)
-    is_right = sample.logits.argmax(axis=2) == sample.targets
-    tilt = is_right[is_rare].mean() - is_right[~is_rare].mean()
-    return Balance(float(tilt), int(is_rare.sum()))
+        return Balance()
+    is_right = sample.logits[:, 0].argmax(axis=1) == labels
+    log_weights = np.log(implied_class_weights(sample))[labels]
+    return Balance(
+        tilt=float(is_right[is_rare].mean() - is_right[~is_rare].mean()),
+        log_weight=float(log_weights[is_rare].mean() - log_weights[~is_rare].mean()),
+        n_rare=int(is_rare.sum()),
+    )
 
 
 def implied_class_weights(sample: Sample) -> np.ndarray:

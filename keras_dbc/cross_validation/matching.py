@@ -68,8 +68,8 @@ class EpochMatcher:
 
     def _measure_balance(self) -> Balance:
         rows = self._models.rows
-        if not rows.data.task.has_risk:
-            return Balance(0.0, 0)
+        if not rows.data.task.has_one_class:
+            return Balance()
         parts = self._models.predict_by_fold(self._probes)
         samples = [sample_of(self._features, rows, part) for _, part in parts]
         return balance_of(Sample(*map(np.concatenate, zip(*samples, strict=True))))

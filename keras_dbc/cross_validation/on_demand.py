@@ -45,8 +45,8 @@ def train_on_demand(
 ) -> FoldRecord:
     """A model does not record its class weights, so they are inferred if it seems to have some."""
     record = _train(features, rows, options, verbose)
-    can_be_weighted = rows.data.task.has_one_class and isinstance(rows.y, np.ndarray)
-    if record.why_unlike != _OTHER_BALANCE or not can_be_weighted or rows.sample_weight is not None:
+    can_be_weighted = isinstance(rows.y, np.ndarray) and rows.sample_weight is None
+    if record.why_unlike != _OTHER_BALANCE or not can_be_weighted:
         return record
     assert record.own is not None
     class_weights = implied_class_weights(sample_of(features, rows, record.own))
