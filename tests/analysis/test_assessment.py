@@ -167,6 +167,16 @@ def test_rows_that_validation_split_held_out_do_not_hide_overfitting():
 
 
 @pytest.mark.any_backend
+def test_a_bias_that_batch_normalisation_cancels_is_no_sign_of_pretraining():
+    x, y = gaussians(300, 0)
+    hidden = layers.Dense(8, bias_initializer="random_normal")
+    model = logistic(hidden, layers.BatchNormalization(momentum=0.5))
+    hidden.bias.assign(np.ones(8))
+    model.fit(x, y, epochs=6, verbose=0)
+    assert assess(model, x, y).accuracy == pytest.approx(stats.norm.cdf(1), abs=0.05)
+
+
+@pytest.mark.any_backend
 def test_no_figure_is_given_with_no_folds():
     x, y = gaussians(200, 0)
     pretrained = layers.Dense(8, "tanh")
