@@ -9,6 +9,7 @@ from keras_dbc.cross_validation.related import find_relations
 from keras_dbc.cross_validation.rows import Rows
 from keras_dbc.cross_validation.scoring import HeldOut
 from keras_dbc.cross_validation.splits import Splits, splitter_splits, stratified_splits
+from keras_dbc.data.profile import DataProfile
 from keras_dbc.models.copied_part import CopiedPart, find_copied_part
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import FoldsChoice, Options
@@ -64,13 +65,17 @@ def affordable_part(
     return part
 
 
+def profile_of(features: Features, options: Options) -> DataProfile:
+    """`augment` takes the place of any stand-ins that the user has named."""
+    return features.profile(options.seed, options.stand_ins if options.augment is None else None)
+
+
 def choose_splits(features: Features, rows: Rows, options: Options) -> Splits:
     folds = options.folds
     if not isinstance(folds, str | int | np.integer):
         return splitter_splits(rows, folds)
     n_folds = DEFAULT_FOLDS if is_auto(folds) else int(folds)
-    profile = features.profile(options.seed, options.stand_ins if options.augment is None else None)
-    relations = find_relations(rows, profile, features.input_rows, n_folds)
+    relations = find_relations(rows, profile_of(features, options), features.input_rows, n_folds)
     return stratified_splits(rows, relations, n_folds, options.seed)
 
 

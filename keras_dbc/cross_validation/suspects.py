@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import special
 
+from keras_dbc.cross_validation.choice import profile_of
 from keras_dbc.cross_validation.estimates import Estimates
 from keras_dbc.cross_validation.memory import FoldRecord
 from keras_dbc.models.features import Features
@@ -40,8 +41,7 @@ def _ask_referee(features: Features, rows: np.ndarray, options: Options) -> np.n
     data = features.inputs
     if not data.task.has_risk:
         return None
-    profile = features.profile(options.seed, options.stand_ins if options.augment is None else None)
-    referee = SecondOpinion(features, profile, options.seed)
+    referee = SecondOpinion(features, profile_of(features, options), options.seed)
     return special.softmax(referee.logits(data.twins[rows]), axis=2)
 
 
