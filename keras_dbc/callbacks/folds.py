@@ -193,7 +193,7 @@ class FoldRun:
     def _note(self, epoch: int, held_out: HeldOut) -> None:
         self._signature = self._present_signature()
         self._scores = held_out.scores
-        self.error = fold_error(self._features, self.rows, held_out, held_out.scores["loss"])
+        self.error = fold_error(self._features, self.rows, held_out)
         weights = self.models.weights_as_ended()
         self.record.moments[epoch] = Moment(self._signature, weights, held_out)
 

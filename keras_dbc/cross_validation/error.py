@@ -27,9 +27,9 @@ class FoldError(NamedTuple):
     skill: float = math.nan
 
 
-def fold_error(features: Features, rows: Rows, held_out: HeldOut, loss: float) -> FoldError:
+def fold_error(features: Features, rows: Rows, held_out: HeldOut) -> FoldError:
     if not rows.data.task.has_risk:
-        return FoldError(loss)
+        return FoldError(held_out.scores["loss"])
     return error_of(sample_of(features, rows, held_out))
 
 

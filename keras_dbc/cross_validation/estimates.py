@@ -112,8 +112,7 @@ class Estimates:
     # The figures
 
     def _score(self, which: np.ndarray | slice) -> Scores:
-        held_out = self.held_out
-        return self._scorer([(held_out.rows[which], [leaf[which] for leaf in held_out.predicted])])
+        return self._scorer([self.held_out.part(which)])
 
     def optimism(self, key: str) -> float:
         """An epoch that was chosen on these folds is lucky by what it gains on its neighbours."""

@@ -39,7 +39,7 @@ def n_trained_rows(model: keras.Model, record: FoldRecord) -> int:
         is_last = own.rows >= n_trained
         if not is_last.any():
             continue
-        scores = scorer([(own.rows[is_last], [leaf[is_last] for leaf in own.predicted])])
+        scores = scorer([own.part(is_last)])
         if np.isclose(logged, scores["loss"], rtol=_ROUNDING, atol=0).any():
             return n_trained
     return n_rows

@@ -59,10 +59,9 @@ class EpochMatcher:
         fit = _TrainingFit(np.zeros(n_folds), np.zeros(n_folds))
         for fold, part in models.predict_by_fold(self._probes):
             share = len(part.rows) / n_probes
-            loss = part.scores["loss"]
-            fit.losses[fold] += share * loss
+            fit.losses[fold] += share * part.scores["loss"]
             if models.rows.data.task.has_risk:
-                error = fold_error(self._features, models.rows, part, loss).error
+                error = fold_error(self._features, models.rows, part).error
                 fit.errors[fold] += share * error
         return fit
 

@@ -53,7 +53,7 @@ def train_on_demand(
     ((epoch, moment),) = weighted.moments.items()
     held_out = moment.held_out
     scorer = Scorer(features.caller.model, record.targets, held_out.layout)
-    held_out = replace(held_out, scores=scorer([(held_out.rows, held_out.predicted)]))
+    held_out = replace(held_out, scores=scorer([held_out.part()]))
     moments = {epoch: replace(moment, held_out=held_out)}
     return replace(weighted, targets=record.targets, own=record.own, moments=moments)
 
@@ -117,10 +117,9 @@ def _train(features: Features, rows: Rows, options: Options, verbose: bool | str
 
 def _is_better(features: Features, rows: Rows, first: HeldOut, second: HeldOut) -> bool:
     """Whether the first predictions have both the lower loss and the lower error."""
-    losses = [each.scores["loss"] for each in (first, second)]
-    first_error = fold_error(features, rows, first, losses[0]).error
-    second_error = fold_error(features, rows, second, losses[1]).error
-    return losses[0] < losses[1] and first_error < second_error
+    first_error = fold_error(features, rows, first).error
+    second_error = fold_error(features, rows, second).error
+    return first.scores["loss"] < second.scores["loss"] and first_error < second_error
 
 
 def _cannot_train(error: Exception) -> Exception:

@@ -43,6 +43,10 @@ class HeldOut:
         """Nested as the model gives them."""
         return self.layout.outputs_in(self.predicted)
 
+    def part(self, which: np.ndarray | slice = slice(None)) -> Part:
+        """Some of the predictions, as a `Scorer` takes them."""
+        return self.rows[which], [leaf[which] for leaf in self.predicted]
+
 
 class Scorer:
     """Leaves the state of the model's metrics as it was.
