@@ -74,7 +74,7 @@ def judge_labels(
 
 
 def _with_referee(by_folds: Judgement, by_referee: Judgement) -> Judgement:
-    """Each counts by how much of the labels it explains, so the referee has no say on raw photos.
+    """Each counts by how much of the labels it explains, so a weak referee has little say.
 
     The count stays that of the folds, which see more of the mistakes that follow a pattern.
     """
