@@ -8,7 +8,7 @@ import lazy_loader
 
 from keras_dbc.legacy.names import register_old_modules
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 # It needs Matplotlib, which is slow to import, so `from keras_dbc import *` leaves it out.

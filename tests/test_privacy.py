@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import json
 import pickle
 import re
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
-from tests.helpers import SMALL, blobs, curved, frozen, measured_in_fit, only_on
+from tests.helpers import SMALL, blobs, curved, frozen, measured_in_fit, only_on, read_events, trainable
 from tests.models.test_features import TEXTS
 from tests.release_3 import programs
 from tests.release_3.programs import GOOD, IMAGES, PATIENTS, Y
@@ -89,6 +90,30 @@ def test_texts(log_rows, tmp_path):
     stored = store_all(tmp_path, callback, lambda *c: model.fit(texts, y, epochs=2, callbacks=c))
     assert (b"secret" in stored) == log_rows
     assert b'"row":0,' in stored
+
+
+@pytest.mark.parametrize("folds", [0, 5])
+@pytest.mark.parametrize("log_rows", [False, True])
+def test_hashes_of_rows_and_the_labels_of_suspects(log_rows, folds, tmp_path):
+    x, y = blobs()
+    y[:4] = 1 - y[:4]
+    for name, rows in {"a": slice(None), "reversed": slice(None, None, -1)}.items():
+        callback = DBCCallback(n_pairs=0, folds=folds, log_dir=tmp_path / name, log_rows=log_rows)
+        trainable().fit(x[rows], y[rows], epochs=3, callbacks=[callback], verbose=0)
+
+    def record(name, tag):
+        by_step = read_events(tmp_path / name / "train")[tag]
+        return json.loads(by_step[max(by_step)].item())
+
+    run = record("a", "dbc/run")
+    assert run["data"] == record("reversed", "dbc/run")["data"]
+    assert (len(run["sketch"]), len(run["input_sketch"])) == (32 * log_rows,) * 2
+    suspects = record("a", f"dbc/epoch/{record('a', 'dbc/kept')['epoch']}")["suspects"]
+    assert {suspect["row"] for suspect in suspects} >= {0, 1, 2}
+    for suspect in suspects:
+        label = y[suspect["row"]]
+        expected = (label, 1 - label) if log_rows else (None, None)
+        assert (suspect["given"], suspect["suggested"]) == expected
 
 
 def test_a_copy_keeps_its_rows_and_a_pickle_says_that_it_did_not():

@@ -103,6 +103,8 @@ class Details:
                 record = records.epoch_record(measured.boundary, epoch)
                 record.update(self._suspects(measured, with_folds))  # type: ignore[typeddict-item]
                 record.update(self._pictures(measured, weights_of))  # type: ignore[typeddict-item]
+                if not self._evaluator.display.log_rows:
+                    diagnostics.remove_labels(record.get("suspects", []))
                 self._writer.detail(epoch, record)
 
     def _nearest_weights(self, epoch: int) -> tuple[int, AbstractContextManager[None]]:

@@ -132,6 +132,13 @@ def held_out_suspects(
     }
 
 
+def remove_labels(listed: list[schema.Suspect]) -> None:
+    """Of two classes, the suggested one tells the given one too."""
+    for suspect in listed:
+        suspect["given"] = None
+        suspect["suggested"] = None
+
+
 def _text(data: Dataset, row: int) -> str | None:
     cells = [cell for c in data.columns if c.is_text for cell in c.take(np.array([row])).flat]
     texts = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in cells)

@@ -241,7 +241,7 @@ class Evaluator:
         self._describe(features)
 
     def _describe(self, features: Features) -> None:
-        record = records.run_record(features, self.class_names)
+        record = records.run_record(features, self.class_names, self.display.log_rows)
         if self.risk_meter:
             blind = self.risk_meter.stand_ins.warning if self._with_referee else None
             record |= records.of_risk(self.risk_meter, self._behind_stand_ins(features), blind)

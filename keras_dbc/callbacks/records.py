@@ -24,15 +24,17 @@ _IMAGE_PAIRS = 8
 _THUMBNAIL_PIXELS = 48
 
 
-def run_record(features: Features, class_names: list[str] | None) -> schema.RunRecord:
-    """Of a run with neither risk nor a boundary."""
+def run_record(
+    features: Features, class_names: list[str] | None, log_rows: bool
+) -> schema.RunRecord:
+    """Of a run with neither risk nor a boundary. A row's hash would confirm a guess of that row."""
     data = features.inputs
     return {
         "task": type(data.task).__name__,
         "data": data.fingerprint,
-        "sketch": data.identity.sketch,
+        "sketch": data.identity.sketch if log_rows else [],
         "inputs": data.input_identity.fingerprint,
-        "input_sketch": data.input_identity.sketch,
+        "input_sketch": data.input_identity.sketch if log_rows else [],
         "n_classes": features.classifier.head.n_classes if data.task.has_boundary else 0,
         "class_names": class_names,
         "warning": None,

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import NotRequired, TypedDict
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 PLUGIN_NAME = "dbc"
 
 # Curves are ordinary scalars, named as keras.callbacks.TensorBoard names them.
@@ -61,7 +61,7 @@ class RunRecord(TypedDict):
     neighbor_classes: list[int]
     warning: str | None  # why risk cannot see overfitting
     images: Images | None  # with log_rows, both ends of the first sets' bend segments
-    sketch: NotRequired[list[str]]  # the smallest hashes of the rows
+    sketch: NotRequired[list[str]]  # the rows' smallest hashes. Since format 5, with log_rows.
     stand_ins: NotRequired[list[str]]
     risk_formula: NotRequired[int]
     risk_id: NotRequired[str]  # risks compare only where this is equal
@@ -94,8 +94,8 @@ class Confusion(TypedDict):
 
 class Suspect(TypedDict):
     row: int | None  # None in a stream, whose order may change
-    given: float  # a class, or for regression a value
-    suggested: float
+    given: float | None  # a class or a number. Since format 5, only with log_rows.
+    suggested: float | None  # likewise, as it would give the label away
     position: NotRequired[list[int]]  # in the row, where it has several labels or numbers
     score: float
     text: str | None  # this and the image only with log_rows

@@ -111,7 +111,8 @@ def fit_numbers(folder, n_targets):
     y[5, 0] += 50
     keras.utils.set_random_seed(0)
     stack = [keras.Input((4,)), layers.Dense(n_targets)]
-    return fit_model(folder, stack, "huber", ["mae"], {"x": x, "y": y}, 6, 0.1, n_neighbors=3)
+    options = {"n_neighbors": 3, "log_rows": True}
+    return fit_model(folder, stack, "huber", ["mae"], {"x": x, "y": y}, 6, 0.1, **options)
 
 
 def fit_positions(folder):
@@ -122,7 +123,7 @@ def fit_positions(folder):
     keras.utils.set_random_seed(0)
     stack = [keras.Input((4, 6)), layers.Dense(3, "softmax")]
     data = {"x": x.reshape(120, 4, 6), "y": y}
-    return fit_model(folder, stack, SPARSE, ["accuracy"], data, rate=0.1)
+    return fit_model(folder, stack, SPARSE, ["accuracy"], data, rate=0.1, log_rows=True)
 
 
 def fit_stream(folder):
@@ -179,15 +180,17 @@ def write_runs(root):
     hits = keras.metrics.SparseCategoricalAccuracy(name="hits")
     long_names = [letter * 300 for letter in "abc"]
     restoring = keras_stopper(restore_best_weights=True)
+    with_labels = {"relabel": six_wrong, "log_rows": True}
     runs = {
         "a": fit(root / "a", 110, class_names=[HOSTILE, "two", "three"], log_rows=True),
         "poor": fit(root / "poor", 2, [POOR]),
-        "split": fit(root / "split", 2, [GOOD], split=0.1),
+        "split": fit(root / "split", 2, [GOOD], split=0.1, log_rows=True),
         "sparse": fit(root / "sparse", 20, [GOOD], stop=None, seed=1, pictures=False, every=3),
         "alone": fit(root / "alone", 3, [GOOD], n_pairs=0, metric=hits),
         "digits": fit_digits(root / "digits"),
-        "relabelled": fit(root / "relabelled", 2, [GOOD], relabel=six_wrong, class_names=FORMULAS),
-        "long": fit(root / "long", 2, [GOOD], relabel=six_wrong, class_names=long_names),
+        "private": fit(root / "private", 2, [GOOD], relabel=six_wrong),
+        "relabelled": fit(root / "relabelled", 2, [GOOD], class_names=FORMULAS, **with_labels),
+        "long": fit(root / "long", 2, [GOOD], class_names=long_names, **with_labels),
         "unrestored": fit(root / "unrestored", 5, [GOOD, POOR], {"restore_best_weights": False}),
         "unstopped": fit(root / "unstopped", 6, [POOR, POOR, GOOD, POOR], stop=None),
         "keras": fit(root / "keras", 9, [GOOD, POOR], stop=None, others=restoring),

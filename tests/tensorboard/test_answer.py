@@ -171,9 +171,9 @@ def test_suspects_have_a_count_and_scores_and_are_wrong(view):
 
 
 def test_without_log_rows_suspects_are_numbers_and_the_page_says_how_to_see_more(view):
-    view.show("relabelled")
-    expect(view.find("#suspects li")).to_have_count(6)
-    expect(view.find("#suspects")).to_contain_text("Row 0: labelled")
+    view.show("private")
+    rows = view.find("#suspects li div").all_inner_texts()
+    assert sorted(rows) == [f"Row {row}" for row in range(6)]
     expect(view.find("#suspects")).to_contain_text("pass DBCCallback(log_rows=True)")
     expect(view.find("#suspects canvas, #images")).to_have_count(0)
 

@@ -23,6 +23,10 @@ function download(run, record, suspects) {
     text: (suspect) => suspect.text,
   };
   if (!suspects[0].position) delete columns.position;
+  if (suspects[0].given == null) {
+    delete columns.given;
+    delete columns.suggested;
+  }
   const rows = suspects.map((suspect) => Object.values(columns).map((read) => read(suspect)));
   const lines = [Object.keys(columns), ...rows].map((row) => `${row.map(cell).join(",")}\r\n`);
   const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
@@ -55,17 +59,19 @@ function countByModel({ suspects: { length }, n_measured: total }, epoch) {
   return `${some} ${length === 1 ? "looks" : "look"} wrong to ${judge}.`;
 }
 
+function claim(run, record, given, suggested) {
+  if (isRegression(run)) return `given ${number(given)}, predicted ${number(suggested)}`;
+  return `labelled ${className(record, given)}, looks like ${className(record, suggested)}`;
+}
+
 function item(run, record, { row, position, given, suggested, score, text, image }) {
   let place = row == null ? "A row" : `Row ${row}`;
   if (position) place += `, ${isRegression(run) ? "target" : "position"} ${position.join(", ")}`;
-  const claim = isRegression(run)
-    ? `given ${number(given)}, predicted ${number(suggested)}`
-    : `labelled ${className(record, given)}, looks like ${className(record, suggested)}`;
   return html(
     "li",
     {},
     image && strip(image)(0, 0, place),
-    html("div", {}, `${place}: ${claim}`, text && html("q", {}, text)),
+    html("div", {}, given == null ? place : `${place}: ${claim(run, record, given, suggested)}`, text && html("q", {}, text)),
     html("data", {}, fixed(score, 1)),
   );
 }
@@ -91,7 +97,7 @@ export function suspectsCard(run, record, detail, epoch) {
   const count = detail.n_wrong == null ? countByModel(detail, epoch) : countByFolds(detail, noun, epoch);
   const hasAny = suspects.length > 0;
   const button = hasAny && html("button", { click: () => download(run, record, suspects) }, "Download CSV");
-  const isBare = hasAny && suspects.every(({ text, image }) => !text && !image);
+  const isBare = hasAny && suspects[0].given == null;
   return card(
     "suspects",
     [title, button],
@@ -99,6 +105,6 @@ export function suspectsCard(run, record, detail, epoch) {
     html("ul", { class: "scrolls" }, suspects.map((suspect) => item(run, record, suspect))),
     note(hint(detail)),
     hasAny && suspects[0].row == null && note("A stream's order may change, so its rows have no numbers."),
-    isBare && note("These logs hold no row's content. To see texts and images here, pass DBCCallback(log_rows=True)."),
+    isBare && note("These logs hold no row's label or content. To see labels, texts and images here, pass DBCCallback(log_rows=True)."),
   );
 }
