@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.arrays import Arrays, DType, Tensor
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
+from keras_dbc.backends.torch_modes import own_modes
 from keras_dbc.utils import threads
 from keras_dbc.utils.budget import BUDGET
 
@@ -92,7 +93,7 @@ class BackendRuntime(Runtime):
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:
-        with torch.no_grad(), _temporarily_set(self.model.modules(), "training", False):
+        with torch.no_grad(), own_modes(self.model.modules(), is_training=False):
             try:
                 yield
             finally:

@@ -17,6 +17,7 @@ from keras_dbc.backends import keras_internals
 from keras_dbc.backends.arrays import Tensor
 from keras_dbc.backends.base import Tensors
 from keras_dbc.backends.copies import Copies, Recipe
+from keras_dbc.backends.torch_modes import own_modes
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.errors import NoFoldsError
@@ -78,7 +79,7 @@ class BackendCopies(Copies):
 
     def predict(self, rows: np.ndarray) -> list[np.ndarray]:
         by_copy = []
-        with self._isolated(seed=0):
+        with self._isolated(seed=0, is_training=False):
             for index, own_rows in enumerate(torch.tensor(rows, device=self._device)):
                 state = [self._state[place][index] for place in self._recipe.as_ended]
                 with _pointing_at(self._originals, state):
@@ -90,26 +91,22 @@ class BackendCopies(Copies):
         return [leaf[rows] for leaf in self._table]
 
     @contextlib.contextmanager
-    def _isolated(self, seed: int) -> Iterator[None]:
+    def _isolated(self, seed: int, is_training: bool = True) -> Iterator[None]:
         """A context with its own random numbers, metrics and learning rate, and no gradients."""
         model = self._recipe.model
         others = [*model.metrics_variables, self._recipe.rate, keras_internals.global_seed_state()]
         scratch = [variable.value for variable in others if variable is not None]
-        modes = [(module, module.training) for module in model.modules()]
         devices = [self._device] if self._device.type == "cuda" else []
         with (
             torch.random.fork_rng(devices),
             torch.no_grad(),
+            own_modes(model.modules(), is_training),
             _pointing_at(scratch, [tensor.detach().clone() for tensor in scratch]),
         ):
             torch.default_generator.manual_seed(seed)
             if devices:
                 torch.cuda.manual_seed(seed)
-            try:
-                yield
-            finally:
-                for module, was_training in modes:
-                    vars(module)["training"] = was_training
+            yield
 
     def _trace_all(self, batch: Tensors, rate: Tensor) -> Step:
         step = torch.vmap(self._traceable_step, in_dims=(0, 0, None), randomness="different")

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_dbc import DBCCallback
+from keras_dbc import DBCCallback, local_dbc
 from keras_dbc.models import patches
 from keras_dbc.utils.threads import jointly
-from tests.helpers import SMALL, assert_identical, blobs, frozen, only_on
+from tests.helpers import SMALL, assert_identical, blobs, curved, frozen, only_on
 
 
 def test_a_patched_layer_stays_as_it_was_for_other_threads():
@@ -66,3 +66,25 @@ def test_fits_that_share_a_backbone_train_as_they_do_alone():
             return list(pool.map(fit, models))
 
     assert_identical(weights(True), weights(False))
+
+
+@only_on("torch")
+def test_a_shared_torch_module_stays_in_training_mode_for_other_threads():
+    import torch
+
+    seen = set()
+
+    class Noting(torch.nn.Module):
+        def forward(self, x):
+            seen.add((self.training, other.submit(lambda: self.training).result()))
+            return x
+
+    module = Noting()
+    wrapped = layers.TorchModuleWrapper(module, output_shape=(None, 6))
+    with ThreadPoolExecutor(1) as other:
+        model = curved(between=[wrapped])
+        model.train()
+        seen.clear()
+        local_dbc(model, *blobs(), n_pairs=2, n_neighbors=1)
+    assert seen == {(False, True)}
+    assert "training" not in vars(torch.nn.Module)
