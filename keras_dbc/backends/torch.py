@@ -93,7 +93,7 @@ class BackendRuntime(Runtime):
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:
-        with torch.no_grad(), own_modes(self.model.modules(), is_training=False):
+        with torch.no_grad(), own_modes(self.model, is_training=False):
             try:
                 yield
             finally:

@@ -5,6 +5,7 @@ Where a layer or the optimizer cannot be traced, each copy takes its steps eager
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import keras
@@ -100,7 +101,7 @@ class BackendCopies(Copies):
         with (
             torch.random.fork_rng(devices),
             torch.no_grad(),
-            own_modes(model.modules(), is_training),
+            own_modes(model, is_training),
             _pointing_at(scratch, [tensor.detach().clone() for tensor in scratch]),
         ):
             torch.default_generator.manual_seed(seed)
@@ -110,7 +111,10 @@ class BackendCopies(Copies):
 
     def _trace_all(self, batch: Tensors, rate: Tensor) -> Step:
         step = torch.vmap(self._traceable_step, in_dims=(0, 0, None), randomness="different")
-        return _traced(step, [tensor.clone() for tensor in self._state], batch, rate)
+        with warnings.catch_warnings():
+            # An operation that `vmap` must loop over is no concern of the user.
+            warnings.filterwarnings("ignore", "There is a performance drop")
+            return _traced(step, [tensor.clone() for tensor in self._state], batch, rate)
 
     def _trace_one(self, batch: Tensors, rate: Tensor) -> Step:
         state = [tensor[0].clone() for tensor in self._state]

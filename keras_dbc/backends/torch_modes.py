@@ -5,10 +5,12 @@ Fits in other threads may share a module, and must not find it in `eval()` durin
 
 import contextlib
 import contextvars
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+import keras
 import torch
 
+from keras_dbc.backends import keras_internals
 from keras_dbc.utils import threads
 
 _OWN_MODES = contextvars.ContextVar[dict[int, bool]]("own_modes")  # by the module's id
@@ -42,16 +44,22 @@ def _modes_by_thread() -> Iterator[None]:
         del torch.nn.Module.training
 
 
+def _modules_in(model: keras.Model) -> Iterator[torch.nn.Module]:
+    """Torch does not know of the layers that Keras keeps in a list."""
+    for layer in (model, *keras_internals.all_layers(model)):
+        yield from layer.modules()
+
+
 @contextlib.contextmanager
-def own_modes(modules: Iterable[torch.nn.Module], is_training: bool) -> Iterator[None]:
-    """Put the modules in this mode for this thread, and forget any that it sets meanwhile.
+def own_modes(model: keras.Model, is_training: bool) -> Iterator[None]:
+    """Put its modules in this mode for this thread, and forget any that it sets meanwhile.
 
     A scripted module keeps its flag in C++, so there the change shows in every thread.
     """
     modes = dict(_OWN_MODES.get({}))
     with contextlib.ExitStack() as undo:
         undo.enter_context(threads.jointly("torch modes", _modes_by_thread))
-        for module in modules:
+        for module in _modules_in(model):
             if "training" in vars(module):
                 modes[id(module)] = is_training
             else:

@@ -83,7 +83,7 @@ def test_a_shared_torch_module_stays_in_training_mode_for_other_threads():
     wrapped = layers.TorchModuleWrapper(module, output_shape=(None, 6))
     with ThreadPoolExecutor(1) as other:
         model = curved(between=[wrapped])
-        model.train()
+        module.train()
         seen.clear()
         local_dbc(model, *blobs(), n_pairs=2, n_neighbors=1)
     assert seen == {(False, True)}
