@@ -105,7 +105,9 @@ def splitter_splits(rows: Rows, splitter: Splitter) -> Splits:
     """Those of the user's own splitter, as they are."""
     n_rows = len(rows)
     x = rows.data.columns[0].take(rows.places)
-    strata = rows.data.task.strata(rows.labels)
+    # Scikit-learn's splitters take class numbers, and no one-hot labels or several arrays.
+    is_plain = isinstance(rows.y, np.ndarray) and not rows.data.task.has_one_class
+    y = rows.y if is_plain else rows.data.task.strata(rows.labels)
 
     def explain(error: Exception) -> NoFoldsError:
         return NoFoldsError(
@@ -114,7 +116,7 @@ def splitter_splits(rows: Rows, splitter: Splitter) -> Splits:
         )
 
     with explained(explain):
-        pairs = itertools.islice(splitter.split(x, strata, rows.groups), MAX_FOLDS + 1)
+        pairs = itertools.islice(splitter.split(x, y, rows.groups), MAX_FOLDS + 1)
         numbers = np.arange(n_rows)
         folds = [Fold(numbers[train], numbers[held_out]) for train, held_out in pairs]
     if not 1 <= len(folds) <= MAX_FOLDS:
