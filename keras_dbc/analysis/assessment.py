@@ -170,6 +170,7 @@ def assess(
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
+    task: str = "auto",
     augment: Augment | None = None,
     groups: UserArray = None,
     stand_ins: StandInNames | None = None,
@@ -185,7 +186,8 @@ def assess(
         x, y: The data that it was trained on, as `fit` takes it. For weighted rows, pass
             `(x, y, sample_weight)` as `x`.
         folds, augment: As for `DBCCallback`.
-        seed, from_logits, threshold, output, groups, stand_ins, verbose: As for `local_dbc`.
+        seed, from_logits, threshold, output, task: As for `local_dbc`.
+        groups, stand_ins, verbose: Likewise.
 
     Examples:
         >>> found = assess(model, x, y)
@@ -194,7 +196,7 @@ def assess(
         True
     """
     options = Options(
-        model=ModelOptions(None, from_logits, threshold, output),
+        model=ModelOptions(None, from_logits, threshold, output, task),
         folds=folds,
         seed=seed,
         augment=augment,

@@ -137,6 +137,7 @@ def compare(
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
+    task: str = "auto",
     method: str = "interpolation",
     verbose: bool | str = "auto",
     groups: UserArray = None,
@@ -154,7 +155,7 @@ def compare(
         folds: As for `DBCCallback`.
         n_pairs: The number of local sets, or 0 to leave the boundary out.
         x, y, n_neighbors, seed, groups, stand_ins: As for `local_dbc`.
-        from_logits, threshold, output, method, verbose: Likewise.
+        from_logits, threshold, output, task, method, verbose: Likewise.
 
     Examples:
         >>> comparison = compare({"first": model, "second": other_model}, x, y, n_pairs=50)
@@ -162,7 +163,7 @@ def compare(
         True
     """
     options = Options(
-        model=ModelOptions(None, from_logits, threshold, output),
+        model=ModelOptions(None, from_logits, threshold, output, task),
         folds=folds,
         n_pairs=n_pairs,
         n_neighbors=n_neighbors,
@@ -204,7 +205,8 @@ class _Measurer:
         options = self._options
         labels = options.model.label_format(model)
         own_preprocessing = id(model) if preprocessing_of(model) else None
-        key = labels.targets, labels.ignore_class, labels.picks_one_class, own_preprocessing
+        reading = labels.targets, id(model.loss) if labels.own_loss else None
+        key = *reading, labels.ignore_class, labels.picks_one_class, own_preprocessing
         if key not in self._loaded:
             self._loaded[key] = options.model.load(model, self._x, self._y, groups=options.groups)
         return self._loaded[key]

@@ -40,6 +40,7 @@ def local_dbc(
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
+    task: str = "auto",
     method: str = "interpolation",
     verbose: bool | str = "auto",
     groups: ArrayLike | None = None,
@@ -64,6 +65,8 @@ def local_dbc(
         threshold: For a binary model, the probability above which it predicts class 1. For a
             number, where its boundary lies, which by default is the median target.
         output: The name or index of the output to measure, if there are several.
+        task: What the targets are: "classes", "tags", "numbers", "positions" for a class at each
+            token or pixel, or "opaque" for none of those. By default the loss tells.
         method: "interpolation", or "bisection" for the slower reference search.
         verbose: Whether to show a progress bar. "auto" shows one after two seconds.
         groups: One id for each row, such as its patient or recording. No stand-in for a row is made
@@ -77,7 +80,7 @@ def local_dbc(
         ((50,), True)
     """
     options = Options(
-        model=ModelOptions(layer, from_logits, threshold, output),
+        model=ModelOptions(layer, from_logits, threshold, output, task),
         n_pairs=n_pairs,
         n_neighbors=n_neighbors,
         seed=seed,
@@ -109,6 +112,7 @@ def global_dbc(
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
+    task: str = "auto",
     method: str = "interpolation",
     verbose: bool | str = "auto",
 ) -> GlobalDBC:
@@ -117,7 +121,7 @@ def global_dbc(
     Pairs that do not straddle the boundary are left out. The arguments are `local_dbc`'s.
     """
     checks.integer("n_pairs", n_pairs, 2, MAX_PAIRS)
-    model_options = ModelOptions(layer, from_logits, threshold, output)
+    model_options = ModelOptions(layer, from_logits, threshold, output, task)
     options = Options(model=model_options, seed=seed, method=method)
     progress = Progress(verbose)
     space = find_feature_space(options.features(model, x, y), options.model)

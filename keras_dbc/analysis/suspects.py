@@ -132,6 +132,7 @@ def suspect_labels(
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
+    task: str = "auto",
     groups: UserArray = None,
     stand_ins: StandInNames | None = None,
     verbose: bool | str = "auto",
@@ -147,7 +148,8 @@ def suspect_labels(
         n: How many to return. By default, all. "auto" gives as many as look wrong, and at least
             the top one.
         folds: As for `DBCCallback`.
-        x, y, seed, from_logits, threshold, output, groups, stand_ins, verbose: As for `local_dbc`.
+        x, y, seed, from_logits, threshold, output, task: As for `local_dbc`.
+        groups, stand_ins, verbose: Likewise.
 
     Examples:
         >>> wrong = y.copy()
@@ -156,7 +158,7 @@ def suspect_labels(
         array([7])
     """
     options = Options(
-        model=ModelOptions(None, from_logits, threshold, output),
+        model=ModelOptions(None, from_logits, threshold, output, task),
         folds=folds,
         seed=seed,
         groups=groups,
@@ -167,6 +169,7 @@ def suspect_labels(
     source = addressed(x) if is_stream(x) and y is None else Addressed(x)
     features = options.features(model, source.stream, y)
     data = features.inputs
+    data.task.require_known()
     if data.task.output is not None:
         raise ValueError("The model has several outputs. Name the one to judge with `output=`.")
     estimates, obstacle, rows, numbers = folds_of(

@@ -34,6 +34,7 @@ class FeatureSpace(NamedTuple):
 
 def find_feature_space(features: Features, options: ModelOptions) -> FeatureSpace:
     """By default it is the inputs, as in the paper, wherever segments can be drawn there."""
+    features.inputs.task.require_known()
     if not features.inputs.task.has_boundary:
         raise ValueError(
             "The model predicts several numbers, a class at each position, or has several outputs, "

@@ -21,7 +21,7 @@ from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.models.recipe import unpack_targets
 from keras_dbc.stopping.signal import REACH
 from keras_dbc.stopping.standing import SURE, Standing
-from keras_dbc.tasks import Predictions, Task
+from keras_dbc.tasks import Opaque, Predictions, Task
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.seeds import Seed
@@ -80,13 +80,19 @@ class Estimates:
         if mask is not None:
             weights = _times(weights, mask)
         options = replace(self._options, output=output, threshold=None)
+        outputs = held_out.predicted[leaf]
         reader = LabelReader(options.label_format(self._model))
         labels, _ = reader.read(y, None, len(y))
-        return reader.task(labels), Predictions(y, held_out.predicted[leaf], weights)
+        task = reader.task(labels)
+        if not task.fits_output(outputs.shape[1:], reader.width):
+            task = Opaque("The output has another shape.")
+        return task, Predictions(y, outputs, weights)
 
     @functools.cached_property
     def chosen(self) -> tuple[Task, Predictions] | None:
-        """None if the model has several outputs, and the user has named none."""
+        """None for opaque targets, or several outputs of which the user has named none."""
+        if isinstance(self.record.task, Opaque):
+            return None
         if self._options.output is None and self.held_out.layout.n_outputs > 1:
             return None
         return self.of_output(self._options.output)
@@ -148,15 +154,21 @@ class Estimates:
 
     @functools.cached_property
     def baseline(self) -> Scores:
+        """It is empty if the best constant is not known for every output."""
+        if isinstance(self.record.task, Opaque):
+            return {}
         held_out = self.held_out
         layout = held_out.layout
         predicted = list(held_out.predicted)
         attached = layout.attached_in(range(len(predicted)))
         for output in range(layout.n_outputs):
             task, predictions = self.of_output(output)
+            constant = task.constant(predictions)
+            if constant is None:
+                return {}
             leaf = self._leaf_of(output)
             predicted[leaf] = np.zeros_like(predicted[leaf])
-            predicted[leaf][:] = task.constant(predictions)
+            predicted[leaf][:] = constant
             _, logits = attached[leaf]
             if logits is not None:
                 predicted[logits] = np.zeros_like(predicted[logits])

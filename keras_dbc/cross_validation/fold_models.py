@@ -189,6 +189,7 @@ class FoldModels:
             rows.inputs,
             rows.places,
             self.splits,
+            rows.data.task,
         )
 
     def restart(self) -> None:

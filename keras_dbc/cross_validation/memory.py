@@ -13,6 +13,7 @@ from keras_dbc.backends.checksums import checksum
 from keras_dbc.cross_validation.rows import Rows
 from keras_dbc.cross_validation.scoring import HeldOut
 from keras_dbc.cross_validation.splits import Splits
+from keras_dbc.tasks import Task
 from keras_dbc.utils.aliases import Nested
 
 _RECORDS: weakref.WeakKeyDictionary[keras.Model, "FoldRecord"] = weakref.WeakKeyDictionary()
@@ -66,6 +67,7 @@ class FoldRecord:
     """
     Attributes:
         identity, by_content, targets, is_used, inputs, places: Those of the `Rows`.
+        task: As the rows were read, and the model's output bore out.
         curves: {key: {epoch: value}} of the scores.
         own: The model's own predictions, if the folds were trained after it.
         why_unlike: If such folds did not repeat the model's training, the sign of that. They can
@@ -81,6 +83,7 @@ class FoldRecord:
     inputs: np.ndarray
     places: np.ndarray
     splits: Splits
+    task: Task | None = None
     curves: dict[str, dict[int, float]] = field(default_factory=dict)
     own: HeldOut | None = None
     why_unlike: str | None = None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -19,11 +20,12 @@ from keras_dbc.models.model_options import Augment, InputKey, ModelOptions, Stan
 from keras_dbc.models.space import holds_ids
 from keras_dbc.models.tables import Read
 from keras_dbc.models.trace import rows_to_trace
+from keras_dbc.tasks import Opaque
 from keras_dbc.utils import randomness
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET, Chunks, Cost, round_up
 from keras_dbc.utils.convert import concatenate_padded
-from keras_dbc.utils.errors import describe, warn
+from keras_dbc.utils.errors import TargetsError, describe, warn
 from keras_dbc.utils.failures import explained
 from keras_dbc.utils.seeds import Seed
 
@@ -61,13 +63,28 @@ class Features:
             self.input_rows = np.sort(self._rows_that_fit(self.trained, seed))
             self.data = inputs.with_inputs(self.input_rows, self.run(self.input_rows, inputs.take))
         self.data.require_numbers()
-        self.classifier = Classifier.for_data(self.trained or self.caller, self.data, options)
+        self.classifier = self._read_output(options)
         if not self.classifier.is_repeatable:
             warn(
                 "The model's prediction for a row changes from call to call or with the rest of "
                 "the batch, so its boundary is blurred and the scores are noisy. Let its random "
                 "and batch normalisation layers follow the `training` argument."
             )
+
+    def _read_output(self, options: ModelOptions) -> Classifier:
+        """Targets that do not fit the output are opaque, unless the user has said what they are."""
+        part = self.trained or self.caller
+        try:
+            if options.describes_targets:
+                self.data.task.require_known()
+            return Classifier.for_data(part, self.data, options)
+        except TargetsError as error:
+            if options.describes_targets:
+                raise
+            task = Opaque(str(error))
+        self.inputs = replace(self.inputs, task=task)
+        self.data = self.inputs if self.trained is None else replace(self.data, task=task)
+        return Classifier.for_data(part, self.data, options)
 
     def _rows_that_fit(self, trained: TrainedPart, seed: int) -> np.ndarray:
         """Features are padded to the longest text's, so a few very long ones are left out first."""

@@ -15,6 +15,7 @@ from keras_dbc.models.losses import Loss
 from keras_dbc.models.model_options import ModelOptions, activation_of
 from keras_dbc.models.trace import Trace
 from keras_dbc.tasks import Task
+from keras_dbc.utils.errors import TargetsError
 
 _SMALLEST_PROBABILITY = 1e-30
 _SATURATED = 1e-7  # In float32, this is a probability's last step before 1.
@@ -85,20 +86,20 @@ def read_head(trace: Trace, options: ModelOptions, loss: Loss, task: Task) -> He
     if not task.has_risk:  # Such a task's output is read as it is.
         return Head(n_decisions, n_choices, final_activation=None, takes_log=False, offset=offset)
     if outputs.ndim == 0 or sum(size > 1 for size in outputs.shape[1:]) > 1:
-        raise ValueError(
+        raise TargetsError(
             f"The model's output has shape {(None, *outputs.shape[1:])}: a prediction per pixel "
             "or per step. Pass a label for each of those, or a model whose output is (N, classes)."
         )
     width = outputs[0].size
     last = _last_layer(trace)
     if not task.has_one_class and (activation_of(last) == "softmax" or loss.picks_one_class):
-        raise ValueError(
+        raise TargetsError(
             "A row of y does not sum to 1, as multi-label tags need not, but the model picks one "
             "class per row. Pass one-hot labels, and drop any rows of zeros, which have no class. "
             "For tags, give each a sigmoid and use binary cross-entropy."
         )
     if options.threshold is not None and n_choices > 2:
-        raise ValueError(
+        raise TargetsError(
             f"threshold={options.threshold} applies to binary models, and this one has {width} "
             "classes. Leave `threshold` out."
         )
@@ -109,7 +110,7 @@ def read_head(trace: Trace, options: ModelOptions, loss: Loss, task: Task) -> He
     else:
         takes_log = _gives_probabilities(outputs.reshape(-1, width // n_decisions), loss, last)
     if takes_log and (np.abs(outputs - 0.5) > 0.501).any():
-        raise ValueError(
+        raise TargetsError(
             f"from_logits=False, but the model's outputs range from {outputs.min():.3g} to "
             f"{outputs.max():.3g}, so they are not probabilities. Pass from_logits=True."
         )
@@ -134,7 +135,7 @@ def _can_bypass(trace: Trace, layer: keras.Layer | None) -> bool:
     if activation not in ("sigmoid", "softmax"):
         return False
     if activation == "softmax" and trace.outputs[0].size == 1:
-        raise ValueError(
+        raise TargetsError(
             "The model ends in a softmax over one unit, which is always 1, so it has no "
             'boundary. Use activation="sigmoid", or two units.'
         )
@@ -148,7 +149,7 @@ def _can_bypass(trace: Trace, layer: keras.Layer | None) -> bool:
 def _gives_probabilities(outputs: np.ndarray, loss: Loss, last: keras.Layer | None) -> bool:
     """Whether the outputs, with a row for each decision, are probabilities and not logits."""
     if loss.is_regression:
-        raise ValueError(
+        raise TargetsError(
             f"The model has no final sigmoid or softmax and its loss is {loss.name}, so it looks "
             "like a regression model, which has no decision boundary. If it is a classifier, pass "
             "from_logits=True or from_logits=False."
@@ -162,7 +163,7 @@ def _gives_probabilities(outputs: np.ndarray, loss: Loss, last: keras.Layer | No
     if loss.takes_logits is False and not may_be_negative:
         return True
     reason = "its loss expects probabilities" if loss.takes_logits is False else "no loss says"
-    raise ValueError(
+    raise TargetsError(
         "Cannot tell whether the model's single output is a logit, with the boundary at 0, or a "
         "probability, with the boundary at 0.5: it does not end in a sigmoid layer, and "
         f"{reason}. Pass from_logits=True or from_logits=False."

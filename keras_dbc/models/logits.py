@@ -18,6 +18,7 @@ from keras_dbc.models.model_split import ModelSplit
 from keras_dbc.models.space import find_space, holds_ids
 from keras_dbc.models.trace import Trace, rows_to_trace
 from keras_dbc.tasks import Task
+from keras_dbc.utils.errors import TargetsError
 
 
 class Classifier:
@@ -49,6 +50,7 @@ class Classifier:
         loss = read_loss(caller.model, options.output)
         self.inputs, trace = trace_inputs(caller, rows)
         self._rows = trace.leaves
+        self._output_shape = trace.outputs.shape[1:]
         self.values_per_row = trace.values_per_row
         self.widest = trace.widest
         self.work_per_row = trace.work_per_row
@@ -71,21 +73,27 @@ class Classifier:
     def for_data(cls, caller: Caller, data: Dataset, options: ModelOptions) -> "Classifier":
         """Build a classifier, and check that the labels fit its output."""
         classifier = cls(caller, rows_to_trace(data), options, data.task)
-        if data.task.has_risk:
-            classifier.check_labels(data)
+        classifier.check_labels(data)
         return classifier
 
     def check_labels(self, data: Dataset) -> None:
+        if not data.task.fits_output(self._output_shape, data.label_width):
+            raise TargetsError(
+                f"The model's output has shape {(None, *self._output_shape)}, and a row of y has "
+                f"{data.label_width} values, so the loss reads them in a way of its own."
+            )
+        if not data.task.has_risk:
+            return
         head = self.head
         largest = max(data.members, default=0)
         width = head.n_choices if data.task.has_one_class else head.n_decisions
         if data.label_width not in (1, width):
-            raise ValueError(
+            raise TargetsError(
                 f"The model predicts {width} classes, but each label has {data.label_width} "
                 f"values. Pass labels of shape (N,) or (N, {width})."
             )
         if largest >= head.n_classes:
-            raise ValueError(
+            raise TargetsError(
                 f"The model predicts {width} classes, but the labels go up to {largest}. Pass "
                 f"labels from 0 to {width - 1}. If they are numbers, compile a loss such as mse."
             )

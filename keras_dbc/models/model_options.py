@@ -9,7 +9,8 @@ from typing import Any, Self, TypeAlias
 import keras
 
 from keras_dbc import data
-from keras_dbc.data.labels import LabelFormat, Targets
+from keras_dbc.backends import keras_internals
+from keras_dbc.data.label_format import TASKS, LabelFormat, Targets
 from keras_dbc.data.loading import Preprocess
 from keras_dbc.models.losses import Loss, output_names, read_loss
 from keras_dbc.utils import checks
@@ -47,8 +48,10 @@ class ModelOptions:
     from_logits: bool | None = None
     threshold: float | None = None
     output: int | str | None = None
+    task: str = AUTO
 
     def __post_init__(self) -> None:
+        checks.one_of("task", self.task, TASKS)
         checks.one_of("from_logits", self.from_logits, (None, True, False))
         threshold = self.threshold
         is_number = isinstance(threshold, numbers.Real) and math.isfinite(threshold)
@@ -68,6 +71,13 @@ class ModelOptions:
         if not isinstance(self.output, str | None):
             checks.integer("output", self.output, 0)
 
+    @property
+    def describes_targets(self) -> bool:
+        """Whether the user has passed an option that opaque targets cannot meet."""
+        if self.task != AUTO:
+            return self.task != "opaque"
+        return self.threshold is not None or self.from_logits is not None
+
     def for_a_copy(self) -> Self:
         """A copy of a callback may be used with a twin of the model, whose layers are others."""
         if isinstance(self.layer, keras.Layer):
@@ -83,11 +93,15 @@ class ModelOptions:
         first = None
         if self.output is None:
             first = replace(self, output=0).label_format(model)
+        targets = self._targets(model, loss, activation_of(layer))
         return LabelFormat(
-            targets=self._targets(loss, layer),
+            targets=targets,
+            task=self.task,
             output=self.output,
             output_names=output_names(model),
-            output_width=getattr(layer, "units", None),
+            output_width=getattr(layer, "units", getattr(layer, "filters", None)),
+            activation=activation_of(layer),
+            own_loss=loss.own_function if targets is Targets.BY_OWN_LOSS else None,
             takes_logits=loss.takes_logits if self.from_logits is None else self.from_logits,
             ignore_class=loss.ignore_class,
             is_sparse="sparse" in loss.name,
@@ -97,14 +111,19 @@ class ModelOptions:
             first=first,
         )
 
-    def _targets(self, loss: Loss, layer: keras.Layer | None) -> Targets:
-        activation = activation_of(layer)
-        if loss.is_classification or self.from_logits is not None or activation == "softmax":
+    def _targets(self, model: keras.Model, loss: Loss, activation: str) -> Targets:
+        is_output_unnamed = self.output is None and len(output_names(model)) > 1
+        if self.from_logits is not None or not model.compiled or is_output_unnamed:
             return Targets.CLASSES
-        if loss.is_regression:
+        if loss.own_function is not None:
+            return Targets.BY_OWN_LOSS
+        if loss.is_classification:
+            return Targets.CLASSES
+        if loss.is_regression and activation != "softmax":
             return Targets.NUMBERS_UNLESS_BINARY if activation == "sigmoid" else Targets.NUMBERS
-        is_unbounded = bool(loss.name) and activation != "sigmoid"
-        return Targets.NUMBERS_UNLESS_PROBABILITIES if is_unbounded else Targets.CLASSES
+        is_classifier = activation in ("sigmoid", "softmax") or keras_internals.has_accuracy(model)
+        has_other_loss = bool(loss.name) and not loss.is_regression
+        return Targets.CLASSES if is_classifier and not has_other_loss else Targets.UNKNOWN
 
     def load(
         self,

@@ -86,6 +86,7 @@ class Options:
             from_logits=stored["from_logits"],
             threshold=stored["threshold"],
             output=stored["output"],
+            task=stored.get("task", "auto"),
         )
         names = {field.name for field in fields(cls)} & stored.keys()
         return cls(model=model, **{name: stored[name] for name in names})

@@ -81,18 +81,20 @@ def boundary_2d(
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
+    task: str = "auto",
     ax: Axes | None = None,
 ) -> Axes:
     """The predicted regions of a model with two features, its data and its boundary points."""
     checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS)
     options = Options(
-        model=ModelOptions(None, from_logits, threshold, output),
+        model=ModelOptions(None, from_logits, threshold, output, task),
         n_pairs=n_pairs,
         n_neighbors=1,
         seed=seed,
     )
     check_model(model)
     dataset = options.model.load(model, x, y)
+    dataset.task.require_known()
     if not dataset.task.has_one_class:
         raise ValueError(
             "y holds tags or numbers, which have no regions. Pass a class for each row."
@@ -150,12 +152,13 @@ def boundary_gallery(
     from_logits: bool | None = None,
     threshold: float | None = None,
     output: int | str | None = None,
+    task: str = "auto",
     ax: Axes | None = None,
 ) -> Axes:
     """Boundary images, each between the two training images that it blends."""
     checks.integer("n_pairs", n_pairs, 1, _MAX_GALLERY)
     options = Options(
-        model=ModelOptions(None, from_logits, threshold, output),
+        model=ModelOptions(None, from_logits, threshold, output, task),
         n_pairs=n_pairs,
         n_neighbors=1,
         seed=seed,

@@ -76,6 +76,13 @@ class Task(abc.ABC):
     has_one_class = False
     output: int | None = None
 
+    def require_known(self) -> None:  # noqa: B027 (most are)
+        """Raise `TargetsError` if the targets are opaque."""
+
+    def fits_output(self, output_shape: tuple[int, ...], label_width: int) -> bool:
+        """Whether a row's output can be a prediction of so many values of `y`."""
+        return True
+
     # The rows
 
     def members(self, labels: np.ndarray, order: np.ndarray) -> dict[int, np.ndarray]:
@@ -138,8 +145,8 @@ class Task(abc.ABC):
     # Held-out predictions
 
     @abc.abstractmethod
-    def constant(self, predictions: Predictions) -> np.ndarray:
-        """The best output for all rows, which broadcasts to the shape of `outputs`."""
+    def constant(self, predictions: Predictions) -> np.ndarray | None:
+        """The best output for all rows, if it is known. It broadcasts to the shape of `outputs`."""
 
     def accuracy(self, predictions: Predictions, threshold: float | None) -> float:
         return math.nan

@@ -1,5 +1,7 @@
 """Regression."""
 
+import math
+
 import numpy as np
 from scipy import stats
 
@@ -15,6 +17,9 @@ _LEAST_ROWS_PER_BIN = 40
 
 class Numbers(Task):
     """Several for each row, in any shape."""
+
+    def fits_output(self, output_shape: tuple[int, ...], label_width: int) -> bool:
+        return math.prod(output_shape) == label_width
 
     def constant(self, predictions: Predictions) -> np.ndarray:
         y, weights = _flat(predictions)

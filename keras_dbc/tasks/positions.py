@@ -23,6 +23,9 @@ class Positions(ChoiceTask):
         self._ignore_class = ignore_class
         self._is_binary = is_binary
 
+    def fits_output(self, output_shape: tuple[int, ...], label_width: int) -> bool:
+        return label_width in (math.prod(output_shape), math.prod(output_shape[:-1]))
+
     def _shape_of(self, outputs: np.ndarray) -> tuple[int, ...]:
         """That of a row's positions."""
         has_class_axis = not self._is_binary or outputs.shape[-1] == 1

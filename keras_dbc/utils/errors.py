@@ -13,8 +13,28 @@ class DivergedError(ArithmeticError):
         super().__init__("the model's outputs are NaN or infinite: its weights may have diverged")
 
 
-class NoFoldsError(ValueError):
-    """Its message says why, in words that can follow "No folds, because", and what to pass."""
+class TargetsError(ValueError):
+    """The targets, or the model's outputs, are not of the kind that they were taken for."""
+
+
+class LeftOutError(ValueError):
+    """Something cannot be measured. The message says why, in words that can follow "because".
+
+    Attributes:
+        is_expected: Whether that is so usual that a fit need not be told.
+    """
+
+    is_expected = False
+
+
+class NotWantedError(LeftOutError):
+    """The user has turned it off, or it has no meaning for the task."""
+
+    is_expected = True
+
+
+class NoFoldsError(LeftOutError):
+    """Its message also says what to pass."""
 
 
 def warn(message: str) -> None:
@@ -32,6 +52,14 @@ def check_probability(threshold: float) -> None:
 def describe(error: BaseException) -> str:
     """An exception in one line, for a message of ours that quotes it."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+
+
+def as_reason(error: BaseException) -> str:
+    """An exception in one line of words that can follow "because"."""
+    if not isinstance(error, ValueError) or is_out_of_memory(error):
+        return f"of an error ({describe(error)})"
+    words = " ".join(str(error).split())[:600].removesuffix(".")
+    return re.sub(r"^[A-Z](?=[a-z]* )", lambda capital: capital[0].lower(), words)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
