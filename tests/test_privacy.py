@@ -13,7 +13,16 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
-from tests.helpers import SMALL, blobs, curved, frozen, measured_in_fit, only_on, read_events, trainable
+from tests.helpers import (
+    SMALL,
+    blobs,
+    curved,
+    frozen,
+    measured_in_fit,
+    only_on,
+    read_events,
+    trainable,
+)
 from tests.models.test_features import TEXTS
 from tests.release_3 import programs
 from tests.release_3.programs import GOOD, IMAGES, PATIENTS, Y

@@ -40,7 +40,8 @@ def test_the_tensorboard_plugin_loads_without_keras():
 def test_tests_lie_where_their_modules_do():
     tests = Path(__file__).parent
     assert {path.parent.name for path in tests.glob("*/test_*.py")} - set(FOLDERS) == {
-        folder.name for folder in tests.glob("release_*")
+        "programs",
+        *(folder.name for folder in tests.glob("release_*")),
     }
     for path in (path for folder in FOLDERS for path in tests.glob(f"{folder}/test_*.py")):
         subject = path.stem.removeprefix("test_").removesuffix("_live")

@@ -8,7 +8,7 @@ from keras_dbc.cross_validation import choice, memory
 from keras_dbc.cross_validation.estimates import Estimates
 from keras_dbc.cross_validation.memory import FoldRecord
 from keras_dbc.cross_validation.on_demand import train_on_demand
-from keras_dbc.cross_validation.rows import Rows, rows_like, rows_of_arrays
+from keras_dbc.cross_validation.rows import Rows, rows_of_arrays, rows_of_stream
 from keras_dbc.data.loading import labelled
 from keras_dbc.data.streams import is_stream
 from keras_dbc.models.features import Features
@@ -66,7 +66,7 @@ def _read_rows(features: Features, x: FitData, y: FitData, options: Options) -> 
             "the model preprocesses its rows in `fit`. Read `report()` of a DBCCallback(folds=5)"
         )
     if is_stream(x):
-        return rows_like(features.inputs, x, None, None, options.model.label_format(model))
+        return rows_of_stream(features.inputs, x, options.model.label_format(model))
     _, y, sample_weight = labelled(x, y, None)
     return rows_of_arrays(features.inputs, y, sample_weight, None)
 

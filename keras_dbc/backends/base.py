@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_dbc.backends.arrays import Arrays, Tensor
+from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.failures import attempt
@@ -17,6 +18,11 @@ Tensors = Sequence[Tensor]
 Kernel = Callable[[Tensors, Tensors], Tensors]
 """A function of `(shared, split)` tensors. Each replica gets all of `shared` and an equal share
 of the rows of `split`, and the replicas' results are concatenated."""
+
+
+def overrides(model: keras.Model, method: str) -> bool:
+    """Whether the model has its own version of a method of `keras.Model`."""
+    return method in vars(model) or getattr(type(model), method) is not getattr(keras.Model, method)
 
 
 class Runtime(abc.ABC):
@@ -80,6 +86,13 @@ class Runtime(abc.ABC):
     def whole(self, tensor: Tensor) -> Tensor:
         """Gather on this process a tensor that may be spread over several."""
         return tensor
+
+    def gathered(self, batch: Nested) -> Nested:
+        """One of `fit`'s batches, such that this process can read it. All must make this call."""
+        return batch
+
+    def build_as_first_step(self, batch: Nested) -> None:  # noqa: B027 (most need nothing)
+        """Build the model and its optimizer, if `fit` leaves that to its first step."""
 
     def require_same(self, fingerprint: str) -> None:  # noqa: B027 (most need nothing)
         """Raise if processes that must run the model together have different rows."""

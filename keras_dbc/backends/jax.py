@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from keras_dbc.backends import jax_programs
 from keras_dbc.backends.arrays import Arrays, Tensor
 from keras_dbc.backends.base import Kernel, Runtime, Tensors
+from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.failures import attempt
 
 
@@ -114,6 +115,11 @@ class BackendRuntime(Runtime):
 
     def full_precision(self) -> contextlib.AbstractContextManager[object]:
         return jax.default_matmul_precision("highest")
+
+    def gathered(self, batch: Nested) -> Nested:
+        if not self._is_multi_process:
+            return batch
+        return multihost_utils.process_allgather(batch, tiled=True)
 
     def from_chief(self, values: np.ndarray) -> np.ndarray:
         if not self._is_multi_process:

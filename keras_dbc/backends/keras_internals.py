@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import importlib
-import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -15,8 +14,9 @@ from keras.callbacks import SwapEMAWeights
 from keras.src.backend.common.global_state import get_global_attribute
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import get_stateless_scope
+from keras.src.losses.losses import LossFunctionWrapper
 from keras.src.trainers import data_adapters
-from keras.src.trainers.data_adapters.data_adapter_utils import class_weight_to_sample_weights
+from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.utils import file_utils
 
 from keras_dbc.backends.arrays import Tensor
@@ -24,6 +24,8 @@ from keras_dbc.utils.aliases import FitData, Nested, Stream
 
 DTYPE_POLICY = "_dtype_policy"  # A layer keeps its policy in this attribute.
 files = file_utils  # Keras's callbacks use it for any path that may be remote.
+
+GivenMetric: TypeAlias = keras.Metric | Callable[..., Tensor] | str
 
 KerasPrivate: TypeAlias = Any
 """An object whose class Keras does not export, such as a data adapter or an epoch iterator."""
@@ -45,58 +47,43 @@ class FitCall:
     callbacks: keras.callbacks.CallbackList
     epoch_iterator: KerasPrivate
 
-    def watch_first_pass(self, watch: Callable[[Nested], None]) -> list[Nested]:
-        """Show `watch` each batch of training's first pass over `x`, which loses none of them.
-
-        `x` is a generator, a tf.data.Dataset or a torch DataLoader. Returns its first batch, if it
-        has any, in a list.
-        """
-        adapter = self.epoch_iterator.data_adapter
-        if hasattr(adapter, "generator"):
-            passes = _Passes(adapter.generator, watch)
-            adapter.generator = passes.__iter__
-        elif hasattr(adapter, "_dataloader"):
-            passes = _Passes(adapter._dataloader.__iter__, watch)
-            adapter._dataloader = passes
-        else:
-            passes = _Passes(adapter._dataset.__iter__, watch)
-            self._replace_tf_dataset(passes.__iter__)
-        return passes.drawn_ahead
-
-    def _replace_tf_dataset(self, generator: Callable[[], Iterator[Nested]]) -> None:
-        import tensorflow as tf
-
-        iterator = self.epoch_iterator
-        adapter = iterator.data_adapter
-        signature = adapter._dataset.element_spec
-        dataset = tf.data.Dataset.from_generator(generator, output_signature=signature)
-        adapter._dataset = dataset
-        if hasattr(iterator, "_distributed_dataset"):
-            strategy = iterator._distribute_strategy
-            iterator._distributed_dataset = strategy.experimental_distribute_dataset(dataset)
+    @property
+    def n_batches(self) -> int | None:
+        """In one pass over `x`, if it says."""
+        return self.epoch_iterator.data_adapter.num_batches
 
 
-class _Passes:
-    """A stream's passes, of which the first has been begun and is watched."""
+@contextlib.contextmanager
+def wrapping_steps(
+    epoch_iterator: KerasPrivate, wrap: Callable[[Iterator[Nested]], Iterator[Nested]]
+) -> Iterator[None]:
+    """From the next epoch on, each step draws from what `wrap` makes of Keras's own iterator.
 
-    def __init__(
-        self, begin: Callable[[], Iterator[Nested]], watch: Callable[[Nested], None]
-    ) -> None:
-        self._begin = begin
-        self._watch = watch
-        batches = begin()
-        self.drawn_ahead = list(itertools.islice(batches, 1))
-        self._first_pass: Iterator[Nested] | None = itertools.chain(self.drawn_ahead, batches)
+    The `epoch_iterator` belongs to one call of `fit`, so an interrupted one leaves nothing behind.
+    """
+    enumerate_steps = epoch_iterator._enumerate_iterator
 
-    def __iter__(self) -> Iterator[Nested]:
-        first_pass = self._first_pass
-        self._first_pass = None
-        if first_pass is None:
-            yield from self._begin()
-            return
-        for batch in first_pass:
-            self._watch(batch)
-            yield batch
+    def wrapped_steps() -> Iterator[tuple[int, int, Iterator[Nested]]]:
+        for begin, end, batches in enumerate_steps():
+            yield begin, end, wrap(batches)
+
+    epoch_iterator._enumerate_iterator = wrapped_steps
+    try:
+        yield
+    finally:
+        del epoch_iterator._enumerate_iterator
+
+
+def batches_in(drawn: Nested, epoch_iterator: KerasPrivate) -> list[Nested]:
+    """On JAX, newer versions of Keras draw all the batches of `steps_per_execution` at once."""
+    remainder = getattr(data_adapter_utils, "PartialBatchList", None)
+    is_stacked = keras.config.backend() == "jax" and epoch_iterator.steps_per_execution > 1
+    if remainder is None or not is_stacked:
+        return [drawn]
+    if isinstance(drawn, remainder):
+        return list(drawn)
+    leaves = keras.tree.flatten(drawn)
+    return [keras.tree.pack_sequence_as(drawn, list(batch)) for batch in zip(*leaves, strict=True)]
 
 
 def _callers(frames: Iterable[FrameType], function: str, package: str) -> Iterator[dict[str, Any]]:
@@ -145,7 +132,7 @@ def attach(output: Tensor, mask: Tensor | None, logits: Tensor | None) -> None:
 
 
 def build_for_training(model: keras.Model, data: tuple[Nested, ...]) -> None:
-    """Build the loss, metrics and optimizer, which TensorFlow's `fit` leaves to its first step."""
+    """Build the loss, metrics and optimizer of a model that was compiled and has not trained."""
     model._symbolic_build(data_batch=data)
 
 
@@ -178,7 +165,7 @@ def compiled_results(model: keras.Model) -> dict[str, Tensor]:
 
 
 def weights_by_class(y: Nested, class_weight: Mapping[int, float]) -> Tensor:
-    return class_weight_to_sample_weights(y, class_weight)
+    return data_adapter_utils.class_weight_to_sample_weights(y, class_weight)
 
 
 def global_seed_state() -> keras.Variable | None:
@@ -206,18 +193,32 @@ def data_adapter(x: FitData) -> KerasPrivate:
     return data_adapters.get_data_adapter(x)
 
 
-def metric_behind(
-    model: keras.Model, key: str
-) -> keras.Metric | Callable[..., Tensor] | str | None:
-    """The one of the model's metrics that logs `key`, as it was compiled, or None."""
+def _metrics_by_name(model: keras.Model) -> Iterator[tuple[str, GivenMetric]]:
+    """The model's metrics as they were compiled, and then as they were built."""
     compiled = model._compile_metrics if model.compiled else None
     given = [] if compiled is None else [compiled._user_metrics, compiled._user_weighted_metrics]
     for metric in (*keras.tree.flatten(given), *model.metrics):
         name = getattr(metric, "name", None) or getattr(metric, "__name__", metric)
+        if isinstance(name, str):
+            yield name, metric
+
+
+def metric_behind(model: keras.Model, key: str) -> GivenMetric | None:
+    """The one of the model's metrics that logs `key`, as it was compiled, or None."""
+    for name, metric in _metrics_by_name(model):
         # The key may put "val_" or an output's name before the metric's.
-        if isinstance(name, str) and f"_{key}".endswith(f"_{name}"):
+        if f"_{key}".endswith(f"_{name}"):
             return metric
     return None
+
+
+def has_accuracy(model: keras.Model) -> bool:
+    return any(name.endswith(("accuracy", "acc")) for name, _ in _metrics_by_name(model))
+
+
+def as_loss_object(loss: Callable[..., Tensor]) -> keras.Loss:
+    """As `compile` wraps a function."""
+    return loss if isinstance(loss, keras.Loss) else LossFunctionWrapper(loss)
 
 
 def direction_of(model: keras.Model, key: str) -> str | None:

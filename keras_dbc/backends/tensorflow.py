@@ -7,10 +7,12 @@ from collections.abc import Hashable, Iterator
 import keras
 import tensorflow as tf
 
+from keras_dbc.backends import keras_internals
 from keras_dbc.backends.arrays import Arrays, DType, Tensor
-from keras_dbc.backends.base import Kernel, Runtime, Tensors
+from keras_dbc.backends.base import Kernel, Runtime, Tensors, overrides
 from keras_dbc.backends.tensorflow_programs import Program
 from keras_dbc.utils import threads
+from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET
 
 
@@ -135,6 +137,17 @@ class BackendRuntime(Runtime):
         # `model.jit_compile` is no guide: layers that turn it off, such as augmentation, often do
         # nothing in inference.
         return [_CompiledKernel(run, xla=True), _CompiledKernel(run), run]
+
+    def build_as_first_step(self, batch: Nested) -> None:
+        """Only a trace shows which weights an unbuilt layer or a custom step will train."""
+        model = self.model
+        is_built = all(layer.built for layer in (model, *keras_internals.all_layers(model)))
+        if model.built and model.optimizer.built:
+            return
+        if is_built and not overrides(model, "train_step") and not overrides(model, "compute_loss"):
+            model.optimizer.build(model.trainable_weights)
+        else:
+            tf.function(model.train_step).get_concrete_function(batch)
 
     def measuring(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()

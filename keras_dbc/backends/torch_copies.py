@@ -21,7 +21,6 @@ from keras_dbc.backends.copies import Copies, Recipe
 from keras_dbc.backends.torch_modes import own_modes
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.convert import to_numpy
-from keras_dbc.utils.errors import NoFoldsError
 from keras_dbc.utils.failures import attempt
 from keras_dbc.utils.randomness import SavedStates
 
@@ -35,11 +34,6 @@ _Values = list[tuple[keras.Variable, Tensor]]
 class BackendCopies(Copies):
     def __init__(self, recipe: Recipe, n_copies: int, table: Sequence[np.ndarray]) -> None:
         super().__init__(recipe, n_copies, table)
-        if recipe.has_own_step:
-            raise NoFoldsError(
-                "the model's own train_step runs in Python, and may keep state that its copies "
-                "would not get. Override compute_loss instead"
-            )
         self._table = [keras.ops.convert_to_tensor(np.array(leaf)) for leaf in table]
         self._device = self._table[0].device
         self._originals = [_tensor_of(variable) for variable in recipe.variables]

@@ -9,13 +9,14 @@ Keras tells a callback of the model and of nothing else, so three things are fou
 The running list gets three kinds of entry, which `leave` takes out again when training ends:
 
 - Extra epoch-end hooks, so that the order in which the user lists callbacks does not matter.
-- A hook before each step, so that the folds can follow a learning rate that a callback sets.
+- Hooks before each step, to see the state that training starts from and each learning rate.
 - A wrapper around each callback that would misread our keys. `guards.py` says how each would.
 
 The list that the user passed to `fit` is not changed. Of the callbacks in it, only a monitor of our
 keys with mode="auto" is: it gets the right mode, which Keras cannot tell from their names.
 """
 
+import functools
 import inspect
 import traceback
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ from keras.callbacks import Callback
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.keras_internals import FitCall
 from keras_dbc.callbacks.base import Hook
-from keras_dbc.callbacks.guards import guarded_hook, prepare_monitors, watched_keys
+from keras_dbc.callbacks.guards import demanded_keys, guarded_hook, set_modes
 from keras_dbc.callbacks.trials import Trial
 
 _STEP_HOOKS = "on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end"
@@ -113,23 +114,21 @@ class CallbackListAdapter:
         """The epochs to which Keras's own stoppers may go back."""
         return [stopper.best_epoch for stopper in self.of_type(keras.callbacks.EarlyStopping)]
 
-    @property
-    def watched_keys(self) -> list[str]:
-        """Those of our keys that the callbacks monitor or tune on."""
+    @functools.cached_property
+    def demanded_keys(self) -> list[str]:
+        """Those of our keys that the user has told a callback to monitor or tune on."""
         model = self.owner.model
-        keys = []
-        for callback in self.callbacks:
-            keys += watched_keys(callback, model)
-        return keys
+        return [key for callback in self.callbacks for key in demanded_keys(callback, model)]
+
+    @property
+    def has_custom_step_hook(self) -> bool:
+        """Whether a callback of the user's own acts between steps."""
+        return any(map(_has_custom_step_hook, self.callbacks))
 
     def add_step_hook(self, hook: Hook) -> None:
-        """Run `hook` last before each step, if a callback of the user's own acts between steps.
-
-        It is left out otherwise, since on JAX it would make each step wait for the one before.
-        """
-        if any(_has_custom_step_hook(callback) for callback in self.callbacks):
-            entry = _ExtraHook(self.owner, "on_train_batch_begin", hook)
-            self._list.callbacks = [*self._list.callbacks, entry]
+        """Run `hook` last before each step. On JAX, to read the model there is to wait for it."""
+        entry = _ExtraHook(self.owner, "on_train_batch_begin", hook)
+        self._list.callbacks = [*self._list.callbacks, entry]
 
     def add_epoch_end_hooks(self, kind: type, before_earlier: Hook, after_later: Hook) -> None:
         """Let the owner act as if it stood both first and last in the list.
@@ -154,10 +153,10 @@ class CallbackListAdapter:
             entries.append(_ExtraHook(self.owner, "on_epoch_end", after_later))
         self._list.callbacks = entries
 
-    def guard(self, logged: list[str]) -> None:
-        """Make Keras's monitors and the tuners understand the `logged` keys."""
+    def guard(self) -> None:
+        """Make Keras's monitors and the tuners understand our keys."""
         model = self.owner.model
-        prepare_monitors(self.callbacks, logged, model)
+        set_modes(self.callbacks, model)
         if self.owner not in self.callbacks:
             return
         entries = []

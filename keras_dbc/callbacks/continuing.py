@@ -19,7 +19,42 @@ Measure = Callable[[Weights], tuple[EpochMetrics, Confusions | None] | None]
 """Measures risk on the present stand-ins with other weights. It gives None if it cannot."""
 
 
-def rebase(run: TrainingState, basis: MeasurementConfig, measure: Measure) -> None:
+class Continuation:
+    """Joins the `run` of a fit to the `earlier` one of the same callback, if it continues that.
+
+    Attributes:
+        variants: What `augment` made in the earlier run.
+        start_weights: Those that the fit began with. They are held until they are measured.
+        start_error, start_loss: The folds' with those weights.
+    """
+
+    def __init__(self, run: TrainingState, earlier: TrainingState) -> None:
+        self.run = run
+        self.variants = earlier.variants
+        self.start_weights: Weights | None = None
+        self.start_error = math.nan
+        self.start_loss = math.nan
+        self._earlier = earlier
+
+    def join(self, basis: MeasurementConfig, measure: Measure = lambda _: None) -> None:
+        """Keep of the earlier epochs what compares with values on `basis`."""
+        _rebase(self.run, basis, measure)
+        start = self.start_weights
+        earlier = self._earlier
+        # These are needed only once, and may hold several copies of the weights.
+        self.start_weights = None
+        self._earlier = TrainingState()
+        if start is None:
+            return
+        measured = measure(start)
+        if not basis.has_risk and math.isfinite(self.start_loss):
+            measured = EpochMetrics(risk=self.start_loss, error=0.0), None
+        if measured is not None:
+            _carry_on(self.run, earlier, start, *measured)
+            _add_start_error(self.run, self.start_error if basis.has_risk else self.start_loss)
+
+
+def _rebase(run: TrainingState, basis: MeasurementConfig, measure: Measure) -> None:
     """Where earlier values do not compare with those on `basis`, measure the held weights again."""
     old = run.history
     run.history = old.on_basis(basis)
@@ -38,15 +73,17 @@ def rebase(run: TrainingState, basis: MeasurementConfig, measure: Measure) -> No
         )
 
 
-def carry_on(run: TrainingState, earlier: TrainingState, start: Weights, measure: Measure) -> None:
+def _carry_on(
+    run: TrainingState,
+    earlier: TrainingState,
+    start: Weights,
+    point: EpochMetrics,
+    confusions: Confusions | None,
+) -> None:
     """Continue the `earlier` run if this fit's `start` weights are those of one of its epochs.
 
     Either way they are a candidate, so that a fit which only does harm can be undone.
     """
-    measured = measure(start)
-    if measured is None:
-        return
-    point, confusions = measured
     old = earlier.history
     new = run.history
     epoch = run.epoch - 1
@@ -78,7 +115,7 @@ def _last_epoch_with_risk(history: MetricHistory, risk: float) -> int | None:
     return max(epochs, default=None)
 
 
-def add_start_error(run: TrainingState, error: float) -> None:
+def _add_start_error(run: TrainingState, error: float) -> None:
     """Note the folds' error with the starting weights, if those have become a candidate."""
     epoch = run.epoch - 1
     is_new = epoch in run.history.points and epoch not in run.history.values(FOLD_ERROR)

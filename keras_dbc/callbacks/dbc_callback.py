@@ -15,10 +15,11 @@ from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.backends.arrays import Tensor
 from keras_dbc.callbacks.base import CopyableCallback, Logs, PickledState
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
-from keras_dbc.callbacks.evaluator import Display, Evaluator
+from keras_dbc.callbacks.continuing import Continuation
+from keras_dbc.callbacks.measured_fit import Display, MeasuredFit
 from keras_dbc.callbacks.recorder import Recorder
 from keras_dbc.callbacks.state import TrainingState
-from keras_dbc.callbacks.training_data import read_training_data
+from keras_dbc.callbacks.training_data import TrainingData
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.data.groups import group_numbers
 from keras_dbc.legacy.callbacks import callback_in_format_4
@@ -36,7 +37,8 @@ class DBCCallback(CopyableCallback):
 
     Adds `dbc`, `dbc_stderr`, `dbc_median`, `dbc_valid`, `dbc_bend` and `dbc_risk` to every epoch's
     logs, with NaN for a value that is undefined or was not measured. With folds, it also adds
-    `cv_loss`, and `cv_` of each compiled metric. Training is not changed.
+    `cv_loss`, and `cv_` of each compiled metric. What cannot be measured is left out, with a
+    line that says why, and the model trains as it would without the callback.
 
     Args:
         x, y: The data to measure on. By default, what `fit` trains on.
@@ -49,7 +51,8 @@ class DBCCallback(CopyableCallback):
         every: Measure in epochs 0, `every`, 2 · `every` and so on, and in a fit's first and last.
         log_dir: A local or remote folder for TensorBoard logs. By default, into the run of a
             `keras.callbacks.TensorBoard` in the same list, or nowhere.
-        layer, seed, from_logits, threshold, output, method, groups, stand_ins: As for `local_dbc`.
+        layer, seed, from_logits, threshold, output, task: As for `local_dbc`.
+        method, groups, stand_ins: Likewise.
         class_names: Names for the report and the DBC tab, in label order. For tags, theirs.
         pictures: Whether the logs get pictures of the boundary. With False, they get no rows.
         log_rows: Whether the logs get thumbnails or text of some training rows, and a pickle of
@@ -88,6 +91,7 @@ class DBCCallback(CopyableCallback):
         from_logits: bool | None = None,
         threshold: float | None = None,
         output: int | str | None = None,
+        task: str = "auto",
         method: str = "interpolation",
         class_names: Sequence[object] | None = None,
         pictures: bool = True,
@@ -105,7 +109,7 @@ class DBCCallback(CopyableCallback):
         if not isinstance(log_dir, str | os.PathLike | None):
             raise ValueError(f"`log_dir` must be a folder's path or URL. Received: {log_dir=}")
         self._options = Options(
-            model=ModelOptions(layer, from_logits, threshold, output),
+            model=ModelOptions(layer, from_logits, threshold, output, task),
             n_pairs=n_pairs,
             n_neighbors=n_neighbors,
             seed=seed,
@@ -206,11 +210,11 @@ class DBCCallback(CopyableCallback):
             )
         writer = LogWriter(self.log_dir, callback_list)
         options = self._options
-        data = read_training_data(self.model, options.model, self._given_data(), options.groups)
-        evaluator = Evaluator(self.model, data, options, self._display, callback_list.trial)
+        data = TrainingData(self.model, options.model, self._given_data(), options.groups)
         run.is_measured = True
         run.history = replace(run.history, every=self.every)
-        self._fit = Recorder(evaluator, writer, options, callback_list, run, earlier)
+        fit = MeasuredFit(callback_list, data, options, self._display, Continuation(run, earlier))
+        self._fit = Recorder(fit, writer)
         self._run = run
         self.results = self._fit.results
 

@@ -2,23 +2,36 @@
 
 import math
 from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 import keras
 
 from keras_dbc.analysis.findings import shown_epoch
-from keras_dbc.boundary.meter import BoundaryMeter
+from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks import diagnostics, records
-from keras_dbc.callbacks.callback_list import CallbackListAdapter
-from keras_dbc.callbacks.evaluator import EpochResult, Evaluator
 from keras_dbc.callbacks.final_weights import as_if_ended, holding, snapshot, state_of
-from keras_dbc.callbacks.state import TrainingState, Weights
+from keras_dbc.callbacks.measured_fit import MeasuredFit
+from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
+from keras_dbc.callbacks.measurements.risk import RiskMeasurement
+from keras_dbc.callbacks.state import Weights
 from keras_dbc.callbacks.writer import LogWriter
+from keras_dbc.risk.error import Risk
+from keras_dbc.stopping.curves import MeasurementConfig
 from keras_dbc.stopping.decision import decide
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils.failures import Failure
 
 # A larger model's weights are not copied only so as to picture its best epoch.
 _MOST_HELD_VALUES = 2**24
+
+
+class EpochResult(NamedTuple):
+    """One epoch's measurements. What failed or was not measured is NaN, or has no sets."""
+
+    epoch: int
+    basis: MeasurementConfig
+    risk: Risk
+    boundary: Boundary
 
 
 class Details:
@@ -29,15 +42,17 @@ class Details:
 
     def __init__(
         self,
-        evaluator: Evaluator,
+        fit: MeasuredFit,
         writer: LogWriter,
-        callback_list: CallbackListAdapter,
-        run: TrainingState,
+        risk: RiskMeasurement,
+        boundary: BoundaryMeasurement,
     ) -> None:
-        self._evaluator = evaluator
+        self._fit = fit
         self._writer = writer
-        self._callback_list = callback_list
-        self._run = run
+        self._risk = risk
+        self._boundary = boundary
+        self._callback_list = fit.callback_list
+        self._run = fit.run
         self._results: dict[int, EpochResult] = {}  # of the epochs that may yet be kept
         self._weights: dict[int, Weights] = {}  # of the same, if no stopper holds them
         self._added: set[int] = set()
@@ -69,7 +84,7 @@ class Details:
         best = shown_epoch(self._run.history)
         for epoch in sorted({best, self._run.epoch}):
             measured = self._results.get(epoch)
-            if measured is None or measured.basis != self._evaluator.basis:
+            if measured is None or measured.basis != self._run.history.basis:
                 continue
             with_folds = epoch == best and self._run.findings.record is not None
             if epoch not in self._diagnosed or (with_folds and epoch != self._with_folds):
@@ -82,9 +97,8 @@ class Details:
     @property
     def _meter(self) -> BoundaryMeter | None:
         """None if no pictures are to be drawn."""
-        evaluator = self._evaluator
-        can_draw = evaluator.display.pictures and evaluator.runtime.runs_alone
-        return evaluator.boundary_meter if can_draw else None
+        can_draw = self._fit.display.pictures and self._fit.runtime.runs_alone
+        return self._boundary.meter if can_draw else None
 
     def _must_hold_weights(self) -> bool:
         if self._run.restores or not self._writer.active or self._meter is None:
@@ -103,7 +117,7 @@ class Details:
                 record = records.epoch_record(measured.boundary, epoch)
                 record.update(self._suspects(measured, with_folds))  # type: ignore[typeddict-item]
                 record.update(self._pictures(measured, weights_of))  # type: ignore[typeddict-item]
-                if not self._evaluator.display.log_rows:
+                if not self._fit.display.log_rows:
                     diagnostics.remove_labels(record.get("suspects", []))
                 self._writer.detail(epoch, record)
 
@@ -115,16 +129,15 @@ class Details:
         return self._run.epoch, as_if_ended(self._model, self._callback_list.callbacks)
 
     def _suspects(self, measured: EpochResult, with_folds: bool) -> schema.Diagnostics:
-        evaluator = self._evaluator
-        features = evaluator.features
-        shows_rows = evaluator.display.shows_rows
-        is_numbered = not evaluator.data.is_stream
+        features = self._fit.features
+        shows_rows = self._fit.display.shows_rows
+        is_numbered = not self._fit.data.is_stream
         if features is None:
             return {}
         if self._run.findings.record is None:
-            if evaluator.risk_meter is None:
+            if self._risk.meter is None:
                 return {}
-            meter = evaluator.risk_meter
+            meter = self._risk.meter
             return diagnostics.suspects(
                 features.inputs, meter, measured.risk, shows_rows, is_numbered
             )
@@ -145,7 +158,7 @@ class Details:
         with Failure():  # The measurement has warned of the same fault.
             found["confusions"] = diagnostics.confusions(measured.risk, None)
             if meter:
-                is_own = weights_of == measured.epoch and measured.has_boundary
+                is_own = weights_of == measured.epoch and len(measured.boundary.scores) > 0
                 found["plane"] = diagnostics.plane(meter, measured.boundary if is_own else None)
                 found["confusions"] = diagnostics.confusions(measured.risk, meter)
         return found

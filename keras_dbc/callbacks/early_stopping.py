@@ -35,6 +35,12 @@ class _Fit:
     backup: Backup
     has_checked_rule: bool = False
     has_seen_key: bool = False
+    has_warned: bool = False
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it reads the default signal, of which the first epoch shows if there is one."""
+        return self.rule.monitor == RISK and self.run.is_measured
 
     @property
     def key(self) -> str:
@@ -209,8 +215,8 @@ class DBCEarlyStopping(CopyableCallback):
         logs = logs or {}
         decision = self._add_epoch(fit, epoch, logs)
         n_epochs = epoch + 1 - (fit.run.first_epoch or 0)
-        if not fit.has_seen_key and n_epochs == PATIENCE_EPOCHS:
-            self._warn_of_absent_key(logs)
+        if fit.is_ours or n_epochs == PATIENCE_EPOCHS:
+            self._warn_if_absent(fit, logs)
         if decision.should_stop and not self.stopped_epoch:
             self.stopped_epoch = epoch
             self.model.stop_training = True
@@ -304,7 +310,16 @@ class DBCEarlyStopping(CopyableCallback):
             )
         return float(backends.runtime_for(self.model).from_chief(values.astype(float))[0])
 
-    def _warn_of_absent_key(self, logs: Logs) -> None:
+    def _warn_if_absent(self, fit: _Fit, logs: Logs) -> None:
+        if fit.has_seen_key or fit.has_warned:
+            return
+        fit.has_warned = True
+        if fit.is_ours:
+            warn(
+                "DBCEarlyStopping has no signal, as this fit has neither folds nor risk, so it "
+                'lets training run. Pass DBCCallback(folds=5), or monitor "val_loss".'
+            )
+            return
         warn(
             f"DBCEarlyStopping monitors {self.monitor!r}, which is not in the logs of any epoch so "
             f"far, so it cannot stop. Pick from {list(logs)}."
@@ -328,11 +343,10 @@ class DBCEarlyStopping(CopyableCallback):
             last_epoch = max(run.history.values(self.monitor), default=0)
 
         decision = self._decide(fit, may_have_changed=False)
-        n_epochs = run.epoch + 1 - (run.first_epoch or 0)
         if run.is_over:
             self.stopped_epoch = last_epoch if decision.should_stop else 0
-        elif not fit.has_seen_key and n_epochs < PATIENCE_EPOCHS:
-            self._warn_of_absent_key(logs or {})
+        else:
+            self._warn_if_absent(fit, logs or {})
         if self.restore_best_weights and decision.best_epoch in run.weights:
             restore(self.model, run.weights[decision.best_epoch])
         self.reason = self._explain(decision, last_epoch + 1)

@@ -30,6 +30,17 @@ def snapshot(model: keras.Model) -> list[np.ndarray]:
     return [_copy_of(variable) for variable in state_of(model)]
 
 
+def training_state(model: keras.Model) -> list[tuple[Variable, np.ndarray]]:
+    """All that a step may change, with a copy of its value, as `holding` takes them."""
+    frozen: set[int] = set()
+    for layer in keras_internals.all_layers(model):
+        if not layer.trainable and not layer.trainable_weights:
+            frozen.update(map(id, layer.weights))
+    buffers = backends.runtime_for(model).buffers(model)
+    variables = [*model.variables, *buffers, *model.optimizer.variables]
+    return [(variable, _copy_of(variable)) for variable in variables if id(variable) not in frozen]
+
+
 def restore(model: keras.Model, values: Sequence[np.ndarray]) -> None:
     """Set the model to a `snapshot`. One in an earlier release's backup has no buffers."""
     for variable, value in zip(state_of(model), values, strict=False):

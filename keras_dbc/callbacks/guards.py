@@ -28,32 +28,17 @@ _WORST_DBC = {"min": 1.0, "max": 0.0}
 _WORST_METRIC = {"min": 1e9, "max": -1e9}
 
 
-def prepare_monitors(
-    callbacks: Sequence[Callback], logged: Sequence[str], model: keras.Model
-) -> None:
-    """Tell monitors which way our keys are better, and refuse a key that will not be logged."""
+def set_modes(callbacks: Sequence[Callback], model: keras.Model) -> None:
+    """Tell monitors which way our keys are better."""
     for callback in callbacks:
-        for key in watched_keys(callback, model):
-            # This is our stopper's default, with which it reads whatever signal there is.
-            is_default = key == RISK and isinstance(callback, CopyableCallback)
-            if not is_default:
-                _check_is_logged(key, logged)
         if _is_monitor(callback, model) and getattr(callback, "mode", None) == "auto":
             callback.mode = mode_of(callback.monitor, model)
 
 
-def _check_is_logged(key: str, logged: Sequence[str]) -> None:
-    if key in logged:
-        return
-    if key in KEYS:
-        raise ValueError(
-            f"A callback monitors {key!r}, which is not logged with n_pairs=0, nor for "
-            f"every kind of target. Monitor one of {list(logged)}, or leave `n_pairs` out."
-        )
-    raise ValueError(
-        f"A callback monitors {key!r}, which is not logged. Compile the model with "
-        f"that metric, or monitor one of {list(logged)}."
-    )
+def demanded_keys(callback: Callback, model: keras.Model) -> list[str]:
+    """With its default, our stopper demands nothing, and reads whatever signal there is."""
+    keys = watched_keys(callback, model)
+    return [] if isinstance(callback, CopyableCallback) and keys == [RISK] else keys
 
 
 def guarded_hook(

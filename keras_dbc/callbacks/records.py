@@ -24,10 +24,23 @@ _IMAGE_PAIRS = 8
 _THUMBNAIL_PIXELS = 48
 
 
-def run_record(
-    features: Features, class_names: list[str] | None, log_rows: bool
-) -> schema.RunRecord:
-    """Of a run with neither risk nor a boundary. A row's hash would confirm a guess of that row."""
+def blank_run_record() -> schema.RunRecord:
+    """Of a run in which nothing is measured."""
+    return {
+        "data": "",
+        "n_classes": 0,
+        "class_names": None,
+        "warning": None,
+        "sets": None,
+        "layers": [],
+        "anchor_classes": [],
+        "neighbor_classes": [],
+        "images": None,
+    }
+
+
+def of_rows(features: Features, class_names: list[str] | None, log_rows: bool) -> Any:
+    """Fields of a `RunRecord`. A row's hash would confirm a guess of that row."""
     data = features.inputs
     return {
         "task": type(data.task).__name__,
@@ -37,12 +50,6 @@ def run_record(
         "input_sketch": data.input_identity.sketch if log_rows else [],
         "n_classes": features.classifier.head.n_classes if data.task.has_boundary else 0,
         "class_names": class_names,
-        "warning": None,
-        "sets": None,
-        "layers": [],
-        "anchor_classes": [],
-        "neighbor_classes": [],
-        "images": None,
     }
 
 

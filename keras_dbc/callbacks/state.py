@@ -1,5 +1,6 @@
 """The state that `DBCCallback` and `DBCEarlyStopping` share during one fit."""
 
+import numbers
 import weakref
 from dataclasses import dataclass, field
 
@@ -71,10 +72,11 @@ class TrainingState:
         self.weights |= weights
         self.is_resumed = True
 
-    def note(self, logs: dict[str, float]) -> None:
-        """Add values of the present epoch to the history."""
+    def note(self, logs: Logs) -> None:
+        """Add to the history those values of the present epoch that are single numbers."""
+        values = {key: float(x) for key, x in logs.items() if isinstance(x, numbers.Real)}
         if not self.is_over:
-            self.history = self.history.with_logs(self.epoch, logs)
+            self.history = self.history.with_logs(self.epoch, values)
 
     def begin(self, epoch: int) -> None:
         """Move on to `epoch`, unless that has been done. Any callback may call it in any hook."""

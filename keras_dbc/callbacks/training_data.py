@@ -1,82 +1,145 @@
 """Finds the data that a fit trains on."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import keras
 import numpy as np
 
-from keras_dbc import data
+from keras_dbc import backends, data
+from keras_dbc.backends.base import overrides
 from keras_dbc.backends.keras_internals import FitCall
 from keras_dbc.callbacks.callback_list import find_fit
+from keras_dbc.callbacks.watch import BatchWatch, Viewer
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
+from keras_dbc.data.loading import MAX_ROWS_READ
 from keras_dbc.data.sampling import Sampler
-from keras_dbc.data.streams import is_stream, is_used_up, may_be_one_shot
+from keras_dbc.data.streams import is_stream
 from keras_dbc.models.model_options import ModelOptions
-from keras_dbc.utils.failures import tolerating
+from keras_dbc.utils.aliases import Nested
+from keras_dbc.utils.errors import LeftOutError
+from keras_dbc.utils.failures import attempt
 
 _COMPARED_ROWS = 16
 
 
-@dataclass(frozen=True)
 class TrainingData:
-    """The rows to measure on, and where they came from.
+    """The rows to measure on: the x and y that the callback was `given`, or else those of `fit`.
+
+    Of a stream that `fit` takes, they are copies from the batches of the first epoch.
 
     Attributes:
-        source: What is measured.
-        is_stream: Whether it came in batches.
         fit: None if the callback was not started by Keras's `fit`.
-        is_fits_own: Whether `source` was read from the arrays that `fit` trains on.
+        watch: On its batches, if they can be watched.
+        is_given: Whether the rows are other than those of `fit`, or have other labels.
+        is_stream: Whether they come in batches.
     """
 
-    source: "data.Dataset | FirstEpochCopy"
-    is_stream: bool
-    fit: FitCall | None = None
-    is_fits_own: bool = False
+    def __init__(
+        self,
+        model: keras.Model,
+        options: ModelOptions,
+        given: tuple[object, object],
+        groups: np.ndarray | None,
+    ) -> None:
+        self._model = model
+        self._options = options
+        self._groups = groups
+        self._dataset: data.Dataset | None = None
+        self.fit = find_fit(model)
+        self.watch: BatchWatch | None = None
+        x, y = given
+        if y is None and isinstance(x, tuple) and len(x) == 2:
+            x, y = x
+        fit = self.fit
+        if fit is None and x is None:
+            raise ValueError(
+                "DBCCallback cannot find the training data, because it was not started by Keras's "
+                "own `fit`. Pass the data yourself: DBCCallback(x, y)."
+            )
+        self._has_fits_inputs = fit is not None and (x is None or x is fit.x or _was_split(x, fit))
+        self._given = x, y
+        self.is_given = not self._has_fits_inputs or (y is not None and y is not fit.y)  # type: ignore[union-attr]
+        self.is_stream = is_stream(fit.x if fit and self._has_fits_inputs else x)
+
+        # A step function of the user's own may need TensorFlow's own iterator.
+        is_traced = keras.config.backend() == "tensorflow"
+        if fit and not (is_traced and overrides(model, "make_train_function")):
+            self.watch = BatchWatch(fit.epoch_iterator, backends.runtime_for(model))
+        self.is_watched = self.is_stream and not self.is_given and groups is None
+        self._sampler: Sampler | None = None
+        self._viewer = Viewer(self._copy)
+        if self.is_watched and self.watch:
+            self.watch.viewers.append(self._viewer)
 
     @property
     def n_validation_rows(self) -> int:
         """It is 0 if there are none, or if they come in a stream."""
         validation_data = self.fit.validation_data if self.fit else None
-        return _n_rows(validation_data[0]) if isinstance(validation_data, tuple | list) else 0
+        if not isinstance(validation_data, tuple | list):
+            return 0
+        return attempt(lambda: _n_rows(validation_data[0])) or 0
 
+    def _new_sampler(self) -> Sampler:
+        """Keras has put any class weights in the batches."""
+        assert self.fit is not None
+        return Sampler(self._options.label_format(self._model), type(self.fit.x).__name__)
 
-def read_training_data(
-    model: keras.Model,
-    options: ModelOptions,
-    given: tuple[object, object],
-    groups: np.ndarray | None,
-) -> TrainingData:
-    """Read the x and y that the callback was `given` or, if there are none, those of `fit`."""
-    x, y = given
-    fit = find_fit(model)
-    if fit is None:
-        if x is None:
-            raise ValueError(
-                "DBCCallback cannot find the training data, because it was not started by Keras's "
-                "own `fit`. Pass the data yourself: DBCCallback(x, y)."
+    def _copy(self, batch: Nested) -> None:
+        self._sampler = self._sampler or self._new_sampler()
+        if self._sampler.n_read < MAX_ROWS_READ:
+            self._sampler.add(batch)
+
+    def first_rows(self) -> data.Dataset:
+        """Just before the first step, the rows on which the user's options can be checked."""
+        if not (self.is_watched and self.watch):
+            return self.dataset()
+        sampler = self._new_sampler()
+        sampler.add(self.watch.first_batch())
+        return sampler.dataset()
+
+    def dataset(self) -> data.Dataset:
+        """If they are watched, ask only once the first epoch has ended."""
+        if self._dataset is None:
+            self._dataset = self._copied() if self.is_watched else self._read()
+        return self._dataset
+
+    def _copied(self) -> data.Dataset:
+        if self.watch is None:
+            raise LeftOutError(
+                "the model's own make_train_function hides its batches. Pass a sample of them as "
+                "arrays: DBCCallback(x, y)"
             )
-        return TrainingData(options.load(model, x, y, groups=groups), is_stream(x))
-    if y is None and isinstance(x, tuple) and len(x) == 2:
-        x, y = x
-    if x is not None and x is not fit.x and not _was_split(x, fit):
-        source = options.load(model, x, y, fit.class_weight, groups=groups)
-        return TrainingData(source, is_stream(x), fit)
+        sampler = self._sampler or self._new_sampler()
+        self._sampler = None
+        if self._viewer in self.watch.viewers:
+            self.watch.viewers.remove(self._viewer)
+        self._viewer.check()
+        dataset = sampler.dataset()
+        dataset.require_two_classes()
+        return dataset
 
-    # The inputs are fit's, though the callback may have been given other labels for them.
-    measured = fit
-    if y is not None and y is not fit.y:
-        if fit.validation_split:
-            y = _first_rows(y, _n_rows(fit.x))
-        measured = replace(fit, y=y)
-    return TrainingData(
-        source=_read_from_fit(model, options, measured, groups),
-        is_stream=is_stream(fit.x),
-        fit=fit,
-        is_fits_own=measured is fit and not is_stream(fit.x),
-    )
+    def _read(self) -> data.Dataset:
+        x, y = self._given
+        fit = self.fit
+        if fit is None or not self._has_fits_inputs:
+            class_weight = fit.class_weight if fit else None
+            return self._options.load(self._model, x, y, class_weight, groups=self._groups)
+        if self.is_given:
+            fit = replace(fit, y=_first_rows(y, _n_rows(fit.x)) if fit.validation_split else y)
+        if fit.y is None and not self.is_stream:
+            raise LeftOutError("`fit` has no targets, and each measurement needs them")
+        groups = self._groups
+        if groups is not None and fit.validation_split:
+            # Keras has cut off the last rows, so their groups go too.
+            groups = groups[: math.floor(len(groups) * (1 - fit.validation_split))]
+        labels = self._options.label_format(self._model, fit.class_weight)
+        return data.load(fit.x, fit.y, fit.sample_weight, label_format=labels, groups=groups)
+
+    def close(self) -> None:
+        if self.watch:
+            self.watch.close()
 
 
 def _n_rows(arrays: object) -> int:
@@ -106,70 +169,3 @@ def _was_split(x: object, fit: FitCall) -> bool:
     given = _flat_rows(x, rows)
     trained = _flat_rows(fit.x, rows)
     return given.shape == trained.shape and np.allclose(given, trained, equal_nan=True)
-
-
-def _read_from_fit(
-    model: keras.Model, options: ModelOptions, fit: FitCall, groups: np.ndarray | None
-) -> "data.Dataset | FirstEpochCopy":
-    if may_be_one_shot(fit.x) and groups is None and fit.y is None:
-        labels = options.label_format(model)  # Keras has put any class weights in the batches.
-        return FirstEpochCopy(fit, lambda: Sampler(labels, type(fit.x).__name__))
-    x = fit.x
-    if fit.y is None and isinstance(x, tuple):
-        x = list(x)  # To `fit` this is several inputs, and `load` would take it for (x, y).
-    if groups is not None and fit.validation_split:
-        # Keras has cut off the last rows, so their groups go too.
-        groups = groups[: math.floor(len(groups) * (1 - fit.validation_split))]
-    dataset = data.load(
-        x,
-        fit.y,
-        fit.sample_weight,
-        label_format=options.label_format(model, fit.class_weight),
-        steps=fit.steps_per_epoch,
-        groups=groups,
-    )
-    if is_stream(x) and is_used_up(x):
-        raise ValueError(
-            f"The {type(x).__name__} could be read only once, and DBCCallback has read it, so "
-            "nothing is left to train on. Make it anew, and pass a sample of it as arrays: "
-            "DBCCallback(x, y)."
-        )
-    return dataset
-
-
-class FirstEpochCopy:
-    """Copies the batches that the first epoch draws from a stream, and takes none away from it.
-
-    Attributes:
-        first_rows: The rows of the first batch, against which the model can be checked early.
-    """
-
-    def __init__(self, fit: FitCall, new_sampler: Callable[[], Sampler]) -> None:
-        self._sampler = new_sampler()
-        self._batches_left = fit.steps_per_epoch or math.inf
-        self._error: Exception | None = None
-        first = new_sampler()
-        for batch in fit.watch_first_pass(self._copy):
-            first.add(batch)
-        self.first_rows = first.dataset()
-
-    def _copy(self, batch: object) -> None:
-        if self._batches_left > 0:
-            self._batches_left -= 1
-            with tolerating(self._postpone):
-                self._sampler.add(batch)
-
-    def _postpone(self, error: Exception) -> bool:
-        """No error may reach training, so any is tolerated here, and raised by `dataset`."""
-        self._error = error
-        self._batches_left = 0
-        return True
-
-    def dataset(self) -> data.Dataset:
-        """The rows that were copied. Call it once, after the first epoch."""
-        self._batches_left = 0
-        if self._error:
-            raise self._error
-        dataset = self._sampler.dataset()
-        dataset.require_two_classes()
-        return dataset

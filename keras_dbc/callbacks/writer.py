@@ -4,7 +4,7 @@ import collections
 import contextlib
 import numbers
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -15,7 +15,6 @@ from keras_dbc import backends
 from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.backends.keras_internals import SharedWriter, files
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
-from keras_dbc.callbacks.keys import KEYS
 from keras_dbc.stopping.curves import DBC_FLAT, DBC_SAME_SETS
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils.errors import warn
@@ -51,9 +50,8 @@ class LogWriter:
         if not backends.runtime_for(callback_list.owner.model).is_chief:
             self._stop_writing()
         self._files: dict[str, events.EventFile] = {}
-        self._is_stream = False
         self._suffix: str | None = None  # of the run's name, once the first epoch is known
-        self._run_record: schema.RunRecord | None = None  # until it is written
+        self._run_record: schema.RunRecord | None = None  # the last that was written
         self._verdict: schema.VerdictRecord | None = None  # the last that was
 
     @property
@@ -89,24 +87,19 @@ class LogWriter:
             self._files[run] = events.EventFile(files.join(folder, run + (self._suffix or "")))
         self._files[run].write(summaries.serialize(values), step)
 
-    def describe(self, run: schema.RunRecord, is_stream: bool) -> None:
-        """Have the next `start` write this record. A stream may give other rows in another fit."""
-        self._run_record = run
-        self._is_stream = is_stream
-
-    def start(self, epoch: int) -> None:
-        """Choose the run, the first time, and write any new record of it."""
-        run = self._run_record
-        self._run_record = None
-        if run is None or not self.active:
+    def describe(self, run: schema.RunRecord, epoch: int, is_stream: bool) -> None:
+        """Choose the run, the first time, and write its record if that has changed."""
+        if run == self._run_record or not self.active:
             return
+        self._run_record = run.copy()
         with self._guarded():
             if self._suffix is None and self._folder is not None:
-                self._choose_run(self._folder, run["data"], epoch)
+                self._choose_run(self._folder, run["data"], epoch, is_stream)
             self._write([summaries.record(schema.RUN_TAG, run)], epoch)
 
-    def _choose_run(self, folder: str, data: str, epoch: int) -> None:
-        self._suffix = events.resumed_run_suffix(folder, data, epoch, self._is_stream)
+    def _choose_run(self, folder: str, data: str, epoch: int, is_stream: bool) -> None:
+        """A stream may give other rows in another fit."""
+        self._suffix = events.resumed_run_suffix(folder, data, epoch, is_stream)
         if self._suffix is None:
             self._suffix, file = events.claim_new_run(folder)
             self._files[schema.TRAINING_RUN] = file
@@ -121,13 +114,13 @@ class LogWriter:
             if self._shared is not None:
                 self._shared.flush()
 
-    def logs(self, epoch: int, logs: dict[str, Any], measured: Collection[str]) -> None:
-        """Write fit's logs with the `measured` of our keys, unless Keras's own callback does."""
+    def logs(self, epoch: int, logs: dict[str, Any]) -> None:
+        """Write these of fit's logs, unless Keras's own callback does."""
         if not self.active or (self._shared is None and self._suffix is None):
             return
         runs: dict[str, list[summaries.Value]] = collections.defaultdict(list)
         for key, value in logs.items():
-            if isinstance(value, numbers.Real) and (key in measured or key not in KEYS):
+            if isinstance(value, numbers.Real):
                 run, name = schema.run_and_name(key)
                 runs[run].append(summaries.curve_point(name, float(value)))
         with self._guarded():
@@ -135,14 +128,11 @@ class LogWriter:
                 if run == schema.FOLDS_RUN or not (self._shared and self._shared.writes_logs):
                     self._write(values, epoch, run)
 
-    def measurement(self, result: LocalDBC, has_risk: bool) -> None:
-        if not self.active:
-            return
-        epoch = result.epoch or 0
-        self.start(epoch)
-        if has_risk:
+    def risk(self, result: LocalDBC) -> None:
+        if self.active:
             with self._guarded():
-                self._write([summaries.curve_point("dbc_risk_fit", result.risk_fit)], epoch)
+                point = summaries.curve_point("dbc_risk_fit", result.risk_fit)
+                self._write([point], result.epoch or 0)
 
     def boundary(self, result: LocalDBC, on_same_sets: float) -> None:
         if not self.active or not len(result.scores):

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from keras_dbc.backends.base import Runtime
+from keras_dbc.backends.base import Runtime, overrides
 from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
 from keras_dbc.cross_validation.related import find_relations
 from keras_dbc.cross_validation.rows import Rows
@@ -22,6 +22,8 @@ DEFAULT_FOLDS = 5
 
 
 class TooCostlyError(NoFoldsError):
+    is_expected = True
+
     def __init__(self) -> None:
         super().__init__(
             "they would add too much time to this fit. Pass folds=5 to run them anyway"
@@ -29,6 +31,8 @@ class TooCostlyError(NoFoldsError):
 
 
 class FoldsOffError(NoFoldsError):
+    is_expected = True
+
     def __init__(self) -> None:
         super().__init__("folds=0 turns them off. Leave it out, or pass folds=5")
 
@@ -42,17 +46,22 @@ def check_can_copy(model: keras.Model, runtime: Runtime) -> None:
         raise NoFoldsError(
             "the model is distributed over several devices or processes. Train it on one"
         )
-    if getattr(model, "optimizer", None) is None or not model.trainable_weights:
+    if getattr(model, "optimizer", None) is None or (model.built and not model.trainable_weights):
         raise NoFoldsError("the model has no optimizer or no trainable weights. Compile it")
     optimizers = [value for value in vars(model).values() if isinstance(value, keras.Optimizer)]
     if any(optimizer is not model.optimizer for optimizer in optimizers):
         raise NoFoldsError("the model has a second optimizer, which its copies would not get")
+    if keras.config.backend() == "torch" and overrides(model, "train_step"):
+        raise NoFoldsError(
+            "the model's own train_step runs in Python, and may keep state that its copies "
+            "would not get. Override compute_loss instead"
+        )
 
 
 def affordable_part(
     features: Features, folds: FoldsChoice, n_rows: int, n_steps: int, n_epochs: int
 ) -> CopiedPart:
-    with explained(_cannot_copy):
+    with explained(cannot_copy):
         part = find_copied_part(features)
     if is_auto(folds):
         if not BUDGET.folds_are_cheap(part.cost, DEFAULT_FOLDS, n_rows, n_steps, n_epochs):
@@ -82,17 +91,17 @@ def choose_splits(features: Features, rows: Rows, options: Options) -> Splits:
 def make_fold_models(
     features: Features, part: CopiedPart, rows: Rows, splits: Splits, schedule: Schedule, seed: int
 ) -> FoldModels:
-    with explained(_cannot_copy), randomness.preserved():
+    with explained(cannot_copy), randomness.preserved():
         return FoldModels(features, part.trained, rows, splits, schedule, seed)
 
 
 def first_prediction(models: FoldModels) -> HeldOut:
     """It shows, before any training, whether the folds can be scored."""
-    with explained(_cannot_copy), randomness.preserved():
+    with explained(cannot_copy), randomness.preserved():
         return models.predict()
 
 
-def _cannot_copy(error: Exception) -> Exception:
+def cannot_copy(error: Exception) -> Exception:
     if isinstance(error, NoFoldsError):
         return error
     return NoFoldsError(f"the model's training cannot be copied ({describe(error)})")

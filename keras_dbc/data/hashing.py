@@ -5,10 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import keras
 import numpy as np
 from scipy import sparse
 
 from keras_dbc.data.columns import Column
+from keras_dbc.utils.aliases import Matrix
 from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.caches import Cache
 
@@ -61,20 +63,28 @@ def _coefficients(n_features: int) -> tuple[np.ndarray, np.ndarray]:
     return multipliers, direction
 
 
-def scan(columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarray]:
+def rounded(leaf: Matrix) -> Matrix:
+    """As Keras feeds it to a model, which is in float32 unless `floatx` is float64."""
+    is_rounded = leaf.dtype == np.float64 and keras.config.floatx() != "float64"
+    return leaf.astype(np.float32) if is_rounded else leaf
+
+
+def scan(columns: Sequence[Column], as_fed: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Each row's hash, and its position, which is NaN or infinite if one of its values is.
 
     The position is a fixed projection of the row. Sorting by it, unlike by the hash, gives the
-    same order when the features are rescaled or stored in another precision.
+    same order when the features are rescaled or stored in another precision. With `as_fed`, the
+    rows are `rounded` first.
     """
     n_features = sum(column.width for column in columns)
     multipliers, direction = _COEFFICIENTS.get(n_features, lambda: _coefficients(n_features))
     if len(columns) == 1 and columns[0].matrix is not None:
-        matrix = columns[0].matrix
+        matrix = rounded(columns[0].matrix) if as_fed else columns[0].matrix
         return _sparse_hashes(matrix, multipliers), matrix @ direction
 
     def read(rows: slice) -> tuple[slice, np.ndarray, np.ndarray]:
-        flat = np.ascontiguousarray(flatten([column.take(rows) for column in columns]))
+        leaves = [column.take(rows) for column in columns]
+        flat = np.ascontiguousarray(flatten(list(map(rounded, leaves)) if as_fed else leaves))
         hashes = np.einsum("ij,j->i", flat.view(np.uint32), multipliers)
         return rows, hashes, np.einsum("ij,j->i", flat, direction)
 

@@ -10,7 +10,8 @@ import numpy as np
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.dataset import Dataset, RowFacts
 from keras_dbc.data.groups import group_numbers
-from keras_dbc.data.labels import LabelFormat, LabelReader
+from keras_dbc.data.label_format import LabelFormat
+from keras_dbc.data.labels import LabelReader
 from keras_dbc.data.sampling import Sampler, unpack
 from keras_dbc.data.streams import Batches, Length, is_stream, open_stream
 from keras_dbc.utils.aliases import FitData, Nested, UserArray
@@ -31,7 +32,6 @@ def load(
     sample_weight: FitData = None,
     *,
     label_format: LabelFormat = LabelFormat(),  # noqa: B008 (it is frozen)
-    steps: int | None = None,
     preprocess: Preprocess | None = None,
     groups: UserArray | None = None,
 ) -> Dataset:
@@ -41,7 +41,6 @@ def load(
         x, y, sample_weight: As `fit` takes them. `x` may also be an `(x, y)` or
             `(x, y, sample_weight)` tuple when `y` is omitted.
         label_format: How to read the labels.
-        steps: `fit`'s `steps_per_epoch`, which marks a stream as possibly endless.
         preprocess: Turns a batch's inputs, labels and weights into what the model is fed.
         groups: An id for each row of `x`.
     """
@@ -49,10 +48,8 @@ def load(
         groups = _group_numbers(groups, x, y)
     if is_stream(x) or preprocess:
         batches, length = open_batches(x, y, sample_weight, preprocess)
-        if length == "unknown" and steps:
-            length = "endless"
         sampler = Sampler(label_format, type(x).__name__)
-        data = _sample(sampler, batches, length, steps or 0)
+        data = _sample(sampler, batches, length)
     else:
         x, y, sample_weight = labelled(x, y, sample_weight)
         data = _from_arrays(x, y, sample_weight, label_format)
@@ -161,11 +158,11 @@ def _cannot_preprocess(error: Exception) -> ValueError:
     )
 
 
-def _sample(sampler: Sampler, batches: Batches, length: Length, least_steps: int) -> Dataset:
+def _sample(sampler: Sampler, batches: Batches, length: Length) -> Dataset:
     with contextlib.closing(batches):
-        for step, batch in enumerate(batches, 1):
+        for batch in batches:
             sampler.add(batch)
-            if length == "endless" and step >= least_steps and sampler.has_seen_enough:
+            if length == "endless" and sampler.has_seen_enough:
                 return sampler.dataset(several_passes=True)
             if length == "unknown" and sampler.n_read >= MAX_ROWS_READ:
                 warn(

@@ -1,12 +1,14 @@
 """Samples batches, as they come, into a `Dataset`."""
 
+import keras
 import numpy as np
 from scipy import sparse
 
 from keras_dbc.data.columns import Column, split_inputs
 from keras_dbc.data.dataset import Dataset, RowFacts
-from keras_dbc.data.hashing import scan, with_labels
-from keras_dbc.data.labels import LabelFormat, LabelReader
+from keras_dbc.data.hashing import rounded, scan, with_labels
+from keras_dbc.data.label_format import LabelFormat
+from keras_dbc.data.labels import LabelReader
 from keras_dbc.data.pool import Pool, Row
 from keras_dbc.utils.aliases import Matrix, Nested
 from keras_dbc.utils.budget import BUDGET
@@ -17,7 +19,10 @@ _MIN_REPEATS = 2048  # A stream counts as repeating after this many rows with no
 
 
 class Sampler:
-    """Copies rows from the batches that it is given. `source` names their container."""
+    """Copies rows from the batches that it is given. `source` names their container.
+
+    Floats are rounded as Keras rounds them, so a stream has the same rows inside `fit` and outside.
+    """
 
     def __init__(self, label_format: LabelFormat, source: str) -> None:
         self._reader = LabelReader(label_format)
@@ -33,15 +38,15 @@ class Sampler:
         structure, columns = split_inputs(x)
         if not len(columns[0]):
             return
-        leaves = [_all_rows(column) for column in columns]
+        leaves = [rounded(_all_rows(column)) for column in columns]
         if self._pool is None:
             self._structure = structure
             self._first = columns
             self._pool = Pool(sum(map(_bytes_per_row, leaves)))
         self._check_shapes(columns)
-        labels, weights = self._reader.read(y, weights, len(columns[0]))
+        labels, weights = self._reader.read(as_arrays(y, as_fed=True), weights, len(columns[0]))
         peers = self._reader.task(labels).peers(labels)
-        input_hashes, _ = scan(columns)
+        input_hashes, _ = scan(columns, as_fed=True)
         hashes = with_labels(input_hashes, labels).tolist()
         for i in np.flatnonzero(weights).tolist():
             pool_label = int(peers[i])
@@ -103,11 +108,18 @@ def unpack(batch: Nested, source: str) -> tuple[Nested, Nested, Nested]:
     """A batch's inputs, labels and weights."""
     if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
         raise ValueError(
-            f"The {source} yields a {type(batch).__name__} with no labels. "
+            f"The batches of the {source} have no labels. "
             "Have it yield (inputs, labels) or (inputs, labels, sample_weight)."
         )
     weights = batch[2] if len(batch) == 3 else None
     return batch[0], batch[1], weights
+
+
+def as_arrays(values: Nested, as_fed: bool = False) -> Nested:
+    """Targets or weights in NumPy, nested as they came."""
+    structure, columns = split_inputs(values, "y")
+    leaves = [column.take(slice(None)) for column in columns]
+    return keras.tree.pack_sequence_as(structure, list(map(rounded, leaves)) if as_fed else leaves)
 
 
 def _all_rows(column: Column) -> Matrix:

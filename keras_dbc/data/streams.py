@@ -41,13 +41,6 @@ def may_be_one_shot(stream: Stream) -> bool:
     return isinstance(stream, Iterator) or pipelines.has_generator(stream)
 
 
-def is_used_up(stream: Stream) -> bool:
-    """Whether a stream that does not know its length, and has been read, now gives nothing."""
-    with randomness.preserved(stream):
-        batches, length = batches_of(stream)
-        return length == "unknown" and next(iter(batches), None) is None
-
-
 def open_stream(stream: Stream) -> tuple[Batches, Length]:
     """The batches, and whether they end. Reading them leaves training's random numbers alone."""
     with randomness.preserved(stream):
@@ -56,7 +49,7 @@ def open_stream(stream: Stream) -> tuple[Batches, Length]:
     def read() -> Batches:
         with randomness.preserved(stream):
             for batch in batches:
-                yield from _replicas(batch)
+                yield from replica_shares(batch)
 
     return read(), length
 
@@ -107,7 +100,7 @@ def _is_batched(dataset: Stream) -> bool:
     return len(first_sizes) == 1 and any(shape.rank > 1 for shape in shapes)
 
 
-def _replicas(batch: Nested) -> list[Nested]:
+def replica_shares(batch: Nested) -> list[Nested]:
     """Each replica's share of a distributed batch. Any other batch is its own only share."""
     first = batch
     while isinstance(first, tuple | list | dict) and len(first):

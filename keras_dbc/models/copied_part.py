@@ -6,13 +6,12 @@ from typing import NamedTuple
 import keras
 
 from keras_dbc.backends import keras_internals
-from keras_dbc.backends.base import Tensors
+from keras_dbc.backends.base import Tensors, overrides
 from keras_dbc.models import patches
 from keras_dbc.models.caller import as_tensor
 from keras_dbc.models.features import Features
 from keras_dbc.models.fixed_part import TrainedPart, find_trained_part, with_sublayers
 from keras_dbc.models.inputs import trace_inputs
-from keras_dbc.models.recipe import overrides
 from keras_dbc.models.trace import rows_to_trace
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import TrainingCost

@@ -9,15 +9,10 @@ from keras import ops
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.arrays import Tensor
-from keras_dbc.backends.base import Tensors
+from keras_dbc.backends.base import Tensors, overrides
 from keras_dbc.models.caller import Caller, as_tensor
 from keras_dbc.models.fixed_part import TrainedPart
 from keras_dbc.utils.aliases import Nested
-
-
-def overrides(model: keras.Model, method: str) -> bool:
-    """Whether the model has its own version of a method of `keras.Model`."""
-    return method in vars(model) or getattr(type(model), method) is not getattr(keras.Model, method)
 
 
 def unpack_targets(nesting: tuple[Nested, ...], leaves: Tensors) -> tuple[Nested, Nested]:

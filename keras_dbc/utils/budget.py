@@ -183,6 +183,10 @@ class Budget:
         n_sets = int(min(wanted, _LONGEST_GAP * affordable))
         return SetPlan(n_sets, math.ceil(n_sets / affordable))
 
+    def folds_fit(self, n_weights: int, n_folds: int) -> bool:
+        """Whether their weights do, each with an optimizer's two slots."""
+        return 3 * 4 * n_weights * n_folds <= self.sample
+
     def folds_are_cheap(
         self, cost: TrainingCost, n_folds: int, n_rows: int, n_steps: int, n_epochs: int
     ) -> bool:
@@ -190,8 +194,7 @@ class Budget:
         fit_work = cost.of_epoch(n_rows, n_steps)
         fit_work += n_rows * cost.fixed_work_per_row + n_steps * _WORK_PER_FIT_STEP
         fold_work = n_folds * cost.of_epoch(n_rows * (1 - 2 / 3 / n_folds), n_steps)
-        state_bytes = 3 * 4 * cost.n_weights * n_folds
-        if max(n_rows * cost.bytes_per_row, state_bytes) > self.sample:
+        if n_rows * cost.bytes_per_row > self.sample or not self.folds_fit(cost.n_weights, n_folds):
             return False
         return fold_work <= _CHEAP_FITS * fit_work or fold_work * n_epochs <= _WORK_PER_MINUTE
 

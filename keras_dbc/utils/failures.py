@@ -1,9 +1,8 @@
 """The one policy for failure. No other module catches `Exception`.
 
-The user's layers, losses, data sets and file systems may raise anything. Before training that
-becomes an error which says what to pass (`explained`), or another way is tried (`attempt`). During
-training it must not cost the user their run, so it is noted (`Failure`), and the caller warns once
-and logs NaN.
+The user's layers, losses, data sets and file systems may raise anything. That becomes an error
+which says what to pass (`explained`), or another way is tried (`attempt`). It must not cost the
+user a fit, so there it is noted (`Failure`), and the measurement is left out or logged as NaN.
 
 A slip in our own code is caught in the same way, unless `STRICT` is set, as it is in the tests.
 """
@@ -15,7 +14,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self, TypeVar
 
-from keras_dbc.utils.errors import DivergedError, describe, is_out_of_memory
+from keras_dbc.utils.errors import (
+    DivergedError,
+    LeftOutError,
+    as_reason,
+    describe,
+    is_out_of_memory,
+)
 
 STRICT = False
 
@@ -40,6 +45,8 @@ class Failure:
 
     def __init__(self) -> None:
         self.description = ""
+        self.reason = ""  # in words that can follow "because"
+        self.is_expected = False
         self.has_diverged = False
         self.is_out_of_memory = False
 
@@ -55,6 +62,8 @@ class Failure:
         if error is None or not _is_caught(error):
             return False
         self.description = describe(error)
+        self.reason = as_reason(error)
+        self.is_expected = isinstance(error, LeftOutError) and error.is_expected
         self.has_diverged = isinstance(error, DivergedError)
         self.is_out_of_memory = is_out_of_memory(error)
         return True

@@ -12,34 +12,36 @@ import pytest
 from keras import layers
 from optuna_integration import KerasPruningCallback
 
-from keras_dbc.backends import keras_internals
+from keras_dbc.backends import keras_internals, runtime_for
 from keras_dbc.callbacks.callback_list import find_callback_list, find_fit
+from keras_dbc.callbacks.watch import BatchWatch, Viewer
 from tests.helpers import blobs, frozen, linear
 
 X, Y = blobs(40)
 
 
 @functools.cache
-def seen_in_fit(kind="generator"):
+def seen_in_fit(steps_per_execution=1):
     """What a callback finds in a fit on a stream of four batches."""
-    seen, model = SimpleNamespace(drawn=[]), frozen(linear())
+    seen, model = (
+        SimpleNamespace(drawn=[]),
+        frozen(linear(), steps_per_execution=steps_per_execution),
+    )
 
     def begin(logs):
         seen.call = find_fit(model)
-        seen.first = seen.call.watch_first_pass(seen.drawn.append)
+        seen.watch = BatchWatch(seen.call.epoch_iterator, runtime_for(model))
+        seen.watch.viewers.append(Viewer(seen.drawn.append))
 
     seen.callback = keras.callbacks.LambdaCallback(on_train_begin=begin)
     batches = ((X[i::4], Y[i::4]) for i in range(4))
-    if kind == "tf.data":
-        batches = (
-            pytest.importorskip("tensorflow").data.Dataset.from_tensor_slices((X, Y)).batch(10)
-        )
-    if kind == "loader":
-        batches = pytest.importorskip("torch.utils.data").DataLoader(
-            list(zip(X, Y, strict=True)), 10
-        )
     model.fit(batches, steps_per_epoch=4, callbacks=[seen.callback], shuffle=False, verbose=0)
     return seen
+
+
+def sees_each_batch(steps_per_execution):
+    drawn = [keras.ops.convert_to_numpy(x) for x, _ in seen_in_fit(steps_per_execution).drawn]
+    return np.array_equal(drawn, [X[i::4] for i in range(4)])
 
 
 def fit_call(**weights):
@@ -178,12 +180,9 @@ CONTRACTS = {
     "fit's steps_per_epoch": lambda _: seen_in_fit().call.steps_per_epoch == 4,
     "fit's callbacks": lambda _: seen_in_fit().callback in seen_in_fit().call.callbacks.callbacks,
     "fit's epoch_iterator": lambda _: seen_in_fit().call.epoch_iterator.data_adapter,
-    "the adapter's generator": lambda _: len(seen_in_fit().drawn) == 4,
-    "its first batch": lambda _: np.array_equal(seen_in_fit().first[0][0], X[::4]),
-    "_dataloader": lambda _: len(seen_in_fit("loader").drawn) == 4,
-    "_dataset": lambda _: len(seen_in_fit("tf.data").drawn) == 4,
-    "_distributed_dataset": lambda _: len(seen_in_fit("tf.data").drawn) == 4,
-    "_distribute_strategy": lambda _: len(seen_in_fit("tf.data").drawn) == 4,
+    "the adapter's num_batches": lambda _: fit_call().n_batches == 1,
+    "_enumerate_iterator": lambda _: sees_each_batch(1),
+    "data_adapter_utils": lambda _: sees_each_batch(3),
     "CallbackList's callbacks, and one logs for all": lambda _: running_list(),
     "_flatten_layers": lambda _: nested_layers(),
     "_dtype_policy": lambda _: policy(),
@@ -191,6 +190,7 @@ CONTRACTS = {
     "state_mapping": lambda _: assigned(),
     "get_stateless_scope": lambda _: outer_values(),
     "_symbolic_build": lambda _: built_for_training().optimizer.built,
+    "LossFunctionWrapper": lambda _: keras_internals.as_loss_object(keras.ops.add)(1.0, 2.0) == 3,
     "_compile_loss": lambda _: losses(),
     "_compute_loss": lambda _: losses(),
     "_keras_logits": lambda _: logits_reach_the_loss(),

@@ -9,7 +9,7 @@ from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, local_dbc
 from keras_dbc.boundary.meter import BoundaryMeter
-from keras_dbc.callbacks import evaluator
+from keras_dbc.callbacks.measurements import boundary
 from keras_dbc.risk.meter import RiskMeter
 from tests.helpers import (
     KEYS,
@@ -288,7 +288,7 @@ def test_two_callbacks_are_refused():
 def test_risk_alone_prepares_no_boundary_and_logs_no_key_of_it(tmp_path, monkeypatch):
     x, y = blobs(n_classes=3)
     expected = local_dbc(curved(n_classes=3), x, y, **SMALL).risk
-    monkeypatch.setattr(evaluator, "find_feature_space", None)
+    monkeypatch.setattr(boundary, "find_feature_space", None)
     callback, stopper = DBCCallback(n_pairs=0, log_dir=tmp_path), DBCEarlyStopping()
     model = frozen(curved(n_classes=3))
     history = model.fit(x, y, epochs=3, callbacks=[callback, stopper], verbose=0).history

@@ -1,0 +1,90 @@
+"""Passes on a fit's measurements, to `DBCCallback.results` and to TensorBoard."""
+
+import math
+from collections.abc import Collection
+
+from keras_dbc.analysis.results import LocalDBC, local_result
+from keras_dbc.boundary.meter import Boundary
+from keras_dbc.callbacks import records
+from keras_dbc.callbacks.base import Logs
+from keras_dbc.callbacks.details import Details, EpochResult
+from keras_dbc.callbacks.keys import KEYS
+from keras_dbc.callbacks.measured_fit import MeasuredFit
+from keras_dbc.callbacks.measurements.base import Epoch
+from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
+from keras_dbc.callbacks.measurements.risk import RiskMeasurement
+from keras_dbc.callbacks.writer import LogWriter
+from keras_dbc.stopping.curves import DBC, DBC_SAME_SETS, RISK
+
+
+class Publisher:
+    """
+    Attributes:
+        results: One for each epoch in which risk or the boundary was measured.
+    """
+
+    def __init__(
+        self,
+        fit: MeasuredFit,
+        writer: LogWriter,
+        risk: RiskMeasurement,
+        boundary: BoundaryMeasurement,
+    ) -> None:
+        self._fit = fit
+        self._writer = writer
+        self._risk = risk
+        self._boundary = boundary
+        self._details = Details(fit, writer, risk, boundary)
+        self._epoch: int | None = None
+        self._written: set[str] = set()  # that epoch's keys
+        self.results: list[LocalDBC] = []
+
+    def add_epoch(self, epoch: Epoch, logs: Logs, measured: Collection[str]) -> None:
+        """A second call for an epoch adds those of the `measured` keys that the first lacked."""
+        if epoch.number != self._epoch:
+            self._epoch = epoch.number
+            self._written = set()
+        self._describe()
+        if epoch.is_due:
+            self._add_result(epoch, measured)
+        known = {key for key in logs if key in measured or key not in KEYS} - self._written
+        self._writer.logs(epoch.number, {key: logs[key] for key in logs if key in known})
+        self._written |= known
+
+    def _add_result(self, epoch: Epoch, measured: Collection[str]) -> None:
+        fit = self._fit
+        if fit.features is None:
+            return
+        no_sets = Boundary.of_no_sets(fit.options.n_neighbors)
+        boundary = self._boundary.latest if DBC in measured else no_sets
+        risk = self._risk.latest
+        result = local_result(fit.features, boundary, self._risk.meter, risk, epoch.number)
+        if RISK in measured or self._boundary.meter:
+            earlier = [other for other in self.results[-1:] if other.epoch != epoch.number]
+            self.results[-1:] = [*earlier, result]
+        new = set(measured) - self._written
+        if RISK in new:
+            self._writer.risk(result)
+        if DBC in new:
+            same_sets = fit.run.history.values(DBC_SAME_SETS).get(epoch.number, math.nan)
+            self._writer.boundary(result, same_sets)
+        self._details.add(
+            EpochResult(epoch.number, fit.run.history.basis, risk, boundary), epoch.is_last
+        )
+
+    def _describe(self) -> None:
+        fit = self._fit
+        self._writer.describe(fit.run_record, fit.run.epoch, fit.data.is_stream)
+
+    def write_verdict(self, has_ended: bool) -> None:
+        """The verdict so far, for the tab."""
+        fit = self._fit
+        # The data decides which earlier run a later epoch carries on.
+        if fit.features or fit.run.epoch == 0 or self._epoch is not None:
+            self._describe()
+        if has_ended:
+            self._details.add_best()
+        if self._writer.active:
+            verdict = records.verdict_record(fit.run, has_ended, fit.callback_list.callbacks)
+            self._writer.verdict(fit.run.epoch, verdict)
+            self._writer.flush()
