@@ -1,0 +1,144 @@
+"""What must hold of any program. A check takes the program, its plain run and its run with ours."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
+from tests.programs.program import as_numpy
+
+
+def added(plain, ours):
+    """For each fit, the part of its history that the plain fit lacks."""
+    return [
+        {key: values for key, values in after.items() if key not in before}
+        for before, after in zip(plain.histories, ours.histories, strict=True)
+    ]
+
+
+def added_keys(plain, ours):
+    return sorted({key for history in added(plain, ours) for key in history})
+
+
+def same_variables(program, plain, ours):
+    assert len(ours.variables) == len(plain.variables), "the number of variables differs"
+    for (name, before), (_, after) in zip(plain.variables, ours.variables, strict=True):
+        assert after.dtype == before.dtype, f"{name} has another dtype"
+        assert after.shape == before.shape, f"{name} has another shape"
+        assert after.tobytes() == before.tobytes(), f"{name} differs"
+
+
+def same_history(program, plain, ours):
+    for before, after in zip(plain.histories, ours.histories, strict=True):
+        for key in before:
+            assert key in after, f"{key} is missing"
+            expected = [as_numpy(value) for value in before[key]]
+            found = [as_numpy(value) for value in after[key]]
+            assert np.array_equal(found, expected, equal_nan=True), f"{key}: {found} != {expected}"
+
+
+def no_reading_ahead(program, plain, ours):
+    if plain.reads is not None:
+        assert ours.reads <= plain.reads, f"{ours.reads} reads before a step, not {plain.reads}"
+
+
+def no_meaningless_keys(program, plain, ours):
+    keys = [key for key in added_keys(plain, ours) if key.startswith("dbc")]
+    if program.truth in ("positions", "several", "opaque"):
+        assert not keys, f"{keys} for {program.truth} targets"
+    if program.truth == "numbers":
+        assert "dbc_risk" not in keys, "dbc_risk for numbers"
+
+
+def no_meaningless_accuracy(program, plain, ours):
+    if program.truth in ("numbers", "opaque"):
+        accuracy = ours.callbacks[0].report().assessment.accuracy
+        assert np.isnan(accuracy), f"an accuracy of {accuracy} for {program.truth} targets"
+
+
+def dbc_values_are_shares(program, plain, ours):
+    for history in added(plain, ours):
+        for key, values in history.items():
+            if key.startswith("dbc"):
+                finite = [value for value in values if np.isfinite(value)]
+                assert all(0 <= value <= 1 for value in finite), f"{key} is {values}"
+
+
+def one_value_for_each_epoch(program, plain, ours):
+    for before, history in zip(plain.histories, added(plain, ours), strict=True):
+        epochs = len(before["loss"])
+        for key, values in history.items():
+            assert len(values) == epochs, f"{key} has {len(values)} values in {epochs} epochs"
+
+
+def cv_keys_have_plain_twins(program, plain, ours):
+    for before, history in zip(plain.histories, added(plain, ours), strict=True):
+        for key in history:
+            if key.startswith("cv_"):
+                assert key.removeprefix("cv_") in before, f"{key} has no twin in {list(before)}"
+
+
+def says_if_it_measures_nothing(program, plain, ours):
+    if not added_keys(plain, ours):
+        said = any(line.startswith("DBCCallback:") for line in ours.lines)
+        assert said, "no key was added, and no line says why"
+
+
+def report_prints(program, plain, ours):
+    assert str(ours.callbacks[0].report()).strip(), "the report is empty"
+
+
+def callback_pickles(program, plain, ours):
+    copy = pickle.loads(pickle.dumps(ours.callbacks[0]))
+    assert isinstance(copy, DBCCallback)
+
+
+CHECKS = [
+    same_variables,
+    same_history,
+    no_reading_ahead,
+    no_meaningless_keys,
+    no_meaningless_accuracy,
+    dbc_values_are_shares,
+    one_value_for_each_epoch,
+    cv_keys_have_plain_twins,
+    says_if_it_measures_nothing,
+    report_prints,
+    callback_pickles,
+]
+
+
+def our_callbacks(program, folder):
+    log_dir = str(folder / "dbc") if program.choices.has("log_dir") else None
+    callbacks = [DBCCallback(log_dir=log_dir)]
+    if program.choices.has("DBCEarlyStopping"):
+        callbacks.append(DBCEarlyStopping(restore_best_weights=False, verbose=0))
+    return callbacks
+
+
+def check(program, folder):
+    """Raises if a fit or a check fails, and otherwise sums up what our callbacks did."""
+    folder = Path(folder)
+    plain = program.run(folder / "plain")
+    ours = program.run(folder / "ours", our_callbacks(program, folder))
+    for one_check in CHECKS:
+        one_check(program, plain, ours)
+    return {
+        "keys": added_keys(plain, ours),
+        "lines": [line for line in ours.lines if line not in plain.lines],
+        "warnings": [str(w.message) for w in ours.warnings if issubclass(w.category, DBCWarning)],
+    }
+
+
+def check_plain(program, folder):
+    """Checks the generator: without us, two runs must agree in all that `check` compares."""
+    first = program.run(Path(folder) / "first")
+    second = program.run(Path(folder) / "second")
+    same_variables(program, first, second)
+    same_history(program, first, second)
+    assert first.reads == second.reads, f"{first.reads} reads, and then {second.reads}"
+    # Weights that have diverged would be equal whatever we did to the fit.
+    for name, values in first.variables:
+        assert np.isfinite(values.astype("float64")).all(), f"{name} has diverged"
+    return {"keys": [], "lines": [], "warnings": []}
