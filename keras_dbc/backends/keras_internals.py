@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import importlib
+import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -71,7 +72,7 @@ def wrapping_steps(
     try:
         yield
     finally:
-        del epoch_iterator._enumerate_iterator
+        vars(epoch_iterator).pop("_enumerate_iterator", None)
 
 
 def batches_in(drawn: Nested, epoch_iterator: KerasPrivate) -> list[Nested]:
@@ -136,6 +137,12 @@ def build_for_training(model: keras.Model, data: tuple[Nested, ...]) -> None:
     model._symbolic_build(data_batch=data)
 
 
+def traced_train_step(model: keras.Model) -> KerasPrivate:
+    """On TensorFlow, the `tf.function` that `fit` calls on each batch."""
+    step = inspect.getclosurevars(model.train_function).nonlocals["one_step_on_data"]
+    return inspect.unwrap(step, stop=lambda function: hasattr(function, "get_concrete_function"))
+
+
 def build_metrics(model: keras.Model, y: Nested, y_pred: Nested) -> None:
     """Build the loss and metrics. That is needed only if the model has been compiled again."""
     for compiled in (model._compile_loss, model._compile_metrics):
@@ -161,7 +168,15 @@ def compiled_results(model: keras.Model) -> dict[str, Tensor]:
     """The compiled metrics' values, and each output's loss, under the keys that `fit` logs."""
     losses = [] if model._compile_loss is None else model._compile_loss.metrics
     metrics = {} if model._compile_metrics is None else model._compile_metrics.result()
+    metrics = {
+        key: value for name, result in metrics.items() for key, value in _entries(name, result)
+    }
     return metrics | {loss.name: loss.result() for loss in losses}
+
+
+def _entries(name: str, result: Nested) -> Iterable[tuple[str, Tensor]]:
+    """A metric may give several values in a dict."""
+    return result.items() if isinstance(result, Mapping) else [(name, result)]
 
 
 def weights_by_class(y: Nested, class_weight: Mapping[int, float]) -> Tensor:

@@ -139,15 +139,14 @@ class BackendRuntime(Runtime):
         return [_CompiledKernel(run, xla=True), _CompiledKernel(run), run]
 
     def build_as_first_step(self, batch: Nested) -> None:
-        """Only a trace shows which weights an unbuilt layer or a custom step will train."""
+        """Only a trace shows which weights will train. It is Keras's own, which the step reuses."""
         model = self.model
-        is_built = all(layer.built for layer in (model, *keras_internals.all_layers(model)))
         if model.built and model.optimizer.built:
             return
-        if is_built and not overrides(model, "train_step") and not overrides(model, "compute_loss"):
-            model.optimizer.build(model.trainable_weights)
-        else:
-            tf.function(model.train_step).get_concrete_function(batch)
+        if not model.run_eagerly:
+            keras_internals.traced_train_step(model).get_concrete_function(batch)
+        elif not overrides(model, "train_step"):
+            keras_internals.build_for_training(model, batch)
 
     def measuring(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()

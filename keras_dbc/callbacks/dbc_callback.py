@@ -23,6 +23,7 @@ from keras_dbc.callbacks.training_data import TrainingData
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.data.groups import group_numbers
 from keras_dbc.legacy.callbacks import callback_in_format_4
+from keras_dbc.models.attributes import counters_preserved
 from keras_dbc.models.model_options import ModelOptions, StandInNames
 from keras_dbc.models.options import FoldsChoice, Options
 from keras_dbc.stopping.curves import MetricHistory
@@ -214,7 +215,8 @@ class DBCCallback(CopyableCallback):
         run.is_measured = True
         run.history = replace(run.history, every=self.every)
         fit = MeasuredFit(callback_list, data, options, self._display, Continuation(run, earlier))
-        self._fit = Recorder(fit, writer)
+        with counters_preserved(self.model):
+            self._fit = Recorder(fit, writer)
         self._run = run
         self.results = self._fit.results
 

@@ -127,8 +127,9 @@ class MeasuredFit:
 
     def build(self) -> None:
         """Just before the first step, create the variables that it would."""
-        if self.data.watch:
-            self.runtime.build_as_first_step(self.data.watch.first_batch())
+        batch = self.data.watch.first_batch() if self.data.watch else None
+        if batch is not None:
+            self.runtime.build_as_first_step(batch)
 
     def from_chief(self, values: Iterable[float]) -> list[float]:
         """Every worker must make the same calls, whatever has failed on it."""

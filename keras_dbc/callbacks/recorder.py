@@ -24,6 +24,7 @@ from keras_dbc.callbacks.measurements.group import Measurements
 from keras_dbc.callbacks.measurements.risk import RiskMeasurement
 from keras_dbc.callbacks.publisher import Publisher
 from keras_dbc.callbacks.writer import LogWriter
+from keras_dbc.models.attributes import counters_preserved
 from keras_dbc.models.warm_up import warm_up_epochs
 from keras_dbc.stopping.curves import RISK, MeasurementConfig
 from keras_dbc.utils.errors import warn
@@ -68,7 +69,7 @@ class Recorder:
     @contextlib.contextmanager
     def _guarded(self, part: str) -> Iterator[None]:
         """What lies around the measurements must not end a fit either."""
-        with Failure() as failure:
+        with Failure() as failure, counters_preserved(self._fit.model):
             yield
         if failure and self._fit.is_first(part):
             warn(f"DBCCallback failed in {part} ({failure.description}). Training goes on.")
@@ -83,14 +84,16 @@ class Recorder:
         self._store(has_ended=False)  # The tab may still show an earlier fit's verdict.
 
     def _before_step(self, step: int, logs: Logs | None = None) -> None:
-        if self._has_begun:
-            return
-        self._has_begun = True
+        if not self._has_begun:
+            self._has_begun = True
+            with Failure():  # Then the step will fail too, and say why.
+                self._fit.build()
+            with counters_preserved(self._fit.model):
+                self._begin()
+
+    def _begin(self) -> None:
         fit = self._fit
         run = self._run
-        if not fit.model.built:
-            with Failure():  # Then the step will fail too, and say why.
-                fit.build()
         if not self._is_checked:
             check_arguments(fit, self._measurements)
             self._store(has_ended=False)
@@ -149,7 +152,8 @@ class Recorder:
             self._measurements.note_new_weights()
         self._checksum = weights
         if self._latest is None:
-            self._prepare()
+            with counters_preserved(fit.model):
+                self._prepare()
         self._measure(epoch, logs)
         self._run.note(self._new_metrics(number, logs))
         return epoch
@@ -168,7 +172,7 @@ class Recorder:
     def _measure(self, epoch: Epoch, logs: Logs) -> None:
         fit = self._fit
         self._latest = epoch
-        with as_if_ended(fit.model, fit.callback_list.callbacks):
+        with counters_preserved(fit.model), as_if_ended(fit.model, fit.callback_list.callbacks):
             values = self._measurements.update(epoch)
         # A monitor gets its key even if that has been left out.
         logs.update(dict.fromkeys(fit.callback_list.demanded_keys, math.nan) | values)

@@ -67,6 +67,7 @@ class TrainingData:
         is_traced = keras.config.backend() == "tensorflow"
         if fit and not (is_traced and overrides(model, "make_train_function")):
             self.watch = BatchWatch(fit.epoch_iterator, backends.runtime_for(model))
+            self.watch.peeks = not model.built
         self.is_watched = self.is_stream and not self.is_given and groups is None
         self._sampler: Sampler | None = None
         self._viewer = Viewer(self._copy)

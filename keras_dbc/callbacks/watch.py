@@ -36,6 +36,7 @@ class BatchWatch:
 
     Attributes:
         viewers: Add and remove them at any time.
+        peeks: Whether `first_batch` is needed, though there may be no viewer.
     """
 
     def __init__(self, epoch_iterator: KerasPrivate, runtime: Runtime) -> None:
@@ -44,17 +45,17 @@ class BatchWatch:
         self._first_step: _Watched | None = None
         self._has_begun = False
         self.viewers: list[Viewer] = []
+        self.peeks = False
         self._undo = contextlib.ExitStack()
         self._undo.enter_context(keras_internals.wrapping_steps(epoch_iterator, self._wrap))
 
     def _wrap(self, batches: Iterator[Nested]) -> Iterator[Nested]:
-        if self._has_begun and not self.viewers:
-            self._first_step = None
-            return batches
-        watched = _Watched(batches, self._show)
-        self._first_step = None if self._has_begun else watched
+        is_first = not self._has_begun
         self._has_begun = True
-        return watched
+        is_watched = self.viewers or (is_first and self.peeks)
+        watched = _Watched(batches, self._show) if is_watched else None
+        self._first_step = watched if is_first else None
+        return watched or batches
 
     def _batches_in(self, drawn: Nested) -> list[Nested]:
         batches = keras_internals.batches_in(self._runtime.gathered(drawn), self._epoch_iterator)
@@ -65,7 +66,7 @@ class BatchWatch:
             viewer(lambda: self._batches_in(drawn))
 
     def first_batch(self) -> Nested:
-        """Just before the first step, the batch that it will get. None if there is none."""
+        """Just before the first step, the batch that it will get. None if it is not watched."""
         drawn = self._first_step.peek() if self._first_step else None
         return None if drawn is None else self._batches_in(drawn)[0]
 

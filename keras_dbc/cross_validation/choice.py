@@ -61,7 +61,7 @@ def check_can_copy(model: keras.Model, runtime: Runtime) -> None:
 def affordable_part(
     features: Features, folds: FoldsChoice, n_rows: int, n_steps: int, n_epochs: int
 ) -> CopiedPart:
-    with explained(cannot_copy):
+    with explained(_cannot_copy):
         part = find_copied_part(features)
     if is_auto(folds):
         if not BUDGET.folds_are_cheap(part.cost, DEFAULT_FOLDS, n_rows, n_steps, n_epochs):
@@ -91,17 +91,17 @@ def choose_splits(features: Features, rows: Rows, options: Options) -> Splits:
 def make_fold_models(
     features: Features, part: CopiedPart, rows: Rows, splits: Splits, schedule: Schedule, seed: int
 ) -> FoldModels:
-    with explained(cannot_copy), randomness.preserved():
+    with explained(_cannot_copy), randomness.preserved():
         return FoldModels(features, part.trained, rows, splits, schedule, seed)
 
 
 def first_prediction(models: FoldModels) -> HeldOut:
     """It shows, before any training, whether the folds can be scored."""
-    with explained(cannot_copy), randomness.preserved():
+    with explained(_cannot_copy), randomness.preserved():
         return models.predict()
 
 
-def cannot_copy(error: Exception) -> Exception:
+def _cannot_copy(error: Exception) -> Exception:
     if isinstance(error, NoFoldsError):
         return error
     return NoFoldsError(f"the model's training cannot be copied ({describe(error)})")

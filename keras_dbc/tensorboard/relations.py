@@ -14,7 +14,7 @@ _RETRAIN = "Train both on the same rows, or score both on rows that neither was 
 _COMPARE = "Pass both models to compare(), or give both DBCCallback(shared=True)."
 _REMEDIES = {
     "unreadable": "Upgrade keras_dbc, or log that run again.",
-    "different data": "Scores compare only on the same rows, and not on two splits of a data set.",
+    "different data": "Scores on different data do not compare.",
     "other labels": "The rows are the same. Score both on held-out rows whose labels you trust.",
     "another split": _RETRAIN,
     "another split or other labels": _RETRAIN,

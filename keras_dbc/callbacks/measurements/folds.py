@@ -30,7 +30,7 @@ from keras_dbc.stopping.decision import decide
 from keras_dbc.utils import randomness
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import LeftOutError, NoFoldsError, warn
-from keras_dbc.utils.failures import Failure, explained
+from keras_dbc.utils.failures import Failure
 
 _EPOCHS_WITH_A_STOPPER = 100  # beyond which `epochs` is taken for a limit that is never reached
 _SEEN = (
@@ -76,6 +76,10 @@ class FoldsMeasurement(Measurement):
         self._has_diverged = False
         if fit.callback_list.has_custom_step_hook:
             fit.callback_list.add_step_hook(self._note_rate)
+        with Failure():  # `begin` meets the same error.
+            self._require_possible()
+            if fit.data.watch and not fit.model.optimizer.built:
+                fit.data.watch.peeks = True
 
     @property
     def is_asked_for(self) -> bool:
@@ -86,7 +90,12 @@ class FoldsMeasurement(Measurement):
         if self._options.folds == 0:
             raise choice.FoldsOffError
         self._rows.require_readable()
-        choice.check_can_copy(self.fit.model, self.fit.runtime)
+        model = self.fit.model
+        choice.check_can_copy(model, self.fit.runtime)
+        n_weights = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+        is_auto = choice.is_auto(self._options.folds)
+        if is_auto and not BUDGET.folds_fit(n_weights, choice.DEFAULT_FOLDS):
+            raise choice.TooCostlyError
 
     def check(self, features: Features) -> None:
         need = "`folds=` asks for cross-validation"
@@ -109,13 +118,8 @@ class FoldsMeasurement(Measurement):
     def begin(self) -> None:
         model = self.fit.model
         self._require_possible()
-        n_weights = sum(math.prod(weight.shape) for weight in model.trainable_weights)
-        if choice.is_auto(self._options.folds) and not BUDGET.folds_fit(
-            n_weights, choice.DEFAULT_FOLDS
-        ):
-            raise choice.TooCostlyError
-        with explained(choice.cannot_copy):
-            self.fit.build()
+        if not model.optimizer.built:
+            raise NoFoldsError("the optimizer is built only inside the model's own eager step")
         self._start = training_state(model)
 
     def prepare(self) -> None:
@@ -205,7 +209,7 @@ class FoldsMeasurement(Measurement):
         self._record.moments = {epoch: moments[epoch] for epoch in moments if epoch in kept}
 
     def _note_rate(self, step: int, logs: Logs | None = None) -> None:
-        if self._start or self._models:
+        if self._models or self._trained_epoch is None:
             with Failure():  # `measure` meets the same error.
                 self._rates[step] = self._present_rate()
 
@@ -302,6 +306,7 @@ class FoldsMeasurement(Measurement):
             findings.why_no_folds = reason
         self._models = None
         self._plan = None
+        self._trained_epoch = self.fit.run.epoch
         self._start = []
         self._scores = {}
         self._error = FoldError()
