@@ -15,6 +15,7 @@ class Split(NamedTuple):
         class_weight: For `fit`.
         is_balanced: Whether the classes count alike in the accuracy.
         words: The pretrained model's id behind each of the ids in `x`.
+        x_validation, y_validation: Rows that were taken out of the training rows.
     """
 
     x: Any
@@ -26,6 +27,8 @@ class Split(NamedTuple):
     class_weight: dict[int, float] | None = None
     is_balanced: bool = False
     words: np.ndarray | None = None
+    x_validation: Any = None
+    y_validation: np.ndarray | None = None
 
     @property
     def n_classes(self) -> int:
@@ -53,6 +56,19 @@ def sampled(split: Split, seed: int, n_train: int | None = None) -> Split:
     rows = np.random.default_rng(seed).permutation(len(split.y))[:n_train]
     y_true = None if split.y_true is None else split.y_true[rows]
     return split._replace(x=rows_of(split.x, rows), y=split.y[rows], y_true=y_true)
+
+
+def with_validation(split: Split, seed: int) -> Split:
+    """A fifth of the training rows are held out, with any wrong labels that they have."""
+    order = np.random.default_rng([seed, 3]).permutation(len(split.y))
+    held_out, trained = np.split(order, [round(len(order) / 5)])
+    return split._replace(
+        x=rows_of(split.x, trained),
+        y=split.y[trained],
+        y_true=None if split.y_true is None else split.y_true[trained],
+        x_validation=rows_of(split.x, held_out),
+        y_validation=split.y[held_out],
+    )
 
 
 def corrupt(split: Split, share: float, seed: int) -> Split:

@@ -57,6 +57,9 @@ class _Watcher(keras.callbacks.Callback):
         logits = logits_of(model, split.x_test, len(split.y_test))
         self.by_epoch["test_accuracy"].append(accuracy(split, logits))
         self.by_epoch["test_logits"].append(logits.astype("float16"))
+        if split.y_validation is not None:
+            logits = logits_of(model, split.x_validation, len(split.y_validation))
+            self.by_epoch["validation_logits"].append(logits)
         varying, self.fixed = sample_arrays(self.meter)
         for name, values in varying.items():
             self.by_epoch[name].append(values)
@@ -98,6 +101,7 @@ def record_run(case: Case, split: Split, seed: int, folder: Path) -> None:
         y=split.y,
         y_true=split.y if split.y_true is None else split.y_true,
         y_test=split.y_test,
+        y_validation=() if split.y_validation is None else split.y_validation,
         class_weight=json.dumps({int(k): w for k, w in (split.class_weight or {}).items()}),
         dbc_scores=[own if len(own) else np.full(n_sets, np.nan) for own in scores],
         n_steps=logs.params["steps"],
