@@ -48,12 +48,12 @@ def no_progress_bar_for_slow_work(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def risk_alone_unless_marked(request, monkeypatch):
-    """Folds take longer to compile than most tests take, so "auto" finds them costly."""
+def no_folds_if_marked(request, monkeypatch):
+    """Folds take longer to compile than most tests. With the mark, "auto" finds them costly."""
     from keras_dbc.utils.budget import BUDGET
 
-    if not request.node.get_closest_marker("folds"):
-        monkeypatch.setitem(vars(BUDGET), "folds_are_cheap", lambda *_: False)
+    if request.node.get_closest_marker("no_folds"):
+        monkeypatch.setitem(vars(BUDGET), "folds_fit", lambda *_: False)
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import keras_dbc
 from tests.helpers import BACKEND, blobs, linear, trainable
 from tests.models.test_features import TEXTS
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.folds]
+pytestmark = pytest.mark.any_backend
 ROOT = Path(__file__).parents[1]
 X, Y = blobs()
 HAS_EXAMPLE = [name for name in keras_dbc.__all__ if ">>>" in getattr(keras_dbc, name).__doc__]

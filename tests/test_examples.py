@@ -20,7 +20,6 @@ UNDERTRAINED = "ignore:.*(DBC is NaN|Cannot tell which model|n_neighbors=\\d+ ne
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.any_backend,
-    pytest.mark.folds,
     pytest.mark.filterwarnings(UNDERTRAINED),
 ]
 

@@ -11,7 +11,7 @@ from keras_dbc import DBCCallback, DBCEarlyStopping, compare, suspect_labels
 from tests.hard_data import network, parity, parity_model, rare, series_model, zigzags
 from tests.helpers import accuracy_of, blobs, stopped
 
-pytestmark = [pytest.mark.slow, pytest.mark.any_backend, pytest.mark.folds]
+pytestmark = [pytest.mark.slow, pytest.mark.any_backend]
 
 
 def fitted(model, x, y, epochs, *others, class_weight=None, **options):
@@ -56,7 +56,7 @@ def test_the_kept_epoch_ranks_a_rare_class_about_as_well_as_the_best():
 
     note = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: curve.append(auc()))
     fitted(model, *rare(2000, 0, 0.02, 1.4, 30), 14, note, stopper())
-    assert auc() > max(curve) - 0.03 > curve[0]
+    assert auc() > max(curve) - 0.03 > curve[-1]
 
 
 def test_a_convolution_is_not_stopped_at_what_a_kernel_model_sees():

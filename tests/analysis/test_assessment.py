@@ -13,8 +13,6 @@ from keras_dbc import DBCCallback, DBCEarlyStopping, assess
 from keras_dbc.cross_validation.fold_models import FoldModels
 from tests.helpers import accuracy_of, blobs, linear, mlp
 
-pytestmark = pytest.mark.folds
-
 
 def gaussians(n, seed):
     """The classes' means are ±1 in the first of four features, so Φ(1) is the best accuracy."""

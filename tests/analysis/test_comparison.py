@@ -132,7 +132,6 @@ def fitted(model, x, y, epochs, **options):
     return model
 
 
-@pytest.mark.folds
 @pytest.mark.any_backend
 def test_it_reads_the_folds_of_each_fit_and_tells_what_is_too_close(monkeypatch):
     x = np.random.default_rng(0).normal(size=(400, 2)).astype("float32")
@@ -157,7 +156,6 @@ def test_it_reads_the_folds_of_each_fit_and_tells_what_is_too_close(monkeypatch)
         compare(models, x, y, n_pairs=0, metric="auc")
 
 
-@pytest.mark.folds
 @pytest.mark.any_backend
 def test_rows_count_as_they_did_in_training():
     y = (np.arange(600) < 60).astype(int)

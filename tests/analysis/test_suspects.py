@@ -62,7 +62,6 @@ def test_the_wrong_labels_are_counted(share, most_rows, budget):
 
 
 @pytest.mark.any_backend
-@pytest.mark.folds
 @pytest.mark.parametrize("most_rows", [4096, 150])
 def test_the_referee_finds_what_linear_folds_cannot_in_any_order_of_rows(most_rows, budget):
     budget(opinion_rows=most_rows)

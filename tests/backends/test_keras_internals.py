@@ -15,7 +15,7 @@ from optuna_integration import KerasPruningCallback
 from keras_dbc.backends import keras_internals, runtime_for
 from keras_dbc.callbacks.callback_list import find_callback_list, find_fit
 from keras_dbc.callbacks.watch import BatchWatch, Viewer
-from tests.helpers import blobs, frozen, linear
+from tests.helpers import BACKEND, blobs, frozen, linear
 
 X, Y = blobs(40)
 
@@ -118,6 +118,12 @@ def built_for_training():
     return model
 
 
+def step_was_traced():
+    model = frozen(linear())
+    model.train_on_batch(X, Y)
+    return keras_internals.traced_train_step(model).experimental_get_tracing_count() > 0
+
+
 def logits_reach_the_loss():
     output = keras.ops.convert_to_tensor([[0.5]])
     if keras.backend.backend() != "tensorflow":  # where no loss reads them
@@ -182,13 +188,14 @@ CONTRACTS = {
     "fit's epoch_iterator": lambda _: seen_in_fit().call.epoch_iterator.data_adapter,
     "the adapter's num_batches": lambda _: fit_call().n_batches == 1,
     "_enumerate_iterator": lambda _: sees_each_batch(1),
-    "data_adapter_utils": lambda _: sees_each_batch(3),
+    "data_adapter_utils": lambda _: sees_each_batch(1 if BACKEND == "torch" else 3),
     "CallbackList's callbacks, and one logs for all": lambda _: running_list(),
     "_flatten_layers": lambda _: nested_layers(),
     "_dtype_policy": lambda _: policy(),
     "get_keras_mask": lambda _: mask(),
     "state_mapping": lambda _: assigned(),
     "get_stateless_scope": lambda _: outer_values(),
+    "one_step_on_data": lambda _: BACKEND != "tensorflow" or step_was_traced(),
     "_symbolic_build": lambda _: built_for_training().optimizer.built,
     "LossFunctionWrapper": lambda _: keras_internals.as_loss_object(keras.ops.add)(1.0, 2.0) == 3,
     "_compile_loss": lambda _: losses(),

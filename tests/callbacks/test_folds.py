@@ -11,7 +11,6 @@ from keras_dbc.cross_validation.memory import last_record
 from keras_dbc.utils.budget import BUDGET, TrainingCost
 from tests.helpers import NoEpoch, assert_identical, blobs, read_events, trainable
 
-pytestmark = pytest.mark.folds
 X, Y = blobs(90)
 Y[::5] = 1 - Y[::5]
 

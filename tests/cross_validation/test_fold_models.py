@@ -10,7 +10,6 @@ from keras_dbc.cross_validation.fold_models import FoldModels
 from keras_dbc.cross_validation.memory import last_record
 from tests.helpers import BACKEND, assert_identical, blobs, only_on
 
-pytestmark = pytest.mark.folds
 X, Y = blobs(60, n_classes=3)
 RNG = np.random.default_rng(0)
 SPARSE = "sparse_categorical_crossentropy"

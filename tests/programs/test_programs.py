@@ -13,7 +13,6 @@ QUICK = range(FIRST, FIRST + 7)
 SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(FIRST + 7, FIRST + 14)]
 
 
-@pytest.mark.folds
 @pytest.mark.filterwarnings("ignore::keras_dbc.DBCWarning")
 @pytest.mark.parametrize("seed", [*QUICK, *SLOW])
 def test_our_callbacks_change_nothing_and_make_nothing_up(seed, tmp_path):

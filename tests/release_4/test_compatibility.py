@@ -12,7 +12,7 @@ from tests.release_3.test_compatibility import as_json
 from tests.release_4 import programs
 from tests.release_4.write_fixtures import STORED
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.folds]
+pytestmark = pytest.mark.any_backend
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 

@@ -9,7 +9,7 @@ from keras_dbc import DBCCallback, DBCEarlyStopping, assess, compare, local_dbc,
 from keras_dbc.tasks import Evidence, Numbers, Predictions
 from tests.helpers import NoEpoch
 
-pytestmark = [pytest.mark.folds, pytest.mark.any_backend]
+pytestmark = pytest.mark.any_backend
 SLOPES = np.array([2, -1, 0.5, 0])
 
 

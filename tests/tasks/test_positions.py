@@ -5,7 +5,7 @@ from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, assess, suspect_labels
 
-pytestmark = [pytest.mark.folds, pytest.mark.any_backend]
+pytestmark = pytest.mark.any_backend
 
 
 def fit(model, x, y, loss):

@@ -6,7 +6,7 @@ from keras import layers
 from keras_dbc import DBCCallback, DBCEarlyStopping, assess, suspect_labels
 from tests.helpers import blobs
 
-pytestmark = [pytest.mark.folds, pytest.mark.any_backend]
+pytestmark = pytest.mark.any_backend
 
 
 @pytest.mark.parametrize("output", [None, "kind", "size"])
