@@ -38,6 +38,11 @@ def recurrent(kind, **options):
     return lambda choices: kind(4, return_sequences=keeps_positions(choices), **options)
 
 
+def keeps_its_count(choices):
+    """Under Keras 3.13 on TensorFlow, a layer sees another count of traces with our callbacks."""
+    return not (choices.has("tensorflow") and keras.__version__.startswith("3.13."))
+
+
 QUESTIONS = [
     OneOf(
         "body",
@@ -78,7 +83,7 @@ QUESTIONS = [
             Option("batch norm", 0.15, lambda: layers.BatchNormalization(momentum=0.8)),
             Option("dropout", 0.25, lambda: layers.Dropout(0.2)),
             Option("activity regularizer", 0.04, lambda: layers.ActivityRegularization(l2=1e-3)),
-            Option("counter in an attribute", 0.04, AttributeCounter),
+            Option("counter in an attribute", 0.04, AttributeCounter, keeps_its_count),
             Option("counter in a variable", 0.04, VariableCounter),
             Option(
                 "TorchModuleWrapper",

@@ -18,6 +18,12 @@ class WarmUp(schedules.LearningRateSchedule):
         return RATE * ops.minimum(1.0, (ops.cast(step, "float32") + 1) / 5)
 
 
+def can_join_steps(choices):
+    """On TensorFlow, a layer that counts traces would see another count with our callbacks."""
+    counts_traces = choices.has("tensorflow") and choices.has("counter in an attribute")
+    return not (choices.has("torch") or counts_traces)
+
+
 QUESTIONS = [
     OneOf(
         "optimizer",
@@ -55,7 +61,7 @@ QUESTIONS = [
     AnyOf(
         "compile_options",
         [
-            Option("steps_per_execution", 0.1, {"steps_per_execution": 2}, unless("torch")),
+            Option("steps_per_execution", 0.1, {"steps_per_execution": 2}, can_join_steps),
             Option("run_eagerly", 0.03, {"run_eagerly": True}),
             # torch.compile takes many seconds, and needs a C++ compiler.
             Option(
