@@ -36,8 +36,10 @@ class _Timed(keras.callbacks.Callback):
         self._list = keras.callbacks.CallbackList([self.callback], model=self.model, **self.params)
         self._time(self._list.on_train_begin, {})
 
-    def on_epoch_end(self, epoch: int, logs: dict) -> None:
+    def on_epoch_begin(self, epoch: int, logs: dict) -> None:
         self._list.on_epoch_begin(epoch)
+
+    def on_epoch_end(self, epoch: int, logs: dict) -> None:
         self._time(self._list.on_epoch_end, epoch, dict(logs))
 
     def on_train_end(self, logs: dict) -> None:

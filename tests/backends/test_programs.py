@@ -142,3 +142,4 @@ print(fit_cost(small_cnn(), *images(200, (28, 28, 1)), epochs=2))
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "default:" in printed.stdout, printed.stderr
+    assert "folds have ended" not in printed.stdout
