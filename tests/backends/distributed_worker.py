@@ -3,9 +3,17 @@
 Starting one takes longer than its work, so each runs all its cases and gives their results by name.
 """
 
+import contextlib
+import io
 import json
 import os
 import sys
+
+
+def _shuffled(x, y):
+    import tensorflow as tf
+
+    return tf.data.Dataset.from_tensor_slices((x, y)).shuffle(len(x), seed=0).batch(16)
 
 
 def two_devices():
@@ -22,7 +30,8 @@ def two_devices():
         scope = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope
     else:
         scope = keras.distribution.DataParallel().scope
-    return {kind: _on_one_and_two(scope, kind) for kind in ("cpu", "accelerator")}
+    # The last leaves the runtime changed.
+    return {kind: _on_one_and_two(scope, kind) for kind in ("cpu", "stream", "accelerator")}
 
 
 def _on_one_and_two(scope, kind):
@@ -42,7 +51,8 @@ def _on_one_and_two(scope, kind):
         note = keras.callbacks.LambdaCallback(
             on_epoch_end=lambda *_: replicas.append(runtime_for(model).replicas)
         )
-        model.fit(x, y, epochs=3, batch_size=16, callbacks=[callback, note], verbose=0)
+        data = (_shuffled(x, y),) if kind == "stream" else (x, y, 16)
+        model.fit(*data, epochs=3, callbacks=[callback, note], verbose=0)
         split = [callback.results[-1], local_dbc(model, x, y, **options, layer="hidden")]
     single = trainable(n_classes=3, extra=extra)
     single.set_weights(model.get_weights())
@@ -70,7 +80,7 @@ def jax_worker(index, port, folder):
 
     keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
     x, y = blobs(64, seed=int(index))
-    return {key: _stopped(x, y, key, f"{folder}/{key}/{index}") for key in ("dbc_risk", "loss")}
+    return _each_way(x, y, folder, index)
 
 
 def torch_worker(index, store, folder):
@@ -85,7 +95,7 @@ def torch_worker(index, store, folder):
 
     x, y = blobs(64, seed=int(index))
     y[: 12 * int(index)] ^= 1  # so that the two would not choose the same epoch
-    found = {key: _stopped(x, y, key, f"{folder}/{key}/{index}") for key in ("dbc_risk", "loss")}
+    found = _each_way(x, y, folder, index)
     if keras.__version__ >= "3.16":
         found["same rows"] = _spread(*blobs(64), f"{folder}/spread/{index}")
         found["other rows"] = _spread(*blobs(64, seed=int(index)), None)
@@ -93,14 +103,23 @@ def torch_worker(index, store, folder):
     return found
 
 
-def _stopped(x, y, monitor, log_dir):
+def _each_way(x, y, folder, index):
+    arrays = x, y, 16
+    return {
+        "dbc_risk": _stopped(arrays, "dbc_risk", f"{folder}/dbc_risk/{index}"),
+        "loss": _stopped(arrays, "loss", f"{folder}/loss/{index}"),
+        "stream": _stopped([_shuffled(x, y)], "loss", f"{folder}/stream/{index}"),
+    }
+
+
+def _stopped(data, monitor, log_dir):
     from keras_dbc import DBCCallback, DBCEarlyStopping
     from tests.helpers import SMALL, trainable
 
     stopper = DBCEarlyStopping(monitor, patience=2, min_delta=0.01, verbose=0)
     callbacks = [DBCCallback(**SMALL, log_dir=log_dir), stopper]
     model = trainable()
-    history = model.fit(x, y, epochs=40, batch_size=16, callbacks=callbacks, verbose=0)
+    history = model.fit(*data, epochs=40, callbacks=callbacks, verbose=0)
     curves = {key: values for key, values in history.history.items() if key.startswith("dbc")}
     weights = model.get_weights()[0].tolist()
     return {
@@ -125,13 +144,12 @@ def _spread(x, y, log_dir):
     callback = DBCCallback(**SMALL, log_dir=log_dir)
     with distribution.ModelParallel(layout_map=layouts, auto_shard_dataset=False).scope():
         model = trainable()
-        try:
-            model.fit(
-                x, y, epochs=3, batch_size=16, callbacks=[callback, DBCEarlyStopping()], verbose=0
-            )
-        except ValueError as error:
-            return str(error)
+        callbacks = [callback, DBCEarlyStopping()]
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            logs = model.fit(x, y, 16, epochs=3, callbacks=callbacks, verbose=0).history
         weights = model.get_weights()
+    if not callback.results:
+        return {"printed": printed.getvalue(), "logs": logs}
     (whole := trainable()).set_weights(weights)
     return [[r.risk, r.mean] for r in (callback.results[-1], local_dbc(whole, x, y, **SMALL))]
 

@@ -48,7 +48,7 @@ def two_workers(tmp_path_factory):
 
 
 @only_on("tensorflow", "jax")
-@pytest.mark.parametrize("kind", ["cpu", "accelerator"])
+@pytest.mark.parametrize("kind", ["cpu", "stream", "accelerator"])
 def test_two_devices_match_one(kind, two_devices):
     found = two_devices[kind]  # 13 sets of 5 segments do not divide by two
     assert found["replicas"] == 2
@@ -69,22 +69,23 @@ def test_two_workers_get_no_folds_and_the_report_says_why(two_workers):
 
 
 @only_on("jax", "torch")
-@pytest.mark.parametrize("monitor", ["dbc_risk", "loss"])
-def test_two_workers_agree_and_only_the_chief_writes(monitor, two_workers):
+@pytest.mark.parametrize("way", ["dbc_risk", "loss", "stream"])
+def test_two_workers_agree_and_only_the_chief_writes(way, two_workers):
     logs, workers = two_workers
-    chief, other = (found[monitor] for found in workers)
+    chief, other = (found[way] for found in workers)
     np.testing.assert_equal(chief, other)
     risks = chief["curves"]["dbc_risk"]
+    assert np.isfinite([risks[-1], chief["curves"]["dbc"][-1]]).all()
     last_gain = chief["kept"]
-    if monitor == "dbc_risk":  # which keeps the last epoch, as risk has not risen
+    if way == "dbc_risk":  # which keeps the last epoch, as risk has not risen
         assert last_gain == len(risks) - 1
         last_gain = functools.reduce(
             lambda best, epoch: epoch if risks[best] - risks[epoch] > 0.01 else best,
             range(len(risks)),
         )
     assert len(risks) == last_gain + 3 < 40
-    assert [folder.name for folder in (logs / monitor).iterdir()] == ["0"]
-    written = read_events(logs / monitor / "0/train")["epoch_dbc_risk"]
+    assert [folder.name for folder in (logs / way).iterdir()] == ["0"]
+    written = read_events(logs / way / "0/train")["epoch_dbc_risk"]
     np.testing.assert_allclose(list(written.values()), risks, rtol=1e-6)
 
 
@@ -95,5 +96,9 @@ def test_a_model_that_is_spread_over_two_processes_is_measured_as_one(two_worker
     for found in workers:
         spread, whole = found["same rows"]
         np.testing.assert_allclose(spread, whole, atol=1e-4, equal_nan=False)
-        assert "have different rows" in found["other rows"]
+        history = found["other rows"]["logs"]
+        assert {key: len(values) for key, values in history.items()} == {"accuracy": 3, "loss": 3}
+    chief, other = (found["other rows"]["printed"] for found in workers)
+    assert re.search("DBCCallback: no .*boundary, because .*have different rows", chief)
+    assert "DBCCallback:" not in other
     assert [folder.name for folder in (logs / "spread").iterdir()] == ["0"]
