@@ -9,7 +9,7 @@ from keras_dbc import DBCCallback, DBCEarlyStopping
 from tests.helpers import NO_SCORE, blobs, read_events, trainable
 from tests.tensorboard.runs import GOOD, POOR, fit
 
-pytestmark = pytest.mark.filterwarnings(NO_SCORE)
+pytestmark = [pytest.mark.no_folds, pytest.mark.filterwarnings(NO_SCORE)]
 
 
 def details(folder):

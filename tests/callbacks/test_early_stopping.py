@@ -36,6 +36,7 @@ def assert_has(model, weights):
 
 
 @pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.no_folds
 def test_stops_keeps_the_best_and_says_why(order, capsys):
     stopper = DBCEarlyStopping(patience=2)
     model, history = run([POOR, GOOD, FAIR], *[DBCCallback(**SMALL), stopper][::order], epochs=9)
@@ -45,6 +46,7 @@ def test_stops_keeps_the_best_and_says_why(order, capsys):
     assert "Kept epoch 2 (getting worse). Risk rose from" in capsys.readouterr().out
 
 
+@pytest.mark.no_folds
 def test_restores_when_the_epochs_run_out_and_resets_between_fits():
     callbacks = DBCCallback(**SMALL), DBCEarlyStopping()
     assert_has(run([GOOD, FAIR], *callbacks)[0], GOOD)

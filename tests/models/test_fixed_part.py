@@ -75,6 +75,7 @@ MODELS = {
 
 @pytest.mark.parametrize("form", MODELS)
 @pytest.mark.slow
+@pytest.mark.no_folds
 def test_auto_measures_after_a_frozen_backbone_and_says_so(form, twin, capsys):
     assert_twins(measured_in_fit(frozen(MODELS[form]()), PHOTOS, Y, epochs=2), twin)
     said = capsys.readouterr().out
@@ -197,6 +198,7 @@ def test_a_category_column_sliced_from_a_table_gets_its_own_stand_in():
 
 
 @pytest.mark.slow
+@pytest.mark.no_folds
 def test_a_layer_object_is_not_taken_for_its_namesake():
     inner, outer = curved(), layers.Identity(name="hidden")
     model = frozen(keras.Sequential([keras.Input((6,)), inner, outer]))
@@ -236,6 +238,7 @@ def torch_statistics():
     ],
 )
 @pytest.mark.filterwarnings(NO_SCORE, "ignore:DBC is NaN")
+@pytest.mark.no_folds
 def test_a_layer_whose_statistics_change_is_not_fixed(make, layer, capsys):
     def fit(*callbacks):
         stack = [make(), layers.Identity(name="after"), curved()]

@@ -18,6 +18,7 @@ from tests.helpers import (
 )
 from tests.models.test_logits import Subclassed, functional
 
+pytestmark = pytest.mark.no_folds
 X, Y = blobs()
 
 
