@@ -1,5 +1,6 @@
 """Small data and models with known answers."""
 
+import re
 from typing import NamedTuple
 
 import keras
@@ -159,6 +160,23 @@ class SetWeights(keras.callbacks.Callback):
 class NoEpoch(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch, logs=None):
         raise AssertionError("the error came too late")
+
+
+class NoStep(keras.callbacks.Callback):
+    """For a stream or an unbuilt model, which are checked only just before the first step."""
+
+    def on_train_batch_end(self, batch, logs=None):
+        raise AssertionError("the error came too late")
+
+
+def assert_left_out(capsys, pattern, model, *data, **fit_options):
+    """A default fit runs to its end, and one line says what it lacks. Returns its history."""
+    capsys.readouterr()
+    logs = model.fit(*data, epochs=2, callbacks=[DBCCallback()], verbose=0, **fit_options).history
+    assert len(logs["loss"]) == 2
+    printed = capsys.readouterr().out
+    assert len(re.findall(f"^DBCCallback: {pattern}", printed, re.MULTILINE)) == 1, printed
+    return logs
 
 
 def assert_identical(first, second):

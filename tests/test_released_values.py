@@ -3,14 +3,17 @@
 import numpy as np
 import pytest
 
+from keras_dbc import DBCWarning
 from tests.release_1 import programs as release_1
 from tests.release_1.write_fixtures import STORED
 from tests.release_2 import programs as release_2
 from tests.release_3.test_compatibility import EXPECTED
 
 
+@pytest.mark.no_folds
 def test_sets_crossings_scores_and_risks_are_those_that_were_released():
-    found = release_1.sets_and_scores()
+    with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
+        found = release_1.sets_and_scores()
     with np.load(STORED / "sets_and_scores.npz") as stored:
         assert np.isfinite(stored["three classes scores"]).mean() > 0.5
         assert set(stored) - set(found) == {"fragility"}

@@ -60,6 +60,7 @@ def test_the_last_epoch_is_always_a_candidate(ended_by, monitor):
 
 @pytest.mark.parametrize("swap", [None, "first", "last"])
 @pytest.mark.slow
+@pytest.mark.no_folds
 def test_averaged_weights_are_measured_and_kept(swap):
     def fit(ours):
         model = trainable()

@@ -28,6 +28,7 @@ from tests.helpers import (
 )
 
 
+@pytest.mark.no_folds
 def test_the_curve_follows_the_weights(capsys):
     x, y = blobs()
     model, callback = trainable(), DBCCallback()
@@ -285,6 +286,7 @@ def test_two_callbacks_are_refused():
         frozen(linear()).fit(*blobs(), callbacks=[DBCCallback(), DBCCallback()], verbose=0)
 
 
+@pytest.mark.no_folds
 def test_risk_alone_prepares_no_boundary_and_logs_no_key_of_it(tmp_path, monkeypatch):
     x, y = blobs(n_classes=3)
     expected = local_dbc(curved(n_classes=3), x, y, **SMALL).risk

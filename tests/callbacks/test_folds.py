@@ -159,5 +159,8 @@ def test_a_stream_gets_the_folds_of_its_arrays_unless_its_rows_vary(capsys):
     expected = fit(trainable(), shuffle=True)["cv_loss"]
     assert fit(trainable(), x=rows, y=None)["cv_loss"] == pytest.approx(expected)
     noisy = rows.map(lambda x, y: (x + tf.random.normal(tf.shape(x)), y))
-    assert "cv_loss" not in fit(trainable(), x=noisy, y=None)
-    assert "other rows on each pass" in capsys.readouterr().out
+    callback = DBCCallback(n_pairs=0)
+    _, second = fit(trainable(), x=noisy, y=None, ours=callback)["cv_loss"]
+    assert np.isnan(second)  # One pass cannot show that they vary.
+    assert np.isnan(callback.report().assessment.accuracy)
+    assert "other rows in each epoch" in capsys.readouterr().out

@@ -39,6 +39,7 @@ def test_with_averaged_weights_keras_monitors_keep_those_that_were_measured(orde
 
 
 @pytest.mark.any_backend
+@pytest.mark.no_folds
 def test_with_averaged_weights_a_tuners_best_model_has_its_score(tmp_path):
     objective = keras_tuner.Objective("dbc_risk", "min")
     tuner = keras_tuner.GridSearch(lambda _: averaging_model(), objective, 1, directory=tmp_path)

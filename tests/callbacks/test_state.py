@@ -23,7 +23,7 @@ from tests.helpers import (
 )
 from tests.release_1.server import answer, plugin_routes
 
-pytestmark = pytest.mark.filterwarnings(NO_SCORE)
+pytestmark = [pytest.mark.no_folds, pytest.mark.filterwarnings(NO_SCORE)]
 X, Y = blobs(n_classes=3)
 W, B = nearest_centre(n_classes=3)
 POOR, FAIR, GOOD = ([W, (B + np.array([shift, 0, 0])).astype("float32")] for shift in (13, 9, 0))
@@ -252,7 +252,7 @@ def test_a_boundary_that_cannot_be_set_up_in_mid_training_leaves_the_risk():
     model.compile(keras.optimizers.Adam(0.1), keras.losses.SparseCategoricalCrossentropy(True))
     batches = (b for b in itertools.cycle(zip(np.split(X, 3), np.split(Y, 3), strict=True)))
     callback = DBCCallback(**SMALL, layer="hidden")
-    with pytest.warns(DBCWarning, match="in the boundary .*skip connection"):
+    with pytest.warns(DBCWarning, match="no boundary, because .*skip connection"):
         logs = model.fit(batches, steps_per_epoch=3, epochs=2, callbacks=[callback], verbose=0)
     assert np.isfinite(logs.history["dbc_risk"]).all()
-    assert np.isnan(logs.history["dbc_valid"]).all()
+    assert "dbc_valid" not in logs.history

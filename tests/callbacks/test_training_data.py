@@ -7,7 +7,7 @@ import pytest
 from keras_dbc import DBCCallback, local_dbc, suspect_labels
 from tests.helpers import (
     SMALL,
-    NoEpoch,
+    NoStep,
     assert_trains_the_same,
     assert_twins,
     blobs,
@@ -90,19 +90,23 @@ def test_later_passes_and_class_weights_are_as_without_the_callback():
 
 
 @pytest.mark.any_backend
-def test_bad_labels_in_such_a_stream_fail_before_the_first_epoch():
+def test_bad_labels_in_such_a_stream_fail_before_the_first_step_if_the_task_is_named():
     with pytest.raises(ValueError, match="labels go up to 2"):
-        frozen(linear()).fit(one_shot_pipeline(Y + 1), callbacks=[DBCCallback(), NoEpoch()])
+        callbacks = [DBCCallback(task="classes"), NoStep()]
+        frozen(linear()).fit(one_shot_pipeline(Y + 1), callbacks=callbacks)
 
 
 @pytest.mark.any_backend
-def test_a_stream_that_turns_out_used_up_is_not_trained_on_in_silence():
+@pytest.mark.filterwarnings("ignore:Your input ran out of data")
+def test_a_stream_that_does_not_show_that_it_comes_once_is_trained_on_and_measured():
     import tensorflow as tf
 
     n_seen = tf.Variable(0)
     once = tf.data.Dataset.from_tensor_slices((X, Y)).filter(lambda *_: n_seen.assign_add(1) <= 120)
-    with pytest.raises(ValueError, match="could be read only once"):
-        frozen(linear()).fit(once.batch(20), callbacks=[DBCCallback(), NoEpoch()])
+    model = built(frozen(curved()))
+    result = measured_in_fit(model, once.batch(20), callback=DBCCallback(**SMALL, folds=0))
+    assert int(model.optimizer.iterations) == 1 + 6
+    assert_twins(result, local_dbc(curved(), X, Y, **SMALL), same_rows=False)
 
 
 @pytest.mark.any_backend

@@ -39,7 +39,7 @@ def test_events_hold_the_history(tmp_path):
         buckets = events["dbc_scores"][result.epoch]
         assert buckets[:, 2].sum() == np.isfinite(result.scores).sum()
         assert buckets[0, 0] == pytest.approx(np.nanmin(result.scores))
-    assert json.loads(events["dbc/run"][0].item())["version"] == 4
+    assert json.loads(events["dbc/run"][0].item())["version"] == 5
 
 
 @pytest.mark.parametrize(("order", "names_the_folder"), [(1, False), (-1, False), (1, True)])

@@ -10,12 +10,13 @@ import pytest
 from keras import layers, ops
 from scipy import sparse
 
-from keras_dbc import DBCCallback, DBCWarning, data, local_dbc
+from keras_dbc import DBCCallback, data, local_dbc
 from tests.data.test_loading import tf_rows
 from tests.helpers import (
     BACKEND,
     SMALL,
-    NoEpoch,
+    NoStep,
+    assert_left_out,
     assert_trains_the_same,
     assert_twins,
     blobs,
@@ -155,13 +156,12 @@ def test_a_generator_trains_the_same():
 
 
 @only_on("tensorflow", "torch")
-def test_a_generator_is_checked_early_and_a_late_fault_costs_no_run():
+def test_a_generator_is_checked_early_and_a_late_fault_costs_no_run(capsys):
     with pytest.raises(ValueError, match="labels go up to 3"):
         wrong = ((x, y + 2) for x, y in batches())
-        frozen(linear()).fit(wrong, steps_per_epoch=2, callbacks=[DBCCallback(), NoEpoch()])
+        callbacks = [DBCCallback(task="classes"), NoStep()]
+        frozen(linear()).fit(wrong, steps_per_epoch=2, callbacks=callbacks)
     one_class = ((x, 0 * y) for x, y in batches())
-    with pytest.warns(DBCWarning, match="in the set-up .*only one class"):
-        history = frozen(linear()).fit(
-            one_class, epochs=2, steps_per_epoch=2, callbacks=[DBCCallback()], verbose=0
-        )
-    assert np.isnan(history.history["dbc_risk"]).tolist() == [True, True]
+    line = "no .*risk.*, because .*only one class"
+    logs = assert_left_out(capsys, line, frozen(linear()), one_class, steps_per_epoch=2)
+    assert set(logs) == {"loss"}

@@ -44,11 +44,13 @@ def photos_and_table():
     ],
 )
 @pytest.mark.any_backend
+@pytest.mark.no_folds
 def test_stand_ins_overrides_the_guess_wherever_risk_is_measured(stand_ins, names):
     model, x, y = photos_and_table()
     callback = DBCCallback(n_pairs=0, stand_ins=stand_ins)
     model.fit(x, y, callbacks=[callback], verbose=0)
-    compared = compare({1: model, 2: model}, x, y, n_pairs=0, stand_ins=stand_ins).results[1]
+    with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
+        compared = compare({1: model, 2: model}, x, y, n_pairs=0, stand_ins=stand_ins).results[1]
     results = callback.results[0], compared, local_dbc(model, x, y, **SMALL, stand_ins=stand_ins)
     assert [set(result.stand_ins) for result in results] == [names] * 3
 
@@ -91,6 +93,7 @@ class GraphNetwork(keras.Model):
         return ops.take(self.head(self.nodes), ops.cast(ids, "int32"), axis=0)
 
 
+@pytest.mark.no_folds
 def test_a_graph_network_on_node_ids_trains_on_and_it_cannot_tell():
     nodes, y = blobs(200)
     order = np.random.default_rng(0).permutation(200)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_dbc import DBCCallback, compare, data, local_dbc, suspect_labels
+from keras_dbc import DBCCallback, DBCWarning, compare, local_dbc, suspect_labels
 from tests.data.test_loading import tf_rows
 from tests.helpers import (
     SMALL,
@@ -16,6 +16,7 @@ from tests.helpers import (
     curved,
     explicit_points,
     frozen,
+    linear,
     measured_in_fit,
     pca_score,
     read_events,
@@ -30,6 +31,7 @@ def twin():
     return local_dbc(curved(), X, Y, **SMALL)
 
 
+@pytest.mark.no_folds
 def test_soft_binary_labels(twin):
     soft = np.abs(Y - np.random.default_rng(0).beta(0.2, 2, 120) / 2.01)
     assert_twins(
@@ -51,7 +53,7 @@ def test_rows_that_the_loss_ignores_are_left_out(mark, twin):
 
 def test_a_negative_label_is_named():
     with pytest.raises(ValueError, match=r"negative label -1.*ignore_class=-1"):
-        data.load(X, np.arange(120) % 3 - 1)
+        local_dbc(frozen(linear()), X, np.arange(120) % 3 - 1)
 
 
 ROWS = np.random.default_rng(0).normal(size=(200, 5)).astype("float32")
@@ -81,6 +83,7 @@ def test_each_tag_has_a_boundary_of_its_own(activation):
 
 
 @pytest.mark.filterwarnings("ignore:The model gets")
+@pytest.mark.no_folds
 def test_tags_reach_the_report_the_tab_and_the_analysis(tmp_path):
     model, callback = tagger(), DBCCallback(**SMALL, log_dir=tmp_path, class_names=["x", "y", "z"])
     model.layers[0].bias.assign_add([0, 0, -0.7])
@@ -93,9 +96,9 @@ def test_tags_reach_the_report_the_tab_and_the_analysis(tmp_path):
     wrong[row, 1] = 0
     (record,) = suspect_labels(tagger(), ROWS, wrong, n=1).to_records()
     assert [record[key] for key in ("row", "tag", "given", "suggested")] == [row, 1, 0, 1]
-    assert compare({"a": tagger()}, ROWS, wrong, **SMALL).training_accuracy["a"] == pytest.approx(
-        599 / 600
-    )
+    with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
+        compared = compare({"a": tagger()}, ROWS, wrong, **SMALL)
+    assert compared.training_accuracy["a"] == pytest.approx(599 / 600)
 
 
 @pytest.mark.any_backend

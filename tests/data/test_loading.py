@@ -94,9 +94,11 @@ def test_containers(form, twin, global_twin, tmp_path):
         pytest.importorskip("torch")
     given = FORMS[form](tmp_path)
     model, same_rows = frozen(curved()), len(given) == 2
-    steps = {"steps_per_epoch": 2} if "endless" in form else {}
+    # A fit measures its first epoch's batches, so these must hold each row once.
+    steps = {"steps_per_epoch": 6} if "endless" in form else {}
+    fitted = (tf_rows().shuffle(120).repeat().batch(20),) if form == "tf.data endless" else given
     assert_twins(local_dbc(model, *given, **SMALL), twin, 1e-5, same_rows)
-    assert_twins(measured_in_fit(model, *given, **steps), twin, 1e-5, same_rows)
+    assert_twins(measured_in_fit(model, *fitted, **steps), twin, 1e-5, same_rows)
     explicit = DBCCallback(*given, **SMALL)
     other = frozen(curved())  # on TensorFlow, one model cannot be fitted on labels of two ranks
     assert_twins(measured_in_fit(other, X[:8], Y[:8], callback=explicit), twin, 1e-5, same_rows)
@@ -183,6 +185,7 @@ def test_large_arrays_are_not_copied_whole():
 
 @pytest.mark.slow
 @pytest.mark.any_backend
+@pytest.mark.no_folds
 def test_weights():
     y = np.r_[1 - Y[:12], Y[12:]]
     weights = np.r_[[4] * 12, 1 + np.arange(108) % 2]  # the wrong labels weigh most
@@ -197,9 +200,8 @@ def test_weights():
 
     weights = weights.astype("float32")
     for stream in (tf_rows(X, y, weights).batch(16), Batches(X, y, weights)):
-        assert_twins(
-            measured_in_fit(model, stream, callback=DBCCallback(**options)), weighted, 1e-5
-        )
+        found = measured_in_fit(model, stream, callback=DBCCallback(**options), shuffle=False)
+        assert_twins(found, weighted, 1e-5)
     padded = np.vstack([X, 50 * X[:30]]), np.r_[y, 1 - y[:30]]
     zeros_last = np.r_[weights, [0] * 30]
     found = measured_in_fit(
@@ -293,7 +295,7 @@ def test_heavy_imbalance():
         (lambda: (X.astype(str), Y), "need numbers"),
         (lambda: ([X, X[:5]], Y), "mismatched lengths"),
         (lambda: (X, X[:, :3] > 0), "each label has 3 values"),
-        (lambda: (X, np.zeros((120, 4, 4))), "a class at each position"),
+        (lambda: (X, np.zeros((120, 4, 4))), r"opaque.*\(None, 2\), and a row of y has 16"),
         (lambda: (X[:0], Y[:0]), "no usable rows"),
         (lambda: (tf_rows().batch(8), Y), "Leave `y` out"),
         (lambda: (tf_rows(X).batch(8),), "no labels"),

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import gaussian_filter1d
 from sklearn.metrics import pairwise_distances
 
-from keras_dbc import DBCCallback, compare, local_dbc, suspect_labels
+from keras_dbc import DBCCallback, DBCWarning, compare, local_dbc, suspect_labels
 from keras_dbc.data import load
 from keras_dbc.data.copies import window_groups
 from tests.helpers import (
@@ -149,17 +149,20 @@ GROUPS = np.argsort(np.argsort(X[:, 0])) // 20
 
 
 @pytest.mark.filterwarnings("ignore:Training accuracies")
+@pytest.mark.no_folds
 def test_groups_mean_the_same_in_any_container_and_wherever_risk_is_measured():
     names = pd.Series([f"patient {9 - group}" for group in GROUPS], index=np.arange(200)[::-1])
     expected = local_dbc(linear(), X, Y, **SMALL, groups=GROUPS).risk
     assert abs(expected - local_dbc(linear(), X, Y, **SMALL).risk) > 1e-4
     in_fit = measured_in_fit(frozen(linear()), X, Y, callback=DBCCallback(n_pairs=0, groups=names))
     models = {"a": linear(), "b": linear()}
-    compared = compare(models, X[::-1], Y[::-1], n_pairs=0, groups=list(GROUPS[::-1] / 2))
+    with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
+        compared = compare(models, X[::-1], Y[::-1], n_pairs=0, groups=list(GROUPS[::-1] / 2))
     assert [in_fit.risk, compared.results["a"].risk] == pytest.approx([expected] * 2, abs=1e-6)
     assert set(suspect_labels(linear(), X, Y, n=30, groups=GROUPS).rows) < set(range(40))
 
 
+@pytest.mark.no_folds
 def test_groups_are_cut_as_validation_split_cuts_the_rows():
     callback = DBCCallback(n_pairs=0, groups=GROUPS)
     found = measured_in_fit(frozen(linear()), X, Y, callback=callback, validation_split=0.25)

@@ -9,10 +9,11 @@ from scipy.special import logit
 from keras_dbc import DBCCallback, local_dbc
 from tests.callbacks.test_dbc_callback import AlwaysDropout
 from tests.helpers import (
+    KEYS,
     NO_SCORE,
     SMALL,
-    NoEpoch,
     assert_identical,
+    assert_left_out,
     assert_twins,
     blobs,
     curved,
@@ -66,6 +67,7 @@ def cast():
 
 
 BINARY, SPARSE = "binary_crossentropy", "sparse_categorical_crossentropy"
+FROM_LOGITS = keras.losses.BinaryCrossentropy(from_logits=True)
 MODELS = {
     "functional": lambda: frozen(functional(), SPARSE),
     "subclassed, unbuilt": lambda: frozen(Subclassed()),
@@ -88,6 +90,7 @@ MODELS = {
 
 @pytest.mark.parametrize("form", MODELS)
 @pytest.mark.slow
+@pytest.mark.no_folds
 def test_models(form, twin):
     model = MODELS[form]()
     assert_twins(measured_in_fit(model, X, Y, batch_size=120), twin)
@@ -149,6 +152,7 @@ def test_a_threshold_moves_the_boundary(options, twin):
 
 @pytest.mark.parametrize(("as_dict", "output"), [(True, "kind"), (False, "kind"), (False, 1)])
 @pytest.mark.slow
+@pytest.mark.no_folds
 def test_a_choice_of_output(as_dict, output, twin):
     def pack(size, kind):
         return {"size": size, "kind": kind} if as_dict else [size, kind]
@@ -168,6 +172,7 @@ def test_batch_normalisation_uses_its_moving_statistics(twin):
     assert_twins(local_dbc(model, X, Y, **SMALL), twin)
 
 
+@pytest.mark.no_folds
 def test_augmentation_is_off(twin):
     stack = [layers.Reshape((2, 3, 1)), layers.RandomFlip(), layers.Flatten(), curved()]
     assert_twins(measured_in_fit(frozen(keras.Sequential([keras.Input((6,)), *stack])), X, Y), twin)
@@ -197,15 +202,17 @@ def stateful():
 @pytest.mark.parametrize(
     ("make", "y", "message"),
     [
-        (lambda: frozen(linear(single=True), BINARY), X[:, 0], "regression targets"),
+        (lambda: frozen(linear(single=True), FROM_LOGITS), X[:, 0], "regression targets"),
         (lambda: frozen(linear(activation="softmax"), BINARY), X[:, :2] > 0, "multi-label"),
         (lambda: frozen(linear(single=True, activation="softmax"), BINARY), Y, "over one unit"),
         (lambda: frozen(stateful()), Y, "stateful RNN"),
     ],
 )
-def test_refusals(make, y, message):
+def test_what_the_analysis_refuses_a_fit_leaves_out(make, y, message, capsys):
     with pytest.raises(ValueError, match=message):
-        make().fit(X, y, batch_size=8, callbacks=[DBCCallback(), NoEpoch()], verbose=0)
+        local_dbc(make(), X, y)
+    line = f"no .*boundary, because .*{message}"
+    assert not set(KEYS) & set(assert_left_out(capsys, line, make(), X, y, batch_size=8))
 
 
 def test_per_pixel_outputs_are_refused():

@@ -94,7 +94,8 @@ def test_repeated_rows_keep_their_majority(seed):
     models = {sign: linear(single=True, activation="sigmoid") for sign in (-1, 1)}
     for sign, model in models.items():
         model.set_weights([sign * np.array([[4.0]] * 3 + [[0]] * 3), sign * np.array([-6.0])])
-    found = compare(models, x, y, n_pairs=8)
+    with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
+        found = compare(models, x, y, n_pairs=8)
     assert found.training_accuracy[1] == pytest.approx(np.mean((x[:, :3].sum(1) > 1) == y))
     assert found.results[1].risk < 0.45 < 0.55 < found.results[-1].risk
 
@@ -104,6 +105,7 @@ WEIGHTS = {0: 1.0, 1: 7.0}
 
 @pytest.mark.any_backend
 @pytest.mark.parametrize("way", ["class_weight", "sample_weight", "stream", "weighted stream"])
+@pytest.mark.no_folds
 def test_weights_count_as_repeated_rows_do(way):
     (x, y), weights = blobs(200), np.where(np.arange(200) % 2, 7.0, 1.0)
     x[:60] = x[:60][::-1]  # so that a wrong choice of weights shows
@@ -153,6 +155,7 @@ def test_a_few_stray_labels_do_not_hide_that_a_model_has_learned():
     assert callback.report().status == "improving"
 
 
+@pytest.mark.no_folds
 def test_one_extreme_cell_does_not_disable_the_stopper():
     x = X.copy()
     x[3, 0] = 999_999
@@ -188,6 +191,7 @@ def test_on_token_ids_it_stops_before_wrong_labels_are_memorised(shuffle):
 
 @pytest.mark.filterwarnings(NO_SCORE)
 @pytest.mark.any_backend
+@pytest.mark.no_folds
 def test_where_no_stand_in_can_see_it_says_so_twice_and_keeps_the_last_epoch():
     x = np.random.default_rng(0).normal(size=(200, 2000)).astype("float32")
     x[:, 0] /= 100
@@ -201,6 +205,7 @@ def test_where_no_stand_in_can_see_it_says_so_twice_and_keeps_the_last_epoch():
     assert "Kept epoch 4 (cannot tell)" in stopper.reason
 
 
+@pytest.mark.no_folds
 def test_augment_makes_the_stand_ins():
     result = measured_in_fit(
         frozen(linear(single=True), "hinge"),

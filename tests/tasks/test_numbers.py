@@ -5,9 +5,17 @@ import pytest
 from keras import layers
 from sklearn import metrics
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, assess, compare, local_dbc, suspect_labels
+from keras_dbc import (
+    DBCCallback,
+    DBCEarlyStopping,
+    DBCWarning,
+    assess,
+    compare,
+    local_dbc,
+    suspect_labels,
+)
 from keras_dbc.tasks import Evidence, Numbers, Predictions
-from tests.helpers import NoEpoch
+from tests.helpers import NoEpoch, assert_left_out
 
 pytestmark = pytest.mark.any_backend
 SLOPES = np.array([2, -1, 0.5, 0])
@@ -134,13 +142,19 @@ def test_whole_numbers_are_numbers_if_the_loss_says_so():
     assert set(logs) == {"loss", "mae", "cv_loss", "cv_mae"}
 
 
-def test_a_nan_target_and_a_stopper_with_no_folds_are_refused_before_training():
+def test_a_stopper_with_no_folds_warns_and_lets_training_run():
+    with pytest.warns(DBCWarning, match="no signal.*folds="):
+        _, logs = fit(regressor(), *line(), DBCEarlyStopping(), folds=0)
+    assert len(logs["loss"]) == 12
+
+
+def test_a_nan_target_is_refused_before_training_only_if_the_task_is_named(capsys):
     x, y = line()
-    with pytest.raises(ValueError, match="folds="):
-        fit(regressor(), x, y, DBCEarlyStopping(), NoEpoch(), folds=0)
     y[7] = np.nan
     with pytest.raises(ValueError, match="NaN"):
-        fit(regressor(), x, y, NoEpoch())
+        fit(regressor(), x, y, NoEpoch(), task="numbers")
+    with pytest.warns(DBCWarning, match="diverged"):
+        assert_left_out(capsys, "no .*boundary, because .*NaN", regressor(), x, y)
 
 
 def test_windows_of_one_series_are_held_out_in_blocks():

@@ -252,4 +252,4 @@ def test_logs_that_are_old_cut_short_or_too_new(view, logs):
     view.find("#slider input").fill("9")
     assert_reads(view, logs[1]["a"].history, 9)
     view.find("#picker select").select_option("newer")
-    expect(view.find("#warning")).to_contain_text("format 5. Upgrade")
+    expect(view.find("#warning")).to_contain_text("format 6. Upgrade")

@@ -103,6 +103,7 @@ def costly(x):
 
 
 @pytest.mark.filterwarnings("ignore:DBC is NaN", NO_SCORE)
+@pytest.mark.no_folds
 def test_a_costly_model_is_measured_on_less_unless_runs_must_compare():
     x, y = blobs(300)
     x /= x.std(axis=0)  # as shared stand-ins would scale it

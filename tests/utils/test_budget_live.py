@@ -8,9 +8,19 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_dbc import DBCCallback, DBCWarning, assess, data, local_dbc
+from keras_dbc import DBCCallback, assess, data, local_dbc
 from keras_dbc.models.options import Options
-from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen, linear, only_on
+from tests.helpers import (
+    SMALL,
+    Spy,
+    assert_left_out,
+    assert_twins,
+    blobs,
+    curved,
+    frozen,
+    linear,
+    only_on,
+)
 
 
 def peak_of(work):
@@ -29,6 +39,7 @@ def with_backbone(*between):
 
 
 @pytest.mark.parametrize("batch_size", [2, 4, 8])
+@pytest.mark.no_folds
 def test_a_backbone_that_fits_only_at_the_users_batch_size_is_measured(batch_size):
     callback = DBCCallback(**SMALL)
     with_backbone(Spy(batch_size)).fit(
@@ -38,17 +49,14 @@ def test_a_backbone_that_fits_only_at_the_users_batch_size_is_measured(batch_siz
 
 
 @pytest.mark.any_backend
-def test_one_that_fits_a_single_row_costs_only_the_measurement():
-    with pytest.warns(DBCWarning, match="out of memory"):
-        history = (
-            with_backbone(Spy(1))
-            .fit(*blobs(20), batch_size=1, callbacks=[DBCCallback()], verbose=0)
-            .history
-        )
-    assert np.isfinite(history["loss"]).all() and np.isnan(history["dbc_risk"]).all()
+def test_one_that_fits_a_single_row_costs_only_the_measurement(capsys):
+    line = "no .*risk.*, because .*out of memory"
+    logs = assert_left_out(capsys, line, with_backbone(Spy(1)), *blobs(20), batch_size=1)
+    assert np.isfinite(logs["loss"]).all() and "dbc_risk" not in logs
 
 
 @only_on("torch")
+@pytest.mark.no_folds
 def test_a_backbone_that_needs_half_precision_is_run_once():
     class HalfOnly(layers.Dense):
         def call(self, x):
