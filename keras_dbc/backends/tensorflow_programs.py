@@ -56,6 +56,16 @@ def _digest(graph: tf.Graph) -> bytes:
         number = numbers.setdefault(name, len(numbers))
         return f"{prefix}{number}"
 
+    def without_names(text: str) -> str:
+        return _NAME.sub(numbered, _ARGUMENT_LABEL.sub("", text))
+
     ends = [f'name: "{tensor.name}" {tensor.shape}' for tensor in (*graph.inputs, *graph.outputs)]
-    text = _ARGUMENT_LABEL.sub("", f"{graph.as_graph_def()} {ends}")
-    return hashlib.sha256(_NAME.sub(numbered, text).encode()).digest()
+    definition = graph.as_graph_def()
+    functions = {each.signature.name: str(each) for each in definition.library.function}
+    del definition.library.function[:]
+    parts = [without_names(f"{definition} {ends}")]
+    while functions:
+        # TensorFlow lists them in no fixed order, so they are taken as they are first mentioned.
+        name = min(functions, key=lambda name: numbers.get(name, len(numbers)))
+        parts.append(without_names(functions.pop(name)))
+    return hashlib.sha256("".join(parts).encode()).digest()

@@ -56,6 +56,23 @@ def test_graphs_that_differ_in_a_constant_or_an_order_share_nothing():
         assert program(tf.constant(2.0), tf.constant(3.0))[0] == expected
 
 
+@only_on("tensorflow")
+def test_equal_loops_share_a_program_and_others_do_not():
+    import tensorflow as tf
+
+    from keras_dbc.backends.tensorflow_programs import Program
+
+    def first_power_over_ten(base):
+        def loop(start):
+            return tf.while_loop(lambda value: value < 10, lambda value: [base * value], [start])
+
+        return Program(loop, [tf.TensorSpec(())])(tf.constant(1.0))[0]
+
+    PROGRAMS.clear()
+    assert [first_power_over_ten(base) for base in (2, 3) * 8] == [16, 27] * 8
+    assert len(PROGRAMS) == 2
+
+
 @only_on("jax")
 def test_set_up_compiles_a_few_times_however_many_shapes_the_model_has(monkeypatch):
     from jax._src import compiler
