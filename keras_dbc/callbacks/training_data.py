@@ -15,7 +15,7 @@ from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.data.loading import MAX_ROWS_READ
 from keras_dbc.data.sampling import Sampler
-from keras_dbc.data.streams import is_stream
+from keras_dbc.data.streams import is_stream, name_of
 from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.errors import LeftOutError
@@ -85,7 +85,7 @@ class TrainingData:
     def _new_sampler(self) -> Sampler:
         """Keras has put any class weights in the batches."""
         assert self.fit is not None
-        return Sampler(self._options.label_format(self._model), type(self.fit.x).__name__)
+        return Sampler(self._options.label_format(self._model), name_of(self.fit.x))
 
     def _copy(self, batch: Nested) -> None:
         self._sampler = self._sampler or self._new_sampler()

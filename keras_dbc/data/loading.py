@@ -13,7 +13,7 @@ from keras_dbc.data.groups import group_numbers
 from keras_dbc.data.label_format import LabelFormat
 from keras_dbc.data.labels import LabelReader
 from keras_dbc.data.sampling import Sampler, unpack
-from keras_dbc.data.streams import Batches, Length, is_stream, open_stream
+from keras_dbc.data.streams import Batches, Length, is_stream, name_of, open_stream
 from keras_dbc.utils.aliases import FitData, Nested, UserArray
 from keras_dbc.utils.budget import Chunks
 from keras_dbc.utils.errors import describe, warn
@@ -48,7 +48,7 @@ def load(
         groups = _group_numbers(groups, x, y)
     if is_stream(x) or preprocess:
         batches, length = open_batches(x, y, sample_weight, preprocess)
-        sampler = Sampler(label_format, type(x).__name__)
+        sampler = Sampler(label_format, name_of(x))
         data = _sample(sampler, batches, length)
     else:
         x, y, sample_weight = labelled(x, y, sample_weight)
@@ -77,7 +77,7 @@ def _from_arrays(x: Nested, y: Nested, sample_weight: Nested, label_format: Labe
 def _group_numbers(groups: UserArray, x: FitData, y: FitData) -> np.ndarray:
     if is_stream(x):
         raise ValueError(
-            f"`groups` has an id for each row, and the rows of a {type(x).__name__} have no fixed "
+            f"`groups` has an id for each row, and the rows of a {name_of(x)} have no fixed "
             "order. Pass arrays beside it, as in DBCCallback(x, y, groups=groups)."
         )
     numbers = group_numbers(groups)
@@ -99,7 +99,7 @@ def labelled(x: FitData, y: FitData, sample_weight: FitData) -> tuple[FitData, F
         return unpack(x, "tuple")
     if y is None:
         raise ValueError(
-            f"Received x of type {type(x).__name__} and no labels. The boundary is searched "
+            f"Received x of type {name_of(x)} and no labels. The boundary is searched "
             "between rows of different classes. Pass `y`, or a data set that yields (x, y)."
         )
     return x, y, sample_weight
@@ -117,11 +117,11 @@ def open_batches(
         batches, length = open_stream(x)
         if y is not None:
             raise ValueError(
-                f"`y` was passed with a {type(x).__name__}. Labels read separately may not match "
+                f"`y` was passed with a {name_of(x)}. Labels read separately may not match "
                 "its rows. Leave `y` out, and have the data set yield (inputs, labels)."
             )
     if preprocess:
-        batches = _preprocessed(batches, preprocess, type(x).__name__)
+        batches = _preprocessed(batches, preprocess, name_of(x))
     return batches, length
 
 

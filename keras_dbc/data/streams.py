@@ -33,6 +33,15 @@ def _is_array(x: object) -> bool:
     return hasattr(x, "dtype") and hasattr(x, "shape")
 
 
+def name_of(x: FitData) -> str:
+    """Its type as the user knows it. Each step of a tf.data pipeline has a private class."""
+    return "tf.data.Dataset" if _is_tf_dataset(x) else type(x).__name__
+
+
+def _is_tf_dataset(x: object) -> bool:
+    return callable(getattr(x, "cardinality", None))
+
+
 def may_be_one_shot(stream: Stream) -> bool:
     """Whether it draws from an iterator of the user's, which a second pass may find used up."""
     torch = sys.modules.get("torch")
@@ -67,8 +76,7 @@ def batches_of(stream: Stream) -> tuple[Iterable[Nested], Length]:
         if stream.num_batches is None:
             return map(stream.__getitem__, itertools.count()), "endless"
         return map(stream.__getitem__, range(stream.num_batches)), "finite"
-    is_tf_dataset = callable(getattr(stream, "cardinality", None))
-    if is_tf_dataset:
+    if _is_tf_dataset(stream):
         length = _TF_CARDINALITIES.get(int(stream.cardinality()), "finite")
         if not _is_batched(stream):
             stream = stream.batch(_BATCH_SIZE)

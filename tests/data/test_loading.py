@@ -298,7 +298,7 @@ def test_heavy_imbalance():
         (lambda: (X, np.zeros((120, 4, 4))), r"opaque.*\(None, 2\), and a row of y has 16"),
         (lambda: (X[:0], Y[:0]), "no usable rows"),
         (lambda: (tf_rows().batch(8), Y), "Leave `y` out"),
-        (lambda: (tf_rows(X).batch(8),), "no labels"),
+        (lambda: (tf_rows(X).batch(8),), "the tf.data.Dataset have no labels"),
         (lambda: (tf_rows().batch(8).take(0),), "is empty"),
         (
             lambda: (
