@@ -201,7 +201,7 @@ def test_a_layer_may_be_unfrozen_up_to_the_first_step(hook):
     model = trainable()
     model.layers[0].trainable = False
     before = model.get_weights()[0]
-    unfreeze = {hook: lambda *_: setattr(model.layers[0], "trainable", True)}
+    unfreeze = {hook: lambda *_, **__: setattr(model.layers[0], "trainable", True)}
     callbacks = [DBCCallback(n_pairs=0), keras.callbacks.LambdaCallback(**unfreeze)]
     logs = model.fit(*blobs(), epochs=2, callbacks=callbacks, verbose=0).history
     assert (model.get_weights()[0] != before).any()

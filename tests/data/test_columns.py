@@ -100,7 +100,7 @@ def test_the_backends_sparse_tensor(twin):
 def test_containers_in_fit(form, twin):
     if form == "distributed" and BACKEND != "tensorflow":
         pytest.skip("`fit` takes it on TensorFlow only")
-    options = {"steps_per_epoch": 4} if form == "distributed" else {}
+    options = {"steps_per_epoch": 8} if form == "distributed" else {}
     assert_twins(measured_in_fit(frozen(curved()), *FORMS[form](), **options), twin)
     assert_trains_the_same(trainable, FORMS[form], **options)
 

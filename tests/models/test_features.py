@@ -98,6 +98,7 @@ def test_text_as_word_counts():
 
 
 @only_on("tensorflow")
+@pytest.mark.no_folds
 def test_a_table_through_feature_space():
     colour = np.array(["red", "green", "blue"], object)[(Y + (np.arange(120) % 5 == 0)) % 3]
     columns = {
