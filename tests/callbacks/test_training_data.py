@@ -6,6 +6,7 @@ import pytest
 
 from keras_dbc import DBCCallback, local_dbc, suspect_labels
 from tests.helpers import (
+    BACKEND,
     SMALL,
     NoStep,
     assert_trains_the_same,
@@ -68,6 +69,11 @@ def test_a_stream_that_comes_once_is_both_trained_on_and_measured(make):
     assert_twins(result, local_dbc(curved(), X, Y, **SMALL), same_rows=False)
 
 
+@pytest.mark.xfail(
+    BACKEND == "tensorflow" and keras.__version__.startswith("3.13."),
+    reason="Keras 3.13 counts a step for the read that finds no batch, unless that read is watched",
+    raises=AssertionError,
+)
 def test_later_passes_and_class_weights_are_as_without_the_callback():
     import tensorflow as tf
 
@@ -76,8 +82,11 @@ def test_later_passes_and_class_weights_are_as_without_the_callback():
         rows = tf.data.Dataset.from_generator(cursor, output_signature=signature).unbatch()
         return (rows.shuffle(120, seed=1).batch(20),)
 
+    assert_trains_the_same(trainable, make, class_weight={0: 1.0, 1: 3.0})
+
+
+def test_class_weights_count_in_a_stream_as_in_arrays():
     weights = {0: 1.0, 1: 3.0}
-    assert_trains_the_same(trainable, make, class_weight=weights)
     y = np.r_[1 - Y[:9], Y[9:]]
     options = {"n_pairs": 0}
     of_arrays, of_stream = (
