@@ -72,7 +72,7 @@ def wrapping_steps(
     try:
         yield
     finally:
-        vars(epoch_iterator).pop("_enumerate_iterator", None)
+        epoch_iterator.__dict__.pop("_enumerate_iterator", None)
 
 
 def batches_in(drawn: Nested, epoch_iterator: KerasPrivate) -> list[Nested]:
