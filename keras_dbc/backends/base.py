@@ -91,6 +91,10 @@ class Runtime(abc.ABC):
         """One of `fit`'s batches, such that this process can read it. All must make this call."""
         return batch
 
+    def from_all_replicas(self, tensor: Tensor) -> Tensor:
+        """Inside a step, the rows of every replica, in a form that outlasts Keras's averaging."""
+        return tensor
+
     def build_as_first_step(self, batch: Nested) -> None:  # noqa: B027 (most need nothing)
         """Build the model and its optimizer, if `fit` leaves that to its first step."""
 

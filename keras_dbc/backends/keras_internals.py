@@ -4,6 +4,7 @@ import contextlib
 import copy
 import importlib
 import inspect
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -75,13 +76,60 @@ def wrapping_steps(
         epoch_iterator.__dict__.pop("_enumerate_iterator", None)
 
 
-def batches_in(drawn: Nested, epoch_iterator: KerasPrivate) -> list[Nested]:
+def compiled_test_step(
+    model: keras.Model, step: Callable[..., Nested]
+) -> Callable[[list[Nested], Nested], list[Nested]]:
+    """`step`, compiled and distributed as Keras does `test_step`, for one batch at a time.
+
+    It takes and gives JAX's state in a list, which is empty on other backends. The logs come first.
+    """
+    with _with_attributes(model, test_step=step, steps_per_execution=1, test_function=None):
+        model.make_test_function()
+        function = model.test_function
+
+    def run(state: list[Nested], batch: Nested) -> list[Nested]:
+        with _with_attributes(model, test_step=step):
+            if state:
+                return list(function(*state, iter([batch])))
+            return [function([batch])]
+
+    return run
+
+
+@contextlib.contextmanager
+def _with_attributes(model: keras.Model, **values: object) -> Iterator[None]:
+    """Unseen by Keras's tracking, and seen by the threads of a strategy's replicas."""
+    attributes = vars(model)
+    usual = {name: attributes[name] for name in values if name in attributes}
+    attributes.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del attributes[name]
+        attributes.update(usual)
+
+
+def draw_step(source: Iterable[Nested], model: keras.Model) -> list[Nested]:
+    """The batches that one call of `test_function` would take from what it is given."""
+    drawn = itertools.islice(source, 1 if _stacks_batches(model) else model.steps_per_execution)
+    batches = [batch for each in drawn for batch in batches_in(each, model)]
+    if not batches:
+        raise StopIteration
+    return batches
+
+
+def _stacks_batches(stepper: KerasPrivate) -> bool:
     """On JAX, newer versions of Keras draw all the batches of `steps_per_execution` at once."""
-    remainder = getattr(data_adapter_utils, "PartialBatchList", None)
-    is_stacked = keras.config.backend() == "jax" and epoch_iterator.steps_per_execution > 1
-    if remainder is None or not is_stacked:
+    can_stack = keras.config.backend() == "jax" and hasattr(data_adapter_utils, "PartialBatchList")
+    return can_stack and stepper.steps_per_execution > 1
+
+
+def batches_in(drawn: Nested, stepper: KerasPrivate) -> list[Nested]:
+    """Those in one draw from the iterator of a model or an epoch iterator."""
+    if not _stacks_batches(stepper):
         return [drawn]
-    if isinstance(drawn, remainder):
+    if isinstance(drawn, data_adapter_utils.PartialBatchList):
         return list(drawn)
     leaves = keras.tree.flatten(drawn)
     return [keras.tree.pack_sequence_as(drawn, list(batch)) for batch in zip(*leaves, strict=True)]
@@ -143,6 +191,12 @@ def traced_train_step(model: keras.Model) -> KerasPrivate:
     return inspect.unwrap(step, stop=lambda function: hasattr(function, "get_concrete_function"))
 
 
+def compile_like(twin: keras.Model, model: keras.Model) -> None:
+    """With the same loss and metrics, and a new optimizer of the same settings."""
+    optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
+    twin.compile(**model._compile_config.config | {"optimizer": optimizer})
+
+
 def build_metrics(model: keras.Model, y: Nested, y_pred: Nested) -> None:
     """Build the loss and metrics. That is needed only if the model has been compiled again."""
     for compiled in (model._compile_loss, model._compile_metrics):
@@ -162,6 +216,12 @@ def compiled_loss(model: keras.Model, y: Nested, y_pred: Nested, weights: Nested
     if model._compile_loss is None:
         return 0.0
     return model._compile_loss(y, y_pred, weights)
+
+
+def update_metrics(model: keras.Model, y: Nested, y_pred: Nested, weights: Nested) -> None:
+    """The compiled ones alone, since a custom `compute_metrics` may need the inputs."""
+    if model._compile_metrics is not None:
+        model._compile_metrics.update_state(y, y_pred, weights)
 
 
 def compiled_results(model: keras.Model) -> dict[str, Tensor]:

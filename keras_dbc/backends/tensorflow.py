@@ -138,6 +138,11 @@ class BackendRuntime(Runtime):
         # nothing in inference.
         return [_CompiledKernel(run, xla=True), _CompiledKernel(run), run]
 
+    def from_all_replicas(self, tensor: Tensor) -> Tensor:
+        if self._strategy.num_replicas_in_sync == 1:
+            return tensor
+        return tf.distribute.get_replica_context().all_gather(tf.cast(tensor, "float32"), axis=0)
+
     def build_as_first_step(self, batch: Nested) -> None:
         """Only a trace shows which weights will train. It is Keras's own, which the step reuses."""
         model = self.model

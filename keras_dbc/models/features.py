@@ -14,10 +14,8 @@ from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.profile import DataProfile
 from keras_dbc.models.caller import Caller, cannot_call
 from keras_dbc.models.fixed_part import TrainedPart, find_trained_part, with_sublayers
-from keras_dbc.models.inputs import trace_inputs
 from keras_dbc.models.logits import Classifier
 from keras_dbc.models.model_options import Augment, InputKey, ModelOptions, StandInNames
-from keras_dbc.models.space import holds_ids
 from keras_dbc.models.tables import Read
 from keras_dbc.models.trace import rows_to_trace
 from keras_dbc.tasks import Opaque
@@ -174,12 +172,6 @@ class Features:
             if slides and layer not in fixed:
                 return True
         return any(len(column.shape) > 2 for column in self.data.columns)
-
-    def id_inputs(self) -> list[bool]:
-        """Which of the whole model's inputs are ids or text, between which nothing lies."""
-        types, trace = trace_inputs(self.caller, rows_to_trace(self.inputs))
-        discrete = [kind.is_discrete for kind in types]
-        return discrete if holds_ids(trace, discrete) else [False] * len(discrete)
 
     @property
     def input_names(self) -> dict[InputKey, int]:

@@ -49,14 +49,12 @@ class Options:
     augment: Augment | None = None
     groups: UserArray = None
     stand_ins: StandInNames | None = None
-    shared: bool | None = None
     folds: FoldsChoice = "auto"
 
     def __post_init__(self) -> None:
         n_neighbors = checks.integer("n_neighbors", self.n_neighbors, 1, _MAX_NEIGHBORS)
         checks.integer("seed", self.seed, 0)
         checks.one_of("method", self.method, METHODS)
-        checks.one_of("shared", self.shared, (None, True, False))
         _check_folds(self.folds)
         _check_augment(self.augment)
         _check_stand_ins(self.stand_ins, has_augment=self.augment is not None)

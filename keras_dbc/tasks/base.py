@@ -21,7 +21,7 @@ class Predictions(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What bears on n rows' labels, besides the folds' predictions.
+    """What bears on n rows' labels, besides the held-out predictions.
 
     Attributes:
         copies: (n,) equal for rows with the same inputs.
@@ -40,7 +40,8 @@ class Suspects(NamedTuple):
     Attributes:
         rows: Places in the `Predictions`.
         scores: Over zero, the label is more likely wrong than right.
-        n_wrong: A low, the likeliest and a high count, or None if it cannot be told.
+        n_wrong: A low, the likeliest and a high count, or None if the ranking tells nothing.
+        coverage: The share of all the rows that was judged.
         tags, positions: Which part of its row's label each entry is of, where there are several.
     """
 
@@ -51,6 +52,15 @@ class Suspects(NamedTuple):
     n_wrong: tuple[int, int, int] | None
     tags: np.ndarray | None = None
     positions: np.ndarray | None = None
+    coverage: float = 1.0
+
+    @property
+    def n_wrong_in_all(self) -> tuple[int, int, int] | None:
+        """`n_wrong`, for the rows that were not judged too."""
+        if self.n_wrong is None:
+            return None
+        low, likeliest, high = (round(count / self.coverage) for count in self.n_wrong)
+        return low, likeliest, high
 
 
 class Task(abc.ABC):

@@ -13,14 +13,19 @@ from keras_dbc.utils.errors import check_probability
 
 _SUM_TOLERANCE = 0.01  # enough for half precision
 _LEAST_SHARE = 1e-7
+_LEAST_PROBABILITY = 1e-30
 
 
 class Choices(NamedTuple):
     """Every label of n rows."""
 
-    probabilities: np.ndarray  # (n, decisions, choices)
+    logits: np.ndarray  # (n, decisions, choices)
     labels: np.ndarray  # (n, decisions)
     weights: np.ndarray  # (n, decisions)
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return special.softmax(self.logits, axis=2)
 
 
 class ChoiceTask(Task):
@@ -46,26 +51,33 @@ class ChoiceTask(Task):
         is_normalised = np.allclose(outputs.sum(axis=2), 1, atol=_SUM_TOLERANCE)
         return outputs.shape[2] > 1 and not is_normalised
 
-    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        """(n, decisions, choices)."""
+    def logits(self, outputs: np.ndarray) -> np.ndarray:
+        """(n, decisions, choices). A sigmoid saturates within float32's last step before 1."""
         outputs = self._by_decision(outputs)
         is_binary = outputs.shape[2] == 1
-        if self._are_logits(outputs):
-            outputs = special.expit(outputs) if is_binary else special.softmax(outputs, axis=2)
-        return np.concatenate([1 - outputs, outputs], axis=2) if is_binary else outputs
+        if not self._are_logits(outputs):
+            if is_binary:
+                outputs = special.logit(outputs.clip(_LEAST_SHARE, 1 - _LEAST_SHARE))
+            else:
+                outputs = np.log(outputs.clip(_LEAST_PROBABILITY))
+        return np.concatenate([np.zeros_like(outputs), outputs], axis=2) if is_binary else outputs
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return special.softmax(self.logits(outputs), axis=2)
 
     def choices(self, predictions: Predictions) -> Choices:
         labels = self._labels(predictions.y, self._by_decision(predictions.outputs).shape)
         weights = predictions.weights.reshape(len(labels), -1)
         weights = np.broadcast_to(weights, labels.shape)
-        return Choices(self.probabilities(predictions.outputs), labels, weights)
+        return Choices(self.logits(predictions.outputs), labels, weights)
 
     def _judge_decisions(self, choices: Choices, evidence: Evidence) -> list[Judgement]:
         """Which of the rows' labels are wrong, in each decision."""
         own = None if evidence.own_outputs is None else self.probabilities(evidence.own_outputs)
+        probabilities = choices.probabilities
         return [
             judge_labels(
-                choices.probabilities[:, decision],
+                probabilities[:, decision],
                 labels,
                 evidence.copies,
                 own=None if own is None else own[:, decision],
@@ -81,15 +93,17 @@ class ChoiceTask(Task):
         return math.log(threshold / (1 - threshold))
 
     def accuracy(self, predictions: Predictions, threshold: float | None) -> float:
-        probabilities, labels, weights = self.choices(predictions)
-        answers = probabilities.argmax(axis=2)
+        choices = self.choices(predictions)
+        answers = choices.logits.argmax(axis=2)
         if threshold is not None:
-            answers = probabilities[..., 1] > threshold
-        return float(np.average(answers == labels, weights=weights))
+            answers = choices.probabilities[..., 1] > threshold
+        if not choices.weights.any():
+            return math.nan
+        return float(np.average(answers == choices.labels, weights=choices.weights))
 
     def _shares(self, choices: Choices) -> np.ndarray:
         """(1 or decisions, choices) of the labels."""
-        n_choices = choices.probabilities.shape[2]
+        n_choices = choices.logits.shape[2]
         totals = np.bincount(choices.labels.ravel(), choices.weights.ravel(), n_choices)
         return totals[None] / totals.sum()
 

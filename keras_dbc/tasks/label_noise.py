@@ -31,6 +31,7 @@ class Judgement(NamedTuple):
     suggested: np.ndarray
     n_wrong: tuple[int, int, int] | None  # a low, the likeliest and a high count
     gain: float  # in log likelihood, over a constant guess
+    are_right: np.ndarray  # the chance that each row's predicted class is its true one
 
 
 class _Noise(NamedTuple):
@@ -60,7 +61,7 @@ def judge_labels(
     by_folds = _judge(probabilities, labels, copies)
     if referee is not None:
         by_folds = _with_referee(by_folds, _judge(referee, labels, copies))
-    if own is None or np.mean(own.argmax(axis=1) == labels) >= _MEMORISED:
+    if own is None or has_memorised(own, labels):
         return by_folds
     # A model that disputes labels has not memorised them all, and may know more than the folds.
     by_own = _judge(own, labels, copies)
@@ -71,6 +72,11 @@ def judge_labels(
     counts = [found.n_wrong for found in (by_folds, by_own) if found.n_wrong]
     n_wrong = max(counts, key=lambda n: n[1], default=None)
     return by_folds._replace(scores=wrong - right, suggested=suggested, n_wrong=n_wrong)
+
+
+def has_memorised(scores: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether a model, with these logits or probabilities, agrees with nearly all the labels."""
+    return bool(np.mean(scores.argmax(axis=-1) == labels) >= _MEMORISED)
 
 
 def _with_referee(by_folds: Judgement, by_referee: Judgement) -> Judgement:
@@ -84,7 +90,8 @@ def _with_referee(by_folds: Judgement, by_referee: Judgement) -> Judgement:
     scores = (1 - share) * by_folds.scores + share * by_referee.scores
     is_referee_surer = share * by_referee.scores > (1 - share) * by_folds.scores
     suggested = np.where(is_referee_surer, by_referee.suggested, by_folds.suggested)
-    return by_folds._replace(scores=scores, suggested=suggested)
+    n_wrong = by_folds.n_wrong or by_referee.n_wrong
+    return by_folds._replace(scores=scores, suggested=suggested, n_wrong=n_wrong)
 
 
 def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> Judgement:
@@ -96,8 +103,10 @@ def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) ->
     # A table that all but rules out other mistakes would put one weak pattern above them all.
     cautious_table = noise.table.clip(min=_LEAST_RANKED_RATE / len(noise.table))
     scores, suggested = _log_odds(noise._replace(table=cautious_table), logits, labels, copies)
+    posterior = special.softmax(_log_posterior(noise, logits, labels, copies), axis=1)
+    are_right = posterior[np.arange(len(labels)), logits.argmax(axis=1)]
     if gain < _LEAST_EVIDENCE:
-        return Judgement(scores, suggested, None, gain)
+        return Judgement(scores, suggested, None, gain, are_right)
     fitted_scores, _ = _log_odds(noise, logits, labels, copies)
     chances = special.expit(fitted_scores)
     likeliest = chances.sum()
@@ -105,17 +114,24 @@ def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) ->
     disputed = len(labels) * np.mean(logits[surest].argmax(axis=1) != labels[surest])
     high = max(likeliest + np.sqrt(likeliest), disputed)
     n_wrong = round(low), round(likeliest), round(high)
-    return Judgement(scores, suggested, n_wrong, gain)
+    return Judgement(scores, suggested, n_wrong, gain, are_right)
+
+
+def _log_posterior(
+    noise: _Noise, logits: np.ndarray, labels: np.ndarray, copies: np.ndarray
+) -> np.ndarray:
+    """Of each row's true class, up to a constant."""
+    _, copies = np.unique(copies, return_inverse=True)
+    evidence = np.zeros((copies.max() + 1, logits.shape[1]))
+    np.add.at(evidence, copies, np.log(noise.table.T[labels]))
+    return noise.log_priors(logits) + evidence[copies]
 
 
 def _log_odds(
     noise: _Noise, logits: np.ndarray, labels: np.ndarray, copies: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """That each label is wrong, and the likeliest other class."""
-    _, copies = np.unique(copies, return_inverse=True)
-    evidence = np.zeros((copies.max() + 1, logits.shape[1]))
-    np.add.at(evidence, copies, np.log(noise.table.T[labels]))
-    posterior = noise.log_priors(logits) + evidence[copies]
+    posterior = _log_posterior(noise, logits, labels, copies)
     given = np.arange(len(labels)), labels
     right = posterior[given]
     posterior[given] = -np.inf

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from keras_dbc.tasks.base import Evidence, Predictions, Suspects
 from keras_dbc.tasks.choices import Choices, ChoiceTask
@@ -45,14 +46,16 @@ class Positions(ChoiceTask):
         return choices._replace(weights=choices.weights * is_real)
 
     def suspects(self, predictions: Predictions, evidence: Evidence) -> Suspects:
-        probabilities, labels, weights = self.choices(predictions)
+        logits, labels, weights = self.choices(predictions)
         is_real = weights > 0
         rows, places = np.nonzero(is_real)
         own = None
         if evidence.own_outputs is not None:
             own = self.probabilities(evidence.own_outputs)[is_real]
         same_place = evidence.copies[rows] * labels.shape[1] + places
-        found = judge_labels(probabilities[is_real], labels[is_real], same_place, own)
+        found = judge_labels(
+            special.softmax(logits[is_real], axis=1), labels[is_real], same_place, own
+        )
         positions = np.column_stack(np.unravel_index(places, self._shape_of(predictions.outputs)))
         positions = positions[:, 0] if positions.shape[1] == 1 else positions
         return Suspects(

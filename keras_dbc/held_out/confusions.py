@@ -1,13 +1,29 @@
-"""Splits risk among the pairs of classes that the model mixes up."""
+"""Splits an error among the pairs of classes that the model mixes up."""
 
 import numpy as np
 from scipy import sparse
 
+from keras_dbc.held_out.rows import HeldOut
 from keras_dbc.stopping.curves import Confusions
+from keras_dbc.tasks.choices import ChoiceTask
 
 # Every pair of the first 100 classes is listed, whether or not those classes occur.
 _LISTED_CLASSES = 100
 _MAX_CONFUSIONS = 5000
+
+
+def held_out_confusions(held_out: HeldOut) -> Confusions | None:
+    """Each pair's rate is the share of the labels that were taken for the other of the two."""
+    chosen = held_out.chosen
+    if chosen is None or not chosen.task.has_risk:
+        return None
+    assert isinstance(chosen.task, ChoiceTask)
+    logits, labels, weights = chosen.task.choices(chosen.predictions)
+    answers = logits.argmax(axis=2)
+    errors = np.zeros(logits.shape, "float32")
+    shares = (answers != labels) * weights / weights.sum()
+    np.put_along_axis(errors, answers[..., None], shares[..., None], axis=2)
+    return confusions_of(errors, labels)
 
 
 def confusions_of(errors: np.ndarray, targets: np.ndarray) -> Confusions:

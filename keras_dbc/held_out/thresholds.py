@@ -47,8 +47,9 @@ class BinaryPredictions(NamedTuple):
 def binary_predictions(task: Task, predictions: Predictions) -> BinaryPredictions | None:
     if not isinstance(task, Classes):
         return None
-    probabilities, labels, weights = task.choices(predictions)
-    if probabilities.shape[2] != 2:
+    choices = task.choices(predictions)
+    logits, labels, weights = choices
+    if logits.shape[2] != 2:
         return None
     is_used = weights[:, 0] > 0
-    return BinaryPredictions(labels[is_used, 0], probabilities[is_used, 0, 1].astype(float))
+    return BinaryPredictions(labels[is_used, 0], choices.probabilities[is_used, 0, 1].astype(float))

@@ -1,0 +1,76 @@
+"""The labels that held-out predictions dispute. The tab and `suspect_labels` both rank by this."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_dbc.held_out.rows import HeldOut
+from keras_dbc.tasks import Classes, Evidence, Predictions, Suspects
+from keras_dbc.tasks.label_noise import judge_labels
+
+Referee = Callable[[np.ndarray], np.ndarray | None]
+"""Gives its held-out probabilities for the rows with these ids, if it can."""
+
+# These were chosen on the stopping benchmark's tuning runs.
+_MANY = 0.05  # of the labels, by the low count
+_WIDEST_RANGE = 0.15  # of the labels, between the low count and the high one
+_MOST_JUDGED = 20_000  # rows
+
+
+class WrongLabels(NamedTuple):
+    """
+    Attributes:
+        share: Of the labels, or NaN unless many surely are wrong.
+        true_accuracy: What the predictions would get against right labels, if that can be told.
+    """
+
+    share: float = math.nan
+    true_accuracy: float = math.nan
+
+
+def _judged_once(held_out: HeldOut, predictions: Predictions) -> np.ndarray:
+    """The place of each row that counts, however often it was held out."""
+    _, first = np.unique(held_out.rows.ids, return_index=True)
+    return first[predictions.weights[first].reshape(len(first), -1).any(axis=1)]
+
+
+def suspects_of(
+    held_out: HeldOut, referee: Referee | None = None, own_outputs: np.ndarray | None = None
+) -> Suspects:
+    """Its rows are ids. `own_outputs` are by id, from a model that may have trained on them."""
+    assert held_out.chosen is not None
+    task, predictions = held_out.chosen
+    places = _judged_once(held_out, predictions)
+    ids = held_out.rows.ids[places]
+    evidence = Evidence(
+        copies=held_out.rows.copies[places],
+        own_outputs=None if own_outputs is None else own_outputs[ids],
+        referee=referee(ids) if referee else None,
+    )
+    found = task.suspects(Predictions(*(part[places] for part in predictions)), evidence)
+    coverage = len(np.unique(held_out.rows.ids)) / held_out.n_rows
+    return found._replace(rows=ids[found.rows], coverage=coverage)
+
+
+def wrong_labels(held_out: HeldOut) -> WrongLabels:
+    """It takes a wrong label to be drawn by its row's true class, and not by the row itself."""
+    if held_out.chosen is None or not isinstance(held_out.chosen.task, Classes):
+        return WrongLabels()
+    task, predictions = held_out.chosen
+    assert isinstance(task, Classes)
+    places = _judged_once(held_out, predictions)
+    places = places[:: math.ceil(len(places) / _MOST_JUDGED)]
+    choices = task.choices(Predictions(*(part[places] for part in predictions)))
+    found = judge_labels(
+        choices.probabilities[:, 0], choices.labels[:, 0], held_out.rows.copies[places]
+    )
+    if found.n_wrong is None:
+        return WrongLabels()
+    low, share, high = (count / len(places) for count in found.n_wrong)
+    if low < _MANY:
+        return WrongLabels()
+    if high - low > _WIDEST_RANGE:
+        return WrongLabels(share)
+    return WrongLabels(share, float(np.average(found.are_right, weights=choices.weights[:, 0])))

@@ -1,0 +1,35 @@
+"""Tells whether a model has the weights that it had in some epoch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import keras
+
+from keras_dbc.backends.checksums import checksum
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Frozen weights are not read."""
+
+    places: list[int]  # in `model.weights`
+    checksum: int
+
+    @classmethod
+    def of(cls, model: keras.Model) -> "Signature":
+        places = [place for place, weight in enumerate(model.weights) if weight.trainable]
+        return cls(places, _checksum(model, places))
+
+    def matches(self, model: keras.Model) -> bool:
+        return _checksum(model, self.places) == self.checksum
+
+
+def _checksum(model: keras.Model, places: list[int]) -> int:
+    weights = model.weights
+    return checksum(weights[place] for place in places)
+
+
+def latest_match(model: keras.Model, signatures: Mapping[int, Signature]) -> int | None:
+    """The latest epoch whose weights the model has now."""
+    epochs = sorted(signatures, reverse=True)
+    return next((epoch for epoch in epochs if signatures[epoch].matches(model)), None)
