@@ -13,9 +13,12 @@ DBC_STDERR = "dbc_stderr"
 DBC_FLAT = "dbc_flat"
 DBC_SAME_SETS = "dbc_same_sets"  # moves only by what the sets that stay valid do
 CV_PREFIX = "cv_"
-# These two are in the history, and not in the logs. `cross_validation/error.py` defines them.
-FOLD_ERROR = "folds/error"
-FOLD_SKILL = "folds/skill"
+HELD_OUT_ERROR = "held_out_error"
+AUTO = "auto"  # as a monitor, the best evidence that the fit has
+FOLDS = "folds"
+VALIDATION = "validation"
+N_BLOCKS = 20
+_UNUSED_KEYS = "folds/error", "folds/skill"  # in a history of format 4
 BY_EVIDENCE = "evidence"
 BY_BEST_VALUE = "best value"
 BY_SIMPLEST = "simplest"
@@ -50,11 +53,32 @@ class EpochMetrics(NamedTuple):
         return point._replace(has_diverged=bool(point.has_diverged))
 
 
+class HeldOutError(NamedTuple):
+    """One epoch's, from one source, as `held_out/error.py` defines it. The default is a failure.
+
+    Attributes:
+        blocks: Its value on each of up to `N_BLOCKS` parts of the rows, the same in every epoch.
+        skill: By how many standard errors the model beats a constant, or NaN if that is unknown.
+        is_loss: Whether it is in the loss's units, and not on the scale of an error rate.
+        rows: Equal where errors compare.
+    """
+
+    blocks: tuple[float, ...] = ()
+    skill: float = math.nan
+    n_rows: int = 0
+    is_loss: bool = False
+    rows: str = ""
+
+    @property
+    def value(self) -> float:
+        return math.fsum(self.blocks) / len(self.blocks) if self.blocks else math.nan
+
+
 class Confusions(NamedTuple):
     """Most confused first."""
 
     pairs: np.ndarray  # (n, 2) classes
-    rates: np.ndarray  # (n,) the part of the risk that comes from taking either for the other
+    rates: np.ndarray  # (n,) the part of an error that comes from taking either for the other
 
 
 class MeasurementConfig(NamedTuple):
@@ -64,7 +88,7 @@ class MeasurementConfig(NamedTuple):
     fixed_weights: int | None = None  # their checksum, if it is known
     learned_error: float = 1.0  # the `error` of a model that clearly beats a constant guess
     can_tell: bool = True  # whether the stand-ins can show overfitting
-    has_risk: bool = True  # or else the folds' loss stands in each point in its place
+    has_risk: bool = True  # or else the held-out error stands in each point in its place
 
     def matches(self, new: Self) -> bool:
         return self.risk_id == new.risk_id and self.fixed_weights in (None, new.fixed_weights)
@@ -74,7 +98,7 @@ class Rule(NamedTuple):
     """How to choose the epoch to keep. `DBCEarlyStopping` describes the options."""
 
     name: str = BY_EVIDENCE
-    monitor: str = RISK
+    monitor: str = AUTO
     mode: str = "min"
     min_delta: float = 0.0
     patience: int | None = None
@@ -82,7 +106,7 @@ class Rule(NamedTuple):
 
 
 def rule_name(monitor: str, mode: str) -> str:
-    if mode == "min" and monitor == RISK:
+    if mode == "min" and monitor in (AUTO, RISK):
         return BY_EVIDENCE
     if mode == "min" and monitor in COMPLEXITY_KEYS:
         return BY_SIMPLEST
@@ -98,6 +122,7 @@ class MetricHistory:
         rule: The stopper's, or None without one.
         every: The epochs from one measurement to the next.
         points, confusions: By epoch.
+        held_out: {source: {epoch: error}}.
         logs: {key: {epoch: value}} of our keys, the metrics and whatever a stopper monitors.
         start: The epoch that stands for weights which were trained before this history began.
         patience_from: The epoch from which the user trained on, after training had been stopped.
@@ -113,6 +138,7 @@ class MetricHistory:
     start: int | None = None
     patience_from: int = 0
     warm_from: int = 0
+    held_out: dict[str, dict[int, HeldOutError]] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
         """As it is stored: every value has a name, and none is of a class of ours."""
@@ -126,6 +152,10 @@ class MetricHistory:
             "start": self.start,
             "patience_from": self.patience_from,
             "warm_from": self.warm_from,
+            "held_out": {
+                source: {epoch: error._asdict() for epoch, error in errors.items()}
+                for source, errors in self.held_out.items()
+            },
         }
 
     @classmethod
@@ -135,6 +165,9 @@ class MetricHistory:
         def by_epoch(values: Mapping[Any, Any]) -> dict[int, Any]:
             return {int(epoch): value for epoch, value in values.items()}
 
+        def error(fields: Mapping[str, Any]) -> HeldOutError:
+            return HeldOutError(**fields)._replace(blocks=tuple(fields["blocks"]))
+
         points = by_epoch(stored["points"])
         confusions = by_epoch(stored["confusions"])
         return cls(
@@ -143,10 +176,18 @@ class MetricHistory:
             every=stored["every"],
             points={epoch: EpochMetrics(**point) for epoch, point in points.items()},
             confusions={epoch: Confusions(**found) for epoch, found in confusions.items()},
-            logs={key: by_epoch(values) for key, values in stored["logs"].items()},
+            logs={
+                key: by_epoch(values)
+                for key, values in stored["logs"].items()
+                if key not in _UNUSED_KEYS
+            },
             start=stored["start"],
             patience_from=stored["patience_from"],
             warm_from=stored.get("warm_from", 0),
+            held_out={
+                source: {epoch: error(fields) for epoch, fields in by_epoch(errors).items()}
+                for source, errors in stored.get("held_out", {}).items()
+            },
         )
 
     def values(self, key: str) -> dict[int, float]:
@@ -168,6 +209,10 @@ class MetricHistory:
             confusions=self.confusions | {epoch: found},
         )
 
+    def with_held_out(self, source: str, epoch: int, error: HeldOutError) -> Self:
+        errors = self.held_out.get(source, {}) | {epoch: error}
+        return replace(self, held_out=self.held_out | {source: errors})
+
     def before(self, epoch: float) -> "MetricHistory":
         def earlier(by_epoch: dict) -> dict:
             return {at: value for at, value in by_epoch.items() if at < epoch}
@@ -176,14 +221,17 @@ class MetricHistory:
         if not any(logs.values()):
             return MetricHistory(rule=self.rule, every=self.every, warm_from=self.warm_from)
         points = earlier(self.points)
-        return replace(self, points=points, confusions=earlier(self.confusions), logs=logs)
+        held_out = {source: earlier(errors) for source, errors in self.held_out.items()}
+        confusions = earlier(self.confusions)
+        return replace(self, points=points, confusions=confusions, logs=logs, held_out=held_out)
 
     def on_basis(self, basis: MeasurementConfig) -> "MetricHistory":
         """Without our own measurements, unless they compare with those on `basis`."""
         if self.basis.matches(basis):
             return replace(self, basis=basis)
         logs = {key: values for key, values in self.logs.items() if not is_ours(key)}
-        return MetricHistory(basis, self.rule, self.every, logs=logs, warm_from=self.warm_from)
+        kept = MetricHistory(basis, self.rule, self.every, logs=logs, warm_from=self.warm_from)
+        return replace(kept, held_out=self.held_out)
 
     def joined(self, other: Self) -> Self:
         """With what `other` knows of the same run. The options stay this one's."""
@@ -195,4 +243,8 @@ class MetricHistory:
             points=other.points | self.points,
             confusions=other.confusions | self.confusions,
             logs={key: other.values(key) | self.values(key) for key in other.logs | self.logs},
+            held_out={
+                source: other.held_out.get(source, {}) | self.held_out.get(source, {})
+                for source in other.held_out | self.held_out
+            },
         )

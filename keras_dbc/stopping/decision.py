@@ -1,6 +1,7 @@
 """The one function that turns a history into the epoch to keep, and a verdict.
 
-`signal.py` makes the curve, and `evidence.py` has the default rule for it.
+`signal.py` makes the curve, `evidence.py` has the default rule for it, and `diagnosis.py` adds
+to its verdict.
 """
 
 import math
@@ -9,6 +10,7 @@ from collections.abc import Collection, Mapping
 from keras_dbc.stopping.curves import (
     BY_BEST_VALUE,
     BY_SIMPLEST,
+    HELD_OUT_ERROR,
     START,
     MetricHistory,
     Rule,
@@ -16,8 +18,9 @@ from keras_dbc.stopping.curves import (
     name_epoch,
     name_weights,
 )
+from keras_dbc.stopping.diagnosis import diagnosed
 from keras_dbc.stopping.evidence import RISE_PATIENCE, StoppingDecision, weigh_evidence
-from keras_dbc.stopping.signal import Signal, risk_alone, signal_of
+from keras_dbc.stopping.signal import Signal, signal_of
 from keras_dbc.stopping.simplest import simplest_as_good_as
 
 PATIENCE_EPOCHS = 15  # by the best value
@@ -31,13 +34,12 @@ def decide(history: MetricHistory) -> StoppingDecision:
         # The starting weights may be good by luck, and must not end a fit that starts slowly.
         trained = _decide(history, signal.without(frozenset([START])))
         decision = decision._replace(should_stop=trained.should_stop)
-    if signal.provisional and (history.rule or Rule()).name != BY_BEST_VALUE:
+    if (history.rule or Rule()).name != BY_BEST_VALUE and signal.provisional:
         # The latest values may yet rise, and the folds may yet fail.
         settled = _decide(history, signal.without(signal.provisional))
+        without_folds = _decide(history, signal_of(history, with_folds=False))
         contenders = decision.contenders | signal.provisional | settled.wanted
-        if history.basis.has_risk:
-            contenders |= _decide(history, risk_alone(history)).wanted
-        decision = decision._replace(contenders=contenders)
+        decision = decision._replace(contenders=contenders | without_folds.wanted)
     return decision
 
 
@@ -45,14 +47,15 @@ def _decide(history: MetricHistory, signal: Signal) -> StoppingDecision:
     """The stopper's `monitor` sets the rule: evidence, the simplest boundary or a best value."""
     rule = history.rule or Rule()
     decision = _by_evidence(history, signal, rule)
+    if decision.best_epoch is not None:
+        decision = diagnosed(history, signal, decision)
     if rule.name == BY_BEST_VALUE:
         return _by_best_value(history, rule, decision)
     if rule.patience is None:
         first_to_stop = max(history.patience_from, history.warm_from) + RISE_PATIENCE
         should_stop = decision.should_stop and max(signal.values, default=0) >= first_to_stop
     else:
-        values = {epoch: signal.in_own_units(epoch) for epoch in signal.values}
-        _, wait = _best_value(history, rule, values, signal.learned, history.every)
+        _, wait = _best_value(history, rule, signal.values, signal.learned, history.every)
         should_stop = wait >= max(1, rule.patience)
     why = f" ({decision.status}). {decision.sentence}"
     decision = decision._replace(should_stop=should_stop, why=why)
@@ -71,7 +74,8 @@ def _by_evidence(history: MetricHistory, signal: Signal, rule: Rule) -> Stopping
     if known[-1:] == epochs[-1:]:
         return decision
     since = min(epoch for epoch in epochs if not known or epoch > known[-1])
-    name = "risk" if history.basis.has_risk else "cv_loss"
+    has_risk = math.isfinite(history.points[epochs[-1]].risk) or not history.basis.has_risk
+    name = HELD_OUT_ERROR if has_risk else "risk"
     if history.points[epochs[-1]].has_diverged:
         sentence = (
             f"There has been no value of {name} since epoch {since + 1}, so the weights may have "
@@ -153,6 +157,6 @@ def _best_value(
     if best is None:
         return None, 0
     since = range(max(best + 1, history.patience_from), max(values) + 1)
-    logged = history.values(rule.monitor).keys() | values.keys()
+    logged = history.values(rule.monitor).keys() | history.values("loss").keys() | values.keys()
     unrecorded = sum(epoch not in logged for epoch in since)  # older backups hold only the best
     return best, sum(epoch in since for epoch in known) + unrecorded // every

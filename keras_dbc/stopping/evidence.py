@@ -1,9 +1,11 @@
 """The default rule: go back to an earlier epoch only if the signal has clearly risen since.
 
-Both folds and stand-ins miss some of what a model learns, so a flat curve is no reason to go back,
-and the later epoch wins a tie. The constants were chosen on the stopping benchmark's tuning part.
+A few held-out rows and stand-ins miss some of what a model learns, so a flat curve is no reason to
+go back, and the later epoch wins a tie. The constants were chosen on the stopping benchmark's
+tuning runs.
 """
 
+import math
 from statistics import median
 from typing import NamedTuple
 
@@ -13,17 +15,15 @@ from keras_dbc.stopping.signal import Signal
 # Training stops after this many epochs of a rise, or of no gain.
 RISE_PATIENCE = 10
 _FLAT_PATIENCE = 25
-# A later epoch that is this near the lowest value beats it.
-_TIE = 0.002
-# A clear rise counts as evidence, and a sure one is called overfitting. A sharp one counts at once,
-# as when training collapses.
-_CLEAR_RISE = 0.01
-_SURE_RISE = 0.03
-_SHARP_RISE = 0.075
+# These four are multiples of the signal's noise. A later epoch that ties with the lowest value
+# beats it. A clear rise counts as evidence, and a sure one is called overfitting. A sharp one counts
+# at once, as when training collapses.
+_TIE = 0.2
+_CLEAR_RISE = 1.0
+_SURE_RISE = 3.0
+_SHARP_RISE = 7.5
 # The present value is the median of this many measurements.
 _RECENT = 3
-# A training error that falls by less than this, while the signal is flat, has levelled off too.
-_FLAT_ERROR = 0.01
 
 
 class StoppingDecision(NamedTuple):
@@ -58,42 +58,71 @@ def weigh_evidence(signal: Signal, epochs: list[int], min_delta: float) -> Stopp
     if not learned:
         return StoppingDecision("not learning", "The model is no better than a constant guess.")
     lowest = min(reversed(learned), key=values.__getitem__)
-    best = max(epoch for epoch in learned if values[epoch] <= values[lowest] + _TIE)
+    best = next(epoch for epoch in reversed(learned) if _is_tied(signal, lowest, epoch))
     later = [epoch for epoch in epochs if epoch > lowest]
-    if best < last and _change(signal, lowest, later).value >= _CLEAR_RISE:
+    if best < last and _change(signal, lowest, later).exceeds(_CLEAR_RISE):
         return _after_a_rise(signal, lowest, best, later)
 
-    at_lowest = f"{signal.shown(lowest)} at {name_epoch(lowest)}"
     last_gain = learned[0]
     for epoch in learned:
-        if signal.in_own_units(last_gain) - signal.in_own_units(epoch) > min_delta:
+        if values[last_gain] - values[epoch] > min_delta:
             last_gain = epoch
     flat = [epoch for epoch in epochs if epoch >= last_gain]
     if len(flat) <= _RECENT and last_gain != START:
-        sentence = f"{_subject(signal)} reached its lowest, {at_lowest} of {last + 1}."
-        return StoppingDecision("improving", sentence, last, best)
+        return StoppingDecision("improving", _on_improving(signal, lowest, last), last, best)
     long_ago = [epoch for epoch in flat if epoch <= last - _FLAT_PATIENCE]
-    is_done = bool(long_ago) and -_change(signal, long_ago[-1], flat).error < _FLAT_ERROR
-    sentence = f"{_subject(signal)} has not clearly risen from its lowest, {at_lowest}."
-    return StoppingDecision("levelled off", sentence, last, best, is_done)
+    is_done = bool(long_ago) and -_change(signal, long_ago[-1], flat).error <= signal.least_gain(
+        last
+    )
+    return StoppingDecision(
+        "levelled off", _on_levelling(signal, lowest, last), last, best, is_done
+    )
 
 
-def _subject(signal: Signal) -> str:
+def _is_tied(signal: Signal, lowest: int, epoch: int) -> bool:
+    return signal.values[epoch] <= signal.values[lowest] + _TIE * signal.noise(lowest, epoch)
+
+
+def _subject(name: str) -> str:
     """A logged key keeps its spelling."""
-    return signal.name if "_" in signal.name else signal.name.capitalize()
+    return name if "_" in name else name.capitalize()
+
+
+def _at(signal: Signal, epoch: int, name: str | None = None) -> str:
+    return f"{signal.shown(epoch, name)} at {name_epoch(epoch)}"
+
+
+def _on_improving(signal: Signal, lowest: int, last: int) -> str:
+    if signal.held_out is None:
+        return f"Risk reached its lowest, {_at(signal, lowest)} of {last + 1}."
+    return f"{signal.name} is {_at(signal, last)}, and more epochs may lower it."
+
+
+def _on_levelling(signal: Signal, lowest: int, last: int) -> str:
+    if signal.held_out is None:
+        return f"Risk has not clearly risen from its lowest, {_at(signal, lowest)}."
+    logged = signal.logged[signal.name]
+    lowest = min(signal.values.keys() & logged.keys(), key=logged.__getitem__)
+    if lowest == last:
+        return f"{signal.name} is {_at(signal, last)}, and no longer falls clearly."
+    return (
+        f"{signal.name} is {_at(signal, last)} and was {_at(signal, lowest)}, and the evidence "
+        "does not show the earlier epoch to be better."
+    )
 
 
 def _after_a_rise(signal: Signal, lowest: int, best: int, later: list[int]) -> StoppingDecision:
     change = _change(signal, lowest, later)
     last = later[-1]
-    rise = (
-        f"{_subject(signal)} rose from {signal.shown(best)} at {name_epoch(best)} to "
-        f"{signal.shown(last)} at {name_epoch(last)}"
-    )
+    risen = [
+        name for name, curve in signal.logged.items() if curve[last] > curve.get(best, math.inf)
+    ]
+    name = next(iter(risen), signal.name)
+    rise = f"{_subject(name)} rose from {_at(signal, best, name)} to {_at(signal, last, name)}"
     if change.error >= change.value / 2:
         status = "getting worse"
         sentence = f"{rise}, and the training error rose with it."
-    elif change.value >= _SURE_RISE:
+    elif change.exceeds(_SURE_RISE):
         status = "overfitting"
         sentence = f"{rise} and the training error did not follow, so the later epochs fit noise."
     else:
@@ -105,22 +134,28 @@ def _after_a_rise(signal: Signal, lowest: int, best: int, later: list[int]) -> S
     patience = max(RISE_PATIENCE, lowest - min(signal.values))
     n_before = max(1, sum(epoch <= last - patience for epoch in later))
     since = (_change(signal, lowest, later[:count]) for count in range(n_before, len(later)))
-    is_steady = all(change.value >= _CLEAR_RISE for change in since)
-    has_lasted = last - lowest >= patience and len(later) > 1 and is_steady
-    return StoppingDecision(status, sentence, best, best, has_lasted)
+    has_lasted = last - lowest >= patience and len(later) > 1
+    should_stop = has_lasted and all(change.exceeds(_CLEAR_RISE) for change in since)
+    return StoppingDecision(status, sentence, best, best, should_stop)
 
 
 class _Change(NamedTuple):
     value: float
     error: float
+    noise: float
+
+    def exceeds(self, multiple: float) -> bool:
+        return self.value > 0 and self.value >= multiple * self.noise
 
 
 def _change(signal: Signal, start: int, epochs: list[int]) -> _Change:
     """From the epoch `start` to the last few of `epochs`."""
     recent = epochs[-_RECENT:]
-    if not 0 < signal.values[recent[-1]] - signal.values[start] < _SHARP_RISE:
+    noise = signal.noise(start, recent[-1])
+    if not 0 < signal.values[recent[-1]] - signal.values[start] < _SHARP_RISE * noise:
         recent = recent[-1:]  # A fall or a sharp rise counts at once.
     return _Change(
         value=median(signal.values[epoch] for epoch in recent) - signal.values[start],
         error=median(signal.errors[epoch] for epoch in recent) - signal.errors[start],
+        noise=noise,
     )

@@ -1,21 +1,19 @@
-"""The one curve that the stopping rule reads: the folds' error and risk together, or either alone.
+"""The one curve that the stopping rule reads: the held-out error and risk, or either alone.
 
-The folds are honest, but noisy, and they are other models than the user's. Risk is smooth, and is
-measured on the user's own weights, but on made-up rows. The shares were chosen on the stopping
-benchmark's quick part.
+Held-out rows are honest, but may be few. Risk is smooth, but is measured on made-up rows. The
+constants were chosen on the stopping benchmark's tuning runs.
 """
 
 import math
 from dataclasses import dataclass, replace
-from statistics import fmean
 
-from keras_dbc.stopping.curves import FOLD_ERROR, FOLD_SKILL, START, MetricHistory
+from keras_dbc.stopping.curves import HELD_OUT_ERROR, RISK, MetricHistory, Rule
+from keras_dbc.stopping.sources import HeldOutCurve, held_out_curve
 
-REACH = 2  # epochs on either side, over which the folds' error is averaged
 _RISK_SHARE = 0.3
-_SETBACK_SHARE = 0.3
+_SETBACK_SHARE = 0.15
+_RISK_NOISE = 0.01  # Made-up rows have no standard error, and this takes its place.
 _SURE_SKILL = 3.0  # standard errors
-_LINEAR_SHARE = 1e-6  # of the first loss
 
 
 @dataclass(frozen=True)
@@ -23,28 +21,49 @@ class Signal:
     """A curve whose lowest point is the best epoch.
 
     Attributes:
-        name: As sentences call it.
-        values: By epoch, on the scale of an error rate. NaN where the measurement failed.
-        errors: The training error, likewise.
+        values: By epoch. NaN where the measurement failed.
+        errors: The training error, or without risk the training loss.
         learned: The epochs in which the model clearly beat a constant guess.
+        logged: {name: {epoch: value}} of the curves behind it, which sentences quote.
+        held_out: None if it is risk alone.
+        risk_share: Of the values.
         can_tell: Whether it can show overfitting.
-        losses: What the values were made from, if that is not an error rate.
         provisional: The epochs whose values later ones may yet change.
     """
 
-    name: str
     values: dict[int, float]
     errors: dict[int, float]
     learned: frozenset[int]
+    logged: dict[str, dict[int, float]]
+    held_out: HeldOutCurve | None = None
+    risk_share: float = 1.0
     can_tell: bool = True
-    losses: dict[int, float] | None = None
     provisional: frozenset[int] = frozenset()
 
-    def in_own_units(self, epoch: int) -> float:
-        return (self.losses or self.values).get(epoch, math.nan)
+    @property
+    def name(self) -> str:
+        return next(iter(self.logged))
 
-    def shown(self, epoch: int) -> str:
-        return format(self.in_own_units(epoch), ".4g" if self.losses else ".3f")
+    @property
+    def is_loss(self) -> bool:
+        return self.held_out is not None and self.held_out.is_loss
+
+    def noise(self, epoch: int, other: int) -> float:
+        """By how much two epochs' values may differ though the two are equally good."""
+        if self.held_out is None or min(epoch, other) < self.held_out.epochs[0]:
+            return _RISK_NOISE
+        of_rows = self.held_out.standard_error(epoch, other)
+        return math.hypot((1 - self.risk_share) * of_rows, self.risk_share * _RISK_NOISE)
+
+    def least_gain(self, epoch: int) -> float:
+        """The smallest fall in the training error that is worth training on for."""
+        if self.held_out is None or not self.held_out.is_loss:
+            return _RISK_NOISE
+        return self.held_out.standard_error(epoch) / 2
+
+    def shown(self, epoch: int, name: str | None = None) -> str:
+        value = self.logged[name or self.name].get(epoch, math.nan)
+        return format(value, ".4g" if self.is_loss else ".3f")
 
     def without(self, epochs: frozenset[int]) -> "Signal":
         values = {epoch: value for epoch, value in self.values.items() if epoch not in epochs}
@@ -52,49 +71,59 @@ class Signal:
 
 
 def risk_alone(history: MetricHistory) -> Signal:
-    points = dict(sorted(history.points.items()))
+    points = dict(sorted(history.points.items())) if history.basis.has_risk else {}
+    risks = {epoch: point.risk for epoch, point in points.items()}
     return Signal(
-        name="risk",
-        values={epoch: point.risk for epoch, point in points.items()},
+        values=risks,
         errors={epoch: point.error for epoch, point in points.items()},
         learned=frozenset(filter(history.has_learned, points)),
+        logged={"risk": risks},
         can_tell=history.basis.can_tell,
     )
 
 
-def signal_of(history: MetricHistory) -> Signal:
-    """The folds count only if they have a value wherever risk has one.
-
-    The epoch `START` stands for the weights that the fit began with.
-    """
+def signal_of(history: MetricHistory, with_folds: bool = True) -> Signal:
+    """Its epochs are those that were measured, and any that stands for the starting weights."""
     risk = risk_alone(history)
-    logged = history.values(FOLD_ERROR)
-    fold_errors = {epoch: error for epoch, error in logged.items() if math.isfinite(error)}
-    known = [epoch for epoch, value in risk.values.items() if math.isfinite(value)]
-    if not known or any(epoch not in fold_errors for epoch in known):
+    is_risk_alone = (history.rule or Rule()).monitor == RISK
+    held_out = None if is_risk_alone else held_out_curve(history, with_folds)
+    epochs = [epoch for epoch in held_out.epochs if epoch in history.points] if held_out else []
+    if held_out is None or not epochs:
         return risk
-
-    smooth = {epoch: _smoothed(fold_errors, epoch, history.start) for epoch in known}
-    provisional = frozenset(epoch for epoch in known if epoch > max(fold_errors) - REACH)
+    logged = {epoch: held_out.value(epoch) for epoch in epochs} | {
+        epoch: value
+        for epoch, value in history.values(HELD_OUT_ERROR).items()
+        if math.isfinite(value)
+    }
+    smoothed = {epoch: held_out.smoothed(epoch) for epoch in epochs}
+    provisional = held_out.provisional.intersection(epochs)
     if not history.basis.has_risk:
-        return _from_losses(history, smooth, provisional)
-    share = _RISK_SHARE if risk.can_tell else 0.0
+        losses = history.values("loss")
+        errors = {epoch: losses.get(epoch, smoothed[epoch]) for epoch in epochs}
+        curves = {HELD_OUT_ERROR: logged}
+        return Signal(smoothed, errors, frozenset(epochs), curves, held_out, 0.0, True, provisional)
+
+    share = _RISK_SHARE if risk.can_tell and not held_out.is_loss else 0.0
+    setback_share = 0.0 if held_out.is_loss else _SETBACK_SHARE
     setbacks = _setbacks(risk.errors)
     values = {}
-    for epoch, value in risk.values.items():
-        mixed = share * value + (1 - share) * smooth.get(epoch, math.nan)
-        values[epoch] = mixed + _SETBACK_SHARE * setbacks[epoch]
-    name = "the error of folds and stand-ins" if share else "the folds' error"
-    skills = history.values(FOLD_SKILL)
-    learned = risk.learned | {epoch for epoch in known if skills.get(epoch, 0) >= _SURE_SKILL}
-    return Signal(name, values, risk.errors, learned, provisional=provisional)
+    for epoch in epochs:
+        mixed = share * risk.values[epoch] + (1 - share) * smoothed[epoch]
+        values[epoch] = mixed + setback_share * setbacks[epoch]
+    start = history.start
+    if start is not None and start in risk.values and start < epochs[0] and share:
+        # Only risk has seen the starting weights, so it sets them against the first epoch.
+        values = {start: values[epochs[0]] + risk.values[start] - risk.values[epochs[0]]} | values
+    learned = risk.learned | {epoch for epoch in epochs if held_out.skill(epoch) >= _SURE_SKILL}
+    curves = {HELD_OUT_ERROR: logged, RISK: risk.values, "the training error": risk.errors}
+    return Signal(values, risk.errors, learned, curves, held_out, share, True, provisional)
 
 
 def _setbacks(errors: dict[int, float]) -> dict[int, float]:
     """How far each training error lies above the lowest so far.
 
-    The folds cannot see that the user's own weights have had a bad epoch, as is common with batch
-    normalisation or a high learning rate.
+    Folds cannot see that the user's own weights have had a bad epoch, as is common with batch
+    normalisation or a high learning rate, and a few validation rows may miss it.
     """
     setbacks = {}
     lowest = math.inf
@@ -103,39 +132,3 @@ def _setbacks(errors: dict[int, float]) -> dict[int, float]:
             lowest = error
         setbacks[epoch] = error - lowest
     return setbacks
-
-
-def _smoothed(errors: dict[int, float], epoch: int, start: int | None) -> float:
-    """Centred, so that the lowest value does not lag. Starting weights are no part of a curve."""
-    if epoch in (START, start):
-        return errors[epoch]
-    window = [epoch]
-    for distance in range(1, REACH + 1):
-        pair = epoch - distance, epoch + distance
-        if any(at not in errors or at in (START, start) for at in pair):
-            break
-        window += pair
-    return fmean(errors[at] for at in window)
-
-
-def _from_losses(
-    history: MetricHistory, losses: dict[int, float], provisional: frozenset[int]
-) -> Signal:
-    """On a logarithmic scale, so that a rise of 0.01 is one of 2%, whatever the targets' units."""
-    # A loss may be zero or less, so the scale is linear near zero.
-    first_size = abs(losses[min(losses)])
-    linear_below = _LINEAR_SHARE * first_size if first_size else 1.0
-
-    def scaled(loss: float) -> float:
-        return math.asinh(loss / linear_below) / 2
-
-    epochs = sorted(history.points)
-    training = history.values("loss")
-    return Signal(
-        name="cv_loss",
-        values={epoch: scaled(losses.get(epoch, math.nan)) for epoch in epochs},
-        errors={at: scaled(training.get(at, losses.get(at, math.nan))) for at in epochs},
-        learned=frozenset(losses),
-        losses=losses,
-        provisional=provisional,
-    )

@@ -11,6 +11,7 @@ from keras_dbc.stopping.curves import DBC, DBC_SAME_SETS, MetricHistory, Rule
 from keras_dbc.stopping.signal import Signal
 
 _AS_GOOD = 0.005  # in the signal, and in training error
+_AS_GOOD_A_LOSS = 0.01  # as a share of it
 _STEP = _AS_GOOD / 3
 
 
@@ -30,13 +31,15 @@ def simplest_as_good_as(
         for epoch, value in values.items()
         if epoch >= rule.start_from_epoch and epoch in signal.learned and math.isfinite(value)
     ]
-    highest = min((values[epoch] for epoch in learned), default=0) + _AS_GOOD
+    lowest = min((values[epoch] for epoch in learned), default=0)
+    tolerance = _AS_GOOD_A_LOSS * abs(lowest) if signal.is_loss else _AS_GOOD
+    highest = lowest + tolerance
 
     # Weights are held for each contender, so settled epochs of nearly one value send only one.
     by_step: dict[int, int] = {}
     for epoch in learned:
         if math.isfinite(complexities.get(epoch, math.nan)) and epoch not in signal.provisional:
-            step = int(values[epoch] // _STEP)
+            step = epoch if signal.is_loss else int(values[epoch] // _STEP)
             if step not in by_step or complexities[epoch] <= complexities[by_step[step]]:
                 by_step[step] = epoch
     # If training is ended now, the boundary of the latest epoch may yet be measured.
@@ -45,7 +48,7 @@ def simplest_as_good_as(
 
     chosen = default
     for epoch in sorted(contenders, reverse=True):
-        fits_as_well = signal.errors[epoch] <= signal.errors[default] + _AS_GOOD
+        fits_as_well = signal.errors[epoch] <= signal.errors[default] + tolerance
         if fits_as_well and _is_simpler(history, rule.monitor, epoch, chosen):
             chosen = epoch
     return Simplest(chosen, frozenset(contenders))
