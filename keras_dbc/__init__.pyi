@@ -1,6 +1,5 @@
 # `lazy_loader` reads this file when the package is imported, and needs the imports to be relative.
 from . import plots as plots
-from .analysis.assessment import Assessment as Assessment
 from .analysis.assessment import assess as assess
 from .analysis.comparison import Comparison as Comparison
 from .analysis.comparison import compare as compare
@@ -9,14 +8,15 @@ from .analysis.dbc import global_dbc as global_dbc
 from .analysis.dbc import local_dbc as local_dbc
 from .analysis.decision_rule import DecisionRule as DecisionRule
 from .analysis.decision_rule import decision_rule as decision_rule
-from .analysis.report import Report as Report
-from .analysis.results import GlobalDBC as GlobalDBC
-from .analysis.results import LocalDBC as LocalDBC
 from .analysis.suspects import SuspectLabels as SuspectLabels
 from .analysis.suspects import suspect_labels as suspect_labels
 from .boundary.score import dbc_score as dbc_score
 from .callbacks.dbc_callback import DBCCallback as DBCCallback
 from .callbacks.early_stopping import DBCEarlyStopping as DBCEarlyStopping
+from .results.assessment import Assessment as Assessment
+from .results.dbc import GlobalDBC as GlobalDBC
+from .results.dbc import LocalDBC as LocalDBC
+from .results.report import Report as Report
 from .utils.errors import DBCWarning as DBCWarning
 
 __version__: str

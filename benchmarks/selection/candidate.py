@@ -17,7 +17,7 @@ from benchmarks.stopping.training import load_epoch
 from keras_dbc.cross_validation.choice import DEFAULT_FOLDS
 from keras_dbc.cross_validation.estimates import Estimates
 from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
-from keras_dbc.cross_validation.scoring import HeldOut
+from keras_dbc.models.scoring import HeldOut
 from keras_dbc.cross_validation.splits import Fold, Splits
 from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.models.recipe import OutputLayout

@@ -1,18 +1,16 @@
-"""Trained models side by side, on the same folds and the same local sets."""
+"""Trained models side by side, on the same held-out rows and the same local sets."""
 
 import importlib
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import numpy as np
 
-from keras_dbc.analysis.held_out import folds_of
+from keras_dbc.analysis import held_out
 from keras_dbc.analysis.margins import training_accuracy
-from keras_dbc.analysis.results import LocalDBC, local_result, why_no_score
-from keras_dbc.analysis.shared_sets import shared_scores, summary_of
 from keras_dbc.boundary.meter import Boundary
 from keras_dbc.boundary.preparing import find_feature_space, prepare_boundary
 from keras_dbc.boundary.sets import LocalSets
@@ -25,11 +23,15 @@ from keras_dbc.models.model_options import (
     preprocessing_of,
 )
 from keras_dbc.models.options import FoldsChoice, Options
+from keras_dbc.results.dbc import LocalDBC, local_result, why_no_score
+from keras_dbc.results.findings import Evidence
+from keras_dbc.results.shared_sets import shared_scores, summary_of
 from keras_dbc.risk.preparing import measure_risk
-from keras_dbc.stopping.standing import Standing, rank, shared_metric
+from keras_dbc.stopping.curves import FOLDS, VALIDATION
+from keras_dbc.stopping.standing import rank, shared_metric
 from keras_dbc.utils import printing
 from keras_dbc.utils.aliases import FitData, Record, UserArray
-from keras_dbc.utils.errors import warn
+from keras_dbc.utils.errors import LeftOutError, warn
 from keras_dbc.utils.formats import FrozenResult, public
 from keras_dbc.utils.progress import Advance, Progress, scaled
 from keras_dbc.utils.statistics import paired_p_value
@@ -48,13 +50,13 @@ class Comparison(FrozenResult):
 
     Attributes:
         recommended: The name of the model with the lowest held-out error. If there is a `caveat`,
-            it is only the first, and all others are `too_close`.
+            it is None, and all are `too_close`.
         recommended_by: The key of the metric behind it.
         errors: Each model's held-out error: one minus a score such as accuracy or AUC, or else the
-            loss or error itself. None if a model has no folds.
+            loss or error itself. None if there is a `caveat`.
         too_close: The other models that the data cannot tell from the recommended one.
         caveat: Why the data cannot tell any of them apart, or None.
-        results: Each model's `LocalDBC`, by name.
+        results: Each model's `LocalDBC`, by name. It is empty without `x`.
         training_accuracy: Each model's accuracy on the data.
     """
 
@@ -109,11 +111,9 @@ class Comparison(FrozenResult):
 class _Measured(NamedTuple):
     """What `compare` knows of one model."""
 
-    result: LocalDBC
+    result: LocalDBC | None
     training_accuracy: float
-    standings: dict[str, Standing]
-    obstacle: str | None  # why it has no folds
-    rows: str  # equal for models that were scored on the same rows with the same weights
+    evidence: dict[str, Evidence]  # by its source
 
 
 class _Verdict(NamedTuple):
@@ -122,13 +122,16 @@ class _Verdict(NamedTuple):
     errors: dict[ModelName, float] | None
     too_close: tuple[ModelName, ...]
     caveat: str | None
+    heading: str = ""  # of the errors
+    is_afresh: bool = False
 
 
 def compare(
     models: Mapping[ModelName, keras.Model],
-    x: FitData,
+    x: FitData = None,
     y: FitData = None,
     *,
+    validation_data: FitData = None,
     metric: str | None = None,
     folds: FoldsChoice = "auto",
     n_pairs: int | str = 1000,
@@ -143,22 +146,24 @@ def compare(
     groups: UserArray = None,
     stand_ins: StandInNames | None = None,
 ) -> Comparison:
-    """Cross-validate models that were trained on the same data, and recommend one.
+    """Score models on the same held-out rows, and recommend one.
 
-    Each has the folds of its fit, or gets them as in `assess`. Rows are weighted as they were in
-    training. If a model has no folds, it warns that it cannot tell which is best.
+    Those are `validation_data`, or else the folds or the validation data that all their fits with
+    `DBCCallback` had. A fit's rows count by its `class_weight`. If the models have no held-out rows
+    in common, it warns that it cannot tell which is best.
 
     Args:
         models: `{name: model}`.
         metric: A key of `Assessment.metrics`. By default the first compiled metric that all the
             models share, or else the loss, without any penalty.
-        folds: As for `DBCCallback`.
+        validation_data, folds: As for `assess`.
         n_pairs: The number of local sets, or 0 to leave the boundary out.
         x, y, n_neighbors, seed, groups, stand_ins: As for `local_dbc`.
         from_logits, threshold, output, task, method, verbose: Likewise.
 
     Examples:
-        >>> comparison = compare({"first": model, "second": other_model}, x, y, n_pairs=50)
+        >>> models = {"first": model, "second": other_model}
+        >>> comparison = compare(models, validation_data=(x_test, y_test))
         >>> comparison.recommended in ("first", "second")
         True
     """
@@ -176,7 +181,12 @@ def compare(
         raise ValueError(
             f'`models` must be a dict such as {{"small": a, "large": b}}. Received: {models!r:.80}'
         )
-    measurer = _Measurer(x, y, options)
+    held_out.check_rows(x, y, validation_data, options)
+    if len(models) > 1 and isinstance(validation_data, Iterator):
+        raise ValueError(
+            "`validation_data` can be read only once, and each model needs it. Pass arrays."
+        )
+    measurer = _Measurer(x, y, validation_data, options)
     measured = {}
     with Progress(verbose) as progress:
         for name, model in models.items():
@@ -185,7 +195,7 @@ def compare(
             except (ValueError, ArithmeticError) as error:
                 raise ValueError(f"Cannot measure the model {name!r}: {error}") from error
     for name, own in measured.items():
-        if len(own.result.scores) and np.isnan(own.result.mean):
+        if own.result and len(own.result.scores) and np.isnan(own.result.mean):
             warn(f"{name!r}: {why_no_score(own.result)}")
     return _comparison(measured, _verdict(measured, metric))
 
@@ -193,9 +203,10 @@ def compare(
 class _Measurer:
     """Measures one model after another. They share their rows and local sets where they can."""
 
-    def __init__(self, x: FitData, y: FitData, options: Options) -> None:
+    def __init__(self, x: FitData, y: FitData, validation_data: FitData, options: Options) -> None:
         self._x = x
         self._y = y
+        self._validation_data = validation_data
         self._options = options
         self._sets: LocalSets | None = None
         self._loaded: dict[Hashable, Dataset] = {}
@@ -214,6 +225,8 @@ class _Measurer:
     def measure(self, model: keras.Model, advance: Advance) -> _Measured:
         options = self._options
         check_model(model)
+        if self._x is None:
+            return _Measured(None, math.nan, self._evidence(model, None))
         features = Features(model, self._load(model), options.model, options.seed)
         accuracy = training_accuracy(features)
         boundary = Boundary.of_no_sets(options.n_neighbors)
@@ -223,69 +236,87 @@ class _Measurer:
             self._sets = meter.sets
             boundary = meter.measure(scaled(advance, 0.5))
         result = local_result(features, boundary, *measure_risk(features, options))
-        held_out = folds_of(features, self._x, self._y, options, verbose=False)
-        estimates = held_out.estimates
+        evidence = self._evidence(model, features)
         advance(0.5)
-        return _Measured(
-            result=result,
-            training_accuracy=accuracy,
-            standings=estimates.standings() if estimates else {},
-            obstacle=held_out.obstacle,
-            rows=estimates.basis if estimates else "",
-        )
+        return _Measured(result, accuracy, evidence)
+
+    def _evidence(self, model: keras.Model, features: Features | None) -> dict[str, Evidence]:
+        options = self._options
+        if self._validation_data is not None:
+            given = held_out.from_validation(model, self._validation_data, options, features)
+            return {VALIDATION: given}
+        if features is None:
+            of_folds = held_out.from_fits_folds(model, options)
+        else:
+            folds = held_out.folds_of(features, self._x, self._y, options, verbose=False)
+            of_folds = folds.evidence if folds else None
+        found = {FOLDS: of_folds, VALIDATION: held_out.from_fits_validation(model, options)}
+        return {source: evidence for source, evidence in found.items() if evidence}
+
+
+def _shared_evidence(measured: dict[ModelName, _Measured]) -> dict[ModelName, Evidence]:
+    """It raises `LeftOutError` unless one source has the same rows for all, counted alike."""
+    for source in (FOLDS, VALIDATION):
+        found = {
+            name: own.evidence[source] for name, own in measured.items() if source in own.evidence
+        }
+        if (
+            len(found) == len(measured)
+            and len({each.estimates.basis for each in found.values()}) == 1
+        ):
+            return found
+    for name, own in measured.items():
+        if not own.evidence:
+            raise LeftOutError(f"for {name!r}, {held_out.NO_HELD_OUT_ROWS}")
+    raise LeftOutError(
+        "their fits held out other rows, or had other groups, class weights or sample weights. "
+        "Pass validation_data="
+    )
 
 
 def _verdict(measured: dict[ModelName, _Measured], metric: str | None) -> _Verdict:
-    first, *others = measured
-    obstacles = [
-        f"{name!r} has no folds, because {own.obstacle}"
-        for name, own in measured.items()
-        if own.obstacle
-    ]
-    if not obstacles:
-        metric = metric or shared_metric([list(own.standings) for own in measured.values()])
-        for name, own in measured.items():
-            if metric not in own.standings:
-                raise ValueError(
-                    f"The model {name!r} has no metric {metric!r} that is one number and says "
-                    f"which way is better. Compile one, or pass one of {list(own.standings)}."
-                )
-        if len({own.rows for own in measured.values()}) > 1:
-            obstacles.append(
-                "they were trained with different class or sample weights, so their errors do not "
-                "compare. Compare by `assess`, or give all the same weights and `folds=`"
-            )
-    if obstacles:
-        caveat = f"Cannot tell which model is best: {obstacles[0]}."
-        if "folds=" not in caveat:
-            caveat += " Train them with DBCCallback(folds=5), or use a validation set."
+    try:
+        evidence = _shared_evidence(measured)
+    except LeftOutError as error:
+        caveat = f"Cannot tell which model is best: {error}."
         warn(caveat)
-        return _Verdict(first, metric or "", None, tuple(others), caveat)
-    assert metric is not None
-    standings = {name: own.standings[metric] for name, own in measured.items()}
+        return _Verdict(None, metric or "", None, tuple(measured), caveat)
+    by_model = {name: each.estimates.standings() for name, each in evidence.items()}
+    metric = metric or shared_metric([list(by_key) for by_key in by_model.values()])
+    for name, by_key in by_model.items():
+        if metric not in by_key:
+            raise ValueError(
+                f"The model {name!r} has no metric {metric!r} that is one number and says "
+                f"which way is better. Compile one, or pass one of {list(by_key)}."
+            )
+    standings = {name: by_key[metric] for name, by_key in by_model.items()}
     best, too_close = rank(standings)
     errors = {name: standing.error for name, standing in standings.items()}
-    return _Verdict(best, metric, errors, tuple(too_close), None)
+    is_score = evidence[best].estimates.held_out.metrics.mode(metric) == "max"
+    heading = printing.printable(f"1 - {metric}" if is_score else metric)
+    is_afresh = any(each.recorded.is_afresh for each in evidence.values())
+    return _Verdict(best, metric, errors, tuple(too_close), None, f"Held-out {heading}", is_afresh)
 
 
 def _comparison(measured: dict[ModelName, _Measured], verdict: _Verdict) -> Comparison:
-    results = {name: own.result for name, own in measured.items()}
+    results = {name: own.result for name, own in measured.items() if own.result}
     accuracies = {name: own.training_accuracy for name, own in measured.items()}
-    scores = shared_scores(results)
-    records = [
-        {
+    scores = shared_scores(results) if results else {}
+    records = []
+    for name in measured:
+        record = {
             "model": name,
             "error": verdict.errors[name] if verdict.errors else math.nan,
             "recommended": name == verdict.recommended and not verdict.caveat,
             "too_close": name in verdict.too_close,
             "training_accuracy": accuracies[name],
-            **summary_of(scores[name]),
-            "dbc_valid": result.valid_fraction,
-            "dbc_bend": result.bend,
-            "dbc_risk": result.risk,
         }
-        for name, result in results.items()
-    ]
+        if results:
+            record |= summary_of(scores[name])
+            record["dbc_valid"] = results[name].valid_fraction
+            record["dbc_bend"] = results[name].bend
+            record["dbc_risk"] = results[name].risk
+        records.append(record)
     notes = _notes_on(verdict)
     if any(map(len, scores.values())):
         notes += _notes_on_dbc(scores, accuracies)
@@ -299,21 +330,23 @@ def _comparison(measured: dict[ModelName, _Measured], verdict: _Verdict) -> Comp
         training_accuracy=accuracies,
         _scores=scores,
         _records=records,
-        _table=_table(records),
+        _table=_table(records, verdict.heading),
         _notes=notes,
     )
 
 
-def _table(records: list[Record]) -> list[list[str]]:
+def _table(records: list[Record], heading: str) -> list[list[str]]:
     """A column with no value is left out."""
     columns = [
-        ("Held-out error", "error", "{error:.4g}"),
+        (heading, "error", "{error:.4g}"),
         ("Train acc", "training_accuracy", "{training_accuracy:.3f}"),
         ("Mean DBC [95% CI]", "dbc_valid", "{dbc:.3f} [{dbc_low:.3f}, {dbc_high:.3f}]"),
         ("Valid", "dbc_valid", "{dbc_valid:.0%}"),
         ("Bend", "dbc_valid", "{dbc_bend:.4f}"),
     ]
-    known = {key for _, key, _ in columns if any(np.isfinite(row[key]) for row in records)}
+    known = {
+        key for _, key, _ in columns if any(np.isfinite(row.get(key, math.nan)) for row in records)
+    }
     columns = [(head, key, cell) for head, key, cell in columns if key in known]
     table = [["Model", *(head for head, _, _ in columns)]]
     for record in records:
@@ -327,6 +360,8 @@ def _notes_on(verdict: _Verdict) -> list[str]:
         return [verdict.caveat]
     best = printing.printable(verdict.recommended)
     notes = [f"Recommended: {best}, by its held-out {printing.printable(verdict.metric)}."]
+    if verdict.is_afresh:
+        notes.append("That is of architectures that were trained afresh, and not of these weights.")
     if verdict.too_close:
         others = ", ".join(map(printing.printable, verdict.too_close))
         notes.append(f"Too close to tell from it: {others}.")

@@ -4,7 +4,6 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_dbc.analysis.results import GlobalDBC, LocalDBC, local_result, why_no_score
 from keras_dbc.boundary.loops import Solver
 from keras_dbc.boundary.preparing import find_feature_space, prepare_boundary
 from keras_dbc.boundary.score import entropy_score, point_eigenvalues
@@ -16,6 +15,7 @@ from keras_dbc.models.caller import TRACED_ROWS, Caller
 from keras_dbc.models.logits import Classifier
 from keras_dbc.models.model_options import ModelOptions, StandInNames, check_model
 from keras_dbc.models.options import MAX_PAIRS, Options
+from keras_dbc.results.dbc import GlobalDBC, LocalDBC, local_result, why_no_score
 from keras_dbc.risk.preparing import measure_risk
 from keras_dbc.tasks import Classes
 from keras_dbc.utils import checks

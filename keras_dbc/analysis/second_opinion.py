@@ -1,103 +1,89 @@
-"""Finds suspect labels without folds, by the model and by a referee that has not seen the row."""
+"""What judges the labels of training rows besides folds: the model itself, and the referee."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from keras_dbc.analysis.margins import for_all_rows
-from keras_dbc.data import Dataset
-from keras_dbc.models.engine import Engine
+from keras_dbc.cross_validation.rows import Rows
+from keras_dbc.data.hashing import scan
+from keras_dbc.data.outputs import choose_output
 from keras_dbc.models.features import Features
+from keras_dbc.models.losses import output_names
 from keras_dbc.models.options import Options
-from keras_dbc.risk.error import Margins, margins_of, scale_of
-from keras_dbc.risk.preparing import prepare_risk
-from keras_dbc.risk.referee import MIN_EVIDENCE
 from keras_dbc.risk.second_opinion import SecondOpinion
-from keras_dbc.tasks import Suspects
-from keras_dbc.utils.errors import warn
+from keras_dbc.tasks import Classes, Evidence, Predictions, Suspects, Tags
+from keras_dbc.tasks.label_noise import has_memorised
+from keras_dbc.utils import randomness
+from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.errors import LeftOutError
 
-# The model's logits, scaled as for risk, are added to the referee's with this weight.
-_MODEL_WEIGHT = 0.2
-# A count of wrong labels says nothing if its range is wider than this share of all the labels.
-_MAX_RANGE = 1 / 3
-# The scale of the model's logits is found on about this many rows.
-_SCALE_ROWS = 256
-# A model has memorised its labels if it fits nearly all, and does far worse on stand-ins.
-_MEMORISED_ACCURACY = 0.95
-_MEMORISED_GAP = 0.15
+_WAYS = "Pass folds=5, or validation_data= to judge rows that the model never trained on"
 
 
 class Opinions(NamedTuple):
-    """The suspects by the model and the referee together, and the scores by each alone."""
+    """The suspects, and how strongly each of the two alone disputes each one's label."""
 
-    together: Suspects  # its rows are those of `features.inputs`
+    suspects: Suspects  # its rows are those of `features.inputs`
     model_scores: np.ndarray
     referee_scores: np.ndarray
 
 
+def own_outputs(features: Features, rows: Rows) -> np.ndarray:
+    """The model's, for each of the rows."""
+    model = features.caller.model
+    x = features.caller.packed(rows.data.take(rows.places), as_ragged=False)
+    with randomness.preserved():
+        outputs = model.predict(x, verbose=0)
+    return choose_output(outputs, features.caller.output, output_names(model), "The model's output")
+
+
 def judge_without_folds(features: Features, options: Options) -> Opinions:
+    """The referee's predictions are held out too, so they take the place of the folds'."""
     data = features.inputs
-    profile = features.profile(options.seed, options.stand_ins)
-    referee = SecondOpinion(features, profile, options.seed)
-    margins, by_model, by_referee = _margins(features, referee)
-    n_wrong = _count_wrong(data, referee)
-    is_referee_weak = n_wrong is None or referee.reads_pixels
-    if is_referee_weak and np.mean(by_model > 0) >= _MEMORISED_ACCURACY:
-        _warn_if_memorised(features, options)
+    if not data.task.has_risk:
+        raise LeftOutError(f"these targets have no referee, and the model has no folds. {_WAYS}")
+    if 4 * len(data.labels) * features.classifier.head.n_classes > BUDGET.sample:
+        raise LeftOutError(f"the predictions for so many rows and classes would not fit. {_WAYS}")
+    referee = SecondOpinion(
+        features, features.profile(options.seed, options.stand_ins), options.seed
+    )
+    by_model, by_referee = for_all_rows(features, lambda at, logits: (logits, referee.logits(at)))
 
     # Only the distinct rows were judged, so each row takes the result of the one that it equals.
     index_in_order = np.empty(len(data.labels), np.int64)
     index_in_order[data.order] = np.arange(len(data.order))
     rows = np.flatnonzero(data.twins >= 0)
-    judged = index_in_order[data.twins[rows]]
-    together = Suspects(
-        rows=rows,
-        scores=-margins.values[judged].astype(float),
-        given=margins.given[judged],
-        suggested=margins.rivals[judged],
-        n_wrong=n_wrong,
-        tags=None if data.task.has_one_class else margins.decisions[judged],
-    )
-    return Opinions(together, -by_model[judged].astype(float), -by_referee[judged].astype(float))
-
-
-def _count_wrong(data: Dataset, referee: SecondOpinion) -> tuple[int, int, int] | None:
-    """A low, a middle and a high count of wrong labels, or None if the referee cannot tell."""
-    can_tell = referee.evidence >= MIN_EVIDENCE and np.ptp(referee.wrong_share) <= _MAX_RANGE
-    if not can_tell:
-        return None
-    labels_per_row = data.targets(data.order[:1]).size
-    n_labels = np.count_nonzero(data.twins >= 0) * labels_per_row
-    low, high = (round(share * n_labels) for share in referee.wrong_share.tolist())
-    return low, (low + high) // 2, high
-
-
-def _margins(features: Features, referee: SecondOpinion) -> tuple[Margins, np.ndarray, np.ndarray]:
-    """The margins of the model and the referee together, and then those of each alone."""
-    data = features.inputs
-    stride = math.ceil(len(data.order) / _SCALE_ROWS)
-    sample_logits = Engine(features.classifier).logits_of(features.of_rows(data.order[::stride]))
-    model_weight = _MODEL_WEIGHT * scale_of(sample_logits)
-
-    def judge(rows: np.ndarray, model_logits: np.ndarray) -> tuple[np.ndarray, ...]:
-        referee_logits = referee.logits(rows)
-        targets = data.targets(rows)
-        by_model = margins_of(model_logits, targets)
-        by_referee = margins_of(referee_logits, targets)
-        together = margins_of(model_weight * model_logits + referee_logits, targets)
-        return by_model.values, by_referee.values, *together
-
-    by_model, by_referee, *together = for_all_rows(features, judge)
-    return Margins(*together), by_model, by_referee
-
-
-def _warn_if_memorised(features: Features, options: Options) -> None:
-    meter = prepare_risk(features, options)
-    risk = meter.measure()
-    if meter.stand_ins.blind_because or risk.value - risk.error > _MEMORISED_GAP:
-        warn(
-            f"The model gets {risk.accuracy:.1%} of its training labels, so it may have memorised "
-            "the wrong ones too, and the referee knows little about these rows. So this ranking "
-            "is poor. Pass folds=5, or a model that DBCEarlyStopping stopped."
+    by_model = by_model[index_in_order[data.twins[rows]]]
+    by_referee = by_referee[index_in_order[data.twins[rows]]]
+    targets = data.targets(rows)
+    if referee.reads_pixels and has_memorised(by_model, targets):
+        raise LeftOutError(
+            "the model gets nearly all its training labels, so it may have memorised the wrong "
+            f"ones too, and the referee knows little about photos. {_WAYS}"
         )
+
+    task = Classes(takes_logits=True)
+    if not data.task.has_one_class:
+        task = Tags(np.empty(0), np.empty(0), takes_logits=True)  # type: ignore[assignment]
+    held_out = Predictions(targets, _as_outputs(by_referee), np.ones(len(rows)))
+    found = task.suspects(held_out, Evidence(scan(data.columns)[0][rows], _as_outputs(by_model)))
+    decisions = np.zeros(len(rows), int) if found.tags is None else found.tags
+    scores = (_doubts(logits, targets, decisions) for logits in (by_model, by_referee))
+    return Opinions(found._replace(rows=rows), *scores)
+
+
+def _as_outputs(logits: np.ndarray) -> np.ndarray:
+    """A logit for each class, or for each tag."""
+    return logits[:, 0] if logits.shape[1] == 1 else logits[..., 1] - logits[..., 0]
+
+
+def _doubts(logits: np.ndarray, targets: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+    """The log odds against each row's label."""
+    rows = np.arange(len(logits))
+    logits = logits[rows, decisions].astype(float)
+    given = rows, targets[rows, decisions]
+    own = logits[given]
+    logits[given] = -np.inf
+    return special.logsumexp(logits, axis=1) - own

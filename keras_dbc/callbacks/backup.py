@@ -23,7 +23,7 @@ from keras_dbc.utils.errors import warn
 from keras_dbc.utils.failures import Failure
 from keras_dbc.utils.formats import check_format
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 NamedArrays = Mapping[str, Weights] | Mapping[int, Weights]
 """Lists of arrays by name or by epoch. An epoch comes back from the file as text."""
@@ -118,7 +118,7 @@ def _read(path: str, monitor: str) -> Contents:
     with files.File(path, "rb") as source, np.load(io.BytesIO(source.read())) as file:
         check_format("backup", int(file["version"]), FORMAT_VERSION)
         stored = dict(file)
-    if stored["version"] < FORMAT_VERSION:
+    if stored["version"] < 4:  # Format 4 lacks only the held-out errors.
         plain, arrays = backup_in_format_4(stored, monitor)
         return Contents(MetricHistory.from_dict(plain), arrays)
     nested: dict[str, dict[str, dict[str, np.ndarray]]] = {"confusions": {}, "arrays": {}}

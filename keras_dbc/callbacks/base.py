@@ -16,7 +16,7 @@ Hook: TypeAlias = Callable[[int, Logs], object]
 PickledState: TypeAlias = dict[str, Any]
 """A callback's attributes by name."""
 
-_FORMAT_VERSION = 4
+_FORMAT_VERSION = 5
 _VERSION_KEY = "_STATE_VERSION"
 
 
@@ -36,6 +36,6 @@ class CopyableCallback(keras.callbacks.Callback):
     def __setstate__(self, state: PickledState) -> None:
         version = state.pop(_VERSION_KEY)
         check_format(type(self).__name__, version, _FORMAT_VERSION)
-        if version < _FORMAT_VERSION:
+        if version < 4:  # Format 4 lacks only fields that have a default.
             state = self._from_older_format(state, version)
         self.__dict__.update(state)

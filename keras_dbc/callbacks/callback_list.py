@@ -9,7 +9,7 @@ Keras tells a callback of the model and of nothing else, so three things are fou
 The running list gets three kinds of entry, which `leave` takes out again when training ends:
 
 - Extra epoch-end hooks, so that the order in which the user lists callbacks does not matter.
-- Hooks before each step, to see the state that training starts from and each learning rate.
+- Hooks around the steps, to see the starting state, each learning rate and the validation pass.
 - A wrapper around each callback that would misread our keys. `guards.py` says how each would.
 
 The list that the user passed to `fit` is not changed. Of the callbacks in it, only a monitor of our
@@ -19,7 +19,7 @@ keys with mode="auto" is: it gets the right mode, which Keras cannot tell from t
 import functools
 import inspect
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TypeVar
 
@@ -29,7 +29,7 @@ from keras.callbacks import Callback
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.keras_internals import FitCall
 from keras_dbc.callbacks.base import Hook
-from keras_dbc.callbacks.guards import demanded_keys, guarded_hook, set_modes
+from keras_dbc.callbacks.guards import guarded_hook, refuse_tuning_on_risk, set_modes, watched_keys
 from keras_dbc.callbacks.trials import Trial
 
 _STEP_HOOKS = "on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end"
@@ -58,7 +58,7 @@ def find_callback_list(model: keras.Model) -> keras.callbacks.CallbackList:
 class _ExtraHook(Callback):
     """An entry in the list that runs one more hook on behalf of `owner`."""
 
-    def __init__(self, owner: Callback, name: str, hook: Hook) -> None:
+    def __init__(self, owner: Callback, name: str, hook: Callable[..., object]) -> None:
         super().__init__()
         self.owner = owner
         setattr(self, name, hook)
@@ -118,17 +118,16 @@ class CallbackListAdapter:
     def demanded_keys(self) -> list[str]:
         """Those of our keys that the user has told a callback to monitor or tune on."""
         model = self.owner.model
-        return [key for callback in self.callbacks for key in demanded_keys(callback, model)]
+        return [key for callback in self.callbacks for key in watched_keys(callback, model)]
 
     @property
     def has_custom_step_hook(self) -> bool:
         """Whether a callback of the user's own acts between steps."""
         return any(map(_has_custom_step_hook, self.callbacks))
 
-    def add_step_hook(self, hook: Hook) -> None:
-        """Run `hook` last before each step. On JAX, to read the model there is to wait for it."""
-        entry = _ExtraHook(self.owner, "on_train_batch_begin", hook)
-        self._list.callbacks = [*self._list.callbacks, entry]
+    def add_hook(self, name: str, hook: Callable[..., object]) -> None:
+        """Run `hook` after every callback's method of this name."""
+        self._list.callbacks = [*self._list.callbacks, _ExtraHook(self.owner, name, hook)]
 
     def add_epoch_end_hooks(self, kind: type, before_earlier: Hook, after_later: Hook) -> None:
         """Let the owner act as if it stood both first and last in the list.
@@ -156,6 +155,7 @@ class CallbackListAdapter:
     def guard(self) -> None:
         """Make Keras's monitors and the tuners understand our keys."""
         model = self.owner.model
+        refuse_tuning_on_risk(self.callbacks, model)
         set_modes(self.callbacks, model)
         if self.owner not in self.callbacks:
             return

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from keras_dbc.callbacks.state import TrainingState, Weights
 from keras_dbc.stopping.curves import (
-    FOLD_ERROR,
+    FOLDS,
     Confusions,
     EpochMetrics,
+    HeldOutError,
     MeasurementConfig,
     MetricHistory,
 )
@@ -25,15 +26,14 @@ class Continuation:
     Attributes:
         variants: What `augment` made in the earlier run.
         start_weights: Those that the fit began with. They are held until they are measured.
-        start_error, start_loss: The folds' with those weights.
+        start_error: The folds' with those weights.
     """
 
     def __init__(self, run: TrainingState, earlier: TrainingState) -> None:
         self.run = run
         self.variants = earlier.variants
         self.start_weights: Weights | None = None
-        self.start_error = math.nan
-        self.start_loss = math.nan
+        self.start_error = HeldOutError()
         self._earlier = earlier
 
     def join(self, basis: MeasurementConfig, measure: Measure = lambda _: None) -> None:
@@ -47,11 +47,11 @@ class Continuation:
         if start is None:
             return
         measured = measure(start)
-        if not basis.has_risk and math.isfinite(self.start_loss):
-            measured = EpochMetrics(risk=self.start_loss, error=0.0), None
+        if not basis.has_risk and self.start_error.blocks:
+            measured = EpochMetrics(risk=self.start_error.value, error=0.0), None
         if measured is not None:
             _carry_on(self.run, earlier, start, *measured)
-            _add_start_error(self.run, self.start_error if basis.has_risk else self.start_loss)
+            _add_start_error(self.run, self.start_error)
 
 
 def _rebase(run: TrainingState, basis: MeasurementConfig, measure: Measure) -> None:
@@ -115,9 +115,9 @@ def _last_epoch_with_risk(history: MetricHistory, risk: float) -> int | None:
     return max(epochs, default=None)
 
 
-def _add_start_error(run: TrainingState, error: float) -> None:
+def _add_start_error(run: TrainingState, error: HeldOutError) -> None:
     """Note the folds' error with the starting weights, if those have become a candidate."""
     epoch = run.epoch - 1
-    is_new = epoch in run.history.points and epoch not in run.history.values(FOLD_ERROR)
-    if is_new and math.isfinite(error):
-        run.history = run.history.with_logs(epoch, {FOLD_ERROR: error})
+    is_new = epoch in run.history.points and epoch not in run.history.held_out.get(FOLDS, {})
+    if is_new and error.blocks:
+        run.history = run.history.with_held_out(FOLDS, epoch, error)

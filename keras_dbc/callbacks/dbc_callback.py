@@ -9,9 +9,6 @@ from typing import Self
 import keras
 from numpy.typing import ArrayLike
 
-from keras_dbc.analysis.assessment import without_rows
-from keras_dbc.analysis.report import Report, report_on
-from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.backends.arrays import Tensor
 from keras_dbc.callbacks.base import CopyableCallback, Logs, PickledState
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
@@ -26,6 +23,9 @@ from keras_dbc.legacy.callbacks import callback_in_format_4
 from keras_dbc.models.attributes import counters_preserved
 from keras_dbc.models.model_options import ModelOptions, StandInNames
 from keras_dbc.models.options import FoldsChoice, Options
+from keras_dbc.results.assessment import without_rows
+from keras_dbc.results.dbc import LocalDBC
+from keras_dbc.results.report import Report, report_on
 from keras_dbc.stopping.curves import MetricHistory
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import warn
@@ -38,7 +38,8 @@ class DBCCallback(CopyableCallback):
 
     Adds `dbc`, `dbc_stderr`, `dbc_median`, `dbc_valid`, `dbc_bend` and `dbc_risk` to every epoch's
     logs, with NaN for a value that is undefined or was not measured. With folds, it also adds
-    `cv_loss`, and `cv_` of each compiled metric. What cannot be measured is left out, with a
+    `cv_loss`, and `cv_` of each compiled metric. With folds or validation data, it adds
+    `held_out_error`. What cannot be measured is left out, with a
     line that says why, and the model trains as it would without the callback.
 
     Args:
@@ -60,9 +61,6 @@ class DBCCallback(CopyableCallback):
             this callback holds `x` and `y`. Leave it off if you share them.
         augment: A function from a batch of inputs to variants of them with the same labels, such
             as your augmentation layers. Risk is then measured on those variants.
-        shared: Whether to draw the stand-ins before the model's preprocessing and frozen layers,
-            and as many whatever the model costs, so that risks compare between any models. By
-            default, only in a trial of KerasTuner or Optuna whose model has no frozen backbone.
 
     Attributes:
         results: One `LocalDBC` for each measurement of the latest fit. It has no sets in an epoch
@@ -100,7 +98,6 @@ class DBCCallback(CopyableCallback):
         augment: Callable[[Tensor], Tensor] | None = None,
         groups: ArrayLike | None = None,
         stand_ins: StandInNames | None = None,
-        shared: bool | None = None,
     ) -> None:
         super().__init__()
         checks.one_of("pictures", pictures, (True, False))
@@ -118,7 +115,6 @@ class DBCCallback(CopyableCallback):
             augment=augment,
             groups=None if groups is None else group_numbers(groups),
             stand_ins=stand_ins,
-            shared=shared,
             folds=folds,
         )
         self.every = checks.integer("every", every, 1)
@@ -155,9 +151,13 @@ class DBCCallback(CopyableCallback):
     def _stored_report(self) -> Report:
         """Predictions and labels tell of the rows, so they go only with `log_rows`."""
         report = self.report()
-        if self._display.log_rows or report.assessment is None or report is self._report:
+        if self._display.log_rows or report is self._report:
             return report
-        return replace(report, assessment=without_rows(report.assessment))
+        return replace(
+            report,
+            assessment=report.assessment and without_rows(report.assessment),
+            validation=report.validation and without_rows(report.validation),
+        )
 
     def __setstate__(self, state: PickledState) -> None:
         super().__setstate__(state)

@@ -6,23 +6,23 @@ from typing import NamedTuple
 
 import keras
 
-from keras_dbc.analysis.findings import shown_epoch
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks import diagnostics, records
 from keras_dbc.callbacks.final_weights import as_if_ended, holding, snapshot, state_of
 from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
-from keras_dbc.callbacks.measurements.risk import RiskMeasurement
 from keras_dbc.callbacks.state import Weights
 from keras_dbc.callbacks.writer import LogWriter
+from keras_dbc.results.findings import shown_epoch
 from keras_dbc.risk.error import Risk
-from keras_dbc.stopping.curves import MeasurementConfig
+from keras_dbc.stopping.curves import FOLDS, Confusions, MeasurementConfig
 from keras_dbc.stopping.decision import decide
 from keras_dbc.tensorboard import schema
-from keras_dbc.utils.failures import Failure
+from keras_dbc.utils.failures import Failure, attempt
 
 # A larger model's weights are not copied only so as to picture its best epoch.
 _MOST_HELD_VALUES = 2**24
+_NO_HELD_OUT_ROWS = "the fit had neither folds nor validation data. Call suspect_labels()"
 
 
 class EpochResult(NamedTuple):
@@ -44,12 +44,10 @@ class Details:
         self,
         fit: MeasuredFit,
         writer: LogWriter,
-        risk: RiskMeasurement,
         boundary: BoundaryMeasurement,
     ) -> None:
         self._fit = fit
         self._writer = writer
-        self._risk = risk
         self._boundary = boundary
         self._callback_list = fit.callback_list
         self._run = fit.run
@@ -57,7 +55,7 @@ class Details:
         self._weights: dict[int, Weights] = {}  # of the same, if no stopper holds them
         self._added: set[int] = set()
         self._diagnosed: set[int] = set()
-        self._with_folds: int | None = None  # the epoch whose record has the folds' suspects
+        self._final: int | None = None  # the epoch whose record has the suspects
 
     def add(self, measured: EpochResult, is_last: bool) -> None:
         epoch = measured.epoch
@@ -72,9 +70,9 @@ class Details:
 
         is_power_of_two = len(self._added).bit_count() == 1
         if is_last:
-            self._diagnose(measured, with_folds=epoch == shown_epoch(self._run.history))
+            self._diagnose(measured, is_final=epoch == shown_epoch(self._run.history))
         elif is_power_of_two:
-            self._diagnose(measured, with_folds=False)
+            self._diagnose(measured, is_final=False)
         elif self._writer.active:
             record = records.epoch_record(measured.boundary, max(self._diagnosed))
             self._writer.detail(epoch, record)
@@ -86,9 +84,9 @@ class Details:
             measured = self._results.get(epoch)
             if measured is None or measured.basis != self._run.history.basis:
                 continue
-            with_folds = epoch == best and self._run.findings.record is not None
-            if epoch not in self._diagnosed or (with_folds and epoch != self._with_folds):
-                self._diagnose(measured, with_folds)
+            is_final = epoch == best and self._run.findings.has_held_out_rows
+            if epoch not in self._diagnosed or (is_final and epoch != self._final):
+                self._diagnose(measured, is_final)
 
     @property
     def _model(self) -> keras.Model:
@@ -105,20 +103,25 @@ class Details:
             return False
         return sum(math.prod(weight.shape) for weight in self._model.weights) <= _MOST_HELD_VALUES
 
-    def _diagnose(self, measured: EpochResult, with_folds: bool) -> None:
-        """Suspects take longer from the folds, so only the best epoch gets those."""
+    def _diagnose(self, measured: EpochResult, is_final: bool) -> None:
+        """Suspects take long, so only the best epoch gets them, once the fit has ended."""
         epoch = measured.epoch
+        findings = self._run.findings
         self._diagnosed.add(epoch)
-        if with_folds:
-            self._with_folds = epoch
+        if is_final:
+            self._final = epoch
         weights_of, weights = self._nearest_weights(epoch)
         with weights:
             if self._writer.active:
                 record = records.epoch_record(measured.boundary, epoch)
-                record.update(self._suspects(measured, with_folds))  # type: ignore[typeddict-item]
-                record.update(self._pictures(measured, weights_of))  # type: ignore[typeddict-item]
-                if not self._fit.display.log_rows:
-                    diagnostics.remove_labels(record.get("suspects", []))
+                held_out = findings.confusions(epoch)
+                record["are_confusions_held_out"] = held_out is not None
+                if is_final or not findings.has_held_out_rows:
+                    record.update(self._suspects(epoch))  # type: ignore[typeddict-item]
+                pictures = self._pictures(
+                    measured, held_out or measured.risk.confusions, weights_of
+                )
+                record.update(pictures)  # type: ignore[typeddict-item]
                 self._writer.detail(epoch, record)
 
     def _nearest_weights(self, epoch: int) -> tuple[int, AbstractContextManager[None]]:
@@ -128,37 +131,43 @@ class Details:
             return epoch, holding(zip(state_of(self._model), held, strict=False))
         return self._run.epoch, as_if_ended(self._model, self._callback_list.callbacks)
 
-    def _suspects(self, measured: EpochResult, with_folds: bool) -> schema.Diagnostics:
-        features = self._fit.features
-        shows_rows = self._fit.display.shows_rows
-        is_numbered = not self._fit.data.is_stream
-        if features is None:
-            return {}
-        if self._run.findings.record is None:
-            if self._risk.meter is None:
-                return {}
-            meter = self._risk.meter
-            return diagnostics.suspects(
-                features.inputs, meter, measured.risk, shows_rows, is_numbered
-            )
+    def _suspects(self, epoch: int) -> schema.Diagnostics:
+        fit = self._fit
+        findings = self._run.findings
+        if not findings.has_held_out_rows:
+            has_labels = fit.features is not None and fit.features.inputs.task.has_risk
+            return {"suspects": [], "no_suspects": _NO_HELD_OUT_ROWS} if has_labels else {}
         with Failure():
-            found = self._run.findings.suspects(self._run.history, features) if with_folds else None
-            if found is not None:
-                places = self._run.findings.record.places
-                return diagnostics.held_out_suspects(
-                    features.inputs, found, places, shows_rows, is_numbered
-                )
+            judged = findings.suspects(epoch, fit.features)
+            if judged is None:
+                return {}
+            source, found = judged
+            rows = None
+            if source == FOLDS and findings.record:
+                if fit.display.shows_rows and fit.features:
+                    rows = fit.features.inputs
+                places = findings.record.places
+                record = diagnostics.suspects(found, rows, places, not fit.data.is_stream)
+            else:
+                if fit.display.shows_rows:
+                    rows = attempt(fit.data.validation_rows)
+                record = diagnostics.suspects(found, rows, None, fit.data.has_validation_arrays)
+            if not fit.display.log_rows:
+                diagnostics.remove_labels(record["suspects"])
+            return record | {"source": source}  # type: ignore[return-value]
         return {}
 
-    def _pictures(self, measured: EpochResult, weights_of: int) -> schema.Diagnostics:
+    def _pictures(
+        self, measured: EpochResult, confusions: Confusions | None, weights_of: int
+    ) -> schema.Diagnostics:
         """They are drawn with the model's present weights, which are of this epoch."""
         meter = self._meter
         found: schema.Diagnostics = {"plane": None, "confusions": []}
         found["drawn_at"] = weights_of if meter else None
         with Failure():  # The measurement has warned of the same fault.
-            found["confusions"] = diagnostics.confusions(measured.risk, None)
+            found["confusions"] = diagnostics.confusions(confusions, None)
             if meter:
                 is_own = weights_of == measured.epoch and len(measured.boundary.scores) > 0
                 found["plane"] = diagnostics.plane(meter, measured.boundary if is_own else None)
-                found["confusions"] = diagnostics.confusions(measured.risk, meter)
+                found["confusions"] = diagnostics.confusions(confusions, meter)
         return found

@@ -8,25 +8,23 @@ import numpy as np
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.boundary.picture import Absent, Picture, pair_pictures, set_picture
 from keras_dbc.data import Dataset
-from keras_dbc.risk.error import Risk
-from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.stopping.curves import Confusions
 from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.encoding import rounded
 
 _CONFUSIONS = 3
 _LISTED = 1000  # suspects
-_SUSPECT_LEAD = 0.7  # by which a label must trail, as a share of a typical prediction's lead
 _THUMBNAILS = 24
 _THUMBNAIL_PIXELS = 32
 _TEXT_LENGTH = 200
 
 
-def confusions(risk: Risk, meter: BoundaryMeter | None) -> list[schema.Confusion]:
+def confusions(found: Confusions | None, meter: BoundaryMeter | None) -> list[schema.Confusion]:
     """With two classes there is nothing to rank. `meter` draws each pair's boundary."""
-    if risk.confusions is None or len(risk.confusions.pairs) < 2:
+    if found is None or len(found.pairs) < 2:
         return []
-    pairs = [(a, b) for a, b in risk.confusions.pairs[:_CONFUSIONS].tolist()]
+    pairs = [(a, b) for a, b in found.pairs[:_CONFUSIONS].tolist()]
     pictures = pair_pictures(meter, pairs) if meter else [Absent()] * len(pairs)
     return [
         {
@@ -35,7 +33,7 @@ def confusions(risk: Risk, meter: BoundaryMeter | None) -> list[schema.Confusion
             "plane": _plane(picture),
             "unpredicted": picture.unpredicted if isinstance(picture, Absent) else None,
         }
-        for pair, rate, picture in zip(pairs, risk.confusions.rates, pictures, strict=False)
+        for pair, rate, picture in zip(pairs, found.rates, pictures, strict=False)
     ]
 
 
@@ -69,63 +67,34 @@ def _plane(picture: Picture | Absent) -> schema.Plane | None:
 
 
 def suspects(
-    data: Dataset, meter: RiskMeter, risk: Risk, shows_rows: bool, is_numbered: bool
+    found: Suspects, data: Dataset | None, places: np.ndarray | None, is_numbered: bool
 ) -> schema.Diagnostics:
-    """The measured labels that the model clearly disputes, unless the referee upholds them."""
-    margins = risk.margins
-    if margins is None:
-        return {"suspects": [], "no_suspects": "the model's predictions could not be measured"}
-    if risk.error > meter.basis.learned_error:
-        return {"suspects": [], "no_suspects": "the model is no better than a constant guess"}
-    if meter.stand_ins.blind_because:
-        return {"suspects": [], "no_suspects": meter.stand_ins.blind_because}
-    worst = np.argsort(margins.values, kind="stable")
-    is_disputed = margins.values < -_SUSPECT_LEAD * risk.usual_lead
-    worst = worst[(is_disputed & ~meter.stand_ins.vouched_for)[worst]]
-    first_classes = meter.engine.classifier.head.n_choices * margins.decisions
-    listed: list[schema.Suspect] = [
-        {
-            "row": int(data.source_rows[row]) if is_numbered else None,
-            "given": int(first_classes[i] + margins.given[i]),
-            "suggested": int(first_classes[i] + margins.rivals[i]),
-            "score": round(-float(margins.values[i]), 3),
-            "text": _text(data, row) if shows_rows else None,
-            "image": None,
-        }
-        for i, row in zip(worst, meter.rows[worst], strict=True)
-    ]
-    pictured = meter.rows[worst[:_THUMBNAILS]] if shows_rows else []
-    for suspect, row in zip(listed, pictured, strict=False):
-        suspect["image"] = images(data, np.array([row]), _THUMBNAIL_PIXELS)
-    return {"suspects": listed, "n_measured": len(meter.rows), "no_suspects": None}
-
-
-def held_out_suspects(
-    data: Dataset, found: Suspects, places: np.ndarray, shows_rows: bool, is_numbered: bool
-) -> schema.Diagnostics:
-    """As many as look wrong. `places` has the row of `data` behind each of the suspects' rows."""
-    if found.n_wrong is None:
-        return {"suspects": [], "no_suspects": "the folds are no better than a constant guess"}
-    low, n_wrong, high = found.n_wrong
+    """As many as look wrong. Their rows are shown from `data`, at any `places` behind their ids."""
+    if found.n_wrong is None or found.n_wrong_in_all is None:
+        why = "the held-out predictions are no better than a constant guess"
+        return {"suspects": [], "no_suspects": why}
     listed: list[schema.Suspect] = []
-    for rank, entry in enumerate(np.argsort(-found.scores, kind="stable")[: min(n_wrong, _LISTED)]):
-        row = places[found.rows[entry]]
+    worst = np.argsort(-found.scores, kind="stable")[: min(found.n_wrong[1], _LISTED)]
+    for rank, entry in enumerate(worst):
+        row = int(found.rows[entry])
         first_class = 0 if found.tags is None else 2 * int(found.tags[entry])
-        has_image = shows_rows and rank < _THUMBNAILS
+        place = row if places is None else places[row]
+        pictured = data if rank < _THUMBNAILS else None
         suspect: schema.Suspect = {
-            "row": int(found.rows[entry]) if is_numbered else None,
+            "row": row if is_numbered else None,
             "given": first_class + found.given[entry].item(),
             "suggested": first_class + found.suggested[entry].item(),
             "score": round(float(found.scores[entry]), 3),
-            "text": _text(data, row) if shows_rows else None,
-            "image": images(data, np.array([row]), _THUMBNAIL_PIXELS) if has_image else None,
+            "text": _text(data, place) if data else None,
+            "image": images(pictured, np.array([place]), _THUMBNAIL_PIXELS) if pictured else None,
         }
         if found.positions is not None:
             suspect["position"] = np.ravel(found.positions[entry]).tolist()
         listed.append(suspect)
+    low, n_wrong, high = found.n_wrong_in_all
     return {
         "suspects": listed,
-        "n_measured": len(found.scores),
+        "n_measured": round(len(found.scores) / found.coverage),
         "n_wrong": n_wrong,
         "n_wrong_range": [low, high],
         "no_suspects": None,

@@ -14,10 +14,19 @@ from keras_dbc.callbacks.base import CopyableCallback, Logs, PickledState
 from keras_dbc.callbacks.callback_list import CallbackListAdapter, find_fit
 from keras_dbc.callbacks.dbc_callback import DBCCallback
 from keras_dbc.callbacks.final_weights import as_if_ended, restore, snapshot
-from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
+from keras_dbc.callbacks.keys import FIXED_KEYS, KEYS, mode_by_name, mode_of
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.legacy.callbacks import stopper_in_format_4
-from keras_dbc.stopping.curves import BY_BEST_VALUE, CV_PREFIX, RISK, Rule, name_weights, rule_name
+from keras_dbc.stopping.curves import (
+    AUTO,
+    BY_BEST_VALUE,
+    CV_PREFIX,
+    HELD_OUT_ERROR,
+    RISK,
+    Rule,
+    name_weights,
+    rule_name,
+)
 from keras_dbc.stopping.decision import PATIENCE_EPOCHS, decide
 from keras_dbc.stopping.evidence import StoppingDecision
 from keras_dbc.utils import checks
@@ -38,15 +47,22 @@ class _Fit:
     has_warned: bool = False
 
     @property
-    def is_ours(self) -> bool:
-        """Whether it reads the default signal, of which the first epoch shows if there is one."""
-        return self.rule.monitor == RISK and self.run.is_measured
+    def is_default(self) -> bool:
+        """Whether it reads whatever signal there is. The first epoch shows if there is one."""
+        return self.rule.monitor == AUTO
 
     @property
     def key(self) -> str:
-        """The monitored key, as it is logged."""
-        is_default = self.rule.monitor == RISK
-        return f"{CV_PREFIX}loss" if is_default and not self.run.has_risk else self.rule.monitor
+        """A logged key that it reads, and that every measured epoch has."""
+        if not self.is_default:
+            return self.rule.monitor
+        return RISK if self.run.has_risk else HELD_OUT_ERROR
+
+    def value_at(self, epoch: int) -> float | None:
+        held_out = self.run.history.values(HELD_OUT_ERROR).get(epoch, math.nan)
+        if self.is_default and math.isfinite(held_out):
+            return held_out
+        return self.run.history.values(self.key).get(epoch)
 
     def decide(self, before: float = math.inf) -> StoppingDecision:
         """By this stopper's own rule, on the epochs before the given one."""
@@ -69,9 +85,10 @@ class _Fit:
 class DBCEarlyStopping(CopyableCallback):
     """Ends training when the model overfits or has nothing left to gain, and keeps the best epoch.
 
-    It needs a `DBCCallback` anywhere in the same list. By default it reads the folds' error and
+    It needs a `DBCCallback` anywhere in the same list. By default it reads `held_out_error` and
     `dbc_risk` together, or whichever of them there is. It goes back to an earlier epoch only if
-    that has clearly risen since, and otherwise keeps the last. With "dbc", "dbc_median" or
+    that has clearly risen since, and otherwise keeps the last. "dbc_risk" is the same rule on risk
+    alone. With "dbc", "dbc_median" or
     "dbc_bend", it ends training in the same way, and keeps the simplest boundary among the epochs
     that are as good as that one. With any other `monitor`, it keeps the epoch with the best value,
     as Keras's `EarlyStopping` does.
@@ -81,7 +98,7 @@ class DBCEarlyStopping(CopyableCallback):
     continues may go back to an epoch of the last.
 
     Args:
-        monitor: Any logged key that is one number.
+        monitor: "auto", or any logged key that is one number.
         mode: "min", "max", or "auto" to tell from the metric or its name.
         patience: How many measurements without improvement end training. By default the rule
             above decides, and for other keys those of 15 epochs do.
@@ -93,7 +110,7 @@ class DBCEarlyStopping(CopyableCallback):
 
     Attributes:
         best_epoch: The kept epoch, from 0. None if no epoch learned, or beat the starting weights.
-        best: Its value.
+        best: Its value, which by default is its `held_out_error` if it has one.
         best_weights: Its weights. After Ctrl-C, pass them to `model.set_weights`.
         stopped_epoch: The epoch in which it stopped training, or 0.
         reason: Which epoch was kept and why, in words. Epochs count from 1 here, as Keras prints.
@@ -109,7 +126,7 @@ class DBCEarlyStopping(CopyableCallback):
 
     def __init__(
         self,
-        monitor: str = RISK,
+        monitor: str = AUTO,
         *,
         mode: str = "auto",
         patience: int | None = None,
@@ -123,7 +140,7 @@ class DBCEarlyStopping(CopyableCallback):
             raise ValueError(
                 f"`monitor` must be a logged key, such as {list(KEYS)}. Received: {monitor=}"
             )
-        checks.one_of("mode", mode, ("auto", "min", "max"))
+        checks.one_of("mode", mode, ("auto", "min") if monitor == AUTO else ("auto", "min", "max"))
         if not isinstance(min_delta, float | numbers.Real) or not math.isfinite(min_delta):
             raise ValueError(f"`min_delta` must be a finite number. Received: {min_delta=}")
         self.monitor = monitor
@@ -156,7 +173,7 @@ class DBCEarlyStopping(CopyableCallback):
         callback_list = CallbackListAdapter(self)
         run = TrainingState.of(logs)
         is_alone = find_fit(self.model) is not None and not callback_list.of_type(DBCCallback)
-        if is_alone and self.monitor in (*KEYS, f"{CV_PREFIX}loss"):
+        if is_alone and self.monitor in (AUTO, *FIXED_KEYS, f"{CV_PREFIX}loss"):
             raise ValueError(
                 f"DBCEarlyStopping monitors {self.monitor!r}, and no callback in the list logs it. "
                 "Pass callbacks=[DBCCallback(), DBCEarlyStopping()]."
@@ -169,7 +186,9 @@ class DBCEarlyStopping(CopyableCallback):
             patience=self.patience,
             start_from_epoch=self.start_from_epoch,
         )
-        backup = Backup(callback_list, re.sub(r"\W", "_", f"dbc_best_{self.monitor}_{self.mode}"))
+        # Stored backups know the default by its earlier name.
+        name = RISK if self.monitor == AUTO else self.monitor
+        backup = Backup(callback_list, re.sub(r"\W", "_", f"dbc_best_{name}_{self.mode}"))
         self._fit = _Fit(run, rule, callback_list, backup)
         run.history = replace(run.history, rule=rule)
         if self.restore_best_weights:
@@ -180,7 +199,7 @@ class DBCEarlyStopping(CopyableCallback):
         )
 
     def _load_backup(self, fit: _Fit) -> None:
-        stored = fit.backup.load(self.monitor)
+        stored = fit.backup.load(fit.key)
         if stored is None:
             return
         shapes = [tuple(weight.shape) for weight in self.model.weights]
@@ -215,7 +234,7 @@ class DBCEarlyStopping(CopyableCallback):
         logs = logs or {}
         decision = self._add_epoch(fit, epoch, logs)
         n_epochs = epoch + 1 - (fit.run.first_epoch or 0)
-        if fit.is_ours or n_epochs == PATIENCE_EPOCHS:
+        if fit.is_default or n_epochs == PATIENCE_EPOCHS:
             self._warn_if_absent(fit, logs)
         if decision.should_stop and not self.stopped_epoch:
             self.stopped_epoch = epoch
@@ -223,7 +242,7 @@ class DBCEarlyStopping(CopyableCallback):
 
     def _after_later(self, epoch: int, logs: Logs) -> None:
         """When a callback ends training, `DBCCallback` measures the epoch, so it is read again."""
-        if self._fit and self.monitor in KEYS and self.model.stop_training:
+        if self._fit and self.monitor in (AUTO, *KEYS) and self.model.stop_training:
             self._add_epoch(self._fit, epoch, logs, may_have_changed=False)
 
     def _add_epoch(
@@ -265,7 +284,7 @@ class DBCEarlyStopping(CopyableCallback):
         self.best = None
         self.best_weights = None
         if decision.best_epoch is not None:
-            self.best = run.history.values(fit.key).get(decision.best_epoch)
+            self.best = fit.value_at(decision.best_epoch)
         if self.restore_best_weights and decision.best_epoch in run.weights:
             self.best_weights = run.weights[decision.best_epoch][: len(self.model.weights)]
         return decision
@@ -273,17 +292,17 @@ class DBCEarlyStopping(CopyableCallback):
     def _fall_back_if_unmeasured(self, fit: _Fit) -> None:
         """Every rule except that of the best value needs what a `DBCCallback` measures."""
         if fit.rule.name != BY_BEST_VALUE and not fit.run.is_measured:
-            fit.change_rule(fit.rule._replace(name=BY_BEST_VALUE))
+            fit.change_rule(fit.rule._replace(name=BY_BEST_VALUE, monitor=fit.key))
             warn(
                 "DBCEarlyStopping was not begun together with a DBCCallback, so it keeps the epoch "
-                f"of lowest {self.monitor}. For its usual rule, run both through one keras "
+                f"of lowest {fit.key}. For its usual rule, run both through one keras "
                 "CallbackList."
             )
 
     def _skip_lost_epochs(self, fit: _Fit) -> None:
         """In a resumed run, never name an epoch whose value or weights were not recovered."""
         run = fit.run
-        earlier = run.history.before(run.epoch).values(self.monitor).keys() - {run.history.start}
+        earlier = run.history.before(run.epoch).values(fit.key).keys() - {run.history.start}
         problem = fit.backup.problem if run.epoch > 0 and not earlier else None
         if self.restore_best_weights:
             for start in [*sorted(run.weights), run.epoch]:
@@ -314,10 +333,10 @@ class DBCEarlyStopping(CopyableCallback):
         if fit.has_seen_key or fit.has_warned:
             return
         fit.has_warned = True
-        if fit.is_ours:
+        if fit.is_default:
             warn(
-                "DBCEarlyStopping has no signal, as this fit has neither folds nor risk, so it "
-                'lets training run. Pass DBCCallback(folds=5), or monitor "val_loss".'
+                "DBCEarlyStopping has no signal, as this fit has neither held-out rows nor risk, "
+                "so it lets training run. Pass `fit` validation data."
             )
             return
         warn(
@@ -340,7 +359,7 @@ class DBCEarlyStopping(CopyableCallback):
             run.is_over = True
         last_epoch = run.epoch
         if run.is_over:
-            last_epoch = max(run.history.values(self.monitor), default=0)
+            last_epoch = max(run.history.values(RISK if fit.is_default else fit.key), default=0)
 
         decision = self._decide(fit, may_have_changed=False)
         if run.is_over:

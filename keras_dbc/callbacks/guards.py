@@ -15,8 +15,8 @@ from keras.callbacks import Callback
 from keras_dbc.backends.keras_internals import monitored_by
 from keras_dbc.callbacks.base import CopyableCallback, Hook, Logs
 from keras_dbc.callbacks.final_weights import as_if_ended
-from keras_dbc.callbacks.keys import KEYS, is_our_key, mode_of
-from keras_dbc.stopping.curves import CV_PREFIX, RISK
+from keras_dbc.callbacks.keys import FIXED_KEYS, KEYS, is_our_key, mode_of
+from keras_dbc.stopping.curves import CV_PREFIX, HELD_OUT_ERROR, RISK
 
 # Not every version of Keras has all of these.
 _MONITOR_NAMES = "EarlyStopping", "ModelCheckpoint", "OrbaxCheckpoint", "ReduceLROnPlateau"
@@ -35,10 +35,14 @@ def set_modes(callbacks: Sequence[Callback], model: keras.Model) -> None:
             callback.mode = mode_of(callback.monitor, model)
 
 
-def demanded_keys(callback: Callback, model: keras.Model) -> list[str]:
-    """With its default, our stopper demands nothing, and reads whatever signal there is."""
-    keys = watched_keys(callback, model)
-    return [] if isinstance(callback, CopyableCallback) and keys == [RISK] else keys
+def refuse_tuning_on_risk(callbacks: Sequence[Callback], model: keras.Model) -> None:
+    for callback in callbacks:
+        is_tuner = _is_pruner(callback) or _objectives(callback, model)
+        if is_tuner and RISK in watched_keys(callback, model):
+            raise ValueError(
+                f"A search cannot tune on {RISK!r}: each model has stand-ins of its own, so the "
+                f"lowest risk may be the worse model's. Tune on {HELD_OUT_ERROR!r}."
+            )
 
 
 def guarded_hook(
@@ -83,13 +87,17 @@ def _objectives(callback: Callback, model: keras.Model) -> dict[str, str]:
 
 def _is_monitor(callback: Callback, model: keras.Model) -> bool:
     """Whether it monitors one of our keys. Optuna's pruners count, as a NaN would end a trial."""
-    is_pruner = any(kind.__name__.endswith("PruningCallback") for kind in type(callback).__mro__)
-    return (is_pruner or isinstance(callback, _MONITORS)) and bool(watched_keys(callback, model))
+    is_monitor = _is_pruner(callback) or isinstance(callback, _MONITORS)
+    return is_monitor and bool(watched_keys(callback, model))
+
+
+def _is_pruner(callback: Callback) -> bool:
+    return any(kind.__name__.endswith("PruningCallback") for kind in type(callback).__mro__)
 
 
 def _without_nan(hook: Hook, epoch: int, logs: Logs) -> None:
     """JSON has no NaN, so one would keep the whole epoch's logs from being sent."""
-    ours = [key for key in logs if key in KEYS or key.startswith(CV_PREFIX)]
+    ours = [key for key in logs if key in FIXED_KEYS or key.startswith(CV_PREFIX)]
     unknown = [key for key in ours if np.isnan(logs[key]).any()]
     hook(epoch, {key: value for key, value in logs.items() if key not in unknown})
 

@@ -5,7 +5,7 @@ import keras
 from keras_dbc.backends import keras_internals
 from keras_dbc.models import directions
 from keras_dbc.models.losses import output_names
-from keras_dbc.stopping.curves import CV_PREFIX
+from keras_dbc.stopping.curves import AUTO, CV_PREFIX, HELD_OUT_ERROR
 
 # Each key logs an attribute of `LocalDBC`.
 KEYS = {
@@ -17,6 +17,7 @@ KEYS = {
     "dbc_risk": "risk",
 }
 BOUNDARY_KEYS = [key for key in KEYS if key != "dbc_risk"]
+FIXED_KEYS = [*KEYS, HELD_OUT_ERROR]  # The folds' keys depend on the model's metrics.
 
 
 def metric_names(model: keras.Model) -> set[str]:
@@ -33,20 +34,20 @@ def is_our_key(key: object, model: keras.Model) -> bool:
     if not isinstance(key, str):
         return False
     if not key.startswith(CV_PREFIX):
-        return key in KEYS
+        return key in FIXED_KEYS
     return bool(mode_by_name(key)) or keras_internals.metric_behind(model, key) is not None
 
 
 def mode_by_name(key: str) -> str | None:
     """Either "min" or "max", by the last whole word of `key` that tells, or else None."""
-    if key in KEYS:
+    if key in KEYS or key == AUTO:
         return "max" if key == "dbc_valid" else "min"
     return directions.mode_by_name(key)
 
 
 def mode_of(key: str, model: keras.Model) -> str:
     """Either "min" or "max". It raises if neither the model's metrics nor the name tells."""
-    mode = mode_by_name(key) if key in KEYS else directions.mode_of_metric(key, model)
+    mode = mode_by_name(key) if key in (*KEYS, AUTO) else directions.mode_of_metric(key, model)
     if mode is None:
         raise ValueError(
             f'Cannot tell whether {key!r} should fall or rise. Pass mode="min" or mode="max".'

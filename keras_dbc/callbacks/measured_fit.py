@@ -1,13 +1,12 @@
 """What all the measurements of one fit share."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import keras
 import numpy as np
 
 from keras_dbc import backends
-from keras_dbc.analysis.assessment import missing_classes
 from keras_dbc.backends.checksums import Checksum
 from keras_dbc.callbacks import records
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
@@ -18,8 +17,12 @@ from keras_dbc.data import Dataset
 from keras_dbc.models.caller import build_if_needed
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
+from keras_dbc.results.assessment import missing_classes
+from keras_dbc.stopping.decision import decide
 from keras_dbc.utils.errors import LeftOutError
 from keras_dbc.utils.failures import Failure
+
+_T = TypeVar("_T")
 
 
 class Display(NamedTuple):
@@ -52,6 +55,8 @@ class MeasuredFit:
     Attributes:
         continuation: Joins this fit's history to what came before it.
         features, fixed_weights: None until `current_features` has prepared them.
+        has_diverged: Whether held-out predictions have been NaN.
+        validated_epoch: The latest in which Keras has run its validation.
         run_record: For the tab. Each measurement adds its fields.
     """
 
@@ -74,6 +79,9 @@ class MeasuredFit:
         self.features: Features | None = None
         self.fixed_weights: FixedWeights | None = None
         self.run_record = records.blank_run_record()
+        self.has_diverged = False
+        self.validated_epoch: int | None = None
+        self._wanted: tuple[int | None, set[int]] = None, set()  # as of an epoch
         self._is_current = False
         self._failure = Failure()
         self._said: set[str] = set()
@@ -124,6 +132,15 @@ class MeasuredFit:
     def class_names_for(self, features: Features) -> list[str] | None:
         n_classes = features.classifier.head.n_classes
         return features.inputs.task.class_names(self.display.class_names, n_classes)
+
+    def still_wanted(self, by_epoch: dict[int, _T]) -> dict[int, _T]:
+        """Before an epoch, what belongs to weights that the model may yet end with."""
+        run = self.run
+        if self._wanted[0] != run.epoch:
+            self._wanted = run.epoch, decide(run.history).wanted
+        kept = {*self._wanted[1], *run.weights, *self.callback_list.best_epochs}
+        kept.add(max(by_epoch, default=0))
+        return {epoch: value for epoch, value in by_epoch.items() if epoch in kept}
 
     def build(self) -> None:
         """Just before the first step, create the variables that it would."""

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Collection
 
-from keras_dbc.analysis.results import LocalDBC, local_result
 from keras_dbc.boundary.meter import Boundary
 from keras_dbc.callbacks import records
 from keras_dbc.callbacks.base import Logs
 from keras_dbc.callbacks.details import Details, EpochResult
-from keras_dbc.callbacks.keys import KEYS
+from keras_dbc.callbacks.keys import FIXED_KEYS
 from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
 from keras_dbc.callbacks.measurements.risk import RiskMeasurement
 from keras_dbc.callbacks.writer import LogWriter
+from keras_dbc.results.dbc import LocalDBC, local_result
 from keras_dbc.stopping.curves import DBC, DBC_SAME_SETS, RISK
 
 
@@ -34,7 +34,7 @@ class Publisher:
         self._writer = writer
         self._risk = risk
         self._boundary = boundary
-        self._details = Details(fit, writer, risk, boundary)
+        self._details = Details(fit, writer, boundary)
         self._epoch: int | None = None
         self._written: set[str] = set()  # that epoch's keys
         self.results: list[LocalDBC] = []
@@ -47,30 +47,35 @@ class Publisher:
         self._describe()
         if epoch.is_due:
             self._add_result(epoch, measured)
-        known = {key for key in logs if key in measured or key not in KEYS} - self._written
+        known = {key for key in logs if key in measured or key not in FIXED_KEYS} - self._written
         self._writer.logs(epoch.number, {key: logs[key] for key in logs if key in known})
         self._written |= known
 
     def _add_result(self, epoch: Epoch, measured: Collection[str]) -> None:
         fit = self._fit
-        if fit.features is None:
-            return
         no_sets = Boundary.of_no_sets(fit.options.n_neighbors)
         boundary = self._boundary.latest if DBC in measured else no_sets
         risk = self._risk.latest
-        result = local_result(fit.features, boundary, self._risk.meter, risk, epoch.number)
+        if fit.features:
+            self._write(
+                local_result(fit.features, boundary, self._risk.meter, risk, epoch.number), measured
+            )
+        self._details.add(
+            EpochResult(epoch.number, fit.run.history.basis, risk, boundary), epoch.is_last
+        )
+
+    def _write(self, result: LocalDBC, measured: Collection[str]) -> None:
         if RISK in measured or self._boundary.meter:
-            earlier = [other for other in self.results[-1:] if other.epoch != epoch.number]
+            earlier = [other for other in self.results[-1:] if other.epoch != result.epoch]
             self.results[-1:] = [*earlier, result]
         new = set(measured) - self._written
         if RISK in new:
             self._writer.risk(result)
         if DBC in new:
-            same_sets = fit.run.history.values(DBC_SAME_SETS).get(epoch.number, math.nan)
+            same_sets = self._fit.run.history.values(DBC_SAME_SETS).get(
+                self._fit.run.epoch, math.nan
+            )
             self._writer.boundary(result, same_sets)
-        self._details.add(
-            EpochResult(epoch.number, fit.run.history.basis, risk, boundary), epoch.is_last
-        )
 
     def _describe(self) -> None:
         fit = self._fit

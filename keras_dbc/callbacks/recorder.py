@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from keras_dbc.analysis.findings import Findings
 from keras_dbc.backends.checksums import checksum
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.base import Logs
@@ -21,12 +20,15 @@ from keras_dbc.callbacks.measurements.base import Epoch
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
 from keras_dbc.callbacks.measurements.folds import FoldsMeasurement
 from keras_dbc.callbacks.measurements.group import Measurements
+from keras_dbc.callbacks.measurements.held_out import HeldOutMeasurement
 from keras_dbc.callbacks.measurements.risk import RiskMeasurement
+from keras_dbc.callbacks.measurements.validation import ValidationMeasurement
 from keras_dbc.callbacks.publisher import Publisher
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.models.attributes import counters_preserved
 from keras_dbc.models.warm_up import warm_up_epochs
-from keras_dbc.stopping.curves import RISK, MeasurementConfig
+from keras_dbc.results.findings import Findings
+from keras_dbc.stopping.curves import RISK, VALIDATION, MeasurementConfig
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.failures import Failure
 
@@ -43,7 +45,8 @@ class Recorder:
 
         risk = RiskMeasurement(fit)
         boundary = BoundaryMeasurement(fit)
-        self._measurements = Measurements(fit, [FoldsMeasurement(fit), risk, boundary])
+        sources = FoldsMeasurement(fit), ValidationMeasurement(fit)
+        self._measurements = Measurements(fit, [*sources, risk, HeldOutMeasurement(fit), boundary])
         self._publisher = Publisher(fit, writer, risk, boundary)
         self.results = self._publisher.results
 
@@ -56,7 +59,7 @@ class Recorder:
         if self._is_checked:
             check_arguments(fit, self._measurements)
         fit.callback_list.guard()
-        fit.callback_list.add_step_hook(self._before_step)
+        fit.callback_list.add_hook("on_train_batch_begin", self._before_step)
         fit.callback_list.add_epoch_end_hooks(object, self._before_earlier, self._after_later)
 
     def _load_backup(self) -> None:
@@ -136,6 +139,11 @@ class Recorder:
         is_last = bool(is_stopping) or number + 1 == params.get("epochs")
         is_first = number == run.first_epoch and not run.is_resumed
         is_scheduled = number % run.history.every == 0
+        if self._fit.validated_epoch == number:
+            # `validation_freq` may miss the scheduled epochs, and the stopper needs both at once.
+            validated = run.history.held_out.get(VALIDATION, {})
+            since = range(number - number % run.history.every, number)
+            is_scheduled = not any(epoch in validated for epoch in since)
         return Epoch(number, (is_last or is_first or is_scheduled) and not run.is_over, is_last)
 
     def _update(self, number: int, logs: Logs, may_change: bool = False) -> Epoch:
@@ -165,7 +173,6 @@ class Recorder:
             self._measurements.begin()
         self._measurements.prepare()
         self._run.has_risk = RISK in self._measurements.keys
-        self._run.findings.n_validation_rows = fit.data.n_validation_rows
         if not self._run.has_risk:
             fit.continuation.join(MeasurementConfig(fit.run_record["data"], has_risk=False))
 

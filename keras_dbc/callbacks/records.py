@@ -7,15 +7,15 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_dbc.analysis.assessment import Assessment
-from keras_dbc.analysis.findings import shown_epoch
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks.diagnostics import images
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.models.features import Features
+from keras_dbc.results.assessment import Assessment
+from keras_dbc.results.findings import shown_epoch
 from keras_dbc.risk.error import FORMULA
 from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.stopping.curves import FOLD_ERROR, FOLD_SKILL, EpochMetrics
+from keras_dbc.stopping.curves import EpochMetrics
 from keras_dbc.stopping.decision import decide
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.encoding import packed, rounded
@@ -107,9 +107,10 @@ def verdict_record(
         "outcome": {"epoch": epoch, "logs": _logs_at(run, epoch), "estimates": {}},
         "keras_stopper": _keras_stopper(callbacks) if has_ended else None,
         "why_no_folds": run.findings.why_no_folds,
+        "has_validation": run.findings.has_validation,
     }
     if has_ended and history.points:
-        record["assessment"] = _assessment_record(run.findings.assessment(history))
+        record["assessment"] = _assessment_record(run.findings.assessments(history)[0])
         standings = run.findings.standings(epoch)
         if standings:
             record["outcome"]["estimates"] = _single_numbers(standings.metrics)
@@ -151,11 +152,7 @@ def _keras_stopper(callbacks: Sequence[keras.callbacks.Callback]) -> schema.Kera
 
 
 def _logs_at(run: TrainingState, epoch: int) -> dict[str, float | None]:
-    logs = {
-        key: values[epoch]
-        for key, values in run.history.logs.items()
-        if epoch in values and key not in (FOLD_ERROR, FOLD_SKILL)
-    }
+    logs = {key: values[epoch] for key, values in run.history.logs.items() if epoch in values}
     return _single_numbers(logs)
 
 
@@ -179,6 +176,7 @@ def _assessment_record(found: Assessment) -> schema.AssessmentRecord:
     }
     return {
         "sentence": found.sentence,
+        "source": found.source,
         "accuracy": _finite(found.accuracy),
         "interval": [_finite(bound) for bound in found.accuracy_interval],
         "training_accuracy": _finite(found.training_accuracy),

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from keras_dbc.analysis.findings import Findings
 from keras_dbc.callbacks.base import Logs
+from keras_dbc.results.findings import Findings
 from keras_dbc.risk.stand_ins.augmented import VariantStore
-from keras_dbc.stopping.curves import START, MetricHistory
+from keras_dbc.stopping.curves import START, HeldOutError, MetricHistory
 
 Weights = list[np.ndarray]
 
@@ -29,7 +29,7 @@ class TrainingState:
         variants: What `augment` made.
         wanted: The epochs whose weights are to outlast the present epoch.
         is_measured: Whether a `DBCCallback` takes part.
-        has_risk: Whether the task has a risk. If not, the default rule reads `cv_loss` alone.
+        has_risk: Whether the task has a risk. If not, the default rule reads held-out rows alone.
         restores: Whether a stopper is to restore the best epoch's weights.
         is_resumed: Whether the history is from a backup.
         is_over: Whether the run in the backup had stopped, so that no further epoch counts.
@@ -77,6 +77,10 @@ class TrainingState:
         values = {key: float(x) for key, x in logs.items() if isinstance(x, numbers.Real)}
         if not self.is_over:
             self.history = self.history.with_logs(self.epoch, values)
+
+    def note_held_out(self, source: str, error: HeldOutError) -> None:
+        if not self.is_over:
+            self.history = self.history.with_held_out(source, self.epoch, error)
 
     def begin(self, epoch: int) -> None:
         """Move on to `epoch`, unless that has been done. Any callback may call it in any hook."""

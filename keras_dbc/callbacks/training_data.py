@@ -13,13 +13,13 @@ from keras_dbc.callbacks.callback_list import find_fit
 from keras_dbc.callbacks.watch import BatchWatch, Viewer
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
+from keras_dbc.data.label_format import LabelFormat
 from keras_dbc.data.loading import MAX_ROWS_READ
 from keras_dbc.data.sampling import Sampler
 from keras_dbc.data.streams import is_stream, name_of
 from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.errors import LeftOutError
-from keras_dbc.utils.failures import attempt
 
 _COMPARED_ROWS = 16
 
@@ -75,12 +75,28 @@ class TrainingData:
             self.watch.viewers.append(self._viewer)
 
     @property
-    def n_validation_rows(self) -> int:
-        """It is 0 if there are none, or if they come in a stream."""
-        validation_data = self.fit.validation_data if self.fit else None
-        if not isinstance(validation_data, tuple | list):
-            return 0
-        return attempt(lambda: _n_rows(validation_data[0])) or 0
+    def has_validation(self) -> bool:
+        return self.fit is not None and self.fit.validation_data is not None
+
+    @property
+    def has_validation_arrays(self) -> bool:
+        data = self.fit.validation_data if self.fit else None
+        return data is not None and not is_stream(keras.utils.unpack_x_y_sample_weight(data)[0])
+
+    @property
+    def validation_groups(self) -> np.ndarray | None:
+        """Those of the rows that `validation_split` has cut off."""
+        if self._groups is None or self.fit is None or not self.fit.validation_split:
+            return None
+        is_split = self._has_fits_inputs and len(self._groups) > _n_rows(self.fit.x)
+        return self._groups[_n_rows(self.fit.x) :] if is_split else None
+
+    def validation_rows(self) -> data.Dataset | None:
+        """If they are arrays, in order to show some."""
+        if self.fit is None or not self.has_validation_arrays:
+            return None
+        x, y, _ = keras.utils.unpack_x_y_sample_weight(self.fit.validation_data)
+        return data.load(x, y, label_format=LabelFormat(task="opaque"))
 
     def _new_sampler(self) -> Sampler:
         """Keras has put any class weights in the batches."""

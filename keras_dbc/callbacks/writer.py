@@ -12,9 +12,9 @@ import lazy_loader
 import numpy as np
 
 from keras_dbc import backends
-from keras_dbc.analysis.results import LocalDBC
 from keras_dbc.backends.keras_internals import SharedWriter, files
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
+from keras_dbc.results.dbc import LocalDBC
 from keras_dbc.stopping.curves import DBC_FLAT, DBC_SAME_SETS
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils.errors import warn

@@ -5,9 +5,9 @@ import numpy as np
 
 from keras_dbc.backends.base import Runtime, overrides
 from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
+from keras_dbc.cross_validation.memory import FoldPredictions
 from keras_dbc.cross_validation.related import find_relations
 from keras_dbc.cross_validation.rows import Rows
-from keras_dbc.cross_validation.scoring import HeldOut
 from keras_dbc.cross_validation.splits import Splits, splitter_splits, stratified_splits
 from keras_dbc.data.profile import DataProfile
 from keras_dbc.models.copied_part import CopiedPart, find_copied_part
@@ -95,7 +95,7 @@ def make_fold_models(
         return FoldModels(features, part.trained, rows, splits, schedule, seed)
 
 
-def first_prediction(models: FoldModels) -> HeldOut:
+def first_prediction(models: FoldModels) -> FoldPredictions:
     """It shows, before any training, whether the folds can be scored."""
     with explained(_cannot_copy), randomness.preserved():
         return models.predict()

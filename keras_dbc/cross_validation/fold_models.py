@@ -1,6 +1,5 @@
 """The k copies of a model: one epoch of them, and their held-out predictions."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -10,13 +9,13 @@ import keras
 import numpy as np
 
 from keras_dbc import backends
-from keras_dbc.cross_validation.memory import FoldRecord, FoldState
+from keras_dbc.cross_validation.memory import FoldPredictions, FoldRecord, FoldState
 from keras_dbc.cross_validation.rows import Rows
-from keras_dbc.cross_validation.scoring import HeldOut, Part, Scorer
 from keras_dbc.cross_validation.splits import Splits
 from keras_dbc.models.features import Features
 from keras_dbc.models.fixed_part import TrainedPart
 from keras_dbc.models.recipe import ModelRecipe
+from keras_dbc.models.scoring import Predicted, Scorer
 from keras_dbc.utils.budget import BUDGET, Chunks
 from keras_dbc.utils.errors import DivergedError
 from keras_dbc.utils.seeds import Seed
@@ -75,7 +74,9 @@ class FoldModels:
         # Of equal rows, only the first has its features computed.
         inputs = caller.as_in_fit(features.inputs_of(trained, rows.twins))
         self._copies = backends.copies_of(self.recipe, len(splits.folds), [*inputs, *targets])
-        self._targets = keras.tree.pack_sequence_as(rows.targets, targets)
+        scored = caller.as_in_fit(keras.tree.flatten(rows.scored_targets))
+        self._targets = keras.tree.pack_sequence_as(rows.scored_targets, scored)
+        self._scorer = Scorer(caller.model)
         fitting_rows = BUDGET.step // (4 * features.classifier.values_per_row)
         longest = max(len(fold.held_out) for fold in splits.folds)
         n_calls = math.ceil(longest / max(schedule.batch_size, fitting_rows))
@@ -104,12 +105,11 @@ class FoldModels:
         seed = int(Seed.FOLD_BATCHES.rng(self._seed, epoch, 1).integers(2**31))
         self._copies.train(self.batches(epoch), rates, seed)
 
-    @functools.cached_property
-    def _scorer(self) -> Scorer:
-        """The outputs' layout is known only after the first prediction."""
-        return Scorer(self.recipe.model, self._targets, self.recipe.layout)
+    def _scored(self, part: _Predicted) -> Predicted:
+        targets = keras.tree.map_structure(lambda leaf: leaf[part.rows], self._targets)
+        return Predicted(targets, part.predicted, self.recipe.layout)
 
-    def predict(self) -> HeldOut:
+    def predict(self) -> FoldPredictions:
         """Each fold's predictions for its held-out rows, had the fit ended now."""
         rows = [fold.held_out for fold in self.splits.folds]
         n_rows = sum(map(len, rows))
@@ -120,26 +120,18 @@ class FoldModels:
         parts = itertools.chain([first], parts)
         if stride == 1:
             kept = _in_order(list(parts))
-            scores = self._scorer([(kept.rows, kept.predicted)])
+            scores = self._scorer([self._scored(kept)])
         else:
             samples: list[_Predicted] = []
 
-            def sampled(part: _Predicted) -> Part:
+            def sampled(part: _Predicted) -> Predicted:
                 samples.append(part.take(part.places % stride == 0))
-                return part.rows, part.predicted
+                return self._scored(part)
 
             scores = self._scorer(map(sampled, parts))
             kept = _in_order(samples)
         share = len(kept.rows) / n_rows
-        return HeldOut(kept.rows, kept.predicted, self.recipe.layout, share, scores)
-
-    def predict_by_fold(self, rows: np.ndarray) -> Iterator[tuple[int, HeldOut]]:
-        """Each fold's number and its predictions for its line of the (k, n) `rows`, in parts."""
-        for part in self._predict_in_parts(list(rows)):
-            for fold, entries in enumerate(np.split(np.arange(len(part.rows)), len(rows))):
-                own = part.take(entries)
-                scores = self._scorer([(own.rows, own.predicted)])
-                yield fold, HeldOut(own.rows, own.predicted, self.recipe.layout, 1, scores)
+        return FoldPredictions(kept.rows, kept.predicted, self.recipe.layout, share, scores)
 
     def _predict_in_parts(self, rows: list[np.ndarray]) -> Iterator[_Predicted]:
         """All parts have one shape on the device, so that they need one program."""
@@ -190,10 +182,5 @@ class FoldModels:
             rows.places,
             self.splits,
             rows.data.task,
+            rows.class_weight,
         )
-
-    def restart(self) -> None:
-        """From the values that the model has now."""
-        for index, variable in enumerate(self.recipe.variables):
-            value = keras.ops.convert_to_numpy(variable)
-            self._copies.write(index, np.stack([value] * len(self.splits.folds)))

@@ -1,43 +1,43 @@
-"""What each model's folds found in its latest fit, for a second fit and for `assess`.
+"""What a model's folds found in a fit, for a second fit and for `assess`."""
 
-A record lives as long as its model, and holds no reference to it.
-"""
-
+import functools
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
-from keras_dbc.backends.checksums import checksum
 from keras_dbc.cross_validation.rows import Rows
-from keras_dbc.cross_validation.scoring import HeldOut
 from keras_dbc.cross_validation.splits import Splits
+from keras_dbc.held_out import RowFacts, Scores
+from keras_dbc.models.held_out import Recorded
+from keras_dbc.models.recipe import OutputLayout
+from keras_dbc.models.scoring import Predicted
+from keras_dbc.models.signature import Signature, latest_match
+from keras_dbc.stopping.curves import FOLDS
 from keras_dbc.tasks import Task
 from keras_dbc.utils.aliases import Nested
 
+# A record lives as long as its model, and holds no reference to it.
 _RECORDS: weakref.WeakKeyDictionary[keras.Model, "FoldRecord"] = weakref.WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class Signature:
-    """Tells whether a model has the weights that it had. Frozen ones are not read."""
+class FoldPredictions(NamedTuple):
+    """By folds that did not train on the rows.
 
-    places: list[int]  # in `model.weights`
-    checksum: int
+    Attributes:
+        rows, leaves: The rows' numbers, and what `ModelRecipe.predict` gave for them.
+        share: Of all the held-out rows. Where their predictions would not fit, it is below 1.
+        scores: Of them all.
+    """
 
-    @classmethod
-    def of(cls, model: keras.Model) -> "Signature":
-        places = [place for place, weight in enumerate(model.weights) if weight.trainable]
-        return cls(places, _checksum(model, places))
-
-    def matches(self, model: keras.Model) -> bool:
-        return _checksum(model, self.places) == self.checksum
-
-
-def _checksum(model: keras.Model, places: list[int]) -> int:
-    weights = model.weights
-    return checksum(weights[place] for place in places)
+    rows: np.ndarray
+    leaves: list[np.ndarray]
+    layout: OutputLayout
+    share: float
+    scores: Scores
 
 
 @dataclass(frozen=True)
@@ -59,19 +59,17 @@ class Moment:
 
     signature: Signature  # of the model's own weights then
     weights: FoldState
-    held_out: HeldOut
+    held_out: FoldPredictions
 
 
 @dataclass
 class FoldRecord:
     """
     Attributes:
-        identity, by_content, targets, is_used, inputs, places: Those of the `Rows`.
+        identity, by_content, is_used, inputs, places, class_weight: Those of the `Rows`.
+        targets: As they are scored, and so without class weights.
         task: As the rows were read, and the model's output bore out.
         curves: {key: {epoch: value}} of the scores.
-        own: The model's own predictions, if the folds were trained after it.
-        why_unlike: If such folds did not repeat the model's training, the sign of that. They can
-            judge labels all the same, but say nothing about the model.
         moments: By epoch, those whose weights the model may end with.
         optimizer, iterations, optimizer_state: The model's, its steps, and the folds' at the end.
     """
@@ -84,9 +82,8 @@ class FoldRecord:
     places: np.ndarray
     splits: Splits
     task: Task | None = None
+    class_weight: Mapping[int, float] | None = None
     curves: dict[str, dict[int, float]] = field(default_factory=dict)
-    own: HeldOut | None = None
-    why_unlike: str | None = None
     moments: dict[int, Moment] = field(default_factory=dict)
     optimizer: "weakref.ref[keras.Optimizer] | None" = None
     iterations: int = 0
@@ -94,8 +91,31 @@ class FoldRecord:
 
     def epoch_of(self, model: keras.Model) -> int | None:
         """The latest whose weights the model has now."""
-        epochs = sorted(self.moments, reverse=True)
-        return next((at for at in epochs if self.moments[at].signature.matches(model)), None)
+        return latest_match(model, {at: each.signature for at, each in self.moments.items()})
+
+    @functools.cached_property
+    def _row_facts(self) -> RowFacts:
+        """Rows that repeat by chance may differ in class. They share no group, so are no copies."""
+        groups = self.splits.groups
+        _, copies = np.unique(self.inputs * (groups.max() + 1) + groups, return_inverse=True)
+        return RowFacts(np.arange(len(groups)), np.argsort(self.by_content), groups, copies)
+
+    def recorded(self, epoch: int) -> Recorded:
+        found = self.moments[epoch].held_out
+        targets = keras.tree.map_structure(lambda leaf: leaf[found.rows], self.targets)
+        return Recorded(
+            source=FOLDS,
+            identity=self.identity,
+            n_rows=len(self.is_used),
+            share=found.share,
+            rows=self._row_facts.take(found.rows),
+            predicted=Predicted(targets, found.leaves, found.layout),
+            scores=found.scores,
+            class_weight=self.class_weight,
+            task=self.task,
+            n_models=len(self.splits.folds),
+            notes=(f"The folds {self.splits.note}.",) if self.splits.note else (),
+        )
 
     def numbers_in(self, rows: Rows) -> np.ndarray:
         """Each recorded row's number among the same rows in another order."""

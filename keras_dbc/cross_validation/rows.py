@@ -42,6 +42,7 @@ class Rows:
         y, sample_weight: As arrays. The weights include any class weights, and may be None.
         groups: (N,) the user's, or None.
         batch_size: That of a stream, or None.
+        class_weight: As `fit` was given it.
     """
 
     data: Dataset
@@ -51,6 +52,7 @@ class Rows:
     sample_weight: Nested
     groups: np.ndarray | None
     batch_size: int | None = None
+    class_weight: Mapping[int, float] | None = None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -67,6 +69,13 @@ class Rows:
     @property
     def targets(self) -> tuple[Nested, ...]:
         return (self.y,) if self.sample_weight is None else (self.y, self.sample_weight)
+
+    @property
+    def scored_targets(self) -> tuple[Nested, ...]:
+        """Keras's validation has no class weights, and `fit` takes them or sample weights."""
+        if not self.class_weight:
+            return self.targets
+        return (self.y,) if self.is_used.all() else (self.y, self.is_used.astype("float32"))
 
     @functools.cached_property
     def inputs(self) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_dbc.analysis.shared_sets import summary_of
+from keras_dbc.results.shared_sets import summary_of
 from keras_dbc.utils.printing import printable
 
 State = dict[str, Any]

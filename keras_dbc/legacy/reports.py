@@ -2,10 +2,10 @@
 
 import math
 
-from keras_dbc.analysis.assessment import Assessment
-from keras_dbc.analysis.report import Report
 from keras_dbc.legacy.classes import History, Point, Yardstick
 from keras_dbc.legacy.verdicts import stored_verdict
+from keras_dbc.results.assessment import Assessment
+from keras_dbc.results.report import Report
 
 _Z = 1.645
 _LEAST_SPREAD = 0.015

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from keras_dbc.analysis.comparison import Comparison
-from keras_dbc.analysis.results import LocalDBC
+from keras_dbc.results.dbc import LocalDBC
 from keras_dbc.utils import checks
 from keras_dbc.utils.figures import axes, draw_curves, legend
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from keras_dbc.risk.calibration import leads_of
-from keras_dbc.risk.confusions import confusions_of
+from keras_dbc.held_out.confusions import confusions_of
 from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.stopping.curves import Confusions, EpochMetrics
 from keras_dbc.utils.errors import DivergedError
@@ -58,15 +57,6 @@ class Sample(NamedTuple):
         return np.bincount(self.targets.ravel(), weights.ravel())[self.targets]
 
 
-class Margins(NamedTuple):
-    """For each row, the decision in which its label does worst."""
-
-    values: np.ndarray  # the label's logit less its strongest rival's
-    decisions: np.ndarray
-    given: np.ndarray
-    rivals: np.ndarray
-
-
 @dataclass(frozen=True)
 class Risk:
     """One measurement of risk. The defaults stand for one that failed.
@@ -75,8 +65,6 @@ class Risk:
         value: The error on the stand-ins.
         error: The share of training rows that the model gets wrong, with classes counted alike.
         confusions: The pairs of classes that `value` comes from.
-        margins: The margins of the training rows.
-        usual_lead: The predicted class's median lead over the runner-up, on the training rows.
         accuracy: The accuracy on the training rows.
         has_learned: Whether the model clearly beats a constant guess.
     """
@@ -84,8 +72,6 @@ class Risk:
     value: float = math.nan
     error: float = math.nan
     confusions: Confusions | None = None
-    margins: Margins | None = None
-    usual_lead: float = math.nan
     accuracy: float = math.nan
     has_learned: bool = True
 
@@ -118,16 +104,9 @@ def score(rows: Sample, stand_ins: Sample) -> Risk:
         value=float(errors.sum()),
         error=training_error,
         confusions=confusions_of(errors, stand_ins.targets),
-        margins=margins_of(rows.logits, rows.targets),
-        usual_lead=float(np.median(leads_of(rows.logits))),
         accuracy=1 - float(np.average(is_wrong.mean(axis=1), weights=rows.counts)),
         has_learned=training_error <= learned_error(rows),
     )
-
-
-def soft_error(sample: Sample) -> float:
-    """The weighted mean of 1 − p(label), with the logits scaled by their own confidence."""
-    return float(_soft_errors(sample, scale_of(sample.logits)).sum())
 
 
 def scale_of(logits: np.ndarray) -> float:
@@ -147,16 +126,6 @@ def _soft_errors(sample: Sample, scale: float) -> np.ndarray:
     probabilities = special.softmax(scale * sample.logits, axis=2)
     np.put_along_axis(probabilities, sample.targets[..., None], 0, axis=2)
     return probabilities * sample.weights[..., None]
-
-
-def margins_of(logits: np.ndarray, targets: np.ndarray) -> Margins:
-    given_logits = np.take_along_axis(logits, targets[..., None], axis=2)[..., 0]
-    rival_logits = logits.copy()
-    np.put_along_axis(rival_logits, targets[..., None], -np.inf, axis=2)
-    margins = given_logits - rival_logits.max(axis=2)
-    decisions = margins.argmin(axis=1)
-    worst = np.arange(len(margins)), decisions
-    return Margins(margins[worst], decisions, targets[worst], rival_logits.argmax(axis=2)[worst])
 
 
 def learned_error(rows: Sample) -> float:

@@ -5,7 +5,7 @@ import numpy as np
 from keras_dbc.backends.base import Tensors
 from keras_dbc.models.engine import Engine
 from keras_dbc.models.logits import Classifier
-from keras_dbc.models.tables import Block, Read, Tables
+from keras_dbc.models.tables import Block, Tables
 from keras_dbc.risk.error import Risk, Sample, labelled, learned_error, score
 from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.stopping.curves import MeasurementConfig
@@ -18,7 +18,6 @@ class RiskMeter:
         classifier, stand_ins: The model, and what it is measured on.
         risk_id: Equal where two meters have the same stand-ins and score them alike.
         input_rows: The row of the model's inputs behind each row that the stand-ins came from.
-        read: Gives the model's features at `stand_ins.points`, if those are not its features.
 
     Attributes:
         rows: The training rows on which the training error is measured.
@@ -30,7 +29,6 @@ class RiskMeter:
         stand_ins: StandIns,
         risk_id: str,
         input_rows: np.ndarray,
-        read: Read | None = None,
     ) -> None:
         n_points = len(stand_ins.point_rows)
         self.engine = Engine(classifier, n_points)
@@ -42,7 +40,7 @@ class RiskMeter:
         self._targets = data.targets(rows)
         self._counts = data.represented(rows)
         points = np.arange(n_points)[:, None]
-        self._tables = Tables(self.engine, points, read or stand_ins.points, data.is_sparse)
+        self._tables = Tables(self.engine, points, stand_ins.points, data.is_sparse)
 
     def measure(self) -> Risk:
         return score(*self.samples())

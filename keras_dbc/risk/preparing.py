@@ -6,7 +6,6 @@ import hashlib
 import numpy as np
 
 from keras_dbc.backends.checksums import checksum
-from keras_dbc.data.profile import DataProfile
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
 from keras_dbc.risk.error import FORMULA, Risk
@@ -14,7 +13,6 @@ from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.risk.stand_ins.augmented import Augmented, VariantStore, rows_to_augment
 from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
-from keras_dbc.risk.stand_ins.raw import encode
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.failures import Failure
@@ -42,8 +40,6 @@ def prepare_risk(
         variants = (store or VariantStore()).get(data, options.seed, make_variants)
         stand_ins = StandIns(data, rows_to_augment(data, options.seed), [Augmented(variants)])
         id_suffix = f" {checksum(variants)}"
-    elif options.shared:
-        return _shared_meter(features, options)
     else:
         profile = features.profile(options.seed, options.stand_ins)
         stand_ins = draw_stand_ins(profile, with_referee)
@@ -69,32 +65,6 @@ def measure_risk(
         return meter, meter.measure()
     warn(f"Risk is NaN, because its measurement failed ({failure.description}).")
     return meter, Risk()
-
-
-def _shared_meter(features: Features, options: Options) -> RiskMeter:
-    """The stand-ins are drawn among the raw inputs, and so suit any model of this data."""
-    raw = features.inputs
-    is_id = features.id_inputs()
-    discrete = [column.is_text or is_id[index] for index, column in enumerate(raw.columns)]
-    encoded = encode(raw, discrete, options.seed)
-    named = features.by_input(options.stand_ins)
-    profile = DataProfile(encoded.data, discrete, options.seed, named, features.mask_value)
-    stand_ins = draw_stand_ins(profile)
-
-    def inputs_at(points: np.ndarray) -> list[np.ndarray]:
-        return encoded.decode(stand_ins.points(points), stand_ins.point_rows[points])
-
-    # If the model has a fixed part, that runs on the stand-ins once, and not in every epoch.
-    all_features = []
-    if features.trained:
-        all_features = features.run(np.arange(len(stand_ins.point_rows)), inputs_at)
-
-    def features_at(points: np.ndarray) -> list[np.ndarray]:
-        return [leaf[points] for leaf in all_features]
-
-    read = features_at if all_features else inputs_at
-    risk_id = _risk_id(f"{raw.fingerprint} shared", stand_ins, options.seed)
-    return RiskMeter(features.classifier, stand_ins, risk_id, encoded.input_rows, read)
 
 
 def _risk_id(source: str, stand_ins: StandIns, seed: int, suffix: str = "") -> str:

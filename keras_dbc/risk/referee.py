@@ -15,7 +15,7 @@ from scipy.cluster import hierarchy
 from scipy.sparse import csgraph
 from scipy.spatial.distance import squareform
 
-from keras_dbc.risk.calibration import Calibration, calibrate, leads_of
+from keras_dbc.risk.calibration import Calibration, calibrate
 from keras_dbc.utils.algebra import products
 from keras_dbc.utils.budget import BUDGET, in_steps
 
@@ -44,8 +44,6 @@ _MAX_STEPS = 8
 _ROUGHNESS_PENALTY = 0.01
 # Values are clipped at this many times a usual row's largest, or rounding would swamp distances.
 _MAX_VALUE = 1e4
-# `wrong_share` counts the disputed labels in this share of the rows, where the referee is surest.
-_SUREST_SHARE = 0.25
 # Float32 cannot take a smaller ridge, whatever a row's weight.
 _MIN_RIDGE = 1e-3
 
@@ -153,21 +151,6 @@ class Referee:
         """The accuracy of its calibrated held-out predictions."""
         is_right = self.calibration.logits(self.held_out).argmax(axis=2) == self._answers
         return float(np.average(is_right.mean(axis=1), weights=self._weights))
-
-    @property
-    def wrong_share(self) -> tuple[float, float]:
-        """Two estimates of the share of labels that are wrong, with the lower one first.
-
-        One counts the labels that look drawn at random. It errs low, as a weak referee takes noise
-        for overlap. The other counts those that it disputes where it is surest, and errs high.
-        """
-        logits = self.calibration.logits(self.held_out)
-        leads = leads_of(logits)
-        is_sure = leads >= np.quantile(leads, 1 - _SUREST_SHARE)
-        weights = np.where(is_sure, self._weights[:, None], 0.0)
-        disputed = float(np.average(logits.argmax(axis=2) != self._answers, weights=weights))
-        random = self.calibration.noise * (1 - 1 / len(self.choices))
-        return min(random, disputed), max(random, disputed)
 
     def scores(self, x: Matrix) -> np.ndarray:
         """(m, decisions, choices) scores of new rows, each near the probability of its choice."""

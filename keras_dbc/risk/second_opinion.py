@@ -29,8 +29,6 @@ class SecondOpinion:
     are too many for one referee, the groups are halved, and each half's referee judges the other.
 
     Attributes:
-        evidence: By how many standard errors the weaker referee beats chance.
-        wrong_share: A low and a high estimate of the share of labels that are wrong.
         reads_pixels: Whether it has to go by photos, about which it knows little.
     """
 
@@ -69,8 +67,6 @@ class SecondOpinion:
         self._referees = [candidates[best]]
         if not self._has_one_referee:
             self._referees.append(fit(best, training_rows[1]))
-        self.evidence = min(referee.evidence for referee in self._referees)
-        self.wrong_share = np.mean([referee.wrong_share for referee in self._referees], axis=0)
         self.reads_pixels = best == _POINTS and Kind.PHOTOS in profile.kinds
 
     def logits(self, rows: np.ndarray) -> np.ndarray:

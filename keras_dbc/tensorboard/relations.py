@@ -4,6 +4,7 @@ import collections
 from typing import NotRequired, TypedDict
 
 from keras_dbc.legacy.events import StoredStanding
+from keras_dbc.stopping.curves import HELD_OUT_ERROR
 from keras_dbc.stopping.standing import rank, shared_metric
 from keras_dbc.tensorboard.encoding import unpacked, unpacked_from_format_3
 from keras_dbc.tensorboard.runs import Reader
@@ -11,7 +12,7 @@ from keras_dbc.tensorboard.verdicts import FIRST_WITH_FOLDS, Summary
 
 _MIN_SHARED = 0.3  # of the smallest row hashes, for two runs to be on one data set
 _RETRAIN = "Train both on the same rows, or score both on rows that neither was trained on."
-_COMPARE = "Pass both models to compare(), or give both DBCCallback(shared=True)."
+_COMPARE = "Pass both models to compare()."
 _REMEDIES = {
     "unreadable": "Upgrade keras_dbc, or log that run again.",
     "different data": "Scores on different data do not compare.",
@@ -19,10 +20,11 @@ _REMEDIES = {
     "another split": _RETRAIN,
     "another split or other labels": _RETRAIN,
     "another release": "Releases rank by different measures. Pass both models to compare().",
-    "no folds": "Only held-out rows can rank runs. Train with DBCCallback(folds=5).",
+    "no folds": "Only held-out rows rank runs. Train with DBCCallback(folds=5), or validation data.",
     "not finished": "A run is ranked once its fit has ended.",
     "no held-out score": "Its folds failed or ended early. Select the run to see why.",
-    "other row weights": "Give all the runs the same class and sample weights.",
+    "other row weights": "Give all the runs the same class weights, sample weights and groups.",
+    "other held-out rows": "Give all the runs the same validation data, and the same `folds`.",
     "lacks this metric": "Pick another metric, or compile every model with this one.",
     "no signal": "Risk cannot see overfitting on this data. Use a validation set.",
     "different stand-ins": f"Their seeds, costs, preprocessing or frozen layers differ. {_COMPARE}",
@@ -83,7 +85,8 @@ def _by_folds(runs: dict[str, Summary], name: str, metric: str | None) -> Rankin
     reference = runs[next(iter(rivals))]
     for other in bases:
         if other not in rivals:
-            obstacles[other] = _how_data_differs(reference, runs[other]) or "other row weights"
+            difference = _how_data_differs(reference, runs[other])
+            obstacles[other] = difference or _how_rows_differ(basis, bases[other])
         elif other not in standings:
             obstacles[other] = "lacks this metric"
 
@@ -100,6 +103,12 @@ def _by_folds(runs: dict[str, Summary], name: str, metric: str | None) -> Rankin
     return ranking
 
 
+def _how_rows_differ(basis: str, other: str) -> str:
+    """A basis has the identity of the held-out rows in its first three parts."""
+    has_same_rows = basis.split("-")[:3] == other.split("-")[:3]
+    return "other row weights" if has_same_rows else "other held-out rows"
+
+
 def _why_unranked(run: Summary) -> str | None:
     if run["problem"]:
         return "unreadable"
@@ -108,7 +117,7 @@ def _why_unranked(run: Summary) -> str | None:
     if run["standings"]:
         return None
     logs = run["outcome"]["logs"] if run["outcome"] else {}
-    if logs and "cv_loss" not in logs:
+    if logs and not logs.keys() & {"cv_loss", HELD_OUT_ERROR}:
         return "no folds"
     return "no held-out score" if run["has_ended"] else "not finished"
 

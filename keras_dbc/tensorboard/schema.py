@@ -109,7 +109,9 @@ class Diagnostics(TypedDict, total=False):
     confusions: list[Confusion]
     suspects: list[Suspect]  # before format 3, the worst 8 of all that the model gets wrong
     n_measured: int  # the rows that those are among
-    n_wrong: int  # by the folds, in the record of the kept epoch once the fit has ended
+    are_confusions_held_out: bool  # or else they are of stand-ins, as all were before format 5
+    source: str  # of the suspects: "folds" or "validation"
+    n_wrong: int  # by held-out rows, in the record of the kept epoch once the fit has ended
     n_wrong_range: list[int]
     no_suspects: str | None  # why the model cannot tell
     drawn_at: int | None  # the epoch whose weights made the pictures, if any were asked for
@@ -147,11 +149,12 @@ class MetricRecord(TypedDict):
 
 class AssessmentRecord(TypedDict):
     sentence: str
+    source: NotRequired[str | None]  # "folds" or "validation". In format 4, always the first.
     accuracy: float | None
     interval: list[float | None]
     training_accuracy: float | None
     referee_accuracy: NotRequired[float | None]  # in format 3
-    metrics: NotRequired[dict[str, MetricRecord]]  # by Keras's key. Empty with no folds.
+    metrics: NotRequired[dict[str, MetricRecord]]  # by Keras's key. Empty with no source.
 
 
 class KerasStopper(TypedDict):
@@ -184,7 +187,8 @@ class VerdictRecord(TypedDict):
     nan_loss_since: NotRequired[int | None]  # if the latest loss is NaN or infinite
     outcome: NotRequired[Outcome]
     keras_stopper: NotRequired[KerasStopper | None]  # once the fit has ended
+    has_validation: NotRequired[bool]
     why_no_folds: NotRequired[str | None]  # in words that can follow "because"
     assessment: NotRequired[AssessmentRecord | None]  # since format 4, once the fit has ended
-    standings: NotRequired[dict[str, StandingRecord]]  # of the outcome, likewise, with folds
+    standings: NotRequired[dict[str, StandingRecord]]  # of the outcome, likewise, with a source
     standings_basis: NotRequired[str]  # standings compare only where this is equal

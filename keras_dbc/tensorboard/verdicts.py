@@ -27,7 +27,14 @@ _RUN_FIELDS = (
     "input_sketch",
     "fixed_weights",
 )
-_VERDICT_FIELDS = ("assessment", "has_ended", "why_no_folds", "standings", "standings_basis")
+_VERDICT_FIELDS = (
+    "assessment",
+    "has_ended",
+    "has_validation",
+    "why_no_folds",
+    "standings",
+    "standings_basis",
+)
 _NO_VERDICT = {"status": None, "sentence": "No epoch has been measured.", "epoch": None}
 _STATUSES = {
     "not learning": "Not learning yet",

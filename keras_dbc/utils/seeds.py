@@ -18,7 +18,6 @@ class Seed(enum.IntEnum):
     FOLDS = 7
     FOLD_BATCHES = 8
     BOOTSTRAP = 9
-    PROBES = 10
     NEW_WEIGHTS = 11
 
     def rng(self, seed: int, *more: int) -> np.random.Generator:

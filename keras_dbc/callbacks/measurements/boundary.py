@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from keras_dbc.analysis.results import LocalDBC, local_result, why_no_score
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.boundary.preparing import find_feature_space, plan_sets, prepare_boundary
 from keras_dbc.callbacks import records
@@ -13,6 +12,7 @@ from keras_dbc.callbacks.keys import BOUNDARY_KEYS, KEYS
 from keras_dbc.callbacks.measured_fit import FixedWeights, MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch, Measurement
 from keras_dbc.models.features import Features
+from keras_dbc.results.dbc import LocalDBC, local_result, why_no_score
 from keras_dbc.risk.error import Risk
 from keras_dbc.stopping.curves import DBC, DBC_FLAT, DBC_SAME_SETS, START
 from keras_dbc.stopping.decision import decide

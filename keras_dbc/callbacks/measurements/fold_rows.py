@@ -1,6 +1,7 @@
 """The rows that a fit's folds train on, and the steps that it takes through them."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -61,6 +62,9 @@ class FoldRows:
 
     def among(self, known: Dataset) -> Rows:
         """If they come in a stream, ask once, at the end of the first epoch."""
+        return replace(self._among(known), class_weight=self._call.class_weight)
+
+    def _among(self, known: Dataset) -> Rows:
         call = self._call
         fit = self._fit
         if not self.is_stream:

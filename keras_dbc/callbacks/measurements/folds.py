@@ -16,17 +16,18 @@ from keras_dbc.callbacks.measurements.base import Epoch, Measurement
 from keras_dbc.callbacks.measurements.fold_backup import FoldBackup
 from keras_dbc.callbacks.measurements.fold_rows import FoldRows
 from keras_dbc.cross_validation import choice, memory
-from keras_dbc.cross_validation.error import FoldError, fold_error
 from keras_dbc.cross_validation.fold_models import FoldModels
-from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
+from keras_dbc.cross_validation.memory import FoldPredictions, FoldRecord, FoldState, Moment
 from keras_dbc.cross_validation.rows import DEFAULT_BATCH_SIZE, Rows
-from keras_dbc.cross_validation.scoring import HeldOut, Scores
 from keras_dbc.cross_validation.splits import Splits
 from keras_dbc.cross_validation.starting_weights import may_have_seen
+from keras_dbc.held_out import Scores
+from keras_dbc.held_out.error import ErrorMeter
 from keras_dbc.models.copied_part import CopiedPart
 from keras_dbc.models.features import Features
-from keras_dbc.stopping.curves import CV_PREFIX, FOLD_ERROR, FOLD_SKILL, EpochMetrics
-from keras_dbc.stopping.decision import decide
+from keras_dbc.models.held_out import HeldOutReader
+from keras_dbc.models.signature import Signature
+from keras_dbc.stopping.curves import CV_PREFIX, FOLDS, HELD_OUT_ERROR, HeldOutError
 from keras_dbc.utils import randomness
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import LeftOutError, NoFoldsError, warn
@@ -51,14 +52,14 @@ class FoldsMeasurement(Measurement):
 
     name = "folds"
     recovers = False
-    _features: Features
     _record: FoldRecord
 
     def __init__(self, fit: MeasuredFit) -> None:
         super().__init__(fit)
-        self._watched = [
-            key for key in fit.callback_list.demanded_keys if key.startswith(CV_PREFIX)
-        ]
+        demanded = fit.callback_list.demanded_keys
+        self._watched = [key for key in demanded if key.startswith(CV_PREFIX)]
+        if HELD_OUT_ERROR in demanded and not fit.data.has_validation:
+            self._watched.append(HELD_OUT_ERROR)
         self._options = fit.options
         if self._watched and choice.is_auto(fit.options.folds):
             # To monitor or tune on a key of the folds is to ask for them, whatever they cost.
@@ -72,10 +73,11 @@ class FoldsMeasurement(Measurement):
         self._signature: Signature | None = None  # of the weights that they have followed
         self._trained_epoch: int | None = None
         self._scores: Scores = {}
-        self._error = FoldError()
-        self._has_diverged = False
+        self._error = HeldOutError()
+        self._reader = HeldOutReader(fit.model, fit.options.model)
+        self._meter = ErrorMeter()
         if fit.callback_list.has_custom_step_hook:
-            fit.callback_list.add_step_hook(self._note_rate)
+            fit.callback_list.add_hook("on_train_batch_begin", self._note_rate)
         with Failure():  # `begin` meets the same error.
             self._require_possible()
             if fit.data.watch and not fit.model.optimizer.built:
@@ -85,6 +87,15 @@ class FoldsMeasurement(Measurement):
     def is_asked_for(self) -> bool:
         folds = self._options.folds
         return bool(self._watched) or not (choice.is_auto(folds) or folds == 0)
+
+    @property
+    def _is_read(self) -> bool:
+        """Whether `held_out_error` takes them in.
+
+        Trials must be judged on the same rows, though only some may be light enough for folds.
+        """
+        must_compare = self.fit.trial or HELD_OUT_ERROR in self.fit.callback_list.demanded_keys
+        return not (must_compare and self.fit.data.has_validation)
 
     def _require_possible(self) -> None:
         if self._options.folds == 0:
@@ -108,7 +119,7 @@ class FoldsMeasurement(Measurement):
                 self._plan = self._make_plan(features)
         except NoFoldsError as error:
             raise ValueError(f"{need}, and there can be no folds, because {error}.") from error
-        for key in self._watched:
+        for key in set(self._watched) - {HELD_OUT_ERROR}:
             if not (key.endswith("loss") or keras_internals.metric_behind(self.fit.model, key)):
                 raise ValueError(
                     f"A callback monitors {key!r}, which is not logged. Compile the model with "
@@ -156,8 +167,6 @@ class FoldsMeasurement(Measurement):
         features, rows, splits = plan
         epoch = self.fit.run.epoch
         earlier = memory.recall(self.fit.model, rows)
-        if earlier is not None and earlier.own is not None:
-            earlier = None
         is_suspect = earlier is None and may_have_seen(features.caller, rows)
         is_refused = is_suspect and choice.is_auto(self._options.folds)
         if is_refused and not self._backup.exists:
@@ -167,13 +176,14 @@ class FoldsMeasurement(Measurement):
         schedule = self._rows.schedule(rows)
         models = choice.make_fold_models(features, part, rows, splits, schedule, self._options.seed)
         self._models = models
-        self._features = features
         self._record = models.record()
         if earlier is not None:
             self._continue(models, earlier, epoch)
         first = choice.first_prediction(models)
         self.keys = [CV_PREFIX + key for key in first.scores]
         if epoch > 0 and self._backup.restore(models, self._record, epoch - 1):
+            if self._is_read:
+                self._complete_history()
             return
         if is_refused:
             raise NoFoldsError(_SEEN)
@@ -183,8 +193,18 @@ class FoldsMeasurement(Measurement):
                 "them, the folds have seen their held-out rows, and every cv_ value is too good."
             )
         self._keep(models, epoch - 1, first)
-        self.fit.continuation.start_error = self._error.error
-        self.fit.continuation.start_loss = first.scores["loss"]
+        if self._is_read:
+            self.fit.continuation.start_error = self._error
+
+    def _complete_history(self) -> None:
+        """A backup of format 4 has the folds of the epochs that may be kept, and no errors."""
+        run = self.fit.run
+        for epoch in self._record.moments.keys() - run.history.held_out.get(FOLDS, {}).keys():
+            run.history = run.history.with_held_out(FOLDS, epoch, self._error_of(epoch))
+
+    def _error_of(self, epoch: int) -> HeldOutError:
+        error = self._meter(self._reader(self._record.recorded(epoch)))
+        return error._replace(rows=self._record.identity)
 
     def _continue(self, models: FoldModels, earlier: FoldRecord, first_epoch: int) -> None:
         model = self.fit.model
@@ -200,13 +220,9 @@ class FoldsMeasurement(Measurement):
 
     def begin_epoch(self) -> None:
         """It keeps the folds of the epochs whose weights the model may yet end with."""
-        run = self.fit.run
         self._rates = {}
         self._check_weights()
-        moments = self._record.moments
-        kept = {*decide(run.history).wanted, *run.weights, *self.fit.callback_list.best_epochs}
-        kept.add(max(moments, default=0))
-        self._record.moments = {epoch: moments[epoch] for epoch in moments if epoch in kept}
+        self._record.moments = self.fit.still_wanted(self._record.moments)
 
     def _note_rate(self, step: int, logs: Logs | None = None) -> None:
         if self._models or self._trained_epoch is None:
@@ -245,11 +261,11 @@ class FoldsMeasurement(Measurement):
             models.train_epoch(epoch.number, self._step_rates(models))
             self._keep(models, epoch.number, models.predict())
 
-    def _keep(self, models: FoldModels, epoch: int, held_out: HeldOut) -> None:
+    def _keep(self, models: FoldModels, epoch: int, held_out: FoldPredictions) -> None:
         self._signature = self._present_signature()
         self._scores = held_out.scores
-        self._error = fold_error(self._features, models.rows, held_out)
         self._record.moments[epoch] = Moment(self._signature, models.weights_as_ended(), held_out)
+        self._error = self._error_of(epoch)
 
     def _present_signature(self) -> Signature:
         with as_if_ended(self.fit.model, self.fit.callback_list.callbacks):
@@ -276,17 +292,15 @@ class FoldsMeasurement(Measurement):
     def note(self, epoch: Epoch, failure: Failure) -> Logs:
         run = self.fit.run
         if failure:
-            self._has_diverged = failure.has_diverged
+            self.fit.has_diverged |= failure.has_diverged
             self._end(f"they failed in epoch {epoch.number + 1} ({failure.description})", True)
         logs = {key: self._scores.get(key.removeprefix(CV_PREFIX), math.nan) for key in self.keys}
-        error, skill = self._error if run.has_risk else FoldError(logs[f"{CV_PREFIX}loss"])
-        run.note(logs | {FOLD_ERROR: error, FOLD_SKILL: skill})
+        run.note(logs)
         curves = {key.removeprefix(CV_PREFIX): run.history.values(key) for key in self.keys}
         self._record.curves = curves
-        if epoch.is_due and not run.has_risk:
-            # Their loss takes the place of risk in the history.
-            point = EpochMetrics(risk=error, error=0.0, has_diverged=self._has_diverged)
-            run.history = run.history.with_point(epoch.number, point)
+        if self._is_read:
+            error = self._error._replace(rows=self._record.identity)
+            run.note_held_out(FOLDS, error)
         return logs
 
     def back_up(self) -> None:
@@ -309,7 +323,7 @@ class FoldsMeasurement(Measurement):
         self._trained_epoch = self.fit.run.epoch
         self._start = []
         self._scores = {}
-        self._error = FoldError()
+        self._error = HeldOutError()
         self._rows.close()
 
 

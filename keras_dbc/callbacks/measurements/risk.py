@@ -1,7 +1,6 @@
 """The error on stand-ins, in a running fit."""
 
 import math
-from dataclasses import replace
 
 from keras_dbc.callbacks import records
 from keras_dbc.callbacks.backup import Backup
@@ -29,7 +28,7 @@ _ID_BYTES = 8
 
 
 class RiskMeasurement(Measurement):
-    """Without folds, the referee checks and labels the stand-ins.
+    """Where risk is the only signal, the referee checks and labels the stand-ins.
 
     Attributes:
         meter: None unless it is prepared.
@@ -63,7 +62,7 @@ class RiskMeasurement(Measurement):
             task.require_known()
             raise ValueError(
                 f"A callback monitors {RISK!r}, which is not logged for every kind of target, but "
-                'only for classes and tags. Monitor "cv_loss" or "val_loss".'
+                'only for classes and tags. Monitor "held_out_error".'
             )
         if task.has_risk and options.augment is not None:
             features.of_variants(options.augment, features.data.order[:32])
@@ -80,37 +79,23 @@ class RiskMeasurement(Measurement):
     def _current_meter(self) -> RiskMeter:
         fit = self.fit
         features = fit.current_features()
-        with_referee = fit.run.findings.record is None
+        is_monitored = RISK in fit.callback_list.demanded_keys
+        with_referee = is_monitored or not fit.run.findings.has_held_out_rows
         if self.meter and features is self._features and with_referee == self._with_referee:
             return self.meter
         self.close("it is out of date")
-        is_shared = self._is_shared(features)
-        must_compare = bool(fit.trial or is_shared)  # with models of any cost
         meter = prepare_risk(
-            features,
-            replace(fit.options, shared=is_shared),
-            fit.run.variants,
-            is_budgeted=not must_compare,
-            with_referee=with_referee or must_compare,
+            features, fit.options, fit.run.variants, is_budgeted=True, with_referee=with_referee
         )
         assert fit.fixed_weights is not None
-        behind_stand_ins = 0 if is_shared else fit.fixed_weights.checksum
-        if fit.trial and with_referee:
-            fit.trial.note(meter.risk_id, behind_stand_ins)
         blind = meter.stand_ins.warning if with_referee else None
-        fit.run_record |= records.of_risk(meter, behind_stand_ins, blind)
+        fit.run_record |= records.of_risk(meter, fit.fixed_weights.checksum, blind)
         fit.run.findings.stand_ins = meter.stand_ins.names
         self._own_basis = meter.basis._replace(fixed_weights=fit.fixed_weights.checksum)
         self._features = features
         self._with_referee = with_referee
         self.meter = meter
         return meter
-
-    def _is_shared(self, features: Features) -> bool:
-        """A backbone's features make better stand-ins than the inputs do."""
-        if self.fit.trial and self.fit.options.shared is None:
-            return features.backbone is None
-        return bool(self.fit.options.shared)
 
     def measure(self, epoch: Epoch) -> None:
         self.latest = Risk()

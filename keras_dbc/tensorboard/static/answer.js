@@ -1,7 +1,7 @@
 // The three questions at the top of the page: which epoch, how good, and how sure.
 import { rankingSentence } from "./comparison.js";
 import { card, formatOf, html, note, percent } from "./dom.js";
-import { curveOf, hasFolds, isFromBeforeFolds, otherFinalEpoch, shownEpoch, START, valueAt } from "./runs.js";
+import { curveOf, hasFolds, hasHeldOutRows, isFromBeforeFolds, otherFinalEpoch, shownEpoch, START, valueAt } from "./runs.js";
 
 const MOST_NAMED = 4; // runs, since the table names them all
 
@@ -65,8 +65,8 @@ function finalWeights(run, metric) {
 function whyNoEstimate(run) {
   if (run.assessment) return run.assessment.sentence;
   if (isFromBeforeFolds(run)) return "The release that wrote this run gave no figure for new rows.";
-  if (hasFolds(run)) return "The figure for new rows and its interval come when the fit ends.";
-  return run.why_no_folds && `There is no figure for new rows, as there are no folds, because ${run.why_no_folds}.`;
+  if (hasHeldOutRows(run)) return "The figure for new rows and its interval come when the fit ends.";
+  return run.why_no_folds && `There is no figure for new rows, as there is no validation data and there are no folds, because ${run.why_no_folds}.`;
 }
 
 function howGood(run, metric, estimate) {
@@ -78,7 +78,7 @@ function howGood(run, metric, estimate) {
     html("dl", {}, isStored ? storedTiles(run, estimate) : tiles(run, metric, estimate)),
     finalWeights(run, metric),
     !estimate && html("p", { class: "said" }, whyNoEstimate(run)),
-    estimate && hasFolds(run) && note("The figure for new rows is the cross-validated one, less any luck in picking this epoch."),
+    estimate && hasFolds(run) && run.assessment.source !== "validation" && note("The figure for new rows is the cross-validated one, less any luck in picking this epoch."),
   );
 }
 
@@ -89,7 +89,7 @@ function howSure(run, estimate, ranking, { showRuns }) {
   return card(
     "certainty",
     "How sure",
-    estimate && html("dl", {}, tile("interval", "90% interval on new rows", estimate.interval.map((end) => estimate.format(end)).join(" to "))),
+    estimate?.interval[0] != null && html("dl", {}, tile("interval", "90% interval on new rows", estimate.interval.map((end) => estimate.format(end)).join(" to "))),
     estimate && html("p", { class: "note said" }, run.assessment.sentence),
     isRanked && html("p", { id: "best" }, rankingSentence(ranking, MOST_NAMED), " ", link),
   );

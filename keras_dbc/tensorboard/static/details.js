@@ -6,7 +6,10 @@ import { suspectsCard } from "./suspects.js";
 
 const absent = () => [note("This epoch's detail is not in the event files. It may still be loading, or the file was cut short.")];
 
-function confusionsCard(record, confusions, chosen, epoch, choosePair) {
+function confusionsCard(record, { confusions, are_confusions_held_out: areHeldOut }, chosen, epoch, choosePair) {
+  const meaning = areHeldOut
+    ? `The share of held-out labels that were taken for the other of the two at epoch ${epoch + 1}.`
+    : `The part of the risk at epoch ${epoch + 1} that comes from taking either for the other.`;
   const item = (confusion) => {
     const names = confusion.pair.map((index) => className(record, index)).join(" and ");
     const content = [html("span", {}, names), html("data", {}, fixed(confusion.rate))];
@@ -19,7 +22,7 @@ function confusionsCard(record, confusions, chosen, epoch, choosePair) {
     "Most confused classes",
     html("ol", {}, confusions.map(item)),
     note(
-      `The part of the risk at epoch ${epoch + 1} that comes from taking either for the other. Check their labels, or add rows of both.` +
+      `${meaning} Check their labels, or add rows of both.` +
         (record.sets ? " Click a pair to see its boundary." : ""),
     ),
   );
@@ -38,7 +41,7 @@ export function fixCards(run, { record, keptDetail: detail, keptEpoch }, pair, {
   const epoch = detail.exhibits_at ?? keptEpoch;
   const chosen = confusions.find((confusion) => confusion.pair.join("-") === pair) ?? confusions[0];
   const cards = [suspectsCard(run, record, detail, epoch)];
-  if (chosen) cards.push(confusionsCard(record, confusions, chosen, epoch, choosePair));
+  if (chosen) cards.push(confusionsCard(record, detail, chosen, epoch, choosePair));
   if (chosen && record.sets) cards.push(planeCard("plane", record, chosen, drawnAt(detail, epoch), keptEpoch));
   return cards.filter(Boolean);
 }

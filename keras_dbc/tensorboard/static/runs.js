@@ -20,10 +20,12 @@ export const hasRisk = (run) => run.curves.dbc_risk_fit.length > 0;
 
 export const hasFolds = (run) => run.curves.cv_loss.length > 0;
 
+export const hasHeldOutRows = (run) => hasFolds(run) || Boolean(run.has_validation);
+
 /** The epochs with any value, measured by us or not. */
 export const loggedEpochs = (run) => epochsOf(run, ["dbc_risk_fit", "loss", "accuracy"]);
 
-export const measuredEpochs = (run) => epochsOf(run, hasRisk(run) ? ["dbc_risk_fit"] : ["dbc_flat", "cv_loss"]);
+export const measuredEpochs = (run) => epochsOf(run, hasRisk(run) ? ["dbc_risk_fit"] : ["dbc_flat", "cv_loss", ...(run.has_validation ? ["val_loss"] : [])]);
 
 /** A costly model's boundary is measured in fewer epochs than its risk. */
 export const boundaryEpochs = (run) => epochsOf(run, ["dbc_flat"]);

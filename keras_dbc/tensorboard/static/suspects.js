@@ -1,7 +1,7 @@
 // The rows whose labels look wrong, on the page and as a CSV file.
 import { card, className, counted, fixed, html, note, number, percent } from "./dom.js";
 import { strip } from "./pictures.js";
-import { hasFolds, isFromBeforeFolds, isRegression, valueAt } from "./runs.js";
+import { hasHeldOutRows, isFromBeforeFolds, isRegression, valueAt } from "./runs.js";
 
 const MOST_LETTERS = 100; // of a run's name in a file's, which file systems limit
 const MAY_BE_FORMULA = /^(\s*[=+\-@＝＋－＠]|[\t\r\n])/;
@@ -43,8 +43,8 @@ function whyNone(run, detail, epoch) {
   return run.kept == null ? "the model is no better than a constant guess" : null;
 }
 
-function countByFolds({ suspects, n_wrong: count, n_wrong_range: [low, high], n_measured: total }, noun, epoch) {
-  const judge = `the folds of epoch ${epoch + 1}`;
+function countByHeldOutRows({ suspects, source, n_wrong: count, n_wrong_range: [low, high], n_measured: total }, noun, epoch) {
+  const judge = `the ${source === "validation" ? "model" : "folds"} of epoch ${epoch + 1}`;
   if (!count) return `No ${noun} looks wrong to ${judge}.`;
   const [shown, least, most] = [count, low, high].map((value) => value.toLocaleString("en"));
   const rest = suspects.length < count ? ` The worst ${suspects.length.toLocaleString("en")} are listed.` : "";
@@ -87,14 +87,15 @@ export function suspectsCard(run, record, detail, epoch) {
   const title = isRegression(run) ? "Targets that look wrong" : "Labels that look wrong";
   const { suspects } = detail;
   if (!suspects && !isFromBeforeFolds(run)) {
-    const areToCome = hasFolds(run) && !run.has_ended && run.task !== "SeveralOutputs";
-    return areToCome ? card("suspects", title, html("p", {}, "The folds name them when the fit ends.")) : null;
+    const areToCome = hasHeldOutRows(run) && !run.has_ended && !["SeveralOutputs", "Opaque"].includes(run.task);
+    return areToCome ? card("suspects", title, html("p", {}, "They are named when the fit ends.")) : null;
   }
   const why = whyNone(run, detail, epoch);
   if (why) return card("suspects", title, html("p", {}, `Cannot tell, because ${why}.`));
 
-  const noun = isRegression(run) ? "row" : "label";
-  const count = detail.n_wrong == null ? countByModel(detail, epoch) : countByFolds(detail, noun, epoch);
+  const kind = detail.source === "validation" ? "validation " : "";
+  const noun = kind + (isRegression(run) ? "row" : "label");
+  const count = detail.n_wrong == null ? countByModel(detail, epoch) : countByHeldOutRows(detail, noun, epoch);
   const hasAny = suspects.length > 0;
   const button = hasAny && html("button", { click: () => download(run, record, suspects) }, "Download CSV");
   const isBare = hasAny && suspects[0].given == null;

@@ -6,14 +6,13 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
-from keras_dbc.analysis.assessment import Assessment
-from keras_dbc.analysis.findings import Findings, shown_epoch
+from keras_dbc.results.assessment import Assessment
+from keras_dbc.results.findings import Findings, shown_epoch
 from keras_dbc.stopping.curves import (
     DBC,
     DBC_FLAT,
     DBC_STDERR,
-    FOLD_ERROR,
-    FOLD_SKILL,
+    HELD_OUT_ERROR,
     RISK,
     START,
     MetricHistory,
@@ -43,16 +42,19 @@ class Report(FrozenResult):
             or none beat the weights that the fit began with.
         confusions: Pairs of class numbers, most confused first, at `best_epoch`. With multi-label
             data, tag t is the pair (2t, 2t + 1).
-        confusion_rates: For each pair, the part of the risk that comes from mixing the two up.
+        confusion_rates: For each pair, the share of held-out labels that were taken for the other
+            of the two. With no held-out rows, the part of the risk that comes from that.
         class_names: As they are printed.
         stand_ins: The names of the ways in which the stand-ins were made.
         curves: {key: {epoch: value}} of the model's metrics, the risk, the training error, and
             `dbc` with its standard error and flat reference.
         assessment: As `assess` gives it, at `best_epoch` or else the last. Its training accuracy
-            is that of up to 1,024 rows. None in a report that an earlier release stored.
+            is that of up to 1,024 rows. None in a report that an earlier release stored. It is
+            that of the folds, or else `validation`.
+        validation: The same of the validation data, or None.
     """
 
-    format_version = 2
+    format_version = 3
 
     status: str
     sentence: str
@@ -63,6 +65,8 @@ class Report(FrozenResult):
     stand_ins: tuple[str, ...]
     curves: dict[str, dict[int, float]]
     assessment: Assessment | None = None
+    validation: Assessment | None = None
+    _rate_name: str = "Risk"
 
     def plot(self) -> "Figure":
         """The curves, under the verdict."""
@@ -104,8 +108,8 @@ class Report(FrozenResult):
             return printing.printable(self.class_names[label] if self.class_names else label)
 
         shown = zip(self.confusions[:_SHOWN_PAIRS], self.confusion_rates, strict=False)
-        rows = [[f"{name(a)} and {name(b)}", f"{rate:.3f}"] for (a, b), rate in shown]
-        return [["Most confused", "Risk"], *rows] if len(rows) > 1 else []
+        rows = [[f"{name(a)} and {name(b)}", f"{rate:.3f}"] for (a, b), rate in shown if rate]
+        return [["Most confused", self._rate_name], *rows] if len(rows) > 1 else []
 
     def __repr__(self) -> str:
         lines = [textwrap.fill(text, printing.LINE_LENGTH) for text in self._paragraphs()]
@@ -121,7 +125,10 @@ class Report(FrozenResult):
 def report_on(history: MetricHistory, names: list[str] | None, findings: Findings) -> Report:
     """The report on a run, whose classes have these `names`."""
     decision = decide(history)
-    pairs, rates = history.confusions.get(shown_epoch(history)) or ((), ())
+    epoch = shown_epoch(history)
+    held_out = findings.confusions(epoch)
+    pairs, rates = held_out or history.confusions.get(epoch) or ((), ())
+    assessment, validation = findings.assessments(history)
     return Report(
         status=decision.status,
         sentence=decision.sentence,
@@ -131,15 +138,16 @@ def report_on(history: MetricHistory, names: list[str] | None, findings: Finding
         class_names=names,
         stand_ins=findings.stand_ins,
         curves=_curves(history),
-        assessment=findings.assessment(history),
+        assessment=assessment,
+        validation=validation,
+        _rate_name="Share" if held_out else "Risk",
     )
 
 
 def _metric_keys(history: MetricHistory) -> list[str]:
     """The model's own keys. Beside risk and a metric, a loss shows only if it is monitored."""
-    hidden = FOLD_ERROR, FOLD_SKILL
-    keys = [key for key in history.logs if not is_ours(key) and key not in hidden]
-    has_metric = any(not key.endswith("loss") for key in keys)
+    keys = [key for key in history.logs if not is_ours(key)]
+    has_metric = any(not key.endswith(("loss", HELD_OUT_ERROR)) for key in keys)
     if not (has_metric and history.basis.has_risk):
         return keys
     monitor = history.rule.monitor if history.rule else None

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from scipy import stats
 
-from keras_dbc.analysis.results import LocalDBC
+from keras_dbc.results.dbc import LocalDBC
 from keras_dbc.utils.statistics import mean_of, quantile_of
 
 # The models must share at least this part of the valid sets of the model that has the most.

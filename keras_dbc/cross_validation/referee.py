@@ -1,0 +1,22 @@
+"""The referee's say on the labels of training rows."""
+
+import numpy as np
+from scipy import special
+
+from keras_dbc.cross_validation.choice import profile_of
+from keras_dbc.held_out.suspects import Referee
+from keras_dbc.models.features import Features
+from keras_dbc.models.options import Options
+from keras_dbc.risk.second_opinion import SecondOpinion
+from keras_dbc.utils.failures import attempt
+
+
+def referee_for(features: Features, places: np.ndarray, options: Options) -> Referee | None:
+    """`places` has the row of `features.inputs` behind each id. None if the task has no referee."""
+    data = features.inputs
+
+    def probabilities(ids: np.ndarray) -> np.ndarray:
+        referee = SecondOpinion(features, profile_of(features, options), options.seed)
+        return special.softmax(referee.logits(data.twins[places[ids]]), axis=2)
+
+    return (lambda ids: attempt(lambda: probabilities(ids))) if data.task.has_risk else None

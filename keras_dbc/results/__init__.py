@@ -1,0 +1,1 @@
+"""What the callback and the analysis functions hand back, and how each prints."""
