@@ -14,8 +14,10 @@ Referee = Callable[[np.ndarray], np.ndarray | None]
 """Gives its held-out probabilities for the rows with these ids, if it can."""
 
 # These were chosen on the stopping benchmark's tuning runs.
-_MANY = 0.05  # of the labels, by the low count
-_WIDEST_RANGE = 0.15  # of the labels, between the low count and the high one
+_MANY = 0.1  # of the labels, by the low count
+_TOO_MANY = 1 / 3  # by the high count. A model's own mistakes then pass for wrong labels.
+_SURE_GAIN = 100  # in log likelihood, from taking labels to be wrong
+_GAIN_FOR_A_FIGURE = 200
 _MOST_JUDGED = 20_000  # rows
 
 
@@ -69,8 +71,8 @@ def wrong_labels(held_out: HeldOut) -> WrongLabels:
     if found.n_wrong is None:
         return WrongLabels()
     low, share, high = (count / len(places) for count in found.n_wrong)
-    if low < _MANY:
+    if low < _MANY or found.gain < _SURE_GAIN:
         return WrongLabels()
-    if high - low > _WIDEST_RANGE:
+    if high > _TOO_MANY or found.gain < _GAIN_FOR_A_FIGURE:
         return WrongLabels(share)
     return WrongLabels(share, float(np.average(found.are_right, weights=choices.weights[:, 0])))
