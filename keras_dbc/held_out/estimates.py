@@ -21,7 +21,7 @@ _RESAMPLES = 100
 _MOST_RESAMPLED = 4096  # rows in each
 # Folds are other models, on fewer rows, and an epoch that validation rows chose is lucky on them.
 # These were chosen on the stopping benchmark's tuning runs.
-_WIDENING = {FOLDS: 1.45, VALIDATION: 1.2}
+_WIDENING = {FOLDS: 1.45, VALIDATION: 1.35}
 _DRAWS_PER_ROW = 4  # where rows are drawn in proportion to their weights
 _OTHER_SCALE = 1.5  # as a factor
 
