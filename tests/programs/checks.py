@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, assess
+from tests.programs import fitting
 from tests.programs.program import as_numpy
 
 
@@ -94,6 +95,66 @@ def callback_pickles(program, plain, ours):
     assert isinstance(copy, DBCCallback)
 
 
+def validation_gives_a_verdict(program, plain, ours):
+    if not program.has_validation:
+        return
+    report = ours.callbacks[0].report()
+    is_too_few = "too few" in report.sentence
+    assert report.status not in ("failed", "cannot tell") or is_too_few, report.sentence
+    errors = ours.histories[-1].get("held_out_error", [])
+    assert np.isfinite(errors).any(), f"held_out_error is {errors}"
+
+
+def validation_losses(program, run):
+    """{epoch: what `evaluate` gave in `fit`}."""
+    every = 2 if program.choices.has("validation_freq") else 1
+    losses = {}
+    for bounds, history in zip(fitting.epoch_ranges(program.choices), run.histories, strict=True):
+        epochs = [epoch for epoch in range(*bounds) if (epoch + 1) % every == 0]
+        losses = {epoch: loss for epoch, loss in losses.items() if epoch < bounds[0]}
+        losses |= dict(zip(epochs, history["val_loss"], strict=False))
+    return losses
+
+
+def assert_holds(program, found, loss):
+    low, high = found.intervals["loss"]
+    if found.predictions is None and fitting.validates_one_batch(program.choices):
+        # One number, with no predictions behind it, shows no spread.
+        assert np.isnan([low, high]).all() and "validation_batch_size" in found.sentence
+    else:
+        assert low <= loss <= high, f"evaluate gives {loss}, outside {low} to {high}"
+
+
+def reported_interval_holds_the_loss(program, plain, ours):
+    if not program.has_validation:
+        return
+    report = ours.callbacks[0].report()
+    losses = validation_losses(program, plain)
+    found = report.validation
+    if found is None and program.choices.has("validation_freq"):
+        # Folds may choose an epoch that Keras did not validate.
+        assert report.assessment.source == "folds", report.assessment.sentence
+        assert np.isfinite(report.assessment.intervals["loss"]).all(), report.assessment.sentence
+        return
+    assert found is not None, report.assessment.sentence
+    expected = [losses[report.best_epoch]] if report.best_epoch in losses else losses.values()
+    loss = min(expected, key=lambda loss: abs(loss - found.metrics["loss"]))
+    assert np.isclose(found.metrics["loss"], loss), f"{found.metrics['loss']} is not {expected}"
+    assert_holds(program, found, loss)
+
+
+def assessed_interval_holds_the_loss(program, plain, ours):
+    """Of the weights that the model ends with, which a callback may have restored."""
+    if not program.has_validation:
+        return
+    found = assess(ours.model, folds=0, verbose=0)
+    if found.source is None:  # Keras never validated these weights.
+        assert program.choices.has("EMA", "validation_freq"), found.sentence
+        return
+    scores = plain.model.evaluate(**program.validation(), return_dict=True, verbose=0)
+    assert_holds(program, found, scores["loss"])
+
+
 CHECKS = [
     same_variables,
     same_history,
@@ -106,6 +167,9 @@ CHECKS = [
     says_if_it_measures_nothing,
     report_prints,
     callback_pickles,
+    validation_gives_a_verdict,
+    reported_interval_holds_the_loss,
+    assessed_interval_holds_the_loss,
 ]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.programs import streams
 from tests.programs.choices import AnyOf, OneOf, Option, both, given, unless
-from tests.programs.rows import make_rows, take
+from tests.programs.rows import count_rows, make_rows, take
 
 SPLIT = 0.25
 ARRAYS = ("arrays", "pandas", "tensors")
@@ -190,6 +190,12 @@ def validation_steps(choices):
     if choices.has("validation_steps"):
         return 1
     return 2 if choices.has("repeated validation") else None
+
+
+def validates_one_batch(choices):
+    if validation_steps(choices):
+        return validation_steps(choices) == 1
+    return count_rows(validation_rows(choices)) <= choices.batch_size.value
 
 
 def named(arrays):
