@@ -202,10 +202,11 @@ _EPOCHS = {SMALL: 60, SIGNALS: 50, TEXT: 10}
 _MOST_ROWS = {SMALL: 1000, SIGNALS: 400, TEXT: 1500}
 
 
-def _contests(kind: str, *names: str) -> list[Case]:
+def _contests(kind: str, *names: str, first_noise: float = 0) -> list[Case]:
     """Five unlike models on each data set. Every second set has 20% wrong labels."""
+    noises = first_noise, 0.2 - first_noise
     return [
-        Case(kind, name, model, 0.2 * (index % 2), _EPOCHS[kind], rows=_MOST_ROWS[kind], short=True)
+        Case(kind, name, model, noises[index % 2], _EPOCHS[kind], rows=_MOST_ROWS[kind], short=True)
         for index, name in enumerate(names)
         for model in ARCHITECTURES[kind]
     ]
@@ -225,4 +226,15 @@ CONFIRMATION = [
     *_contests(TEXT, "review_endings", "tweet_emoji"),
 ]
 
-PARTS = {"quick": QUICK, "tuning": TUNING, "confirmation": CONFIRMATION}
+UNSEEN = [
+    *_contests(SMALL, "satimage", first_noise=0.2),
+    *_contests(SIGNALS, "CricketZ", "MelbournePedestrian", "MiddlePhalanxOutlineCorrect"),
+    *_contests(TEXT, "tweet_stance"),
+    *(
+        Case(PHOTOS, "cifar10n", model, noise, 25, 64, rows=3000)
+        for model in ("linear", "mlp", "cnn")
+        for noise in (0, "real")
+    ),
+]
+
+PARTS = {"quick": QUICK, "tuning": TUNING, "confirmation": CONFIRMATION, "unseen": UNSEEN}

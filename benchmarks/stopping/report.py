@@ -2,6 +2,8 @@
 
 import functools
 import json
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,11 +15,12 @@ from scipy import special
 from benchmarks.stopping.cases import KINDS, Case
 from benchmarks.stopping.recording import risks
 from benchmarks.stopping.training import RECORD
-from keras_dbc.cross_validation.error import error_of
+from keras_dbc.held_out.error import error_of_choices
 from keras_dbc.risk.error import Sample
 from keras_dbc.stopping import curves
 from keras_dbc.stopping.curves import MetricHistory, Rule
 from keras_dbc.stopping.decision import decide
+from keras_dbc.tasks.choices import Choices
 from keras_dbc.utils.statistics import mean_of
 
 PATIENCE = 10  # of Keras's stopper, on a hold-out
@@ -51,13 +54,20 @@ class Run:
     def has_folds(self) -> bool:
         return len(self.logs.get("cv_loss", ())) == len(self.accuracy)
 
+    @property
+    def has_validation(self) -> bool:
+        return "val_loss" in self.logs
+
     @functools.cached_property
     def held_out(self) -> list[Sample]:
         """For each epoch."""
-        labels = self.read("y")[self.read("held_out")]
+        if self.has_validation:
+            labels, logits = self.read("y_validation"), self.read("validation_logits")
+        else:
+            labels, logits = self.read("y")[self.read("held_out")], self.read("held_out_logits")
         by_class = json.loads(str(self.read("class_weight")))
         weights = np.array([by_class.get(str(label), 1.0) for label in labels])
-        return [Sample(z[:, None], labels[:, None], weights) for z in self.read("held_out_logits")]
+        return [Sample(z[:, None], labels[:, None], weights) for z in logits]
 
     @functools.cache  # noqa: B019 (a run lives as long as the program)
     def history(self, with_folds: bool, with_referee: bool) -> MetricHistory:
@@ -67,9 +77,11 @@ class Run:
         for epoch, risk in enumerate(by_epoch):
             history = history.with_point(epoch, risk.point)
             if with_folds:
-                error, skill = error_of(self.held_out[epoch])
-                logs = {curves.FOLD_ERROR: error, curves.FOLD_SKILL: skill}
-                history = history.with_logs(epoch, logs)
+                logits, labels, weights = self.held_out[epoch]
+                choices = Choices(logits, labels, weights[:, None])
+                error = error_of_choices(choices, curves.N_BLOCKS)
+                source = curves.VALIDATION if self.has_validation else curves.FOLDS
+                history = history.with_held_out(source, epoch, error)
         return history
 
     def __hash__(self) -> int:
@@ -77,7 +89,7 @@ class Run:
 
     def ours(self, with_folds: bool = True, with_referee: bool | None = None) -> MetricHistory:
         """By default, as the callback makes it."""
-        with_folds = with_folds and self.has_folds
+        with_folds = with_folds and (self.has_folds or self.has_validation)
         history = self.history(with_folds, not with_folds if with_referee is None else with_referee)
         is_normalised = self.case.model in ("residual", "fcn")
         return replace(history, warm_from=is_normalised * _WARM_UP_STEPS // self.read("n_steps"))
@@ -122,10 +134,12 @@ class Run:
         return np.array([of(sample) for sample in self.held_out])
 
     def hold_out_errors(self, by: str) -> np.ndarray:
+        if self.has_validation:
+            return self.errors(by)
         return self.errors(by, slice(int(self.read("n_first_fold"))))
 
     def hold_out_epoch(self, by: str) -> int:
-        """Keras's early stopping, on the first fold."""
+        """Keras's early stopping, on the validation rows or the first fold."""
         errors = self.hold_out_errors(by)
         kept = 0
         for epoch, error in enumerate(errors):
@@ -142,11 +156,19 @@ def _stopping(history: Callable[[Run], MetricHistory]) -> Method:
     return functools.cache(lambda run: run.accuracy[run.replay(history(run)).kept])
 
 
-# With risk alone, the referee and no wait for batch normalisation, the rule is release 3's.
+def as_release_4(runs: list[Run], checkout: Path) -> Method:
+    """That release replays the same records by its own code, in a process of its own."""
+    listed = json.dumps([[run.case, str(run.folder.resolve())] for run in runs])
+    script = Path(__file__).with_name("release_4.py").read_text()
+    command = [sys.executable, "-c", script]
+    output = subprocess.check_output(command, input=listed, cwd=checkout, text=True)
+    kept = dict(zip(runs, json.loads(output), strict=True))
+    return lambda run: run.accuracy[kept[run]]
+
+
 METHODS: dict[str, Method] = {
     "Ours": lambda run: run.accuracy[run.default.kept],
     'On "dbc"': _stopping(Run.on_dbc),
-    "Release 3": _stopping(lambda run: run.history(False, True)),
     "Last epoch": lambda run: run.accuracy[-1],
 }
 REFEREE: dict[str, Method] = {
@@ -195,9 +217,9 @@ def print_losses(title: str, runs: list[Run], methods: dict[str, Method]) -> Non
     print_table(["Data", "Runs", *methods], rows)
 
 
-def print_part(part: str, runs: list[Run], each_run: bool) -> None:
+def print_part(part: str, runs: list[Run], others: dict[str, Method], each_run: bool) -> None:
     with_folds = [run for run in runs if run.has_folds]
-    print_losses(part.capitalize(), runs, METHODS)
+    print_losses(part.capitalize(), runs, METHODS | others)
     if with_folds:
         print_losses("With folds", with_folds, {"Ours": METHODS["Ours"]} | BASELINES)
         print_losses("The referee's worth", with_folds, REFEREE)

@@ -66,7 +66,7 @@ class _Watcher(keras.callbacks.Callback):
         record = last_record(model)
         if record and epoch in record.moments:
             moment = record.moments[epoch]
-            self.by_epoch["held_out_logits"].append(moment.held_out.predicted[0])
+            self.by_epoch["held_out_logits"].append(moment.held_out.leaves[0])
             first_fold = [(model.variables[i], w[0]) for i, w in moment.weights.weights.items()]
             with holding(first_fold):
                 logits = logits_of(model, split.x_test, len(split.y_test))
@@ -77,10 +77,12 @@ class _Watcher(keras.callbacks.Callback):
 
 
 def record_run(case: Case, split: Split, seed: int, folder: Path) -> None:
-    """A whole fit with a frozen backbone counts as one epoch."""
+    """A run has validation rows or folds. A fit with a frozen backbone is one epoch."""
     model = build(case, split, seed)
-    callback = DBCCallback(seed=seed)
+    callback = DBCCallback(seed=seed, folds="auto" if split.y_validation is None else 0)
     options = {"batch_size": case.batch_size, "class_weight": split.class_weight, "verbose": 0}
+    if split.y_validation is not None:
+        options["validation_data"] = split.x_validation, split.y_validation
     with zipfile.ZipFile(folder / "weights.npz", "w") as archive, warnings.catch_warnings():
         warnings.simplefilter("ignore", DBCWarning)
         watcher = _Watcher(split, archive)

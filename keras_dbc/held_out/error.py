@@ -24,7 +24,8 @@ class ErrorMeter:
         chosen = held_out.chosen
         if chosen and chosen.task.has_risk:
             assert isinstance(chosen.task, ChoiceTask)
-            return _of_classes(held_out, chosen.task.choices(chosen.predictions))
+            choices = _by_group(held_out, chosen.task.choices(chosen.predictions))
+            return error_of_choices(choices, _n_blocks(held_out))
         losses = np.array([held_out.metrics.training_loss(at) for at in _equal_blocks(held_out)])
         return HeldOutError(
             tuple(losses.tolist()), self._skill(held_out, losses), len(held_out), True
@@ -59,14 +60,18 @@ def _losses_of_a_constant(held_out: HeldOut) -> np.ndarray | None:
     return np.array([metrics.training_loss(at) for at in _equal_blocks(held_out)])
 
 
-def _of_classes(held_out: HeldOut, choices: Choices) -> HeldOutError:
-    """Half the Brier score after temperature scaling, so that confidence alone changes nothing."""
-    places, _ = held_out.by_group
-    logits = choices.logits[places]
-    labels = choices.labels[places]
-    weights = choices.weights[places]
+def _by_group(held_out: HeldOut, choices: Choices) -> Choices:
+    """Weighted as in training."""
     if held_out.row_weights is not None:
-        weights = np.broadcast_to(held_out.row_weights[places, None], labels.shape)
+        weights = np.broadcast_to(held_out.row_weights[:, None], choices.labels.shape)
+        choices = choices._replace(weights=weights)
+    places, _ = held_out.by_group
+    return Choices(*(part[places] for part in choices))
+
+
+def error_of_choices(choices: Choices, n_blocks: int) -> HeldOutError:
+    """Half the Brier score after temperature scaling, so that confidence alone changes nothing."""
+    logits, labels, weights = choices
     factor = inverse_temperature(logits.reshape(labels.size, -1), labels.ravel(), weights.ravel())
     probabilities = special.softmax(np.float32(factor) * logits, axis=2)
     right = np.take_along_axis(probabilities, labels[..., None], axis=2)[..., 0]
@@ -75,13 +80,11 @@ def _of_classes(held_out: HeldOut, choices: Choices) -> HeldOutError:
     # Each block has the mean, moved by what its own rows add to that.
     mean = np.average(scores, weights=weights)
     deviations = ((scores - mean) * weights).sum(axis=1) / weights.sum()
-    parts = np.array_split(deviations, _n_blocks(held_out))
+    parts = np.array_split(deviations, n_blocks)
     blocks = tuple(float(mean + len(parts) * part.sum()) for part in parts)
     ranked = np.flatnonzero(weights.any(axis=1))
     ranked = ranked[:: math.ceil(len(ranked) / _MOST_RANKED_ROWS)]
-    return HeldOutError(
-        blocks, _ranking_skill(logits[ranked], labels[ranked]), len(held_out), False
-    )
+    return HeldOutError(blocks, _ranking_skill(logits[ranked], labels[ranked]), len(labels), False)
 
 
 def _ranking_skill(logits: np.ndarray, labels: np.ndarray) -> float:

@@ -16,7 +16,7 @@ Referee = Callable[[np.ndarray], np.ndarray | None]
 # These were chosen on the stopping benchmark's tuning runs.
 _MANY = 0.1  # of the labels, by the low count
 _TOO_MANY = 1 / 3  # by the high count. A model's own mistakes then pass for wrong labels.
-_SURE_GAIN = 100  # in log likelihood, from taking labels to be wrong
+_SURE_GAIN = 100  # in log likelihood, over a constant guess
 _GAIN_FOR_A_FIGURE = 200
 _MOST_JUDGED = 20_000  # rows
 
