@@ -58,7 +58,7 @@ def by_suspect_labels(case: Case, split: Split) -> tuple[np.ndarray, int | None]
     callbacks = [DBCCallback(n_pairs=0), DBCEarlyStopping(verbose=0)]
     model.fit(split.x, split.y, epochs=case.epochs, callbacks=callbacks, verbose=0)
     found = suspect_labels(model, split.x, split.y)
-    scores = np.empty(len(split.y))
+    scores = np.zeros(len(split.y))
     scores[found.rows] = found.scores
     return scores, found.n_wrong
 

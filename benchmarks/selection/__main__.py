@@ -23,7 +23,7 @@ def recorded_contests(args: argparse.Namespace) -> list[Contest]:
         for _, cases in itertools.groupby(PARTS[args.part], key=lambda case: case.data):
             runs = [Run(case, args.cache / f"{case.name}-{seed}") for case in cases]
             if all((run.folder / RECORD).exists() for run in runs):
-                contests.append([Candidate(run, seed, args.data) for run in runs])
+                contests.append([Candidate(run, seed) for run in runs])
     if not contests:
         raise SystemExit(f"No runs in {args.cache}. Record them with benchmarks.stopping.")
     return contests
@@ -31,22 +31,17 @@ def recorded_contests(args: argparse.Namespace) -> list[Contest]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
     parser.add_argument("--part", choices=["quick", "confirmation"], default="quick")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--cache", type=Path, default=Path(".cache/stopping"))
-    parser.add_argument("--release-3", type=Path, help="a checkout of it, to compare with")
-    parser.add_argument("--on-demand", action="store_true", help="assess without the callback too")
     args = parser.parse_args()
     warnings.simplefilter("ignore", DBCWarning)
 
     contests = recorded_contests(args)
     candidates = [candidate for contest in contests for candidate in contest]
-    choosing.print_choices(contests, args.release_3)
+    choosing.print_choices(contests)
     choosing.print_clear_choices(contests)
     estimating.print_estimates(candidates)
-    if args.on_demand:
-        estimating.print_on_demand([each for each in candidates if each.seed == args.seeds[0]])
 
 
 if __name__ == "__main__":

@@ -2,25 +2,21 @@
 
 import functools
 from dataclasses import dataclass
-from pathlib import Path
 
 import keras
 import numpy as np
 from scipy import special
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.datasets.split import Split
-from benchmarks.stopping import inputs
-from benchmarks.stopping.models import build
 from benchmarks.stopping.report import Run
-from benchmarks.stopping.training import load_epoch
 from keras_dbc.cross_validation.choice import DEFAULT_FOLDS
-from keras_dbc.cross_validation.estimates import Estimates
-from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment, Signature
-from keras_dbc.models.scoring import HeldOut
+from keras_dbc.cross_validation.memory import FoldPredictions, FoldRecord, FoldState, Moment
 from keras_dbc.cross_validation.splits import Fold, Splits
+from keras_dbc.held_out.estimates import Estimates
+from keras_dbc.models.held_out import HeldOutReader
 from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.models.recipe import OutputLayout
+from keras_dbc.models.signature import Signature
 from keras_dbc.stopping.standing import Standing
 
 
@@ -55,7 +51,6 @@ def _scoring_model(width: int) -> keras.Model:
 class Candidate:
     run: Run
     seed: int
-    data_folder: Path
 
     @property
     def epoch(self) -> int:
@@ -84,7 +79,7 @@ class Candidate:
         rows = run.read("held_out")
         labels = run.read("y")
         predicted = [probabilities_of(by_epoch[self.epoch]), np.zeros(len(rows), "float32")]
-        held_out = HeldOut(rows, predicted, OutputLayout(0, (False, False)), 1, {})
+        held_out = FoldPredictions(rows, predicted, OutputLayout(0, (False, False)), 1, {})
         figures = [
             figures_of(logits, labels[rows]) for logits in by_epoch[: run.default.epochs_run]
         ]
@@ -102,20 +97,12 @@ class Candidate:
             moments={self.epoch: Moment(Signature([], 0), FoldState({}, []), held_out)},
         )
         model = _scoring_model(predicted[0].shape[1])
-        return Estimates(model, record, self.epoch, ModelOptions(), self.seed)
+        read = HeldOutReader(model, ModelOptions())
+        return Estimates(read(record.recorded(self.epoch)), self.seed, record.curves, self.epoch)
 
     @functools.cached_property
     def standing(self) -> Standing:
         return self.estimates.standings()["accuracy"]
-
-    def load_split(self) -> Split:
-        return inputs.load(self.run.case, self.seed, self.data_folder, self.run.folder.parent)
-
-    def load_model(self, split: Split, epoch: int) -> keras.Model:
-        model = build(self.run.case, split, self.seed)
-        load_epoch(model, self.run.folder, epoch)
-        model.optimizer.iterations.assign((epoch + 1) * int(self.run.read("n_steps")))
-        return model
 
 
 Contest = list[Candidate]

@@ -2,12 +2,7 @@
 
 import functools
 import itertools
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -41,24 +36,6 @@ def by_hold_out(contest: Contest, by: str, refits: bool) -> float:
     return accuracy[run.hold_out_epoch(by)]
 
 
-def by_release_3(contest: Contest, checkout: Path) -> float:
-    """Its `compare`, of the models that its stopper keeps."""
-    epochs = [each.run.replay(each.run.history(False, True)).kept for each in contest]
-    stored = contest[0].run.folder / "release_3_choice.txt"
-    if not stored.exists():
-        split = contest[0].load_split()
-        with tempfile.TemporaryDirectory() as folder:
-            np.savez(f"{folder}/rows.npz", x=split.x, y=split.y)
-            for index, candidate in enumerate(contest):
-                candidate.load_model(split, epochs[index]).save(f"{folder}/{index}.keras")
-            command = [sys.executable, Path(__file__).with_name("release_3.py"), folder]
-            path = os.pathsep.join([str(checkout), str(Path(__file__).parents[2])])
-            environment = os.environ | {"PYTHONPATH": path}
-            stored.write_bytes(subprocess.check_output(command, env=environment))
-    index = int(stored.read_text().split()[-1])
-    return contest[index].run.accuracy[epochs[index]]
-
-
 METHODS: dict[str, Method] = {
     "`compare`": by_compare,
     "5 folds, by loss": functools.partial(by_five_folds, by="loss"),
@@ -70,12 +47,9 @@ METHODS: dict[str, Method] = {
 }
 
 
-def print_choices(contests: list[Contest], release_3: Path | None) -> None:
-    methods = dict(METHODS)
-    if release_3:
-        methods["Release 3"] = functools.partial(by_release_3, checkout=release_3)
+def print_choices(contests: list[Contest]) -> None:
     best = np.array([max(each.run.accuracy.max() for each in contest) for contest in contests])
-    lost = [100 * (best - [method(contest) for contest in contests]) for method in methods.values()]
+    lost = [100 * (best - [method(contest) for contest in contests]) for method in METHODS.values()]
     kinds = np.array([contest[0].run.case.kind for contest in contests])
     groups = {kind: kinds == kind for kind in KINDS if kind in kinds} | {"All": kinds != ""}
     rows = []
@@ -83,7 +57,7 @@ def print_choices(contests: list[Contest], release_3: Path | None) -> None:
         cells = [f"{own[is_in].mean():.2f} ({own[is_in].max():.1f})" for own in lost]
         rows.append([name, str(is_in.sum()), *cells])
     print("### Points lost against the best model at its best epoch, mean (worst)\n")
-    print_table(["Data", "Contests", *methods], rows)
+    print_table(["Data", "Contests", *METHODS], rows)
 
 
 def print_clear_choices(contests: list[Contest]) -> None:

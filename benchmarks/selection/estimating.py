@@ -1,15 +1,12 @@
 """How near the estimates come to the test set's figures."""
 
-import json
 from typing import NamedTuple
 
-import keras
 import numpy as np
 
 from benchmarks.selection.candidate import Candidate, figures_of
 from benchmarks.stopping.cases import KINDS
 from benchmarks.stopping.report import print_table
-from keras_dbc import assess
 
 
 class Estimate(NamedTuple):
@@ -68,23 +65,3 @@ def print_estimates(candidates: list[Candidate]) -> None:
             for each in candidates
         ]
         _print(f"{key}, from the callback's folds", estimates)
-
-
-def print_on_demand(candidates: list[Candidate]) -> None:
-    """`assess` is given the kept weights in a new model, as if it had been loaded from a file."""
-    estimates = []
-    for candidate in candidates:
-        stored = candidate.run.folder / "on_demand.json"
-        if not stored.exists():
-            split = candidate.load_split()
-            model = candidate.load_model(split, candidate.epoch)
-            found = assess(model, split.x, split.y, seed=candidate.seed, verbose=False)
-            stored.write_text(
-                json.dumps([found.sentence, found.accuracy, *found.accuracy_interval])
-            )
-            keras.backend.clear_session()
-        sentence, *figures = json.loads(stored.read_text())
-        if np.isnan(figures[0]):
-            print(f"{candidate.run.folder.name}: {sentence}")
-        estimates.append(_estimate(candidate, "accuracy", *figures))
-    _print("accuracy, from folds on demand", estimates)
