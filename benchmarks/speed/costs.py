@@ -9,9 +9,9 @@ import numpy as np
 from benchmarks.speed.baselines import bare_forward
 from benchmarks.speed.clock import PeakMemory, steady, timed
 from keras_dbc import LocalDBC
-from keras_dbc.results.dbc import local_result
 from keras_dbc.boundary.preparing import find_feature_space, prepare_boundary
 from keras_dbc.models.options import Options
+from keras_dbc.results.dbc import local_result
 from keras_dbc.risk.preparing import prepare_risk
 
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from benchmarks.speed.clock import timed
+from benchmarks.datasets.split import Split
+from benchmarks.speed.clock import steady, timed
 from keras_dbc import DBCCallback
 
 VARIANTS = {"default": {}, "n_pairs=0": {"n_pairs": 0}}
@@ -93,3 +94,39 @@ def fit_cost(model: keras.Model, x: np.ndarray, y: np.ndarray, **options: Any) -
     hooks = {name: each.seconds for name, each in ours.items()}
     bare = total - validation.seconds - sum(map(sum, hooks.values()))
     return FitCost(hooks, validation.seconds, bare)
+
+
+class _TimedCallback(DBCCallback):
+    seconds = 0.0
+
+    def _time(self, hook: Any, *args: Any) -> None:
+        _finish_training(self.model)
+        self.seconds -= time.perf_counter()
+        hook(*args)
+        self.seconds += time.perf_counter()
+
+    def on_train_begin(self, logs: dict) -> None:
+        self._time(super().on_train_begin, logs)
+
+    def on_epoch_end(self, epoch: int, logs: dict) -> None:
+        self._time(super().on_epoch_end, epoch, logs)
+
+    def on_train_end(self, logs: dict) -> None:
+        self._time(super().on_train_end, logs)
+
+
+def cost_with_validation(
+    model: keras.Model, split: Split, epochs: int, batch_size: int
+) -> tuple[float, float, float]:
+    """Seconds: of a plain fit, of our hooks, and what we add to Keras's validation passes."""
+    held = split.x_test, split.y_test
+    ours = _TimedCallback()
+    validation = _Validation()
+    options = {"epochs": epochs, "batch_size": batch_size, "verbose": 0}
+    callbacks = [validation, ours]
+    total, _ = timed(
+        lambda: model.fit(split.x, split.y, validation_data=held, callbacks=callbacks, **options)
+    )
+    plain_pass = steady(lambda: model.evaluate(*held, batch_size=batch_size, verbose=0), 3)
+    in_passes = max(0.0, validation.seconds - epochs * plain_pass)
+    return total - ours.seconds - in_passes, ours.seconds, in_passes

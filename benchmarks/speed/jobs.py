@@ -13,7 +13,7 @@ from benchmarks.minilm import as_word_pieces
 from benchmarks.resnet import resnet18
 from benchmarks.speed import baselines, cases, costs, scale, small
 from benchmarks.speed.clock import PeakMemory
-from benchmarks.speed.fits import fit_cost
+from benchmarks.speed.fits import cost_with_validation, fit_cost
 from benchmarks.speed.networks import small_vit
 from benchmarks.stopping import cases as stopping_cases
 from benchmarks.stopping import models as stopping_models
@@ -29,6 +29,15 @@ def callback_cost(name: str, args: Namespace) -> None:
     _logged_fit(model, x, y, args.epochs or case.epochs, case.batch_size)
     if not args.epochs and not (path := cases.weights_path(name, args.cache)).exists():
         np.savez(path, *model.get_weights())
+
+
+def fashion_with_validation(args: Namespace) -> None:
+    case = cases.CASES["fashion"]
+    epochs = args.epochs or case.epochs
+    model = cases.build("fashion")
+    plain, hooks, passes = cost_with_validation(model, images.fashion(0), epochs, case.batch_size)
+    print(f"a plain fit with validation data: {plain:.1f} s")
+    print(f"the callback adds {hooks / plain:.1%}, and {passes / plain:.1%} within validation")
 
 
 def text_model(args: Namespace) -> None:
@@ -95,6 +104,7 @@ JOBS = {
     "callback-minilm": fine_tuning,
     "callback-vit": vision_transformer,
     "callback-fashion": functools.partial(callback_cost, "fashion"),
+    "validation-fashion": fashion_with_validation,
     "callback-photos": functools.partial(callback_cost, "photos"),
     "analysis-cancer": functools.partial(analysis_cost, "cancer"),
     "analysis-fashion": functools.partial(analysis_cost, "fashion"),
