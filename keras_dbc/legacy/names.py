@@ -9,6 +9,7 @@ _ATTRIBUTES = "types:SimpleNamespace"  # for a class whose pickles hold its fiel
 _CLASSES = "keras_dbc.legacy.classes"
 
 OLD_NAMES = {
+    "analysis.report": {"Report": "keras_dbc:Report"},
     "analysis.rules": {"DecisionRule": "keras_dbc:DecisionRule"},
     "callbacks.findings": {"Findings": _ATTRIBUTES},
     "callbacks.measurer": {"Display": f"{_CLASSES}:Display"},

@@ -19,6 +19,15 @@ OPTIONS = {"n_pairs": 9, "n_neighbors": 3}
 GONE_ATTRIBUTES = {"n_pairs", "n_neighbors", "seed", "wait"}
 # What the server sent, and the page never read.
 GONE_FIELDS = {"status", "kept_by", "clear_rise", "dbc_valid", "dbc_risk_disputed"}
+# Advice is of today's options, and no file holds it.
+REWORDED = {
+    "Pass both models to compare(), or give both DBCCallback(shared=True).": (
+        "Pass both models to compare()."
+    ),
+    "Only held-out rows can rank runs. Train with DBCCallback(folds=5).": (
+        "Only held-out rows rank runs. Train with DBCCallback(folds=5), or validation data."
+    ),
+}
 
 
 def unpickled(name):
@@ -33,6 +42,10 @@ def assert_holds(found, expected, where=""):
     elif isinstance(expected, list):
         for item, value in zip(found, expected, strict=True):
             assert_holds(item, value, where)
+    elif isinstance(expected, str) and where.endswith("/remedy"):
+        for old, new in REWORDED.items():
+            expected = expected.replace(old, new)
+        assert found == expected, where
     else:
         assert found == pytest.approx(expected, nan_ok=True), where
 
@@ -78,7 +91,7 @@ def test_unpickled_callbacks_train_again():
 def test_a_backup_resumes_with_its_best_epoch(tmp_path):
     shutil.copytree(STORED / "backup", tmp_path, dirs_exist_ok=True)
     stoppers = DBCEarlyStopping(), DBCEarlyStopping("loss")
-    stored = [dict(np.load(tmp_path / f"dbc_best_{s.monitor}_min.npz")) for s in stoppers]
+    stored = [dict(np.load(tmp_path / f"dbc_best_{key}_min.npz")) for key in ("dbc_risk", "loss")]
     backup = keras.callbacks.BackupAndRestore(tmp_path)
     programs.fit(DBCCallback(**OPTIONS), *stoppers, backup, epochs=3)
     for stopper, best in zip(stoppers, stored, strict=True):
