@@ -117,7 +117,33 @@ def test_a_resumed_run_ends_as_the_unbroken_one(place, tmp_path):
 
 
 @pytest.mark.any_backend
-def test_only_a_few_epochs_are_held():
+@pytest.mark.parametrize("changed_in", [0, 2])
+def test_folds_that_had_ended_stay_so_and_the_resumed_run_keeps_its_history(changed_in, tmp_path):
+    def run(folder, *interrupt):
+        model = trainable(rate=0.1)
+
+        def halve(epoch, _):
+            if epoch == changed_in:
+                model.set_weights([w / 2 for w in model.get_weights()])
+
+        ours = DBCCallback(n_pairs=0)
+        change = keras.callbacks.LambdaCallback(on_epoch_end=halve)
+        backup = keras.callbacks.BackupAndRestore(folder)
+        callbacks = [change, ours, backup, *interrupt]
+        model.fit(X, Y, epochs=6, shuffle=False, callbacks=callbacks, verbose=0)
+        return ours.report()
+
+    whole = run(tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "broken", Interrupt())
+    resumed = run(tmp_path / "broken")
+    np.testing.assert_equal(resumed.curves, whole.curves)
+    assert (resumed.sentence, resumed.best_epoch) == (whole.sentence, whole.best_epoch)
+    assert resumed.assessment.metrics == whole.assessment.metrics
+
+
+@pytest.mark.any_backend
+def test_only_a_few_epochs_are_held(monkeypatch):
     model = trainable()
     sizes = []
     count = keras.callbacks.LambdaCallback(
@@ -125,8 +151,8 @@ def test_only_a_few_epochs_are_held():
     )
     fit(model, count, DBCEarlyStopping(patience=60, verbose=0), epochs=60)
     assert max(sizes) <= 7
+    monkeypatch.delattr(FoldModels, "train_epoch")  # so they cannot be trained again
     assert np.isfinite(assess(model, X, Y).accuracy)
-    assert last_record(model).own is None  # so they were not trained again
 
 
 @pytest.mark.any_backend

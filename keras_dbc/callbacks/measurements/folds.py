@@ -34,6 +34,7 @@ from keras_dbc.utils.errors import LeftOutError, NoFoldsError, warn
 from keras_dbc.utils.failures import Failure
 
 _EPOCHS_WITH_A_STOPPER = 100  # beyond which `epochs` is taken for a limit that is never reached
+_LOSS = f"{CV_PREFIX}loss"
 _SEEN = (
     "the model's starting weights may have been trained on these rows already, and no folds were "
     "kept from then. Use the callback from the first fit on, or pass folds=5 if the weights come "
@@ -147,6 +148,14 @@ class FoldsMeasurement(Measurement):
         fit.run.findings.record = self._record
         fit.run.findings.why_no_folds = None
         memory.remember(fit.model, self._record)
+        if self._had_ended:
+            self._end("they stopped before the run was interrupted")
+
+    @property
+    def _had_ended(self) -> bool:
+        """In the run that this fit resumes, which then goes on as it would have."""
+        run = self.fit.run
+        return run.is_resumed and math.isnan(run.history.values(_LOSS).get(run.epoch - 1, 0))
 
     def _copied_part(self, features: Features) -> CopiedPart:
         callback_list = self.fit.callback_list
@@ -169,7 +178,7 @@ class FoldsMeasurement(Measurement):
         earlier = memory.recall(self.fit.model, rows)
         is_suspect = earlier is None and may_have_seen(features.caller, rows)
         is_refused = is_suspect and choice.is_auto(self._options.folds)
-        if is_refused and not self._backup.exists:
+        if is_refused and not (self._backup.exists or self._had_ended):
             raise NoFoldsError(_SEEN)
         if earlier is not None:
             splits = earlier.splits.renumbered(earlier.numbers_in(rows))
@@ -181,6 +190,11 @@ class FoldsMeasurement(Measurement):
             self._continue(models, earlier, epoch)
         first = choice.first_prediction(models)
         self.keys = [CV_PREFIX + key for key in first.scores]
+        if self._had_ended:
+            losses = self.fit.run.history.values(_LOSS)
+            trained = [at for at, loss in losses.items() if not math.isnan(loss)]
+            self._backup.restore(models, self._record, max(trained, default=0))
+            return
         if epoch > 0 and self._backup.restore(models, self._record, epoch - 1):
             if self._is_read:
                 self._complete_history()
