@@ -54,8 +54,11 @@ def test_no_module_reads_the_private_names_of_another():
             continue
         nodes = list(ast.walk(tree))
         attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+        own_fields = {getattr(n.target, "id", "") for n in nodes if isinstance(n, ast.AnnAssign)}
         foreign = [
-            n.attr for n in attributes if getattr(n.value, "id", None) not in ("self", "cls")
+            n.attr
+            for n in attributes
+            if getattr(n.value, "id", None) not in ("self", "cls") and n.attr not in own_fields
         ]
         lookups = [
             n

@@ -206,14 +206,13 @@ def assert_as_plain_fits(monkeypatch, make, x, y, callbacks=list, options=None):
         held = fold.held_out
         predictions.append(plain.predict_on_batch(x[held]))
         held_weights = None if weights is None else weights[held]
-        if "class_weight" in options:
-            held_weights = np.array([options["class_weight"][label] for label in y[held]])
         scores.append(
             plain.test_on_batch(x[held], rows_of(y, held), held_weights, return_dict=True)
         )
     expected = keras.tree.map_structure(lambda *parts: np.concatenate(parts), *predictions)
-    outputs = record.moments[EPOCHS - 1].held_out.outputs
-    for own, theirs in zip(keras.tree.flatten(outputs), keras.tree.flatten(expected), strict=True):
+    held_out = record.moments[EPOCHS - 1].held_out
+    outputs = held_out.leaves[: held_out.layout.n_outputs]
+    for own, theirs in zip(outputs, keras.tree.flatten(expected), strict=True):
         np.testing.assert_allclose(own, theirs, atol=2e-3)
     assert {key for key in logs if key.startswith("cv_")} == {f"cv_{key}" for key in scores[0]}
     for key in scores[0]:

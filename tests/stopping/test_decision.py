@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from keras_dbc.stopping.curves import (
-    FOLD_ERROR,
+    FOLDS,
     EpochMetrics,
+    HeldOutError,
     MeasurementConfig,
     MetricHistory,
     Rule,
@@ -114,5 +115,5 @@ def test_it_only_ever_names_the_latest_epoch_or_one_that_it_said_to_hold(seed):
 def test_a_bad_epoch_that_the_folds_cannot_see_is_not_kept(last_training_error, best):
     history = curve([0.2] * 6, [0.1] * 5 + [last_training_error])
     for epoch in range(6):
-        history = history.with_logs(epoch, {FOLD_ERROR: 0.2})
+        history = history.with_held_out(FOLDS, epoch, HeldOutError((0.2,) * 20, 9.0, 500))
     assert decide(history).best_epoch == best
