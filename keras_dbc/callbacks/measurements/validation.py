@@ -39,7 +39,7 @@ class ValidationMeasurement(Measurement):
         self._meter = ErrorMeter()
         self._record: ValidationRecord | None = None
         self._error = HeldOutError()
-        self._is_averaged = False
+        self._not_averaged: Signature | None = None  # of validated weights that EMA will replace
         if fit.data.has_validation:
             fit.callback_list.add_hook("on_test_begin", self._begin_pass)
             fit.callback_list.add_hook("on_test_batch_begin", self._listener.on_test_batch_begin)
@@ -47,7 +47,10 @@ class ValidationMeasurement(Measurement):
 
     def _begin_pass(self, logs: Logs | None = None) -> None:
         callbacks = self.fit.callback_list.callbacks
-        self._is_averaged = bool(keras_internals.moving_averages(self.fit.model, callbacks))
+        self._not_averaged = None
+        with Failure():
+            if keras_internals.moving_averages(self.fit.model, callbacks):
+                self._not_averaged = Signature.of(self.fit.model)
         self.fit.validated_epoch = self.fit.run.epoch
         self._listener.on_test_begin()
 
@@ -75,10 +78,11 @@ class ValidationMeasurement(Measurement):
             recorded,
             class_weight=fit.data.fit.class_weight,
             task=fit.features.inputs.task if fit.features else None,
-            notes=(*recorded.notes, _NOT_AVERAGED) if self._is_averaged else recorded.notes,
+            notes=(*recorded.notes, _NOT_AVERAGED) if self._not_averaged else recorded.notes,
         )
         record = self._record or self._begin_record(recorded.identity)
-        record.epochs[epoch.number] = ValidatedEpoch(Signature.of(fit.model), recorded)
+        signature = self._not_averaged or Signature.of(fit.model)
+        record.epochs[epoch.number] = ValidatedEpoch(signature, recorded)
         self._error = self._meter(self._reader(recorded))
 
     def _begin_record(self, identity: str) -> ValidationRecord:
