@@ -208,7 +208,9 @@ def evaluate_arguments(choices):
     arguments = {"steps": validation_steps(choices)}
     if choices.validation.value:
         return arguments | {"x": choices.validation.value(streams.Source(choices, data))}
-    return arguments | named(as_arrays(data)) | {"batch_size": choices.batch_size.value}
+    # Pandas gives targets another rank, and a step that was traced for one may refuse the other.
+    form = choices.form.value if choices.has("validation_split") else as_arrays
+    return arguments | named(form(data)) | {"batch_size": choices.batch_size.value}
 
 
 def validation_arguments(choices):
