@@ -77,6 +77,7 @@ def train_afresh(features: Features, rows: Rows, options: Options, verbose: bool
         random.seed(int(Seed.NEW_WEIGHTS.rng(options.seed).integers(2**31)))
         twin = _untrained(model)
         keras_internals.compile_like(twin, model)
+        _undo_decay(twin, model)
         bar = keras.callbacks.LambdaCallback(
             on_epoch_end=lambda *_: progress.advance(1 / _MOST_EPOCHS)
         )
@@ -100,6 +101,14 @@ def train_afresh(features: Features, rows: Rows, options: Options, verbose: bool
 
 def _cannot_train(error: Exception) -> Exception:
     return NoFoldsError(f"the architecture cannot be trained afresh, because {as_reason(error)}")
+
+
+def _undo_decay(twin: keras.Model, model: keras.Model) -> None:
+    """A callback may have left the rate too low to learn at. Keras's own log each epoch's rate."""
+    rates = getattr(getattr(model, "history", None), "history", {}).get("learning_rate")
+    is_current = int(model.optimizer.iterations.numpy()) > 0  # or it has been compiled again
+    if rates and is_current and isinstance(twin.optimizer.learning_rate, keras.Variable):
+        twin.optimizer.learning_rate = float(max(rates))
 
 
 def _untrained(model: keras.Model) -> keras.Model:
