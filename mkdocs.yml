@@ -25,7 +25,16 @@ nav:
   - index.md
   - tutorial.ipynb
   - recipes.md
-  - Guides: [dbc.md, folds.md, stopping.md, diagnosing.md, assessing.md, comparing.md, tuning.md, tensorboard.md]
+  - Guides:
+      - dbc.md
+      - folds.md
+      - validation.md
+      - stopping.md
+      - diagnosing.md
+      - assessing.md
+      - comparing.md
+      - tuning.md
+      - tensorboard.md
   - Reference:
       - api.md
       - reference.md
@@ -37,6 +46,7 @@ nav:
       - upgrading.md
   - Results:
       - results/stopping.md
+      - results/validation.md
       - results/selection.md
       - results/labels.md
       - results/tasks.md

@@ -33,14 +33,19 @@ def main() -> None:
     )
     # Wrong labels spoil most large neighbourhoods, so small ones give a fuller DBC curve.
     callback = DBCCallback(log_dir=out / "logs", n_neighbors=4)
-    # This patience lets it train on, to show what it avoids. It never reads the test rows.
+    # This patience lets it train on, to show what it avoids.
     stopper = DBCEarlyStopping(patience=40, verbose=0)
-    print("Training for 40 epochs on 1,000 digits. Rows 0 to 249 have wrong labels.")
-    history = model.fit(
-        x, y, epochs=40, validation_data=(x_test, y_test), callbacks=[callback, stopper], verbose=0
-    )
+    # The stopper would read `validation_data`, so the test rows are scored apart from it.
+    test = []
 
-    report, test = callback.report(), history.history["val_accuracy"]
+    def score_test_rows(epoch: int, logs: dict) -> None:
+        test.append(np.mean(model.predict_on_batch(x_test).argmax(axis=1) == y_test))
+
+    scorer = keras.callbacks.LambdaCallback(on_epoch_end=score_test_rows)
+    print("Training for 40 epochs on 1,000 digits. Rows 0 to 249 have wrong labels.")
+    model.fit(x, y, epochs=40, callbacks=[callback, stopper, scorer], verbose=0)
+
+    report = callback.report()
     print(f"\n{report}")
     print(f"Test accuracy: {test[stopper.best_epoch]:.1%} at the kept epoch, {test[-1]:.1%} last.")
     print(f"\nThe likeliest wrong labels:\n{suspect_labels(model, x, y, n=4)}")

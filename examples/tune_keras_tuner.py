@@ -1,4 +1,4 @@
-"""Tune with KerasTuner on the cross-validated loss. Needs: pip install keras-tuner"""
+"""Tune with KerasTuner on the held-out error. Needs: pip install keras-tuner"""
 
 import argparse
 from pathlib import Path
@@ -7,7 +7,7 @@ import keras
 import keras_tuner
 from sklearn.datasets import load_digits
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, assess
+from keras_dbc import DBCCallback, DBCEarlyStopping
 
 
 def build(hp: keras_tuner.HyperParameters) -> keras.Model:
@@ -33,13 +33,19 @@ def main() -> None:
     args = parser.parse_args()
 
     x, y = load_digits(return_X_y=True)
-    objective = keras_tuner.Objective("cv_loss", "min")
+    objective = keras_tuner.Objective("held_out_error", "min")
     options = {"seed": 0, "directory": args.out, "overwrite": True}
     tuner = keras_tuner.RandomSearch(build, objective, args.trials, **options)
     callbacks = [DBCCallback(n_pairs=0, log_dir=args.out / "logs"), DBCEarlyStopping(verbose=0)]
     tuner.search(x, y, epochs=args.epochs, callbacks=callbacks, verbose=0)
-    print(f"Best: {tuner.get_best_hyperparameters()[0].values}")
-    print(assess(tuner.get_best_models()[0], x, y))
+    best = tuner.get_best_hyperparameters()[0]
+    print(f"Best: {best.values}")
+
+    # The tuner saves weights and no folds, so the best model is fitted again to get its figures.
+    callback = DBCCallback(n_pairs=0, folds=5)
+    callbacks = [callback, DBCEarlyStopping(verbose=0)]
+    build(best).fit(x, y, epochs=args.epochs, callbacks=callbacks, verbose=0)
+    print(callback.report().assessment)
 
 
 if __name__ == "__main__":

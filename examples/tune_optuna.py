@@ -1,4 +1,4 @@
-"""Tune with Optuna, and prune by the folds. Needs: pip install optuna optuna-integration"""
+"""Tune and prune with Optuna on held-out error. Needs: pip install optuna optuna-integration"""
 
 import argparse
 from pathlib import Path
@@ -36,12 +36,12 @@ def main() -> None:
 
     def objective(trial: optuna.Trial) -> float:
         callback = DBCCallback(n_pairs=0, log_dir=args.out / "logs")
-        pruner = KerasPruningCallback(trial, "cv_loss")
-        callbacks = [callback, DBCEarlyStopping(verbose=0), pruner]
-        build(trial).fit(x, y, epochs=args.epochs, callbacks=callbacks, verbose=0)
-        assessment = callback.report().assessment
-        trial.set_user_attr("assessment", assessment.sentence)
-        return assessment.metrics["loss"]  # at the kept epoch
+        stopper = DBCEarlyStopping(verbose=0)
+        callbacks = [callback, stopper, KerasPruningCallback(trial, "held_out_error")]
+        history = build(trial).fit(x, y, epochs=args.epochs, callbacks=callbacks, verbose=0)
+        trial.set_user_attr("assessment", callback.report().assessment.sentence)
+        # `best` is the error at the kept epoch, or None if the model never learned.
+        return history.history["held_out_error"][-1] if stopper.best is None else stopper.best
 
     sampler, pruner = optuna.samplers.TPESampler(seed=0), optuna.pruners.MedianPruner(3, 10)
     study = optuna.create_study(direction="minimize", sampler=sampler, pruner=pruner)

@@ -19,6 +19,7 @@ from tests.models.test_features import TEXTS
 pytestmark = pytest.mark.any_backend
 ROOT = Path(__file__).parents[1]
 X, Y = blobs()
+X_TEST, Y_TEST = blobs(seed=1)
 HAS_EXAMPLE = [name for name in keras_dbc.__all__ if ">>>" in getattr(keras_dbc, name).__doc__]
 CHECK_THE_TUTORIAL = """
 import json, urllib.request
@@ -41,6 +42,7 @@ def test_docstrings(name):
     for each in () if "DBC" in name else (model, other):
         each.fit(X, Y, epochs=5, verbose=0)
     names = {"x": X, "y": Y, "model": model, "other_model": other, "linear_model": linear()}
+    names |= {"x_test": X_TEST, "y_test": Y_TEST}
     names |= {public: getattr(keras_dbc, public) for public in keras_dbc.__all__}
     test = doctest.DocTestParser().get_doctest(value.__doc__, names, name, None, None)
     assert doctest.DocTestRunner().run(test) == (0, len(test.examples))
@@ -66,7 +68,7 @@ def test_the_readme(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     keras.utils.set_random_seed(0)
     exec("\n".join(code_in((ROOT / "README.md").read_text("utf-8"))), {})
-    assert "Overfitting. The error of folds and stand-ins rose" in capsys.readouterr().out
+    assert "Overfitting. held_out_error rose" in capsys.readouterr().out
 
 
 RECIPES = re.split("\n## ", (ROOT / "docs/recipes.md").read_text("utf-8"))
@@ -86,7 +88,7 @@ def test_the_recipes(recipe, tmp_path, monkeypatch):
     code = "\n".join(code_in(RECIPES[0] + recipe))
     exec(re.sub(r"epochs=\d+", "epochs=6", code), names)
     logs = names.get("candidate", names["model"]).history.history
-    assert np.isfinite(logs["dbc_risk" if "folds=0" in recipe else "cv_loss"][-1])
+    assert np.isfinite(logs["held_out_error"][-1])
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from tests.models.test_features import TEXTS, X, Y
 from tests.test_privacy import everything_in, n_rows_in
 
 # The runs are too small and too short to fit well. Any other warning of ours fails the test.
-UNDERTRAINED = "ignore:.*(DBC is NaN|Cannot tell which model|n_neighbors=\\d+ needs|The model gets)"
+UNDERTRAINED = "ignore:.*(DBC is NaN|Cannot tell which model|n_neighbors=\\d+ needs)"
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.any_backend,
@@ -61,7 +61,7 @@ def test_quickstart(run, tmp_path):
 @only_on("tensorflow")
 def test_raw_text(run):
     pd.DataFrame({"text": TEXTS, "label": np.array(["a", "b"])[Y]}).to_csv("rows.csv")
-    assert "Improving. The error of folds" in run("raw_text", "rows.csv", "--epochs", 4)
+    assert "Improving. held_out_error is" in run("raw_text", "rows.csv", "--epochs", 4)
 
 
 @only_on("tensorflow")
