@@ -31,7 +31,47 @@ def two_devices():
     else:
         scope = keras.distribution.DataParallel().scope
     # The last leaves the runtime changed.
-    return {kind: _on_one_and_two(scope, kind) for kind in ("cpu", "stream", "accelerator")}
+    found = {"validated": _validated_on_two(scope)}
+    return found | {kind: _on_one_and_two(scope, kind) for kind in ("cpu", "stream", "accelerator")}
+
+
+def _validated_on_two(scope):
+    from tests.helpers import blobs
+
+    with scope():
+        return _validated(*blobs(64), _validation_rows(0))
+
+
+def _validation_rows(seed):
+    from tests.helpers import blobs
+
+    x, y = blobs(40, seed=10 + seed)
+    y[: 4 + 4 * seed] ^= 1
+    return x, y
+
+
+def _validated(x, y, validation_data):
+    """What the validation rows say of the last weights, and what NumPy makes of those."""
+    from scipy.special import softmax
+
+    from keras_dbc import DBCCallback, DBCEarlyStopping, assess
+    from tests.helpers import trainable
+
+    model, callback = trainable(), DBCCallback(n_pairs=0)
+    callbacks = [callback, DBCEarlyStopping(restore_best_weights=False, verbose=0)]
+    logs = model.fit(x, y, 16, 3, 0, callbacks, validation_data=validation_data).history
+    found = assess(model)
+    hidden, hidden_bias, last, last_bias = model.get_weights()
+    logits = (validation_data[0] @ hidden + hidden_bias).clip(min=0) @ last + last_bias
+    return {
+        "logs": logs,
+        "status": callback.report().status,
+        "source": callback.report().assessment.source,
+        "loss": found.metrics["loss"],
+        "interval": found.intervals["loss"],
+        "predictions": found.predictions.tolist(),
+        "expected": softmax(logits, axis=1).tolist(),
+    }
 
 
 def _on_one_and_two(scope, kind):
@@ -109,6 +149,7 @@ def _each_way(x, y, folder, index):
         "dbc_risk": _stopped(arrays, "dbc_risk", f"{folder}/dbc_risk/{index}"),
         "loss": _stopped(arrays, "loss", f"{folder}/loss/{index}"),
         "stream": _stopped([_shuffled(x, y)], "loss", f"{folder}/stream/{index}"),
+        "validated": _validated(x, y, _validation_rows(int(index))),
     }
 
 

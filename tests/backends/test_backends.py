@@ -56,6 +56,32 @@ def test_two_devices_match_one(kind, two_devices):
     np.testing.assert_allclose(found["two"], found["one"], atol=1e-4)
 
 
+def assert_validated(found):
+    assert found["source"] == "validation"
+    assert np.isfinite(found["logs"]["held_out_error"]).all()
+    low, high = found["interval"]
+    assert low < found["loss"] == pytest.approx(found["logs"]["val_loss"][-1])
+    assert found["loss"] < high
+
+
+@only_on("tensorflow", "jax")
+def test_two_devices_give_every_validation_prediction_in_order(two_devices):
+    found = two_devices["validated"]
+    assert_validated(found)
+    np.testing.assert_allclose(found["predictions"], found["expected"], atol=1e-5)
+
+
+@only_on("jax", "torch")
+def test_two_workers_with_other_validation_rows_agree(two_workers):
+    chief, other = (found["validated"] for found in two_workers[1])
+    assert chief["logs"]["held_out_error"] == other["logs"]["held_out_error"]
+    assert chief["status"] == other["status"]
+    for found in (chief, other):
+        assert_validated(found)
+        gaps = np.array(found["expected"])[:, None] - found["predictions"]
+        assert np.abs(gaps).max(axis=2).min(axis=1).max() < 1e-5  # Its own rows are among them.
+
+
 @only_on("tensorflow", "jax")
 def test_two_devices_get_no_folds_and_the_report_says_why(two_devices):
     assert "the model is distributed" in two_devices["cpu"]["report"]

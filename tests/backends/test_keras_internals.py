@@ -15,6 +15,7 @@ from optuna_integration import KerasPruningCallback
 from keras_dbc.backends import keras_internals, runtime_for
 from keras_dbc.callbacks.callback_list import find_callback_list, find_fit
 from keras_dbc.callbacks.watch import BatchWatch, Viewer
+from keras_dbc.validation.step import ShowingStep
 from tests.helpers import BACKEND, blobs, frozen, linear
 
 X, Y = blobs(40)
@@ -146,6 +147,39 @@ def losses():
     return [float(found), float(total)] == pytest.approx([np.log(2)] * 2)
 
 
+def compiled_alike():
+    model, twin = compiled(metrics=["auc"]), linear(single=True, activation="sigmoid")
+    keras_internals.compile_like(twin, model)
+    is_new = twin.optimizer is not model.optimizer
+    return is_new and twin.test_on_batch(X, Y) == model.test_on_batch(X, Y)
+
+
+def updated_metrics():
+    model = compiled(metrics=["mae"])
+    arguments = np.ones((1, 1), "float32"), np.full((1, 1), 0.25, "float32")
+    keras_internals.build_metrics(model, *arguments)
+    keras_internals.update_metrics(model, *arguments, None)
+    return float(keras_internals.compiled_results(model)["mae"]) == 0.75
+
+
+def sees_each_validation_batch(steps_per_execution):
+    """Keras looks `test_function` up for each step, and gives it what `draw_step` expects."""
+    model, seen = frozen(linear(), steps_per_execution=steps_per_execution), []
+
+    def show(batch, logs, shown):
+        (y,), *_ = shown
+        seen.append(keras.ops.convert_to_numpy(y))
+
+    class Listener(keras.callbacks.Callback):
+        def on_test_batch_begin(self, batch, logs=None):
+            ShowingStep.of(model).take_next_call(show)
+
+    labels = Y * (np.arange(len(Y)) % 3 > 0)
+    loss = model.evaluate(X, labels, batch_size=10, callbacks=[Listener()], verbose=0)
+    is_same_loss = loss == model.evaluate(X, labels, batch_size=10, verbose=0)
+    return is_same_loss and np.array_equal(seen, labels.reshape(4, 10))
+
+
 def global_seed():
     keras.random.normal(())
     return keras_internals.global_seed_state().shape == (2,)
@@ -183,6 +217,7 @@ CONTRACTS = {
     "fit's sample_weight": lambda _: np.array_equal(fit_call().sample_weight, Y[:30] + 1),
     "fit's class_weight": lambda _: fit_call(class_weight={0: 2}).class_weight == {0: 2},
     "fit's validation_split": lambda _: fit_call().validation_split == 0.25,
+    "fit's validation_data": lambda _: np.array_equal(fit_call().validation_data[0], X[30:]),
     "fit's steps_per_epoch": lambda _: seen_in_fit().call.steps_per_epoch == 4,
     "fit's callbacks": lambda _: seen_in_fit().callback in seen_in_fit().call.callbacks.callbacks,
     "fit's epoch_iterator": lambda _: seen_in_fit().call.epoch_iterator.data_adapter,
@@ -208,6 +243,10 @@ CONTRACTS = {
     ),
     "data_adapters": lambda _: keras_internals.data_adapter(X).num_batches == 2,
     "_compile_metrics": lambda _: compiled(metrics=["auc"])._compile_metrics is not None,
+    "_compile_metrics' update_state": lambda _: updated_metrics(),
+    "_compile_config": lambda _: compiled_alike(),
+    "test_function": lambda _: sees_each_validation_batch(1),
+    "test_function's joined steps": lambda _: BACKEND == "torch" or sees_each_validation_batch(3),
     "_user_metrics": lambda _: direction("a", metrics=[keras.metrics.AUC(name="a")]) == "up",
     "_user_weighted_metrics": lambda _: direction("mae", weighted_metrics=["mae"]) == "down",
     "_direction": lambda _: keras.metrics.AUC()._direction == "up",
