@@ -1,5 +1,6 @@
 import tracemalloc
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +17,7 @@ from tests.helpers import (
     curved,
     digit_reader,
     digits,
+    frozen,
     linear,
     mlp,
     nearest_centre,
@@ -31,9 +33,16 @@ def shifted(by):
     return model
 
 
+def with_no_verdict(models, x, y, **options):
+    with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
+        return compare(models, x, y, **options)
+
+
 @pytest.fixture(scope="module")
 def comparison():
-    return compare({"shifted": shifted(3), NAME: curved(), "flat": linear()}, X, Y, n_pairs=200)
+    return with_no_verdict(
+        {"shifted": shifted(3), NAME: curved(), "flat": linear()}, X, Y, n_pairs=200
+    )
 
 
 def test_models_share_their_sets_and_the_test_is_scipys(comparison):
@@ -68,7 +77,7 @@ def test_the_table_agrees_with_the_paired_test_where_other_sets_are_valid():
     models = {"brief": digit_reader(0.01), "longer": digit_reader(0.01)}
     for model, epochs in zip(models.values(), (2, 6), strict=True):
         model.fit(x, y, epochs=epochs, batch_size=64, verbose=0)
-    found = compare(models, x, y, verbose=False)
+    found = with_no_verdict(models, x, y, verbose=False)
     table = {record["model"]: record for record in found.to_records()}
     assert table["brief"]["dbc_valid"] < table["longer"]["dbc_valid"] - 0.1
     low, high = sorted(table, key=lambda name: table[name]["dbc"])
@@ -88,7 +97,8 @@ def test_tables_keep_names_as_text(comparison):
 
 
 def test_it_says_when_the_premise_of_dbc_fails():
-    assert "fit equally well" in str(compare({"a": linear(), "b": shifted(8)}, X, Y, **SMALL))
+    found = with_no_verdict({"a": linear(), "b": shifted(8)}, X, Y, **SMALL)
+    assert "fit equally well" in str(found)
 
 
 @pytest.mark.slow
@@ -96,7 +106,7 @@ def test_it_says_when_the_premise_of_dbc_fails():
 def test_it_never_holds_every_rows_logits():
     x, y = blobs(60_000, d=4, n_classes=1000)
     tracemalloc.start()
-    compare({"a": linear(4, 1000)}, x, y, n_pairs=4, verbose=False)
+    with_no_verdict({"a": linear(4, 1000)}, x, y, n_pairs=4, verbose=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * 60_000 * 1000
@@ -113,18 +123,30 @@ def test_errors_name_the_model():
 
 def test_without_the_boundary_the_rest_is_the_same(comparison, monkeypatch):
     monkeypatch.setattr(Solver, "solve", None)
-    found = compare({"shifted": shifted(3), NAME: curved(), "flat": linear()}, X, Y, n_pairs=0)
+    found = with_no_verdict(
+        {"shifted": shifted(3), NAME: curved(), "flat": linear()}, X, Y, n_pairs=0
+    )
     assert found.training_accuracy == comparison.training_accuracy
     assert found.results["flat"].risk == comparison.results["flat"].risk
     assert str(found).splitlines()[0].split() == ["Model", "Train", "acc"]
     assert np.isnan([found.p_value("flat", "shifted"), found.to_records()[0]["dbc"]]).all()
 
 
-def test_with_no_folds_it_cannot_tell():
-    with pytest.warns(DBCWarning, match="Cannot tell which model is best.*folds="):
+def test_with_no_held_out_rows_it_cannot_tell():
+    with pytest.warns(DBCWarning, match="Cannot tell which.*validation_data=.*DBCCallback"):
         found = compare({"a": linear(), "b": shifted(8)}, X, Y, n_pairs=0)
-    assert (found.errors, found.too_close) == (None, ("b",))
+    assert (found.recommended, found.errors, found.too_close) == (None, None, ("a", "b"))
     assert not any(record["recommended"] for record in found.to_records())
+
+
+def test_validation_data_alone_ranks_the_models():
+    x, y = blobs(300, seed=1)
+    loss = keras.losses.BinaryCrossentropy(from_logits=True)
+    models = {by: frozen(shifted(by), loss) for by in (12, 0)}
+    found = compare(models, validation_data=(x, y))
+    assert (found.recommended, found.recommended_by, found.too_close) == (0, "loss", ())
+    for name, model in models.items():
+        assert found.errors[name] == pytest.approx(model.evaluate(x, y, 300, 0), rel=1e-4)
 
 
 def fitted(model, x, y, epochs, **options):

@@ -1,5 +1,6 @@
 """The suspect labels."""
 
+import re
 import tracemalloc
 
 import keras
@@ -7,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from keras import layers
+from scipy import special
 from sklearn.datasets import make_circles
 from sklearn.metrics import average_precision_score
 
-from keras_dbc import DBCCallback, DBCWarning, suspect_labels
-from tests.helpers import blobs, linear, mlp, nearest_centre, only_on
+from keras_dbc import DBCCallback, suspect_labels
+from tests.helpers import accuracy_of, blobs, frozen, linear, mlp, nearest_centre, only_on
 
 X, Y = blobs()
 WRONG = [10, 51, 90]
@@ -22,13 +24,14 @@ def precision(found, is_wrong):
     return average_precision_score(is_wrong[found.rows], found.scores)
 
 
-def test_each_row_has_the_models_margin_and_the_referees():
+def test_each_row_has_the_models_log_odds_and_the_referees():
     x, y = blobs(n_classes=3)
     x, y = np.r_[x, x[:5]], np.r_[y, y[:5]]  # repeated rows are listed each time
     y[WRONG] = (y[WRONG] + 1) % 3
     w, b = nearest_centre(n_classes=3)
     logits = x @ w + b
-    scores = np.where(np.eye(3)[y], -np.inf, logits).max(axis=1) - logits[np.arange(125), y]
+    others = special.logsumexp(np.where(np.eye(3)[y], -np.inf, logits), axis=1)
+    scores = others - logits[np.arange(125), y]
     found = suspect_labels(linear(n_classes=3), x, y)
     assert set(found.rows[:3]) == set(found.rows[found.referee_scores > 1]) == set(WRONG)
     assert sorted(found.rows) == list(range(125))
@@ -108,17 +111,37 @@ def test_it_finds_wrong_labels_that_the_model_has_memorised(is_text):
     is_wrong = rng.permutation(400) < 80
     model.fit(x, y ^ is_wrong, epochs=100, batch_size=100, verbose=0)
     found = suspect_labels(model, x, y ^ is_wrong)
-    assert (found.model_scores < 0).mean() > 0.97
+    assert accuracy_of(model, x, y ^ is_wrong) > 0.97
     assert precision(found, is_wrong) > 0.75
 
 
 @pytest.mark.any_backend
-@pytest.mark.slow
-def test_it_warns_where_neither_opinion_can_help():
+@pytest.mark.parametrize("folds", [0, pytest.param("auto", marks=pytest.mark.slow)])
+def test_there_is_no_ranking_where_nothing_predicts_the_labels(folds):
     x, y = np.random.default_rng(1).normal(size=(80, 20)), np.arange(80) % 2
     (model := mlp(20, rate=0.01)).fit(x, y, epochs=40, batch_size=80, verbose=0)
-    with pytest.warns(DBCWarning, match="memorised"):
-        assert "Cannot tell how many" in str(suspect_labels(model, x, y))
+    found = suspect_labels(model, x, y, folds=folds)
+    assert (len(found), found.n_wrong, found.to_records()) == (0, None, [])
+    assert "no better than a constant" in found.caveat
+    assert str(found) == found.caveat
+
+
+@pytest.mark.any_backend
+def test_without_folds_there_is_no_ranking_of_photos_that_the_model_has_memorised():
+    x, y = np.random.default_rng(0).random((60, 16, 16, 3), "float32"), np.arange(60) % 2
+    model = keras.Sequential([keras.Input((16, 16, 3)), layers.Flatten(), layers.Dense(2)])
+    model.set_weights([np.linalg.lstsq(x.reshape(60, -1), np.eye(2)[y], None)[0], np.zeros(2)])
+    found = suspect_labels(model, x, y)
+    assert len(found) == 0
+    assert re.search("memorised.*folds=5, or validation_data=", found.caveat)
+
+
+def test_the_labels_of_validation_rows_are_judged():
+    table = pd.DataFrame(X, 1000 + np.arange(120))
+    found = suspect_labels(frozen(linear()), validation_data=(table, Y))
+    assert (len(found), sorted(found.rows[:3])) == (120, WRONG)
+    np.testing.assert_array_equal(found.index, 1000 + found.rows)
+    np.testing.assert_array_equal(found.given, Y[found.rows])
 
 
 @only_on("torch")
@@ -164,6 +187,7 @@ def test_a_shuffled_folder_gives_file_paths(tmp_path):
     model.set_weights([np.eye(3, 2), np.zeros(2)])
     found = suspect_labels(model, stream, n=1)
     assert found.paths[0] == stream.file_paths[found.rows[0]] == str(tmp_path / "a/7.png")
+    assert suspect_labels(frozen(model), validation_data=stream, n=1).paths == found.paths
 
 
 @pytest.mark.any_backend

@@ -7,10 +7,10 @@ import optuna
 import pytest
 from keras import layers
 from optuna_integration import KerasPruningCallback
+from scipy import optimize, special
 
-from keras_dbc import DBCCallback, DBCWarning, assess
-from keras_dbc.risk.referee import Referee
-from tests.helpers import blobs, frozen, linear, nearest_centre, read_events
+from keras_dbc import DBCCallback
+from tests.helpers import NoEpoch, blobs, frozen, linear, nearest_centre, read_events
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 X, Y = blobs(200)
@@ -38,32 +38,48 @@ def same_function(kind):
     return frozen(linear())
 
 
-def search(folder, kinds, *callbacks):
-    objective = keras_tuner.Objective("dbc_risk", "min")
+def search(folder, kinds, *callbacks, key="held_out_error", **options):
+    objective = keras_tuner.Objective(key, "min")
     tuner = keras_tuner.GridSearch(
         lambda hp: same_function(hp.Choice("kind", kinds)), objective, directory=folder / "tuner"
     )
-    tuner.search(X, Y, callbacks=list(callbacks), verbose=0)
+    tuner.search(X, Y, callbacks=list(callbacks), verbose=0, **options)
     return [trial.score for trial in tuner.oracle.trials.values()]
 
 
-@pytest.mark.any_backend
-def test_trials_share_stand_ins_and_one_referee_whatever_their_preprocessing(tmp_path, monkeypatch):
-    fits, fit = [], Referee.__init__
-    monkeypatch.setattr(Referee, "__init__", lambda *args: fits.append(fit(*args)))
-    risks = search(tmp_path, ["plain", "scaled"], DBCCallback(n_pairs=0))
-    assert len(fits) == 1
-    assert risks == pytest.approx([assess(linear(), X, Y).risk] * 2, abs=1e-5)
+def scaled_brier(x, y):
+    """Half the Brier score of `same_function`, at the temperature that has the lowest loss."""
+    w, b = nearest_centre(single=True)
+    margins = (x @ w + b)[:, 0] * (2 * y - 1)
+    best = optimize.minimize_scalar(lambda factor: -special.log_expit(factor * margins).mean())
+    return np.mean(special.expit(-best.x * margins) ** 2)
 
 
 @pytest.mark.any_backend
-def test_backbones_are_compared_only_on_request(tmp_path):
-    with pytest.warns(DBCWarning, match="do not compare.*shared=True"):
-        search(tmp_path / "a", ["plain", "backbone"], DBCCallback(n_pairs=0))
-    first, second = search(
-        tmp_path / "b", ["plain", "backbone"], DBCCallback(n_pairs=0, shared=True)
-    )
-    assert first == pytest.approx(second, abs=1e-5)
+def test_trials_are_judged_on_the_same_rows_whatever_their_preprocessing(tmp_path):
+    errors = search(tmp_path, ["plain", "scaled", "backbone"], DBCCallback(n_pairs=0))
+    assert errors == pytest.approx([scaled_brier(X, Y)] * 3, rel=1e-2)
+    assert np.ptp(errors) < 1e-5
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("folds", [0, 5])
+def test_a_trial_with_validation_data_is_judged_on_that_alone(tmp_path, folds):
+    x, y = blobs(100, seed=1)
+    y[:30] = 1 - y[:30]
+    callback = DBCCallback(n_pairs=0, folds=folds)
+    errors = search(tmp_path, ["plain"], callback, validation_data=(x, y))
+    assert errors == pytest.approx([scaled_brier(x, y)], rel=1e-2)
+
+
+@pytest.mark.any_backend
+def test_tuning_on_risk_is_refused(tmp_path):
+    message = "cannot tune on 'dbc_risk'.*held_out_error"
+    pruner = KerasPruningCallback(optuna.create_study().ask(), "dbc_risk")
+    with pytest.raises(ValueError, match=message):
+        frozen(linear()).fit(X, Y, callbacks=[DBCCallback(n_pairs=0), pruner, NoEpoch()], verbose=0)
+    with pytest.raises(RuntimeError, match=message):  # KerasTuner's, after three failed trials
+        search(tmp_path, ["plain", "scaled", "backbone"], DBCCallback(n_pairs=0), key="dbc_risk")
 
 
 @pytest.mark.slow
@@ -81,34 +97,37 @@ def test_each_trial_has_a_run_beside_keras_tensorboard(tmp_path, names_the_folde
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_optuna_prunes_by_measured_epochs_alone_and_each_trial_has_a_run(tmp_path, order):
+    key = "held_out_error"
+
     def objective(trial):
         model = frozen(linear())
         model.set_weights(
             [weight * (-1 if trial.number == 2 else 1) for weight in model.get_weights()]
         )
-        callbacks = [DBCCallback(n_pairs=0, every=2), KerasPruningCallback(trial, "dbc_risk")][
-            ::order
-        ]
+        callbacks = [DBCCallback(n_pairs=0, folds=0), KerasPruningCallback(trial, key)][::order]
         board = keras.callbacks.TensorBoard(tmp_path, write_graph=False)
-        history = model.fit(X, Y, epochs=4, callbacks=[*callbacks, board], verbose=0).history
-        return history["dbc_risk"][-1]
+        options = {"validation_data": (X, Y), "validation_freq": 2, "verbose": 0}
+        history = model.fit(X, Y, epochs=4, callbacks=[*callbacks, board], **options).history
+        return history[key][-1]
 
     study = optuna.create_study(pruner=optuna.pruners.MedianPruner(1, 1))
     study.optimize(objective, 3)
     assert [trial.state.name for trial in study.trials] == ["COMPLETE", "COMPLETE", "PRUNED"]
-    assert list(study.trials[1].intermediate_values) == [0, 2, 3]
-    steps = [list(read_events(tmp_path / f"trial_{i}/train")["epoch_dbc_risk"]) for i in (0, 1)]
-    assert steps == [[0, 2, 3]] * 2
+    assert list(study.trials[1].intermediate_values) == [1, 3]
+    steps = [list(read_events(tmp_path / f"trial_{i}/train")[f"epoch_{key}"]) for i in (0, 1)]
+    assert steps == [[1, 3]] * 2
 
 
 @pytest.mark.any_backend
 def test_ask_and_tell_at_the_top_level_makes_trials_and_the_fit_after_them_is_none(tmp_path):
     def fit():
-        frozen(linear()).fit(X, Y, callbacks=[DBCCallback(n_pairs=0, log_dir=tmp_path)], verbose=0)
+        callback = DBCCallback(n_pairs=0, log_dir=tmp_path)
+        frozen(linear()).fit(X, Y, callbacks=[callback], verbose=0)
 
     script = (
         "for _ in range(2):\n    trial = study.ask()\n    fit()\n    study.tell(trial, 0)\nfit()"
     )
     exec(script, {"study": optuna.create_study(), "fit": fit})
     runs = {file.parent.relative_to(tmp_path).as_posix() for file in tmp_path.rglob("*tfevents*")}
-    assert runs == {"trial_0/train", "trial_1/train", "train"}
+    folders = "trial_0/", "trial_1/", ""
+    assert runs == {folder + run for folder in folders for run in ("train", "cross_validation")}

@@ -139,11 +139,11 @@ def test_exact_predictions_and_ignored_targets_are_not_suspect(n):
 def test_whole_numbers_are_numbers_if_the_loss_says_so():
     x, y = line()
     _, logs = fit(regressor(), x, (y > 0).astype(int), epochs=1, n_pairs=0)
-    assert set(logs) == {"loss", "mae", "cv_loss", "cv_mae"}
+    assert set(logs) == {"loss", "mae", "cv_loss", "cv_mae", "held_out_error"}
 
 
-def test_a_stopper_with_no_folds_warns_and_lets_training_run():
-    with pytest.warns(DBCWarning, match="no signal.*folds="):
+def test_a_stopper_with_no_held_out_rows_warns_and_lets_training_run():
+    with pytest.warns(DBCWarning, match="no signal.*validation data"):
         _, logs = fit(regressor(), *line(), DBCEarlyStopping(), folds=0)
     assert len(logs["loss"]) == 12
 
