@@ -47,15 +47,15 @@ def test_training_goes_on_while_batch_normalisation_warms_up():
 
 
 def test_the_kept_epoch_ranks_a_rare_class_about_as_well_as_the_best():
-    x_test, y_test = rare(10_000, 1, 0.02, 1.4, 30)
-    model = network((30,), 96, 96, rate=0.005)
+    x_test, y_test = rare(10_000, 1, 0.02, 1.4, 20)
+    model = network((20,), 96, 96)
     curve = []
 
     def auc():
         return roc_auc_score(y_test, model.predict_on_batch(x_test)[:, 1])
 
     note = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: curve.append(auc()))
-    fitted(model, *rare(2000, 0, 0.02, 1.4, 30), 14, note, stopper())
+    fitted(model, *rare(2000, 0, 0.02, 1.4, 20), 14, note, stopper())
     assert auc() > max(curve) - 0.03 > curve[-1]
 
 
@@ -175,23 +175,9 @@ def test_a_constant_model_has_a_higher_risk_than_one_that_finds_a_rare_class():
     x, y = rare(800, 0, 0.05, 2.5)
     sound, dead = (network((12,), 16, 16, rate=rate) for rate in (0.01, 0.0))
     dead.set_weights([*(0 * weight for weight in dead.get_weights()[:-1]), np.array([3, 0])])
-    risks = [fitted(model, x, y, 12, shared=True, folds=0).risk for model in (sound, dead)]
+    risks = [fitted(model, x, y, 12, folds=0).risk for model in (sound, dead)]
     assert accuracy_of(sound, *rare(200, 1, 1, 2.5)) > 0.3
     assert risks[0] < risks[1]
-
-
-def test_trials_that_loop_over_the_same_folds_get_no_warning():
-    optuna = pytest.importorskip("optuna")
-    x, y = blobs(200)
-
-    def objective(trial):
-        halves = slice(100), slice(100, None)
-        found = [fitted(network((6,)), x[at], y[at], 2, shared=True, folds=0) for at in halves]
-        return sum(each.risk for each in found)
-
-    study = optuna.create_study()
-    study.optimize(objective, 2)
-    assert study.trials[0].value == pytest.approx(study.trials[1].value)
 
 
 # Wrong labels
@@ -206,13 +192,13 @@ def test_mistakes_that_follow_a_pattern_are_counted():
 
 
 def test_missed_rows_of_a_rare_class_are_found():
-    x, y = rare(800, 0, 0.1, 7)
-    y[:20] = 0
+    x, y = rare(2400, 0, 0.1, 7)
+    y[:60] = 0
     model = network((12,), 16)
     model.fit(x, y, epochs=8, verbose=0)
     found = suspect_labels(model, x, y)
-    assert np.sum(found.rows[:20] < 20) >= 16
-    assert found.n_wrong_range[1] >= 10
+    assert np.sum(found.rows[:60] < 60) >= 48
+    assert found.n_wrong == pytest.approx(60, rel=1 / 3)
 
 
 def test_rows_that_the_model_never_saw_are_judged_as_well_as_by_the_model():
