@@ -59,7 +59,7 @@ def test_opaque_targets_get_an_interval_for_their_loss_and_nothing_more(loss, ca
     model, callback = dense(width, loss, activation), DBCCallback()
     callbacks = [callback, DBCEarlyStopping(verbose=0)]
     logs = model.fit(X[:400], y[:400], epochs=12, callbacks=callbacks, verbose=0).history
-    assert set(logs) == {"loss", "cv_loss"}
+    assert set(logs) == {"loss", "cv_loss", "held_out_error"}
     (line,) = capsys.readouterr().out.splitlines()
     assert "no risk and no boundary, because the targets are opaque" in line
     found = callback.report().assessment
@@ -152,8 +152,8 @@ def test_task_overrules_the_loss_or_is_refused_before_any_step():
         callbacks = [DBCCallback(n_pairs=0, task=task)]
         return set(dense(5, loss).fit(X[:300], y, callbacks=callbacks, verbose=0).history)
 
-    assert keys(pairs_of_rows, "classes") == {"loss", "cv_loss", "dbc_risk"}
-    assert keys(focal, "opaque") == {"loss", "cv_loss"}
+    assert keys(pairs_of_rows, "classes") == {"loss", "cv_loss", "held_out_error", "dbc_risk"}
+    assert keys(focal, "opaque") == {"loss", "cv_loss", "held_out_error"}
     with pytest.raises(ValueError, match="outside 0 to 1"):
         keys(known_tags_only, "tags", OPAQUE[known_tags_only][2][:300])
     with pytest.raises(ValueError, match="`task` must be"):
