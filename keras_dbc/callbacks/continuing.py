@@ -39,6 +39,7 @@ class Continuation:
     def join(self, basis: MeasurementConfig, measure: Measure = lambda _: None) -> None:
         """Keep of the earlier epochs what compares with values on `basis`."""
         _rebase(self.run, basis, measure)
+        _keep_best_of_older_backup(self.run)
         start = self.start_weights
         earlier = self._earlier
         # These are needed only once, and may hold several copies of the weights.
@@ -71,6 +72,22 @@ def _rebase(run: TrainingState, basis: MeasurementConfig, measure: Measure) -> N
             "other rows or by another release, so only later ones are judged. If a stream gives "
             "new rows on each pass, pass plain ones, as in DBCCallback(x, y)."
         )
+
+
+def _keep_best_of_older_backup(run: TrainingState) -> None:
+    """Before format 5, a backup has no errors on validation data.
+
+    Its best weights then compete as starting weights do, which only risk has seen.
+    """
+    if not run.is_resumed or run.epoch != run.first_epoch:
+        return
+    earlier = run.history.before(run.epoch)
+    if not earlier.values("val_loss") or any(earlier.held_out.values()):
+        return
+    held = [epoch for epoch in run.weights if earlier.has_learned(epoch)]
+    if held:
+        best = min(held, key=lambda epoch: earlier.points[epoch].risk)
+        run.history = replace(run.history, start=best)
 
 
 def _carry_on(

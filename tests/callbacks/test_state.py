@@ -9,6 +9,7 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
+from keras_dbc.stopping.curves import MetricHistory
 from tests.helpers import (
     NO_SCORE,
     SMALL,
@@ -57,7 +58,7 @@ def in_the_tab(folder):
         ({"start_from_epoch": 3}, 3),
         ({"start_from_epoch": 9}, None),
         ({"min_delta": 0.9}, 2),
-        ({"mode": "max"}, 0),
+        ({"monitor": "dbc_risk", "mode": "max"}, 0),
         ({"monitor": "loss", "start_from_epoch": 1}, 3),  # the loss is that of the last weights
     ],
     ids=str,
@@ -186,6 +187,22 @@ def test_a_backup_on_other_rows_is_measured_again_or_given_up_with_a_warning(tmp
     assert backed_up(tmp_path / "bcs", "bcs", seed=1)[1].report().best_epoch == 2
     with pytest.warns(DBCWarning, match="measured on other rows"):
         assert min(backed_up(tmp_path / "bc", "bc", seed=1)[1].report().curves["dbc_risk"]) == 5
+
+
+@pytest.mark.any_backend
+def test_the_best_epoch_of_a_backup_without_validation_errors_can_be_kept(tmp_path, monkeypatch):
+    def run(*interrupt):
+        model = new_model()
+        callbacks = [DBCCallback(n_pairs=0), DBCEarlyStopping()]
+        callbacks += [keras.callbacks.BackupAndRestore(tmp_path), *interrupt]
+        fit(model, callbacks, 6, [GOOD, GOOD, POOR], validation_data=blobs(n_classes=3, seed=1))
+        return model
+
+    stored = MetricHistory.as_dict
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(MetricHistory, "as_dict", lambda history: stored(history) | {"held_out": {}})
+        run(Interrupt("on_epoch_begin", 4))
+    np.testing.assert_array_equal(run().get_weights()[1], GOOD[1])
 
 
 def test_a_continued_fit_continues_the_history(tmp_path):
