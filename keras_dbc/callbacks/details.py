@@ -23,6 +23,7 @@ from keras_dbc.utils.failures import Failure, attempt
 # A larger model's weights are not copied only so as to picture its best epoch.
 _MOST_HELD_VALUES = 2**24
 _NO_HELD_OUT_ROWS = "the fit had neither folds nor validation data. Call suspect_labels()"
+_NO_PREDICTIONS = "there are no held-out predictions for this epoch"
 
 
 class EpochResult(NamedTuple):
@@ -134,13 +135,13 @@ class Details:
     def _suspects(self, epoch: int) -> schema.Diagnostics:
         fit = self._fit
         findings = self._run.findings
+        has_labels = fit.features is not None and fit.features.inputs.task.has_risk
         if not findings.has_held_out_rows:
-            has_labels = fit.features is not None and fit.features.inputs.task.has_risk
             return {"suspects": [], "no_suspects": _NO_HELD_OUT_ROWS} if has_labels else {}
         with Failure():
             judged = findings.suspects(epoch, fit.features)
             if judged is None:
-                return {}
+                return {"suspects": [], "no_suspects": _NO_PREDICTIONS} if has_labels else {}
             source, found = judged
             rows = None
             if source == FOLDS and findings.record:

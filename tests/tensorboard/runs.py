@@ -8,12 +8,12 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
+from keras.callbacks import LambdaCallback
 from sklearn.datasets import load_digits
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, suspect_labels
 from keras_dbc.backends.keras_internals import files
-from keras_dbc.callbacks import summaries
-from keras_dbc.callbacks.diagnostics import held_out_suspects
+from keras_dbc.callbacks import diagnostics, summaries
 from keras_dbc.callbacks.events import EventFile
 from keras_dbc.data import load
 from keras_dbc.tasks import Suspects
@@ -44,9 +44,13 @@ def fit(
     metric="accuracy",
     others=(),
     penalty=None,
+    validates=False,
     **options,
 ):
-    """`stop` has the stopper's options, or is None for no stopper. `others` come after ours."""
+    """`stop` has the stopper's options, or is None for no stopper. `others` come after ours.
+
+    A script's weights have seen no rows, so with `validates` the same rows serve for validation.
+    """
     x, y = blobs(90, 64, 3, seed)
     y = relabel(y) if relabel else y
     keras.utils.set_random_seed(epochs)
@@ -60,8 +64,13 @@ def fit(
     if stop is not None:
         callbacks.append(stopper)
     callbacks.extend(others)
+    if validates:
+        (weights,) = script
+        callbacks.append(LambdaCallback(on_test_begin=lambda _: model.set_weights(weights)))
     options = {"batch_size": 30, "validation_split": split, "verbose": 0}
-    history = model.fit(x.reshape(-1, 8, 8, 1), y, epochs=epochs, callbacks=callbacks, **options)
+    x = x.reshape(-1, 8, 8, 1)
+    options["validation_data"] = (x, y) if validates else None
+    history = model.fit(x, y, epochs=epochs, callbacks=callbacks, **options)
     return SimpleNamespace(
         history=history.history, callback=callback, kept=stopper.best_epoch, model=model
     )
@@ -137,7 +146,8 @@ def fit_stream(folder):
 
     stack = linear(6, 3, activation="softmax").layers
     data = {"x": batches(), "steps_per_epoch": 3, "shuffle": False}
-    options = {"rate": 0.0, "stop": False, "folds": 0, "n_neighbors": 3}
+    data |= {"validation_data": batches(), "validation_steps": 3}
+    options = {"rate": 0.0, "stop": False, "folds": 0, "n_neighbors": 3, "log_rows": True}
     return fit_model(folder, [keras.Input((6,)), *stack], SPARSE, [], data, 2, **options)
 
 
@@ -147,7 +157,7 @@ def write_text_suspect(folder, source):
     data = load(np.array([HOSTILE, "plain words"] * 3), np.arange(6) % 2)
     found = Suspects(np.arange(2), np.array([2.0, -1.0]), np.arange(2), np.ones(2, int), (1, 1, 1))
     record = {"scores": [], "image_crossings": [], "exhibits_at": 1}
-    record |= held_out_suspects(data, found, np.arange(6), shows_rows=True, is_numbered=True)
+    record |= diagnostics.suspects(found, data, None, is_numbered=True)
     write_record(folder / "train", f"{schema.DETAIL_PREFIX}1", record, step=1)
 
 
@@ -180,7 +190,7 @@ def write_runs(root):
     hits = keras.metrics.SparseCategoricalAccuracy(name="hits")
     long_names = [letter * 300 for letter in "abc"]
     restoring = keras_stopper(restore_best_weights=True)
-    with_labels = {"relabel": six_wrong, "log_rows": True}
+    with_labels = {"relabel": six_wrong, "log_rows": True, "validates": True}
     runs = {
         "a": fit(root / "a", 110, class_names=[HOSTILE, "two", "three"], log_rows=True),
         "poor": fit(root / "poor", 2, [POOR]),
@@ -188,7 +198,8 @@ def write_runs(root):
         "sparse": fit(root / "sparse", 20, [GOOD], stop=None, seed=1, pictures=False, every=3),
         "alone": fit(root / "alone", 3, [GOOD], n_pairs=0, metric=hits),
         "digits": fit_digits(root / "digits"),
-        "private": fit(root / "private", 2, [GOOD], relabel=six_wrong),
+        "private": fit(root / "private", 2, [GOOD], relabel=six_wrong, validates=True),
+        "clean": fit(root / "clean", 2, [GOOD], n_pairs=0, validates=True),
         "relabelled": fit(root / "relabelled", 2, [GOOD], class_names=FORMULAS, **with_labels),
         "long": fit(root / "long", 2, [GOOD], class_names=long_names, **with_labels),
         "unrestored": fit(root / "unrestored", 5, [GOOD, POOR], {"restore_best_weights": False}),
@@ -196,7 +207,7 @@ def write_runs(root):
         "keras": fit(root / "keras", 9, [GOOD, POOR], stop=None, others=restoring),
         "nan_loss": fit(root / "nan_loss", 3, [GOOD], stop=None, penalty=nan_penalty),
         "absent": fit(root / "absent", 2, [ONE_CLASS]),
-        "nothing": fit(root / "nothing", 3, [NOTHING]),
+        "nothing": fit(root / "nothing", 3, [NOTHING], validates=True),
         "number": fit_numbers(root / "number", 1),
         "numbers": fit_numbers(root / "numbers", 2),
         "positions": fit_positions(root / "positions"),
@@ -206,7 +217,7 @@ def write_runs(root):
     with pytest.warns(DBCWarning, match="diverged"):
         runs["<b>"] = fit(root / "<b>", 7, [GOOD] * 5 + [[np.nan * w for w in GOOD]])
     with pytest.warns(DBCWarning, match="diverged"):
-        fit(root / "lost", 2, [[np.nan * w for w in GOOD]])
+        fit(root / "lost", 2, [[np.nan * w for w in GOOD]], validates=True)
     with pytest.warns(DBCWarning, match="cannot tell"):
         fit(root / "weak", 8, relabel=np.random.default_rng(0).permutation)
     write_text_suspect(root / "text", root / "split")

@@ -180,9 +180,10 @@ def test_without_log_rows_suspects_are_numbers_and_the_page_says_how_to_see_more
 
 def test_runs_that_are_clean_or_useless_have_no_suspects(view):
     expected = {
-        "a": "No measured label looks clearly wrong",
-        "nothing": "Cannot tell, because the model is no better than a constant guess",
-        "lost": "Cannot tell, because the model's predictions could not be measured",
+        "a": "Cannot tell, because the fit had neither folds nor validation data",
+        "clean": "No validation label looks wrong",
+        "nothing": "Cannot tell, because the held-out predictions are no better than a constant",
+        "lost": "Cannot tell, because there are no held-out predictions for this epoch",
     }
     for run, text in expected.items():
         view.show(run)

@@ -33,7 +33,7 @@ def test_each_obstacle_is_named_from_either_side(changes, expected):
 
 def with_folds(**errors):
     standings = {key: {"error": error, "deviations": [0, 0]} for key, error in errors.items()}
-    found = {"version": 4, "has_ended": True, "standings": standings, "standings_basis": "b"}
+    found = {"version": 4, "has_ended": True, "standings": standings, "standings_basis": "1-2-3-4"}
     return RUN | found | {"outcome": {"logs": {"cv_loss": 1}}}
 
 
@@ -44,7 +44,8 @@ def with_folds(**errors):
         ({"standings": None, "has_ended": False}, "not finished"),
         ({"standings": None, "has_ended": None, "outcome": None}, "not finished"),
         ({"standings": None}, "no held-out score"),
-        ({"standings_basis": "c"}, "other row weights"),
+        ({"standings_basis": "1-2-3-5"}, "other row weights"),
+        ({"standings_basis": "1-2-5-4"}, "other held-out rows"),
         ({"standings_basis": "c", "data": "e"}, "other labels"),
         ({"version": 3}, "another release"),
     ],

@@ -42,7 +42,7 @@ def test_it_starts_empty_follows_the_theme_and_holds_still_on_updates(view, tmp_
             if epoch == 1:
                 chart.focus()
             expect(chart).to_be_focused()
-            place = chart.evaluate("node => Math.round(node.getBoundingClientRect().top)")
+            place = chart.evaluate("node => node.getBoundingClientRect().top")
             states.append((place, chart.locator(".curve").get_attribute("stroke")))
 
     callbacks = [
@@ -52,4 +52,6 @@ def test_it_starts_empty_follows_the_theme_and_holds_still_on_updates(view, tmp_
     ]
     frozen(curved(), metrics=["accuracy"]).fit(*blobs(), epochs=4, callbacks=callbacks, verbose=0)
     assert states[0][0] < 500  # so the page has scrolled
-    assert states == [states[0]] * 3
+    places, colors = zip(*states, strict=True)
+    assert max(places) - min(places) < 1  # A page scrolls by whole pixels, and lines are not whole.
+    assert colors == (colors[0],) * 3
