@@ -147,12 +147,12 @@ def test_a_fit_that_is_killed_at_random_ends_as_the_unbroken_one(seed, tmp_path)
 
 @pytest.mark.slow
 @pytest.mark.any_backend
-def test_keras_tuner_ranks_trials_by_risk_each_in_its_own_run(tmp_path):
+def test_keras_tuner_ranks_trials_by_held_out_error_each_in_its_own_run(tmp_path):
     import keras_tuner
 
     tuner = keras_tuner.GridSearch(
         lambda hp: trainable(rate=hp.Choice("rate", [1e-6, 0.02])),
-        keras_tuner.Objective("dbc_risk", "min"),
+        keras_tuner.Objective("held_out_error", "min"),
         directory=tmp_path / "tuner",
     )
     callbacks = [DBCCallback(**SMALL, log_dir=tmp_path / "logs"), DBCEarlyStopping()]
@@ -160,5 +160,5 @@ def test_keras_tuner_ranks_trials_by_risk_each_in_its_own_run(tmp_path):
     assert tuner.get_best_hyperparameters()[0]["rate"] == 0.02
     assert len(tuner.oracle.trials) == 2
     for name, trial in tuner.oracle.trials.items():
-        risks = read_events(tmp_path / f"logs/trial_{name}/train")["epoch_dbc_risk"]
-        assert min(risks.values()) == pytest.approx(trial.score)
+        errors = read_events(tmp_path / f"logs/trial_{name}/train")["epoch_held_out_error"]
+        assert min(errors.values()) == pytest.approx(trial.score)

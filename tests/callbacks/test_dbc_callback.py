@@ -77,11 +77,14 @@ def test_a_layer_that_is_always_random_warns_and_leaves_training_alone():
 
 
 @pytest.mark.any_backend
-def test_held_out_rows_are_never_read():
+def test_validation_rows_are_no_part_of_the_boundary_or_of_risk():
     x, y = blobs(125)
     x[93:] = np.nan
-    result = measured_in_fit(frozen(curved()), x, y, validation_split=0.25)
-    assert_twins(result, local_dbc(curved(), x[:93], y[:93], **SMALL))
+    callback = DBCCallback(**SMALL)
+    monitor = keras.callbacks.EarlyStopping("dbc_risk")  # so risk has a referee, as the twin's has
+    with pytest.warns(DBCWarning, match="in the validation figures"):
+        frozen(curved()).fit(x, y, validation_split=0.25, callbacks=[callback, monitor], verbose=0)
+    assert_twins(callback.results[-1], local_dbc(curved(), x[:93], y[:93], **SMALL))
 
 
 @pytest.mark.any_backend
@@ -233,7 +236,6 @@ def test_a_second_part_that_fails_is_warned_of_with_its_own_error(monkeypatch):
         {"seed": -1},
         {"log_dir": 3},
         {"log_dir": 3},
-        {"shared": "yes"},
         {"layer": 1.5},
         {"threshold": np.nan},
         {"folds": 1},

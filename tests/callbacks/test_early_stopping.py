@@ -105,7 +105,13 @@ def test_without_the_callback_it_fails_at_the_start():
 
 @pytest.mark.parametrize(
     "options",
-    [{"monitor": "dbc_rsk"}, {"mode": "low"}, {"patience": -1}, {"min_delta": np.nan}],
+    [
+        {"monitor": "dbc_rsk"},
+        {"mode": "low"},
+        {"mode": "max"},
+        {"patience": -1},
+        {"min_delta": np.nan},
+    ],
 )
 @pytest.mark.any_backend
 def test_bad_options(options):

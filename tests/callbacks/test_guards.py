@@ -7,10 +7,11 @@ import keras_tuner
 import numpy as np
 import pytest
 import requests
+from scipy import optimize, special
 
-from keras_dbc import DBCCallback, assess
+from keras_dbc import DBCCallback, local_dbc
 from tests.callbacks.test_early_stopping import GOOD, run
-from tests.helpers import SMALL, SetWeights, blobs, frozen, linear, trainable
+from tests.helpers import SMALL, blobs, frozen, linear, trainable
 
 X, Y = blobs(200, n_classes=3)
 
@@ -32,28 +33,40 @@ def test_with_averaged_weights_keras_monitors_keep_those_that_were_measured(orde
     ]
     model = averaging_model()
     risks = model.fit(X, Y, epochs=3, callbacks=callbacks[::order], verbose=0).history["dbc_risk"]
-    assert assess(model, X, Y).risk == pytest.approx(min(risks), abs=1e-5)
+    assert local_dbc(model, X, Y, **SMALL).risk == pytest.approx(min(risks), abs=1e-5)
     model.set_weights([0 * weight for weight in model.get_weights()])
     model.load_weights(path)
-    assert assess(model, X, Y).risk == pytest.approx(min(risks), abs=1e-5)
+    assert local_dbc(model, X, Y, **SMALL).risk == pytest.approx(min(risks), abs=1e-5)
+
+
+def scaled_brier(model, x, y):
+    """Half the Brier score, at the temperature that has the lowest loss."""
+    logits = np.log(model.predict_on_batch(x).astype(float))
+    right = np.eye(3)[y]
+    best = optimize.minimize_scalar(lambda f: -(right * special.log_softmax(f * logits, 1)).sum())
+    return np.square(special.softmax(best.x * logits, 1) - right).sum(1).mean() / 2
 
 
 @pytest.mark.any_backend
 @pytest.mark.no_folds
 def test_with_averaged_weights_a_tuners_best_model_has_its_score(tmp_path):
-    objective = keras_tuner.Objective("dbc_risk", "min")
+    objective = keras_tuner.Objective("held_out_error", "min")
     tuner = keras_tuner.GridSearch(lambda _: averaging_model(), objective, 1, directory=tmp_path)
-    tuner.search(X, Y, epochs=2, callbacks=[DBCCallback(n_pairs=0)], verbose=0)
+    held_out = blobs(90, n_classes=3, seed=1)
+    held_out[1][:9] = np.roll(held_out[1][:9], 1)
+    callbacks = [keras.callbacks.SwapEMAWeights(), DBCCallback(n_pairs=0)]
+    tuner.search(X, Y, epochs=2, validation_data=held_out, callbacks=callbacks, verbose=0)
     (trial,) = tuner.oracle.trials.values()
-    assert assess(tuner.get_best_models()[0], X, Y).risk == pytest.approx(trial.score, abs=1e-5)
+    (best,) = tuner.get_best_models()
+    assert scaled_brier(best, *held_out) == pytest.approx(trial.score, abs=1e-5)
 
 
-class DivergesPast(SetWeights):
+class DivergesPast(keras.callbacks.Callback):
     """A trial diverges if its model's name is a number over a half."""
 
-    def on_epoch_end(self, epoch, logs=None):
+    def on_test_begin(self, logs=None):
         if float(self.model.name) > 0.5:
-            super().on_epoch_end(epoch, logs)
+            self.model.set_weights([np.nan * w for w in GOOD])
 
 
 @pytest.mark.any_backend
@@ -65,17 +78,17 @@ def test_a_bayesian_search_moves_away_from_diverged_trials(n_objectives, tmp_pat
         model.name = str(hp.Float("rate", 0, 1))
         return model
 
-    objectives = [keras_tuner.Objective(key, "min") for key in ("dbc_risk", "loss")]
+    objectives = [keras_tuner.Objective(key, "min") for key in ("held_out_error", "loss")]
     objective = objectives if n_objectives == 2 else objectives[0]
     tuner = keras_tuner.BayesianOptimization(
         build, objective, 6, num_initial_points=4, beta=0.5, seed=1, directory=tmp_path
     )
-    callbacks = [DivergesPast([[np.nan * w for w in GOOD]]), DBCCallback(n_pairs=0)]
-    tuner.search(*blobs(), batch_size=120, callbacks=callbacks, verbose=0)
+    callbacks = [DivergesPast(), DBCCallback(n_pairs=0)]
+    tuner.search(*blobs(), validation_split=0.5, batch_size=120, callbacks=callbacks, verbose=0)
     trials = list(tuner.oracle.trials.values())
     has_diverged = [trial.hyperparameters["rate"] > 0.5 for trial in trials]
     assert any(has_diverged[:4]) and not any(has_diverged[4:])
-    assert [1 <= trial.score < 2 for trial in trials] == has_diverged
+    assert [1 <= trial.score < np.inf for trial in trials] == has_diverged
 
 
 @pytest.mark.any_backend

@@ -129,5 +129,7 @@ def test_rows_that_are_held_out_are_not_measured_even_if_the_callback_was_given_
     y = np.r_[Y[:90], 1 - Y[90:]]
     groups = np.arange(120) // 2
     callback = DBCCallback(X.tolist(), keras.utils.to_categorical(y), **SMALL, groups=groups)
-    result = measured_in_fit(frozen(curved()), X, y, callback=callback, validation_split=0.25)
-    assert_twins(result, local_dbc(curved(), X[:90], y[:90], **SMALL, groups=groups[:90]))
+    monitor = keras.callbacks.EarlyStopping("dbc_risk")  # so risk has a referee, as the twin's has
+    frozen(curved()).fit(X, y, validation_split=0.25, callbacks=[callback, monitor], verbose=0)
+    twin = local_dbc(curved(), X[:90], y[:90], **SMALL, groups=groups[:90])
+    assert_twins(callback.results[-1], twin)
