@@ -16,8 +16,8 @@ from keras_dbc.stopping.signal import Signal
 RISE_PATIENCE = 10
 _FLAT_PATIENCE = 25
 # These four are multiples of the signal's noise. A later epoch that ties with the lowest value
-# beats it. A clear rise counts as evidence, and a sure one is called overfitting. A sharp one counts
-# at once, as when training collapses.
+# beats it. A clear rise counts as evidence, and a sure one is called overfitting. A sharp one
+# counts at once, as when training collapses.
 _TIE = 0.2
 _CLEAR_RISE = 1.0
 _SURE_RISE = 3.0

@@ -20,7 +20,7 @@ _REMEDIES = {
     "another split": _RETRAIN,
     "another split or other labels": _RETRAIN,
     "another release": "Releases rank by different measures. Pass both models to compare().",
-    "no folds": "Only held-out rows rank runs. Train with DBCCallback(folds=5), or validation data.",
+    "no folds": "Only held-out rows rank runs. Train with DBCCallback(folds=5) or validation data.",
     "not finished": "A run is ranked once its fit has ended.",
     "no held-out score": "Its folds failed or ended early. Select the run to see why.",
     "other row weights": "Give all the runs the same class weights, sample weights and groups.",

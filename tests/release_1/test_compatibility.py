@@ -25,7 +25,7 @@ REWORDED = {
         "Pass both models to compare()."
     ),
     "Only held-out rows can rank runs. Train with DBCCallback(folds=5).": (
-        "Only held-out rows rank runs. Train with DBCCallback(folds=5), or validation data."
+        "Only held-out rows rank runs. Train with DBCCallback(folds=5) or validation data."
     ),
 }
 
