@@ -105,10 +105,10 @@ def test_grouped_folds_do_not_make_a_model_worse_than_its_own_copy(tmp_path):
 @pytest.mark.no_folds
 def test_segmentation_with_no_folds_is_stopped_on_its_validation_data():
     x = np.random.default_rng(0).uniform(size=(60, 6, 6, 3)).astype("float32")
-    masks = x.argmax(axis=-1)
+    masks = np.eye(3, dtype="float32")[x.argmax(axis=-1)]
     keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input((6, 6, 3)), layers.Dense(3, "softmax")])
-    model.compile(keras.optimizers.Adam(0.5), "sparse_categorical_crossentropy")
+    model.compile(keras.optimizers.Adam(0.5), "categorical_crossentropy")
     callback = DBCCallback()
     callbacks = [callback, DBCEarlyStopping(verbose=0)]
     logs = model.fit(x, masks, 10, 3, verbose=0, callbacks=callbacks, validation_split=0.3).history
