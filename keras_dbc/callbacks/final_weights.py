@@ -38,7 +38,18 @@ def training_state(model: keras.Model) -> list[tuple[Variable, np.ndarray]]:
             frozen.update(map(id, layer.weights))
     buffers = backends.runtime_for(model).buffers(model)
     variables = [*model.variables, *buffers, *model.optimizer.variables]
-    return [(variable, _copy_of(variable)) for variable in variables if id(variable) not in frozen]
+    averages = keras_internals.moving_averages(model, ())
+    sources = {id(average): _averaged(model, weight, average) for weight, average in averages}
+    return [
+        (variable, _copy_of(sources.get(id(variable), variable)))
+        for variable in variables
+        if id(variable) not in frozen
+    ]
+
+
+def _averaged(model: keras.Model, weight: Variable, average: Variable) -> Variable:
+    """An average is zero until the first step, which does not read it."""
+    return average if _copy_of(model.optimizer.iterations) else weight
 
 
 def restore(model: keras.Model, values: Sequence[np.ndarray]) -> None:
@@ -66,7 +77,9 @@ def as_if_ended(
     With `use_ema=True`, `fit` ends by replacing the weights with their moving averages.
     """
     averages = keras_internals.moving_averages(model, callbacks)
-    return holding((weight, keras.ops.convert_to_numpy(average)) for weight, average in averages)
+    return holding(
+        (weight, _copy_of(_averaged(model, weight, average))) for weight, average in averages
+    )
 
 
 def _copy_of(variable: Variable) -> np.ndarray:
