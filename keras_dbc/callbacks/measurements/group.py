@@ -62,10 +62,11 @@ class Measurements:
 
     def _say_what_is_left_out(self) -> None:
         names_by_reason = collections.defaultdict(list)
+        has_cause = not all(failure.is_expected for failure in self._left_out.values())
         for measurement, failure in self._left_out.items():
             if measurement.is_asked_for and self._fit.runtime.is_chief:
                 warn(f"DBCCallback: no {measurement.name}, because {failure.reason}.")
-            elif not (failure.is_expected and self._active):
+            elif not (failure.is_expected and (self._active or has_cause)):
                 names_by_reason[failure.reason].append(measurement.name)
         for reason, names in names_by_reason.items():
             self._fit.say(f"no {' and no '.join(names)}, because {reason}.")
