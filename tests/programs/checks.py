@@ -131,8 +131,9 @@ def reported_interval_holds_the_loss(program, plain, ours):
     report = ours.callbacks[0].report()
     losses = validation_losses(program, plain)
     found = report.validation
-    if found is None and program.choices.has("validation_freq"):
-        # Folds may choose an epoch that Keras did not validate.
+    keeps_start = "the start" in report.sentence
+    if found is None and (keeps_start or program.choices.has("validation_freq")):
+        # Folds may choose the starting weights, or an epoch that Keras did not validate.
         assert report.assessment.source == "folds", report.assessment.sentence
         assert np.isfinite(report.assessment.intervals["loss"]).all(), report.assessment.sentence
         return
