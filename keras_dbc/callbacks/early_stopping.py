@@ -88,10 +88,9 @@ class DBCEarlyStopping(CopyableCallback):
     It needs a `DBCCallback` anywhere in the same list. By default it reads `held_out_error` and
     `dbc_risk` together, or whichever of them there is. It goes back to an earlier epoch only if
     that has clearly risen since, and otherwise keeps the last. "dbc_risk" is the same rule on risk
-    alone. With "dbc", "dbc_median" or
-    "dbc_bend", it ends training in the same way, and keeps the simplest boundary among the epochs
-    that are as good as that one. With any other `monitor`, it keeps the epoch with the best value,
-    as Keras's `EarlyStopping` does.
+    alone. With "dbc", "dbc_median" or "dbc_bend", it ends training in the same way, and keeps the
+    simplest boundary among the epochs that are as good as that one. With any other `monitor`, it
+    keeps the epoch with the best value, as Keras's `EarlyStopping` does.
 
     It passes over NaN and, for our keys, over epochs in which the model is no better than a
     constant guess. A fit that only harms a trained model is undone, and one that `initial_epoch`
