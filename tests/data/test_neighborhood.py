@@ -166,7 +166,11 @@ def test_groups_mean_the_same_in_any_container_and_wherever_risk_is_measured():
 def test_groups_are_cut_as_validation_split_cuts_the_rows():
     callback = DBCCallback(n_pairs=0, groups=GROUPS)
     found = measured_in_fit(frozen(linear()), X, Y, callback=callback, validation_split=0.25)
-    expected = local_dbc(linear(), X[:150], Y[:150], **SMALL, groups=GROUPS[:150])
+    by_hand = {
+        "callback": DBCCallback(n_pairs=0, groups=GROUPS[:150]),
+        "validation_data": (X[150:], Y[150:]),
+    }
+    expected = measured_in_fit(frozen(linear()), X[:150], Y[:150], **by_hand)
     assert found.risk == pytest.approx(expected.risk, abs=1e-6)
 
 
