@@ -246,3 +246,13 @@ def test_a_splitter_gets_the_targets_themselves():
     callbacks = [DBCCallback(folds=splitter, n_pairs=0)]
     dense(1, "mse").fit(X[:60], X[:60, 0], callbacks=callbacks, verbose=0)
     np.testing.assert_array_equal(splitter.y, X[:60, 0])
+
+
+@only_on("torch")
+def test_folds_leave_alone_a_variable_that_the_optimizer_does_not_list():
+    def build():
+        model = trainable()
+        model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.Nadam()), model.loss)
+        return model
+
+    assert_trains_the_same(build, lambda: blobs(120))

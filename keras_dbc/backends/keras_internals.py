@@ -329,6 +329,13 @@ def moving_averages(
     return pairs
 
 
+def has_unlisted_variables(model: keras.Model) -> bool:
+    """Whether its optimizer has state outside `optimizer.variables`."""
+    listed = set(map(id, model.optimizer.variables))
+    attributes = [value for each in _inner_optimizers(model) for value in vars(each).values()]
+    return any(isinstance(each, keras.Variable) and id(each) not in listed for each in attributes)
+
+
 def _inner_optimizers(model: keras.Model) -> list[keras.Optimizer]:
     """The model's optimizer, or those inside it if it scales the loss or combines several."""
     optimizer = getattr(model, "optimizer", None)

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 
+from keras_dbc.backends import keras_internals
 from keras_dbc.backends.base import Runtime, overrides
 from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
 from keras_dbc.cross_validation.memory import FoldPredictions
@@ -51,6 +52,11 @@ def check_can_copy(model: keras.Model, runtime: Runtime) -> None:
     optimizers = [value for value in vars(model).values() if isinstance(value, keras.Optimizer)]
     if any(optimizer is not model.optimizer for optimizer in optimizers):
         raise NoFoldsError("the model has a second optimizer, which its copies would not get")
+    if keras_internals.has_unlisted_variables(model):
+        raise NoFoldsError(
+            "the optimizer has a variable that it does not list, as Nadam has under loss scaling, "
+            "so its copies would change yours. Use validation data"
+        )
     if keras.config.backend() == "torch" and overrides(model, "train_step"):
         raise NoFoldsError(
             "the model's own train_step runs in Python, and may keep state that its copies "
