@@ -106,9 +106,11 @@ def test_texts(log_rows, tmp_path):
 def test_hashes_of_rows_and_the_labels_of_suspects(log_rows, folds, tmp_path):
     x, y = blobs()
     y[:4] = 1 - y[:4]
+    validation = None if folds else (blobs(seed=1)[0], y)
     for name, rows in {"a": slice(None), "reversed": slice(None, None, -1)}.items():
         callback = DBCCallback(n_pairs=0, folds=folds, log_dir=tmp_path / name, log_rows=log_rows)
-        trainable().fit(x[rows], y[rows], epochs=3, callbacks=[callback], verbose=0)
+        options = {"validation_data": validation, "callbacks": [callback], "verbose": 0}
+        trainable().fit(x[rows], y[rows], epochs=3, **options)
 
     def record(name, tag):
         by_step = read_events(tmp_path / name / "train")[tag]

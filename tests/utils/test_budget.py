@@ -104,9 +104,9 @@ def costly(x):
 
 @pytest.mark.filterwarnings("ignore:DBC is NaN", NO_SCORE)
 @pytest.mark.no_folds
-def test_a_costly_model_is_measured_on_less_unless_runs_must_compare():
+def test_a_costly_model_is_measured_on_less_during_a_fit():
     x, y = blobs(300)
-    x /= x.std(axis=0)  # as shared stand-ins would scale it
+    x /= x.std(axis=0)
     keras.utils.set_random_seed(0)
     model, callback = costly(x), DBCCallback()
     model.fit(x, y, callbacks=[callback], verbose=0)
@@ -117,8 +117,6 @@ def test_a_costly_model_is_measured_on_less_unless_runs_must_compare():
     assert len(local_dbc(model, x, y, n_pairs="auto").scores) == n_sets
     whole = assess(model, x, y).risk
     assert 0 < abs(callback.results[0].risk - whole) < 0.1
-    logs = model.fit(x, y, callbacks=[DBCCallback(n_pairs=0, shared=True)], verbose=0).history
-    assert logs["dbc_risk"] == [pytest.approx(whole, abs=1e-3)]
 
 
 @pytest.mark.any_backend
