@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from keras import layers, ops
 
-from keras_dbc import DBCCallback, compare, global_dbc, local_dbc, suspect_labels
+from keras_dbc import DBCCallback, DBCWarning, compare, global_dbc, local_dbc, suspect_labels
 from tests.data.test_loading import tf_rows
 from tests.helpers import (
     NO_SCORE,
@@ -74,7 +74,9 @@ def test_raw_text_in_training_and_in_every_function(text_twin):
         return model
 
     assert_trains_the_same(make, lambda: (TEXTS, Y))
-    assert_twins(compare({"a": make()}, TEXTS.astype(str), Y, **SMALL).results["a"], text_twin)
+    with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
+        compared = compare({"a": make()}, TEXTS.astype(str), Y, **SMALL)
+    assert_twins(compared.results["a"], text_twin)
     assert global_dbc(make(), list(TEXTS), Y, n_pairs=9).score == pytest.approx(
         global_dbc(text_head(), IDS, Y, n_pairs=9).score
     )
