@@ -3,6 +3,7 @@
 import importlib.util
 import tempfile
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -96,37 +97,38 @@ def fit_cost(model: keras.Model, x: np.ndarray, y: np.ndarray, **options: Any) -
     return FitCost(hooks, validation.seconds, bare)
 
 
-class _TimedCallback(DBCCallback):
+class _Steps(keras.callbacks.Callback):
+    """Times each epoch's training steps but the first, before which there may be set-up."""
+
     seconds = 0.0
 
-    def _time(self, hook: Any, *args: Any) -> None:
+    def on_train_batch_begin(self, batch: int, logs: dict) -> None:
+        if batch == 1:
+            self.seconds -= time.perf_counter()
+
+    def on_test_begin(self, logs: dict) -> None:
         _finish_training(self.model)
-        self.seconds -= time.perf_counter()
-        hook(*args)
         self.seconds += time.perf_counter()
-
-    def on_train_begin(self, logs: dict) -> None:
-        self._time(super().on_train_begin, logs)
-
-    def on_epoch_end(self, epoch: int, logs: dict) -> None:
-        self._time(super().on_epoch_end, epoch, logs)
-
-    def on_train_end(self, logs: dict) -> None:
-        self._time(super().on_train_end, logs)
 
 
 def cost_with_validation(
-    model: keras.Model, split: Split, epochs: int, batch_size: int
-) -> tuple[float, float, float]:
-    """Seconds: of a plain fit, of our hooks, and what we add to Keras's validation passes."""
-    held = split.x_test, split.y_test
-    ours = _TimedCallback()
-    validation = _Validation()
-    options = {"epochs": epochs, "batch_size": batch_size, "verbose": 0}
-    callbacks = [validation, ours]
-    total, _ = timed(
-        lambda: model.fit(split.x, split.y, validation_data=held, callbacks=callbacks, **options)
-    )
-    plain_pass = steady(lambda: model.evaluate(*held, batch_size=batch_size, verbose=0), 3)
-    in_passes = max(0.0, validation.seconds - epochs * plain_pass)
-    return total - ours.seconds - in_passes, ours.seconds, in_passes
+    build: Callable[[], keras.Model], split: Split, epochs: int, batch_size: int
+) -> tuple[float, float]:
+    """Seconds of a fit with the callback, and of those parts of it that a plain fit has too.
+
+    Those are compiling, the training steps and plain validation passes. All else counts as ours.
+    """
+
+    def fit(model: keras.Model, rows: slice, **options: Any) -> float:
+        held = split.x_test[rows], split.y_test[rows]
+        options |= {"validation_data": held, "batch_size": batch_size, "verbose": 0}
+        return timed(lambda: model.fit(split.x[rows], split.y[rows], **options))[0]
+
+    compiling = fit(build(), slice(batch_size))
+    model = build()
+    steps = _Steps()
+    total = fit(model, slice(None), epochs=epochs, callbacks=[steps, DBCCallback()])
+    n_steps = steps.params["steps"]
+    training = steps.seconds * n_steps / (n_steps - 1)
+    one_pass = steady(lambda: model.evaluate(split.x_test, split.y_test, batch_size, verbose=0))
+    return total, compiling + training + epochs * one_pass

@@ -34,10 +34,10 @@ def callback_cost(name: str, args: Namespace) -> None:
 def fashion_with_validation(args: Namespace) -> None:
     case = cases.CASES["fashion"]
     epochs = args.epochs or case.epochs
-    model = cases.build("fashion")
-    plain, hooks, passes = cost_with_validation(model, images.fashion(0), epochs, case.batch_size)
+    build = functools.partial(cases.build, "fashion")
+    total, plain = cost_with_validation(build, images.fashion(0), epochs, case.batch_size)
     print(f"a plain fit with validation data: {plain:.1f} s")
-    print(f"the callback adds {hooks / plain:.1%}, and {passes / plain:.1%} within validation")
+    print(f"the callback adds {total / plain - 1:.1%}")
 
 
 def text_model(args: Namespace) -> None:
