@@ -1,0 +1,26 @@
+"""The weights of the folds that a model's fit trained."""
+
+import keras
+import numpy as np
+
+from keras_dbc.cross_validation import memory
+
+
+def fold_weights(model: keras.Model) -> list[dict[int, np.ndarray]] | None:
+    """For each fold, its values by index in `model.weights`, at the epoch that the model holds.
+
+    Weights that the folds share with the model are absent. None if no folds were kept for the
+    model's present weights.
+    """
+    record = memory.last_record(model)
+    epoch = record.epoch_of(model) if record else None
+    if record is None or epoch is None:
+        return None
+    by_place = record.moments[epoch].weights.weights
+    place_of = {id(variable): place for place, variable in enumerate(model.variables)}
+    places = [place_of[id(weight)] for weight in model.weights]
+    stacked = {index: by_place[place] for index, place in enumerate(places) if place in by_place}
+    return [
+        {index: np.array(values[fold]) for index, values in stacked.items()}
+        for fold in range(len(record.splits.folds))
+    ]
