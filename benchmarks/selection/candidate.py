@@ -9,9 +9,9 @@ from scipy import special
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.stopping.report import Run
-from keras_dbc.cross_validation.choice import DEFAULT_FOLDS
-from keras_dbc.cross_validation.memory import FoldPredictions, FoldRecord, FoldState, Moment
-from keras_dbc.cross_validation.splits import Fold, Splits
+from keras_dbc.folds.choice import DEFAULT_FOLDS
+from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState, Moment
+from keras_dbc.folds.splits import Fold, Splits
 from keras_dbc.held_out.estimates import Estimates
 from keras_dbc.models.held_out import HeldOutReader
 from keras_dbc.models.model_options import ModelOptions

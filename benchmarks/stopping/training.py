@@ -17,7 +17,7 @@ from benchmarks.stopping.models import build, unfreeze
 from benchmarks.stopping.recording import default_meter, sample_arrays
 from keras_dbc import DBCCallback, DBCWarning
 from keras_dbc.callbacks.final_weights import holding
-from keras_dbc.cross_validation.memory import last_record
+from keras_dbc.folds.memory import last_record
 
 RECORD = "record.npz"
 _TEST_BATCH = 1000

@@ -10,9 +10,9 @@ import numpy as np
 from keras_dbc.backends import keras_internals
 from keras_dbc.callbacks.dbc_callback import DBCCallback
 from keras_dbc.callbacks.early_stopping import DBCEarlyStopping
-from keras_dbc.cross_validation import choice, memory
-from keras_dbc.cross_validation.memory import FoldRecord
-from keras_dbc.cross_validation.rows import DEFAULT_BATCH_SIZE, Rows
+from keras_dbc.folds import choice, memory
+from keras_dbc.folds.memory import FoldRecord
+from keras_dbc.folds.rows import DEFAULT_BATCH_SIZE, Rows
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
 from keras_dbc.utils import randomness

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from keras_dbc.cross_validation import memory
+from keras_dbc.folds import memory
 
 
 def fold_weights(model: keras.Model) -> list[dict[int, np.ndarray]] | None:

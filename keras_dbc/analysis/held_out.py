@@ -7,11 +7,11 @@ import keras
 import numpy as np
 
 from keras_dbc.analysis.afresh import earlier_afresh, train_afresh
-from keras_dbc.cross_validation import choice, memory
-from keras_dbc.cross_validation.memory import FoldRecord
-from keras_dbc.cross_validation.rows import Rows, rows_of_arrays, rows_of_stream
 from keras_dbc.data.loading import labelled
 from keras_dbc.data.streams import is_stream
+from keras_dbc.folds import choice, memory
+from keras_dbc.folds.memory import FoldRecord
+from keras_dbc.folds.rows import Rows, rows_of_arrays, rows_of_stream
 from keras_dbc.models.features import Features
 from keras_dbc.models.held_out import Recorded
 from keras_dbc.models.model_options import preprocessing_of

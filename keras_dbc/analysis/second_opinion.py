@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from keras_dbc.analysis.margins import for_all_rows
-from keras_dbc.cross_validation.rows import Rows
 from keras_dbc.data.hashing import scan
 from keras_dbc.data.outputs import choose_output
+from keras_dbc.folds.rows import Rows
 from keras_dbc.models.features import Features
 from keras_dbc.models.losses import output_names
 from keras_dbc.models.options import Options

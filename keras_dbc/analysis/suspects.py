@@ -7,9 +7,9 @@ import numpy as np
 
 from keras_dbc.analysis import held_out
 from keras_dbc.analysis.second_opinion import judge_without_folds, own_outputs
-from keras_dbc.cross_validation.referee import referee_for
 from keras_dbc.data.addresses import Addressed, addressed
 from keras_dbc.data.streams import is_stream, may_be_one_shot
+from keras_dbc.folds.referee import referee_for
 from keras_dbc.held_out.suspects import suspects_of
 from keras_dbc.models.features import Features
 from keras_dbc.models.model_options import ModelOptions, StandInNames, check_model

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from keras_dbc.cross_validation.memory import FoldRecord
-from keras_dbc.cross_validation.referee import referee_for
+from keras_dbc.folds.memory import FoldRecord
+from keras_dbc.folds.referee import referee_for
 from keras_dbc.held_out import Scores
 from keras_dbc.held_out.confusions import held_out_confusions
 from keras_dbc.held_out.estimates import Curves, Estimates

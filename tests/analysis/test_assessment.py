@@ -10,7 +10,7 @@ from sklearn import metrics
 from sklearn.datasets import make_classification
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, assess
-from keras_dbc.cross_validation.fold_models import FoldModels
+from keras_dbc.folds.fold_models import FoldModels
 from tests.helpers import accuracy_of, blobs, frozen, linear, mlp
 
 

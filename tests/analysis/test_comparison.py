@@ -9,7 +9,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from keras_dbc import DBCCallback, DBCWarning, assess, compare, local_dbc
 from keras_dbc.boundary.loops import Solver
-from keras_dbc.cross_validation.fold_models import FoldModels
+from keras_dbc.folds.fold_models import FoldModels
 from tests.helpers import (
     SMALL,
     assert_twins,

@@ -6,8 +6,8 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, assess
-from keras_dbc.cross_validation.fold_models import FoldModels
-from keras_dbc.cross_validation.memory import last_record
+from keras_dbc.folds.fold_models import FoldModels
+from keras_dbc.folds.memory import last_record
 from keras_dbc.utils.budget import BUDGET, TrainingCost
 from tests.helpers import NoEpoch, assert_identical, blobs, read_events, trainable
 

@@ -6,8 +6,8 @@ from keras_dbc.backends.checksums import checksum
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.state import Weights
-from keras_dbc.cross_validation.fold_models import FoldModels
-from keras_dbc.cross_validation.memory import FoldRecord, FoldState, Moment
+from keras_dbc.folds.fold_models import FoldModels
+from keras_dbc.folds.memory import FoldRecord, FoldState, Moment
 from keras_dbc.models.signature import Signature
 from keras_dbc.stopping.curves import MeasurementConfig, MetricHistory
 

@@ -8,8 +8,11 @@ import numpy as np
 from keras_dbc.backends.keras_internals import FitCall
 from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.watch import Viewer
-from keras_dbc.cross_validation.fold_models import Schedule
-from keras_dbc.cross_validation.rows import (
+from keras_dbc.data import Dataset
+from keras_dbc.data.loading import MAX_ROWS_READ
+from keras_dbc.data.streams import is_stream
+from keras_dbc.folds.fold_models import Schedule
+from keras_dbc.folds.rows import (
     DEFAULT_BATCH_SIZE,
     OTHER_ROWS_EACH_PASS,
     OTHER_ROWS_GIVEN,
@@ -18,9 +21,6 @@ from keras_dbc.cross_validation.rows import (
     rows_of_arrays,
     rows_of_other_arrays,
 )
-from keras_dbc.data import Dataset
-from keras_dbc.data.loading import MAX_ROWS_READ
-from keras_dbc.data.streams import is_stream
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.errors import NoFoldsError

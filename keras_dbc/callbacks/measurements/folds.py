@@ -15,12 +15,12 @@ from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch, Measurement
 from keras_dbc.callbacks.measurements.fold_backup import FoldBackup
 from keras_dbc.callbacks.measurements.fold_rows import FoldRows
-from keras_dbc.cross_validation import choice, memory
-from keras_dbc.cross_validation.fold_models import FoldModels
-from keras_dbc.cross_validation.memory import FoldPredictions, FoldRecord, FoldState, Moment
-from keras_dbc.cross_validation.rows import DEFAULT_BATCH_SIZE, Rows
-from keras_dbc.cross_validation.splits import Splits
-from keras_dbc.cross_validation.starting_weights import may_have_seen
+from keras_dbc.folds import choice, memory
+from keras_dbc.folds.fold_models import FoldModels
+from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState, Moment
+from keras_dbc.folds.rows import DEFAULT_BATCH_SIZE, Rows
+from keras_dbc.folds.splits import Splits
+from keras_dbc.folds.starting_weights import may_have_seen
 from keras_dbc.held_out import Scores
 from keras_dbc.held_out.error import ErrorMeter
 from keras_dbc.models.copied_part import CopiedPart

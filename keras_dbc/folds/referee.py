@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from keras_dbc.cross_validation.choice import profile_of
+from keras_dbc.folds.choice import profile_of
 from keras_dbc.held_out.suspects import Referee
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options

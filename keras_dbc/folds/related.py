@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from keras_dbc.cross_validation.rows import Rows
 from keras_dbc.data import Dataset, copies
 from keras_dbc.data.profile import DataProfile
 from keras_dbc.data.time_order import is_in_time_order
+from keras_dbc.folds.rows import Rows
 from keras_dbc.utils.budget import BUDGET
 
 _BLOCKS_PER_FOLD = 4

@@ -6,8 +6,8 @@ from scipy import signal, sparse
 from sklearn import model_selection
 from sklearn.datasets import load_breast_cancer
 
-from keras_dbc.cross_validation.choice import choose_splits
-from keras_dbc.cross_validation.rows import rows_of_arrays
+from keras_dbc.folds.choice import choose_splits
+from keras_dbc.folds.rows import rows_of_arrays
 from keras_dbc.models.options import Options
 from keras_dbc.utils.errors import NoFoldsError
 from tests.helpers import blobs, linear

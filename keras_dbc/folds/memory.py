@@ -9,8 +9,8 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from keras_dbc.cross_validation.rows import Rows
-from keras_dbc.cross_validation.splits import Splits
+from keras_dbc.folds.rows import Rows
+from keras_dbc.folds.splits import Splits
 from keras_dbc.held_out import RowFacts, Scores
 from keras_dbc.models.held_out import Recorded
 from keras_dbc.models.recipe import OutputLayout

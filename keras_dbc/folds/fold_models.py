@@ -9,9 +9,9 @@ import keras
 import numpy as np
 
 from keras_dbc import backends
-from keras_dbc.cross_validation.memory import FoldPredictions, FoldRecord, FoldState
-from keras_dbc.cross_validation.rows import Rows
-from keras_dbc.cross_validation.splits import Splits
+from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState
+from keras_dbc.folds.rows import Rows
+from keras_dbc.folds.splits import Splits
 from keras_dbc.models.features import Features
 from keras_dbc.models.fixed_part import TrainedPart
 from keras_dbc.models.recipe import ModelRecipe

@@ -5,12 +5,12 @@ import numpy as np
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.base import Runtime, overrides
-from keras_dbc.cross_validation.fold_models import FoldModels, Schedule
-from keras_dbc.cross_validation.memory import FoldPredictions
-from keras_dbc.cross_validation.related import find_relations
-from keras_dbc.cross_validation.rows import Rows
-from keras_dbc.cross_validation.splits import Splits, splitter_splits, stratified_splits
 from keras_dbc.data.profile import DataProfile
+from keras_dbc.folds.fold_models import FoldModels, Schedule
+from keras_dbc.folds.memory import FoldPredictions
+from keras_dbc.folds.related import find_relations
+from keras_dbc.folds.rows import Rows
+from keras_dbc.folds.splits import Splits, splitter_splits, stratified_splits
 from keras_dbc.models.copied_part import CopiedPart, find_copied_part
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import FoldsChoice, Options

@@ -6,8 +6,8 @@ import pytest
 from keras import layers, ops
 
 from keras_dbc import DBCCallback
-from keras_dbc.cross_validation.fold_models import FoldModels
-from keras_dbc.cross_validation.memory import last_record
+from keras_dbc.folds.fold_models import FoldModels
+from keras_dbc.folds.memory import last_record
 from tests.helpers import BACKEND, assert_identical, blobs, only_on
 
 X, Y = blobs(60, n_classes=3)

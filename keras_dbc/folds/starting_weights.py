@@ -6,7 +6,7 @@ from keras import ops
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.base import Tensors
-from keras_dbc.cross_validation.rows import Rows
+from keras_dbc.folds.rows import Rows
 from keras_dbc.models.caller import Caller, as_tensor
 from keras_dbc.utils.convert import to_numpy
 

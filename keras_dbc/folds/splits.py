@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from keras_dbc.cross_validation.related import Relations
-from keras_dbc.cross_validation.rows import Rows
+from keras_dbc.folds.related import Relations
+from keras_dbc.folds.rows import Rows
 from keras_dbc.models.options import MAX_FOLDS, Splitter
 from keras_dbc.utils.errors import NoFoldsError, describe
 from keras_dbc.utils.failures import explained
