@@ -76,6 +76,11 @@ def wrapping_steps(
         epoch_iterator.__dict__.pop("_enumerate_iterator", None)
 
 
+def validation_iterator(model: keras.Model) -> KerasPrivate:
+    """The epoch iterator of the running `fit`'s validation data, from its first pass on."""
+    return model._eval_epoch_iterator
+
+
 def compiled_test_step(
     model: keras.Model, step: Callable[..., Nested]
 ) -> Callable[[list[Nested], Nested], list[Nested]]:

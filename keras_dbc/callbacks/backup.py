@@ -35,7 +35,7 @@ class Contents(NamedTuple):
 
 
 class Backup:
-    """The file `name`.npz. Without a `BackupAndRestore`, it does nothing.
+    """The file `name`.npz, after any name of the callback. It needs a `BackupAndRestore`.
 
     Attributes:
         problem: Why it could not be read, if that was tried and failed.
@@ -45,7 +45,8 @@ class Backup:
         self._path: str | None = None
         keras_backups = callback_list.of_type(keras.callbacks.BackupAndRestore)
         if keras_backups:
-            self._path = files.join(os.fspath(keras_backups[0].backup_dir), f"{name}.npz")
+            folder = os.fspath(keras_backups[0].backup_dir)
+            self._path = files.join(folder, f"{callback_list.prefix}{name}.npz")
         self._saved: MetricHistory | None = None
         self.problem: str | None = None
 

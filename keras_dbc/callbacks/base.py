@@ -39,3 +39,10 @@ class CopyableCallback(keras.callbacks.Callback):
         if version < 4:  # Format 4 lacks only fields that have a default.
             state = self._from_older_format(state, version)
         self.__dict__.update(state)
+
+
+class MeasuringCallback(CopyableCallback):
+    """What the parts of a `DBCCallback` need to know of the others in the same list."""
+
+    name: str | None = None  # An earlier release's pickle has none.
+    log_dir: str | None

@@ -10,7 +10,7 @@ The running list gets three kinds of entry, which `leave` takes out again when t
 
 - Extra epoch-end hooks, so that the order in which the user lists callbacks does not matter.
 - Hooks around the steps, to see the starting state, each learning rate and the validation pass.
-- A wrapper around each callback that would misread our keys. `guards.py` says how each would.
+- A wrapper around each callback that would misread our keys, or show too many. See `guards.py`.
 
 The list that the user passed to `fit` is not changed. Of the callbacks in it, only a monitor of our
 keys with mode="auto" is: it gets the right mode, which Keras cannot tell from their names.
@@ -28,9 +28,11 @@ from keras.callbacks import Callback
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.keras_internals import FitCall
-from keras_dbc.callbacks.base import Hook
+from keras_dbc.callbacks.base import Hook, MeasuringCallback
 from keras_dbc.callbacks.guards import guarded_hook, refuse_tuning_on_risk, set_modes, watched_keys
+from keras_dbc.callbacks.keys import OurKeys
 from keras_dbc.callbacks.trials import Trial
+from keras_dbc.utils.keys import prefix_of
 
 _STEP_HOOKS = "on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end"
 _T = TypeVar("_T")
@@ -83,11 +85,14 @@ class CallbackListAdapter:
 
     Attributes:
         owner: Our callback.
+        name, prefix: Those of a named `DBCCallback`, and of its keys. Otherwise None and "".
         callbacks: All of them, as the user gave them.
     """
 
     def __init__(self, owner: Callback) -> None:
         self.owner = owner
+        self.name = owner.name if isinstance(owner, MeasuringCallback) else None
+        self.prefix = prefix_of(self.name)
         self._list = find_callback_list(owner.model)
         self.leave()  # An interrupted run may have left entries in a list that is used again.
         self.callbacks: list[Callback] = []
@@ -99,6 +104,19 @@ class CallbackListAdapter:
 
     def of_type(self, kind: type[_T]) -> list[_T]:
         return [callback for callback in self.callbacks if isinstance(callback, kind)]
+
+    @property
+    def measuring(self) -> list[MeasuringCallback]:
+        """Every `DBCCallback`, with the unnamed one first. Another callback may run the owner."""
+        callbacks = (
+            self.callbacks if self.owner in self.callbacks else [self.owner, *self.callbacks]
+        )
+        found = [callback for callback in callbacks if isinstance(callback, MeasuringCallback)]
+        return sorted(found, key=lambda callback: callback.name is not None)
+
+    @functools.cached_property
+    def our_keys(self) -> OurKeys:
+        return OurKeys(self.owner.model, {prefix_of(each.name) for each in self.measuring})
 
     @property
     def trial(self) -> Trial | None:
@@ -116,9 +134,10 @@ class CallbackListAdapter:
 
     @functools.cached_property
     def demanded_keys(self) -> list[str]:
-        """Those of our keys that the user has told a callback to monitor or tune on."""
-        model = self.owner.model
-        return [key for callback in self.callbacks for key in watched_keys(callback, model)]
+        """Those of the owner's keys, less its name, that a callback is to monitor or tune on."""
+        own = OurKeys(self.owner.model, [self.prefix])
+        keys = [key for callback in self.callbacks for key in watched_keys(callback, own)]
+        return [key.removeprefix(self.prefix) for key in keys]
 
     @property
     def has_custom_step_hook(self) -> bool:
@@ -143,25 +162,30 @@ class CallbackListAdapter:
         position = running.index(self.owner)
         entries = []
         for callback in running[:position]:
-            if isinstance(callback, kind):
+            if isinstance(callback, kind) and not self._is_independent(callback):
                 entries.append(_ExtraHook(self.owner, "on_epoch_end", before_earlier))
             entries.append(callback)
         entries.append(self.owner)
         for callback in running[position + 1 :]:
             entries.append(callback)
-            entries.append(_ExtraHook(self.owner, "on_epoch_end", after_later))
+            if not self._is_independent(callback):
+                entries.append(_ExtraHook(self.owner, "on_epoch_end", after_later))
         self._list.callbacks = entries
 
+    def _is_independent(self, entry: Callback) -> bool:
+        """One `DBCCallback` needs no hook around another's, which would double their number."""
+        owner = entry.owner if isinstance(entry, _ExtraHook) else entry
+        return isinstance(owner, MeasuringCallback) and isinstance(self.owner, MeasuringCallback)
+
     def guard(self) -> None:
-        """Make Keras's monitors and the tuners understand our keys."""
-        model = self.owner.model
-        refuse_tuning_on_risk(self.callbacks, model)
-        set_modes(self.callbacks, model)
-        if self.owner not in self.callbacks:
+        """Make Keras's monitors and the tuners understand the keys of every `DBCCallback`."""
+        refuse_tuning_on_risk(self.callbacks, self.our_keys)
+        set_modes(self.callbacks, self.our_keys)
+        if self.owner not in self.callbacks or self.owner is not self.measuring[0]:
             return
         entries = []
         for callback in self._list.callbacks:
-            hook = guarded_hook(callback, self.callbacks, model)
+            hook = guarded_hook(callback, self.callbacks, self.our_keys)
             entries.append(callback if hook is None else _Guard(self.owner, callback, hook))
         self._list.callbacks = entries
 

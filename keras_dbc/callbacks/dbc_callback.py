@@ -10,13 +10,15 @@ import keras
 from numpy.typing import ArrayLike
 
 from keras_dbc.backends.arrays import Tensor
-from keras_dbc.callbacks.base import CopyableCallback, Logs, PickledState
-from keras_dbc.callbacks.callback_list import CallbackListAdapter
+from keras_dbc.callbacks import named
+from keras_dbc.callbacks.base import Logs, MeasuringCallback, PickledState
+from keras_dbc.callbacks.callback_list import CallbackListAdapter, find_fit
 from keras_dbc.callbacks.continuing import Continuation
 from keras_dbc.callbacks.measured_fit import Display, MeasuredFit
 from keras_dbc.callbacks.recorder import Recorder
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.callbacks.training_data import TrainingData
+from keras_dbc.callbacks.validation_rows import validation_rows
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.data.groups import group_numbers
 from keras_dbc.legacy.callbacks import callback_in_format_4
@@ -24,7 +26,7 @@ from keras_dbc.models.attributes import counters_preserved
 from keras_dbc.models.model_options import ModelOptions, StandInNames
 from keras_dbc.models.options import FoldsChoice, Options
 from keras_dbc.results.assessment import without_rows
-from keras_dbc.results.dbc import LocalDBC
+from keras_dbc.results.dbc import LocalDBC, PairRecord
 from keras_dbc.results.report import Report, report_on
 from keras_dbc.stopping.curves import MetricHistory
 from keras_dbc.utils import checks
@@ -33,17 +35,21 @@ from keras_dbc.utils.formats import public
 
 
 @public
-class DBCCallback(CopyableCallback):
+class DBCCallback(MeasuringCallback):
     """Cross-validates the model inside `fit`, and logs the complexity of its decision boundary.
 
     Adds `dbc`, `dbc_stderr`, `dbc_median`, `dbc_valid`, `dbc_bend` and `dbc_risk` to every epoch's
     logs, with NaN for a value that is undefined or was not measured. With folds, it also adds
     `cv_loss`, and `cv_` of each compiled metric. With folds or validation data, it adds
-    `held_out_error`. What cannot be measured is left out, with a
-    line that says why, and the model trains as it would without the callback.
+    `held_out_error`. The progress bar shows `dbc`, the `cv_` keys and any that is monitored. What
+    cannot be measured is left out, with a line that says why, and the model trains as it would
+    without the callback.
 
     Args:
         x, y: The data to measure on. By default, what `fit` trains on.
+        name: For a further callback, which measures only the boundary, on its own rows or `layer`.
+            Its keys are `<name>_dbc`, `<name>_dbc_stderr` and so on. With "val", or a name that
+            begins with "val_", the default data is `fit`'s validation data.
         folds: How many copies of the model to train beside it, each without one fold of the rows.
             "auto" is 5 where they are cheap or a callback monitors their keys, and else none. Also
             0, or any object with scikit-learn's `split(x, y, groups)`.
@@ -80,6 +86,7 @@ class DBCCallback(CopyableCallback):
         x: object = None,
         y: object = None,
         *,
+        name: str | None = None,
         folds: FoldsChoice = "auto",
         n_pairs: int | str = "auto",
         n_neighbors: int = 15,
@@ -117,6 +124,9 @@ class DBCCallback(CopyableCallback):
             stand_ins=stand_ins,
             folds=folds,
         )
+        if name is not None:
+            named.check_name(name, self._options)
+        self.name = name
         self.every = checks.integer("every", every, 1)
         self.log_dir = None if log_dir is None else os.fspath(log_dir)
         self.results: list[LocalDBC] = []
@@ -133,7 +143,25 @@ class DBCCallback(CopyableCallback):
             )
         if self._report is not None:
             return self._report
-        return report_on(self._run.history, self._run.class_names, self._run.findings)
+        report = report_on(self._run.history, self._run.class_names, self._run.findings)
+        if self.name is None:
+            return report
+        return replace(
+            report, status="cannot tell", sentence=named.ONLY_THE_BOUNDARY, assessment=None
+        )
+
+    def to_records(self) -> list[PairRecord]:
+        """`LocalDBC.to_records` of each of `results`, with the callback's `name` and the `epoch`.
+
+        Epochs count from 0. Pass the list to `pandas.DataFrame` or `csv.DictWriter`.
+        """
+        source = self._report or self._run
+        class_names = source.class_names if source else None
+        return [
+            {"name": self.name, "epoch": result.epoch, **record}
+            for result in self.results
+            for record in result.to_records(class_names)
+        ]
 
     def __getstate__(self) -> PickledState:
         """The report is stored as it is now, so that no later release's rule can change it."""
@@ -196,22 +224,30 @@ class DBCCallback(CopyableCallback):
         warn(f"{cause}. It measures the data of this fit instead.")
         return None, None
 
+    def _rows(self, callback_list: CallbackListAdapter) -> TrainingData:
+        x, y = self._given_data()
+        fit = find_fit(self.model)
+        if x is None:
+            is_validation_data = callback_list.prefix.startswith("val_")
+        else:
+            is_validation_data = fit is not None and y is None and x is fit.validation_data
+        if self.name is not None and is_validation_data:
+            return validation_rows(callback_list, self._options.model)
+        return TrainingData(self.model, self._options.model, (x, y), self._options.groups)
+
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        run = TrainingState.of(logs)
+        # A named callback has a history of its own, which no stopper reads.
+        run = TrainingState.of(logs) if self.name is None else TrainingState()
         earlier = self._run or TrainingState()
         callback_list = CallbackListAdapter(self)
         self._fit = None
         self._run = None
         self._report = None
         self.results = []
-        if len(callback_list.of_type(DBCCallback)) > 1:
-            raise ValueError(
-                "The callbacks list has more than one DBCCallback, and they would overwrite each "
-                "other's logs. Keep one, and call local_dbc for other settings."
-            )
+        named.check_list(callback_list)
         writer = LogWriter(self.log_dir, callback_list)
         options = self._options
-        data = TrainingData(self.model, options.model, self._given_data(), options.groups)
+        data = self._rows(callback_list)
         run.is_measured = True
         run.history = replace(run.history, every=self.every)
         fit = MeasuredFit(callback_list, data, options, self._display, Continuation(run, earlier))

@@ -1,11 +1,15 @@
 """The keys that `DBCCallback` adds to the logs, and which way any key is better."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
+
 import keras
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.models import directions
 from keras_dbc.models.losses import output_names
 from keras_dbc.stopping.curves import AUTO, CV_PREFIX, HELD_OUT_ERROR
+from keras_dbc.utils.keys import split_key
 
 # Each key logs an attribute of `LocalDBC`.
 KEYS = {
@@ -29,25 +33,40 @@ def metric_names(model: keras.Model) -> set[str]:
         return set()
 
 
-def is_our_key(key: object, model: keras.Model) -> bool:
-    """Whether we may log it. A "cv_" key that names no metric is taken to be the user's own."""
-    if not isinstance(key, str):
-        return False
-    if not key.startswith(CV_PREFIX):
-        return key in FIXED_KEYS
-    return bool(mode_by_name(key)) or keras_internals.metric_behind(model, key) is not None
+@dataclass(frozen=True)
+class OurKeys:
+    """Those that the `DBCCallback`s of one list may log. The prefix of an unnamed one is empty."""
+
+    model: keras.Model
+    prefixes: Collection[str]
+
+    def __contains__(self, key: object) -> bool:
+        """A "cv_" key that names no metric is taken to be the user's own."""
+        if not isinstance(key, str):
+            return False
+        prefix, plain = split_key(key)
+        if prefix not in self.prefixes:
+            return False
+        if not key.startswith(CV_PREFIX):
+            return plain in FIXED_KEYS
+        return bool(mode_by_name(key)) or keras_internals.metric_behind(self.model, key) is not None
+
+
+def _is_dbc_key(key: str) -> bool:
+    return split_key(key)[1] in KEYS
 
 
 def mode_by_name(key: str) -> str | None:
     """Either "min" or "max", by the last whole word of `key` that tells, or else None."""
-    if key in KEYS or key == AUTO:
-        return "max" if key == "dbc_valid" else "min"
+    if _is_dbc_key(key) or key == AUTO:
+        return "max" if key.endswith("dbc_valid") else "min"
     return directions.mode_by_name(key)
 
 
 def mode_of(key: str, model: keras.Model) -> str:
     """Either "min" or "max". It raises if neither the model's metrics nor the name tells."""
-    mode = mode_by_name(key) if key in (*KEYS, AUTO) else directions.mode_of_metric(key, model)
+    is_ours = _is_dbc_key(key) or key == AUTO
+    mode = mode_by_name(key) if is_ours else directions.mode_of_metric(key, model)
     if mode is None:
         raise ValueError(
             f'Cannot tell whether {key!r} should fall or rise. Pass mode="min" or mode="max".'

@@ -160,7 +160,9 @@ class MeasuredFit:
 
     def say(self, line: str) -> None:
         """It waits for `print_lines`, so that it does not break into the progress bar."""
-        self._lines.append(f"DBCCallback: {line}")
+        name = self.callback_list.name
+        who = "DBCCallback" if name is None else f"DBCCallback({name=})"
+        self._lines.append(f"{who}: {line}")
 
     def print_lines(self) -> None:
         if self._lines and self.runtime.is_chief:

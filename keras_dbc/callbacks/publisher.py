@@ -14,11 +14,14 @@ from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
 from keras_dbc.callbacks.measurements.risk import RiskMeasurement
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.results.dbc import LocalDBC, local_result
+from keras_dbc.risk.error import Risk
 from keras_dbc.stopping.curves import DBC, DBC_SAME_SETS, RISK
+from keras_dbc.utils.keys import split_key
 
 
 class Publisher:
-    """
+    """A named callback has no `risk`. It writes only its curves, and no detail of an epoch.
+
     Attributes:
         results: One for each epoch in which risk or the boundary was measured.
     """
@@ -27,7 +30,7 @@ class Publisher:
         self,
         fit: MeasuredFit,
         writer: LogWriter,
-        risk: RiskMeasurement,
+        risk: RiskMeasurement | None,
         boundary: BoundaryMeasurement,
     ) -> None:
         self._fit = fit
@@ -47,14 +50,30 @@ class Publisher:
         self._describe()
         if epoch.is_due:
             self._add_result(epoch, measured)
-        known = {key for key in logs if key in measured or key not in FIXED_KEYS} - self._written
-        self._writer.logs(epoch.number, {key: logs[key] for key in logs if key in known})
-        self._written |= known
+        own = {self._fit.callback_list.prefix + key for key in measured}
+        known = [key for key in logs if key in own or key not in FIXED_KEYS]
+        self._write_logs(epoch.number, {key: logs[key] for key in known if not self._is_named(key)})
+
+    def add_named(self, epoch: int, logs: Logs) -> None:
+        """The values that named callbacks have logged by now."""
+        named = [key for key in logs if self._is_named(key) and not math.isnan(logs[key])]
+        self._write_logs(epoch, {key: logs[key] for key in named})
+
+    def _is_named(self, key: str) -> bool:
+        return bool(split_key(key)[0]) and key in self._fit.callback_list.our_keys
+
+    def _write_logs(self, epoch: int, logs: Logs) -> None:
+        self._writer.logs(epoch, {key: logs[key] for key in logs if key not in self._written})
+        self._written |= logs.keys()
 
     def _add_result(self, epoch: Epoch, measured: Collection[str]) -> None:
         fit = self._fit
         no_sets = Boundary.of_no_sets(fit.options.n_neighbors)
         boundary = self._boundary.latest if DBC in measured else no_sets
+        if self._risk is None:
+            if fit.features and DBC in measured:
+                self._keep(local_result(fit.features, boundary, None, Risk(), epoch.number))
+            return
         risk = self._risk.latest
         if fit.features:
             self._write(
@@ -64,10 +83,13 @@ class Publisher:
             EpochResult(epoch.number, fit.run.history.basis, risk, boundary), epoch.is_last
         )
 
+    def _keep(self, result: LocalDBC) -> None:
+        earlier = [other for other in self.results[-1:] if other.epoch != result.epoch]
+        self.results[-1:] = [*earlier, result]
+
     def _write(self, result: LocalDBC, measured: Collection[str]) -> None:
         if RISK in measured or self._boundary.meter:
-            earlier = [other for other in self.results[-1:] if other.epoch != result.epoch]
-            self.results[-1:] = [*earlier, result]
+            self._keep(result)
         new = set(measured) - self._written
         if RISK in new:
             self._writer.risk(result)

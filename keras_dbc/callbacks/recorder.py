@@ -16,7 +16,7 @@ from keras_dbc.callbacks.checking import check_arguments
 from keras_dbc.callbacks.final_weights import as_if_ended, changing_weights, snapshot
 from keras_dbc.callbacks.keys import metric_names
 from keras_dbc.callbacks.measured_fit import MeasuredFit
-from keras_dbc.callbacks.measurements.base import Epoch
+from keras_dbc.callbacks.measurements.base import Epoch, Measurement
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
 from keras_dbc.callbacks.measurements.folds import FoldsMeasurement
 from keras_dbc.callbacks.measurements.group import Measurements
@@ -24,6 +24,7 @@ from keras_dbc.callbacks.measurements.held_out import HeldOutMeasurement
 from keras_dbc.callbacks.measurements.risk import RiskMeasurement
 from keras_dbc.callbacks.measurements.validation import ValidationMeasurement
 from keras_dbc.callbacks.publisher import Publisher
+from keras_dbc.callbacks.validation_rows import ValidationStream
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.models.attributes import counters_preserved
 from keras_dbc.models.warm_up import warm_up_epochs
@@ -43,14 +44,19 @@ class Recorder:
         self._load_backup()
         self._run.findings = Findings(fit.model, fit.options)
 
-        risk = RiskMeasurement(fit)
+        self._is_named = fit.callback_list.name is not None
+        risk = None if self._is_named else RiskMeasurement(fit)
         boundary = BoundaryMeasurement(fit)
-        sources = FoldsMeasurement(fit), ValidationMeasurement(fit)
-        self._measurements = Measurements(fit, [*sources, risk, HeldOutMeasurement(fit), boundary])
+        others: list[Measurement] = []
+        if risk:
+            sources = FoldsMeasurement(fit), ValidationMeasurement(fit)
+            others = [*sources, risk, HeldOutMeasurement(fit)]
+        self._measurements = Measurements(fit, [*others, boundary])
         self._publisher = Publisher(fit, writer, risk, boundary)
         self.results = self._publisher.results
 
         self._has_begun = False
+        self._is_prepared = False
         self._latest: Epoch | None = None
         self._checksum: int | None = None  # of the weights that were measured, if they may change
         self._metric_names: set[str] | None = None
@@ -100,7 +106,7 @@ class Recorder:
         if not self._is_checked:
             check_arguments(fit, self._measurements)
             self._store(has_ended=False)
-        if not run.is_resumed and fit.model.built:
+        if not run.is_resumed and fit.model.built and not self._is_named:
             with self._guarded("copying the starting weights"):
                 fit.continuation.start_weights = snapshot(fit.model)
             n_steps = (fit.callback_list.owner.params or {}).get("steps")
@@ -122,8 +128,9 @@ class Recorder:
         if now != self._latest:
             self._measure(now, logs)
             self._publish(now, self._measurements.values)
-        else:
-            self._store(now.is_last)
+        with self._guarded("writing its results"):
+            self._publisher.add_named(epoch, logs)
+        self._store(now.is_last)
 
     def end(self) -> None:
         self._fit.callback_list.leave()
@@ -144,7 +151,8 @@ class Recorder:
             validated = run.history.held_out.get(VALIDATION, {})
             since = range(number - number % run.history.every, number)
             is_scheduled = not any(epoch in validated for epoch in since)
-        return Epoch(number, (is_last or is_first or is_scheduled) and not run.is_over, is_last)
+        is_due = (is_last or is_first or is_scheduled) and self._has_rows and not run.is_over
+        return Epoch(number, is_due, is_last)
 
     def _update(self, number: int, logs: Logs, may_change: bool = False) -> Epoch:
         """With `may_change`, a later call measures again if the weights are no longer the same."""
@@ -159,12 +167,19 @@ class Recorder:
         if is_new or weights != self._checksum:
             self._measurements.note_new_weights()
         self._checksum = weights
-        if self._latest is None:
+        if not self._is_prepared and self._has_rows:
+            self._is_prepared = True
             with counters_preserved(fit.model):
                 self._prepare()
         self._measure(epoch, logs)
         self._run.note(self._new_metrics(number, logs))
         return epoch
+
+    @property
+    def _has_rows(self) -> bool:
+        """With `validation_freq`, those of a validation stream come only in a later epoch."""
+        data = self._fit.data
+        return not isinstance(data, ValidationStream) or data.has_passed
 
     def _prepare(self) -> None:
         fit = self._fit
@@ -182,7 +197,8 @@ class Recorder:
         with counters_preserved(fit.model), as_if_ended(fit.model, fit.callback_list.callbacks):
             values = self._measurements.update(epoch)
         # A monitor gets its key even if that has been left out.
-        logs.update(dict.fromkeys(fit.callback_list.demanded_keys, math.nan) | values)
+        logged = dict.fromkeys(fit.callback_list.demanded_keys, math.nan) | values
+        logs.update({fit.callback_list.prefix + key: value for key, value in logged.items()})
         unmeasured = values.keys() - self._measurements.values.keys()
         self._run.note(dict.fromkeys(unmeasured, math.nan) | self._measurements.values)
 
@@ -192,7 +208,8 @@ class Recorder:
             self._metric_names = {"loss", *metric_names(self._fit.model)}
         new = {}
         for key, value in logs.items():
-            is_metric = "acc" in key or key.removeprefix("val_") in self._metric_names
+            is_accuracy = "acc" in key and key not in self._fit.callback_list.our_keys
+            is_metric = is_accuracy or key.removeprefix("val_") in self._metric_names
             if is_metric and epoch not in self._run.history.values(key):
                 new[key] = value
         return new
@@ -201,6 +218,7 @@ class Recorder:
         """Keep and write an epoch, now that its values are final, and warn of what failed."""
         with self._guarded("writing its results"):
             self._publisher.add_epoch(epoch, logs, self._measurements.values.keys())
+            self._publisher.add_named(epoch.number, logs)
         self._store(epoch.is_last)
         self._measurements.warn_of_failures(epoch)
 

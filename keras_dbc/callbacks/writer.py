@@ -32,7 +32,8 @@ else:
 class LogWriter:
     """Writes to `log_dir`, or into the run of a `keras.callbacks.TensorBoard` in `callback_list`.
 
-    Of several workers, only the chief writes.
+    Of several workers, only the chief writes. Of several `DBCCallback`s with one folder, only the
+    first does, and it takes the others' values from Keras's logs.
     """
 
     def __init__(self, log_dir: str | None, callback_list: CallbackListAdapter) -> None:
@@ -48,6 +49,8 @@ class LogWriter:
         if self._folder and trial and not trial.has_own_folder(self._folder):
             self._folder = files.join(self._folder, f"trial_{trial.trial_id}")
         if not backends.runtime_for(callback_list.owner.model).is_chief:
+            self._stop_writing()
+        if not _is_first_in_its_folder(log_dir, callback_list):
             self._stop_writing()
         self._files: dict[str, events.EventFile] = {}
         self._suffix: str | None = None  # of the run's name, once the first epoch is known
@@ -169,3 +172,14 @@ def _board_for(
         if folder is None or os.path.realpath(folder) == os.path.realpath(board.log_dir):
             return board
     return None
+
+
+def _is_first_in_its_folder(log_dir: str | None, callback_list: CallbackListAdapter) -> bool:
+    def destination(given: str | None) -> str | None:
+        board = _board_for(None, callback_list)
+        folder = board.log_dir if given is None and board else given
+        return folder and os.path.realpath(os.path.expanduser(folder))
+
+    own = destination(log_dir)
+    first = next(each for each in callback_list.measuring if destination(each.log_dir) == own)
+    return first is callback_list.owner

@@ -1,6 +1,8 @@
 """The results of `local_dbc` and `global_dbc`. `DBCCallback` keeps the former for each epoch."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,8 +11,11 @@ from keras_dbc.boundary.score import bend
 from keras_dbc.models.features import Features
 from keras_dbc.risk.error import FORMULA, Risk
 from keras_dbc.risk.meter import RiskMeter
+from keras_dbc.utils import checks
 from keras_dbc.utils.formats import FrozenResult, public
 from keras_dbc.utils.statistics import mean_of, quantile_of, stderr_of
+
+PairRecord: TypeAlias = dict[str, str | int | float | None]
 
 
 @public
@@ -91,8 +96,42 @@ class LocalDBC(FrozenResult):
 
         It does not tell which classes are confused: `DBCCallback.report().confusions` does.
         """
-        pairs = self.anchor_classes * self.n_classes + self.neighbor_classes
-        return self._means(pairs, self.n_classes**2).reshape(self.n_classes, self.n_classes)
+        return self._means(self._pairs, self.n_classes**2).reshape(self.n_classes, self.n_classes)
+
+    @property
+    def sets_by_class_pair(self) -> np.ndarray:
+        """(n_classes, n_classes) how many valid sets each mean of `by_class_pair` rests on."""
+        counts = np.bincount(self._pairs[~np.isnan(self.scores)], minlength=self.n_classes**2)
+        return counts.reshape(self.n_classes, self.n_classes)
+
+    @property
+    def _pairs(self) -> np.ndarray:
+        return self.anchor_classes * self.n_classes + self.neighbor_classes
+
+    def to_records(self, class_names: Sequence[object] | None = None) -> list[PairRecord]:
+        """A dict for each ordered pair of classes that has sets, for `pandas.DataFrame`.
+
+        Its keys are `from_class`, `into_class`, `n_sets`, `n_valid`, and the valid sets' `dbc`,
+        `dbc_stderr` and `dbc_median`. With `class_names` it also has `from_name` and `into_name`.
+        """
+        names = checks.names("class_names", class_names, self.n_classes)
+        pairs = self._pairs
+        records = []
+        for pair in np.unique(pairs).tolist():
+            first, second = divmod(pair, self.n_classes)
+            scores = self.scores[pairs == pair]
+            record: PairRecord = {"from_class": first, "into_class": second}
+            if names:
+                record |= {"from_name": names[first], "into_name": names[second]}
+            record |= {
+                "n_sets": len(scores),
+                "n_valid": int(np.count_nonzero(~np.isnan(scores))),
+                "dbc": mean_of(scores),
+                "dbc_stderr": stderr_of(scores),
+                "dbc_median": quantile_of(scores, 0.5),
+            }
+            records.append(record)
+        return records
 
     def _means(self, groups: np.ndarray, size: int) -> np.ndarray:
         known = ~np.isnan(self.scores)

@@ -24,7 +24,7 @@ _DBC_CURVES = (
     "dbc_risk",
     "dbc_risk_fit",
 )
-_NO_METRIC = re.compile("dbc.*|held_out_error|loss|learning_rate|lr")
+_NO_METRIC = re.compile(r"(\w+_)?dbc(_\w+)?|held_out_error|loss|learning_rate|lr")
 _TRAINING_RUN = re.compile(rf"(^|.*[/\\]){schema.TRAINING_RUN}(_\d+)?")
 
 Record = dict[str, Any]

@@ -1,6 +1,7 @@
 """Other callbacks that read our keys."""
 
 import json
+import re
 
 import keras
 import keras_tuner
@@ -11,7 +12,7 @@ from scipy import optimize, special
 
 from keras_dbc import DBCCallback, local_dbc
 from tests.callbacks.test_early_stopping import GOOD, run
-from tests.helpers import SMALL, blobs, frozen, linear, trainable
+from tests.helpers import KEYS, SMALL, blobs, frozen, linear, trainable
 
 X, Y = blobs(200, n_classes=3)
 
@@ -103,3 +104,28 @@ def test_a_remote_monitor_gets_every_epoch_as_json(monkeypatch):
     run([GOOD] * 4, DBCCallback(**SMALL, every=3), monitor)
     assert [logs["epoch"] for logs in sent] == [0, 1, 2, 3]
     assert ["dbc" in logs for logs in sent] == [True, False, False, True]
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("verbose", [1, 2])
+def test_the_progress_bar_shows_few_keys_and_no_nan_and_the_logs_keep_all(
+    verbose, capsys, tmp_path
+):
+    callbacks = [
+        keras.callbacks.CSVLogger(tmp_path / "log.csv"),
+        DBCCallback(**SMALL, every=2, folds=2),
+        DBCCallback(**SMALL, every=2, name="val"),
+        keras.callbacks.EarlyStopping("dbc_bend", patience=9),
+        keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: logs.update(my_dbc=1.0)),
+    ]
+    options = {"epochs": 3, "validation_split": 0.3, "callbacks": callbacks, "verbose": verbose}
+    logs = trainable(n_classes=3, rate=0.1).fit(X, Y, **options).history
+    printed = capsys.readouterr().out
+    _, *epochs = printed.split("Epoch ")
+    shown = [set(re.findall(r" - (\w+):", text)) for text in epochs]
+    usual = {"loss", "accuracy", "val_loss", "val_accuracy", "my_dbc"}
+    assert shown[0] == shown[2] == usual | {"dbc", "val_dbc", "cv_loss", "cv_accuracy", "dbc_bend"}
+    assert usual <= shown[1] <= usual | {"cv_loss", "cv_accuracy"}
+    assert "nan" not in printed
+    assert [len(logs[key]) for key in (*KEYS, "held_out_error")] == [3] * 7
+    assert set(KEYS) <= set((tmp_path / "log.csv").read_text().split()[0].split(","))
