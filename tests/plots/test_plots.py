@@ -1,7 +1,11 @@
+import dataclasses
+
 import keras
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
 from keras_dbc import local_dbc, plots
 from tests.helpers import blobs, curved, linear, nearest_centre
@@ -88,3 +92,53 @@ def test_each_of_many_classes_has_a_look_of_its_own():
         for dots in ax.collections[:25]
     }
     assert len(looks) == 25
+
+
+def test_records_and_counts_of_class_pairs_equal_those_of_pandas(result):
+    sets = pd.DataFrame({"a": result.anchor_classes, "b": result.neighbor_classes})
+    sets["score"] = np.where(np.arange(30) % 4, result.scores, np.nan)
+    expected = sets.groupby(["a", "b"])["score"].agg(["size", "count", "mean", "sem", "median"])
+    result = dataclasses.replace(result, scores=sets["score"].to_numpy())
+    table = pd.DataFrame(result.to_records())
+    np.testing.assert_allclose(table, expected.reset_index())
+    counts = result.sets_by_class_pair
+    np.testing.assert_array_equal(
+        counts[table["from_class"], table["into_class"]], expected["count"]
+    )
+    assert counts.sum() == expected["count"].sum()
+    texts = [text.get_text() for text in plots.class_pair_matrix(result).texts]
+    assert texts == [f"{row.dbc:.2f}\n({row.n_valid})" for row in table.itertuples()]
+
+
+def band_of(ax, index=0):
+    """{epoch: (low, high)}"""
+    corners = pd.DataFrame(ax.collections[index].get_paths()[0].vertices, columns=["x", "y"])
+    return corners.groupby("x")["y"].agg(["min", "max"]).to_numpy()
+
+
+def test_a_band_is_one_standard_error_of_its_line_over_sets_or_over_seeds():
+    values = np.random.default_rng(0).random((4, 5))
+    seeds = [{"dbc": row, "dbc_stderr": row / 10} for row in values]
+    seeds[0] = {key: curve[:3] for key, curve in seeds[0].items()}
+    ax = plots.training_curves({NAMES[0]: seeds[1], NAMES[1]: seeds})
+    assert legend(ax) == [NAMES[0], f"{NAMES[1]}, mean of 4", "± 1 standard error"]
+    np.testing.assert_allclose(band_of(ax), np.outer(values[1], [0.9, 1.1]))
+    mean = values[:, :3].mean(axis=0)
+    error = stats.sem(values[:, :3])
+    np.testing.assert_allclose(band_of(ax, 1), np.column_stack([mean - error, mean + error]))
+    _, line, *each = ax.lines
+    np.testing.assert_allclose(line.get_ydata(), mean)
+    assert [len(seed.get_ydata()) for seed in each] == [3, 5, 5, 5]
+
+
+def test_runs_keep_their_colours_in_each_panel_and_named_curves_share_one():
+    plain = {"accuracy": [0.1, 0.2], "dbc": [0.5, 0.6]}
+    named = plain | {"val_dbc": [0.7, 0.8], "val_dbc_stderr": [0.1, 0.1], "val_dbc_bend": [0, 0]}
+    accuracy, dbc = plots.training_curves({"a": named, "b": plain}).figure.axes
+    assert legend(dbc) == ["a: dbc", "a: val_dbc", "b: dbc", "± 1 standard error"]
+    assert accuracy.lines[1].get_color() == dbc.lines[2].get_color() != dbc.lines[1].get_color()
+    assert dbc.lines[0].get_linestyle() != dbc.lines[1].get_linestyle()
+    np.testing.assert_allclose(band_of(dbc), [[0.6, 0.8], [0.7, 0.9]])
+    for bad in ([], {"a": []}, {"a": plain, "b": [0.1]}, None):
+        with pytest.raises(ValueError, match="Pass what `fit` returned"):
+            plots.training_curves(bad)
