@@ -38,7 +38,7 @@ def test_the_curve_follows_the_weights(capsys):
     assert history["dbc"] == [result.mean for result in callback.results]
     assert [result.epoch for result in callback.results] == [0, 1, 2]
     assert_twins(callback.results[-1], local_dbc(model, x, y, n_pairs="auto"), atol=1e-5)
-    assert "dbc_risk: " in capsys.readouterr().out
+    assert " - dbc: " in capsys.readouterr().out
 
 
 class AlwaysDropout(layers.Dropout):
