@@ -1,4 +1,4 @@
-"""Checks an accelerator's crossings and scores against the CPU's, and reports what they cost.
+"""Checks an accelerator's DBC, folds and validation figures against the CPU's, and their cost.
 
 It needs no download. It runs on the backend that KERAS_BACKEND names, or else on the first that is
 installed of JAX, PyTorch and TensorFlow. It exits with 1 if the results disagree.

@@ -11,10 +11,16 @@ from unittest import mock
 import keras
 import numpy as np
 
+from benchmarks.device import fits
 from keras_dbc import LocalDBC, backends, local_dbc
 
 _ONLY_CPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu", "KERAS_TORCH_DEVICE": "cpu"}
 _MAX_ROWS = 2000
+
+
+class Measured(NamedTuple):
+    boundary: LocalDBC
+    figures: dict[str, float]
 
 
 class Differences(NamedTuple):
@@ -23,18 +29,26 @@ class Differences(NamedTuple):
     validity: float  # the share of sets that only one of the two finds valid
     crossing: float
     score: float
-    risk: float
+    dbc_risk: float
+    cv_loss: float  # as a share of it, where it is over 1
+    val_loss: float  # likewise, from the predictions that the callback kept
+    held_out_error: float
 
     @classmethod
-    def between(cls, one: LocalDBC, other: LocalDBC) -> "Differences":
+    def between(cls, one: Measured, other: Measured) -> "Differences":
         def largest(a: np.ndarray, b: np.ndarray) -> float:
             return float(np.fmax.reduce(np.abs(a - b), axis=None))
 
+        first = one.boundary
+        second = other.boundary
         return cls(
-            np.mean(np.isnan(one.scores) != np.isnan(other.scores)),
-            largest(one.crossings, other.crossings),
-            largest(one.scores, other.scores),
-            abs(one.risk - other.risk),
+            np.mean(np.isnan(first.scores) != np.isnan(second.scores)),
+            largest(first.crossings, second.crossings),
+            largest(first.scores, second.scores),
+            **{
+                key: abs(one.figures[key] - value) / max(1, abs(value))
+                for key, value in other.figures.items()
+            },
         )
 
     @property
@@ -47,12 +61,21 @@ class Differences(NamedTuple):
 
 
 # Rounding may tip a row or a probe that lies on the boundary. The latter moves a crossing by at
-# most the width of a closed bracket.
-LIMITS = Differences(validity=0.05, crossing=1 / 256, score=0.005, risk=0.001)
+# most the width of a closed bracket. The last four follow training steps, which may use TF32.
+LIMITS = Differences(
+    validity=0.05,
+    crossing=1 / 256,
+    score=0.005,
+    dbc_risk=0.01,
+    cv_loss=0.01,
+    val_loss=0.01,
+    held_out_error=0.01,
+)
 
 
-def _measure(path: Path, x: np.ndarray, y: np.ndarray, n_pairs: int) -> LocalDBC:
-    return local_dbc(keras.saving.load_model(path), x, y, n_pairs=n_pairs, verbose=False)
+def _measure(path: Path, x: np.ndarray, y: np.ndarray, n_pairs: int) -> Measured:
+    boundary = local_dbc(keras.saving.load_model(path), x, y, n_pairs=n_pairs, verbose=False)
+    return Measured(boundary, fits.figures(path, x, y))
 
 
 def differences(model: keras.Model, x: np.ndarray, y: np.ndarray, n_pairs: int) -> Differences:

@@ -2,9 +2,8 @@
 
 import keras
 
-from benchmarks.device import agreement, cases
+from benchmarks.device import agreement, cases, fits
 from benchmarks.speed.costs import analysis_cost
-from benchmarks.speed.fits import fit_cost
 from keras_dbc import backends
 
 
@@ -18,7 +17,8 @@ def run(name: str) -> bool:
     device = "an accelerator" if on_accelerator else "the CPU, as no accelerator was found"
     print(f"\n{name}: {model.count_params():,} weights, {x.shape} images")
     print(f"Keras {keras.version()} with {keras.backend.backend()}, on {device}")
-    print(fit_cost(model, x, y, epochs=case.epochs, batch_size=case.batch_size))
+    model, costs = fits.costs(case, x, y)
+    print(costs)
     print(analysis_cost(model, x, y, n_pairs=case.n_pairs))
     found = agreement.differences(model, x, y, case.n_checked)
     print(f"{'agrees with' if found.are_small else 'DIFFERS from'} the CPU's loop: {found}")

@@ -152,11 +152,12 @@ def test_the_device_benchmark_needs_neither_tensorboard_nor_tensorflow():
 import sys
 sys.modules["tensorboard"] = sys.modules["tensorflow"] = None
 import benchmarks.device.run
-from benchmarks.device.cases import images
-from benchmarks.speed.fits import fit_cost
+from benchmarks.device import cases, fits
 from benchmarks.speed.networks import small_cnn
-print(fit_cost(small_cnn(), *images(200, (28, 28, 1)), epochs=2))
+case = cases.Case(small_cnn, 200, 1, 100, 0, 0)
+print(fits.costs(case, *cases.images(200, (28, 28, 1)))[1])
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "default:" in printed.stdout, printed.stderr
-    assert "folds have ended" not in printed.stdout
+    assert "3 folds:" in printed.stdout, printed.stderr
+    assert "DBCCallback:" not in printed.stdout
+    assert "measurement failed" not in printed.stderr
