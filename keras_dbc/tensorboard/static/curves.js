@@ -148,12 +148,12 @@ export function riskChart(view) {
   return chartCard({ id: "dbc_risk", title: "Risk", hint, lines, overlays: overlaysOf(alike, "dbc_risk"), measured: measuredEpochs(run), height: 115 }, view);
 }
 
-/** The lower and the upper edge. Formats 1 to 3 have quartiles, and no standard error. */
+/** The lower and the upper edge. Formats 1 to 3 have no standard error, and so no band. */
 function dbcBand({ curves }) {
-  if (!curves.dbc_stderr.length) return [curves.dbc_q25, curves.dbc_q75];
+  if (!curves.dbc_stderr.length) return [];
   const errors = new Map(curves.dbc_stderr);
   const edge = (reach) => curves.dbc.map(([at, value]) => [at, value == null || errors.get(at) == null ? null : value + reach * errors.get(at)]);
-  return [edge(-2), edge(2)];
+  return [edge(-1), edge(1)];
 }
 
 /** Only its changes have a meaning, so it is moved to end where `dbc` does. */
@@ -180,8 +180,8 @@ export function dbcChart(view) {
     onSameSets(run),
   ];
   const band = run.curves.dbc_stderr.length
-    ? "The band is two standard errors. The dotted line leaves out the effect of sets that become valid or invalid."
-    : "The band is the middle half of its scores.";
+    ? "The band is one standard error. The dotted line leaves out the effect of sets that become valid or invalid."
+    : "";
   const hint = `From 0 to 1. It compares models that are equally good. ${band}`;
   return boundaryChart({ title: "Decision boundary complexity", hint, lines, band: dbcBand(run), height: 280 }, "dbc", view);
 }
