@@ -11,18 +11,30 @@ from scipy import optimize, special
 
 _LOG_RANGE = -6.0, 5.0
 _MOST_FITTED = 50_000  # logits, which are plenty for one number
+_LEAST_LINES = 1000
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+def sampled_lines(logits: np.ndarray) -> np.ndarray | slice:
+    """They follow no period, as a stride would meet the same tag or position of every row."""
+    n_lines, n_choices = logits.shape
+    n_sampled = max(_MOST_FITTED // n_choices, _LEAST_LINES)
+    if n_lines < 2 * n_sampled:
+        return slice(None)
+    return (np.arange(n_sampled) * _GOLDEN_RATIO % 1 * n_lines).astype(int)
 
 
 def inverse_temperature(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
     """For (n, choices) logits, with a label and a weight for each line."""
-    stride = max(1, min(logits.size // _MOST_FITTED, len(logits) // 1000))
-    logits = logits[::stride] - logits[::stride].max(axis=1, keepdims=True)
-    given = np.take_along_axis(logits, labels[::stride, None], axis=1)[:, 0]
+    lines = sampled_lines(logits)
+    logits = logits[lines] - logits[lines].max(axis=1, keepdims=True)
+    given = np.take_along_axis(logits, labels[lines, None], axis=1)[:, 0]
+    weights = weights[lines]
 
     def slope(log_factor: float) -> float:
         """That of the log loss, which is convex in the factor."""
         probabilities = special.softmax(math.exp(log_factor) * logits, axis=1)
-        return float(weights[::stride] @ ((probabilities * logits).sum(axis=1) - given))
+        return float(weights @ ((probabilities * logits).sum(axis=1) - given))
 
     low, high = _LOG_RANGE
     if slope(low) >= 0:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn import metrics
 
+from keras_dbc.held_out.calibration import Calibration, Scale
+from keras_dbc.stopping.curves import FOLDS
 from keras_dbc.tasks import Classes, Predictions, Task
 from keras_dbc.utils import checks
 
@@ -42,6 +44,21 @@ class BinaryPredictions(NamedTuple):
         between = ((values[1:] + values[:-1]) / 2)[is_change]
         step = 1 + len(between) // _MOST_TRIED
         return np.r_[values[0] / 2, between[::step], (values[-1] + 1) / 2]
+
+
+def on_calibrated_scale(
+    threshold: float, calibration: Calibration, source: str | None
+) -> tuple[float, str]:
+    """The model's own threshold as the predictor needs it, and how that was estimated."""
+    scaled = Scale(calibration["temperature"], calibration["smoothing"]).of_probability(threshold)
+    rows = "the folds' held-out rows" if source == FOLDS else "the validation rows"
+    how = (
+        f"The best threshold on {rows} is {threshold:.3g}, which their calibration turns into "
+        f"{scaled:.3g}."
+    )
+    if source == FOLDS:
+        how += " That is an estimate from single folds, as no row was held out from their average."
+    return scaled, how
 
 
 def binary_predictions(task: Task, predictions: Predictions) -> BinaryPredictions | None:

@@ -12,8 +12,8 @@ from keras_dbc.tasks.label_noise import Judgement, judge_labels
 from keras_dbc.utils.errors import check_probability
 
 _SUM_TOLERANCE = 0.01  # enough for half precision
-_LEAST_SHARE = 1e-7
-_LEAST_PROBABILITY = 1e-30
+LEAST_SHARE = 1e-7
+LEAST_PROBABILITY = 1e-30
 
 
 class Choices(NamedTuple):
@@ -51,15 +51,18 @@ class ChoiceTask(Task):
         is_normalised = np.allclose(outputs.sum(axis=2), 1, atol=_SUM_TOLERANCE)
         return outputs.shape[2] > 1 and not is_normalised
 
+    def gives_logits(self, outputs: np.ndarray) -> bool:
+        return self._are_logits(self._by_decision(outputs))
+
     def logits(self, outputs: np.ndarray) -> np.ndarray:
         """(n, decisions, choices). A sigmoid saturates within float32's last step before 1."""
         outputs = self._by_decision(outputs)
         is_binary = outputs.shape[2] == 1
         if not self._are_logits(outputs):
             if is_binary:
-                outputs = special.logit(outputs.clip(_LEAST_SHARE, 1 - _LEAST_SHARE))
+                outputs = special.logit(outputs.clip(LEAST_SHARE, 1 - LEAST_SHARE))
             else:
-                outputs = np.log(outputs.clip(_LEAST_PROBABILITY))
+                outputs = np.log(outputs.clip(LEAST_PROBABILITY))
         return np.concatenate([np.zeros_like(outputs), outputs], axis=2) if is_binary else outputs
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
@@ -109,7 +112,7 @@ class ChoiceTask(Task):
 
     def constant(self, predictions: Predictions) -> np.ndarray:
         outputs = self._by_decision(predictions.outputs)
-        shares = self._shares(self.choices(predictions)).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
+        shares = self._shares(self.choices(predictions)).clip(LEAST_SHARE, 1 - LEAST_SHARE)
         is_binary = outputs.shape[2] == 1
         if self._are_logits(outputs):
             shares = special.logit(shares) if is_binary else np.log(shares)
