@@ -9,9 +9,15 @@ import keras
 import numpy as np
 
 from keras_dbc.held_out import HeldOut, Scores
+from keras_dbc.held_out.calibration import Calibration, calibration_of
 from keras_dbc.held_out.estimates import Estimates, Interval
 from keras_dbc.held_out.suspects import WrongLabels, wrong_labels
-from keras_dbc.held_out.thresholds import BinaryPredictions, Metric, binary_predictions
+from keras_dbc.held_out.thresholds import (
+    BinaryPredictions,
+    Metric,
+    binary_predictions,
+    on_calibrated_scale,
+)
 from keras_dbc.models.features import Features
 from keras_dbc.models.held_out import Recorded
 from keras_dbc.stopping.curves import FOLDS
@@ -42,6 +48,10 @@ class Assessment(FrozenResult):
             for opaque targets.
         true_accuracy: Where many labels look wrong, the accuracy to expect against right ones. NaN
             otherwise, or if that cannot be told.
+        calibration: A dict, or None if the output is no probability. `confidence` is the mean
+            probability of the predicted class, `accuracy` is how often that is right, and `stderr`
+            is that of their difference. `predictor` applies `temperature` and `smoothing`.
+            `before` and `after` that are the curves of `plots.reliability`.
         predictions: Each row's held-out prediction, in the order of `x` or of the validation data,
             and shaped as `predict` gives it. NaN for a row that has none. None past 64 MiB.
         training_accuracy: The model's accuracy on the rows that it was trained on.
@@ -64,18 +74,27 @@ class Assessment(FrozenResult):
     stand_ins: tuple[str, ...] = ()
     source: str | None = None
     true_accuracy: float = math.nan
+    calibration: Calibration | None = None
     _binary: dict[str, np.ndarray] | None = None  # a `BinaryPredictions`, as it is stored
     _has_lost_rows: bool = False
 
-    def best_threshold(self, metric: str | Metric = "f1") -> float:
+    def best_threshold(self, metric: str | Metric = "f1", *, calibrated: bool = False) -> float:
         """The probability of class 1 above which held-out rows get the best `metric`.
 
         Args:
             metric: "f1", "accuracy", "balanced_accuracy" or "matthews_corrcoef", or a function of
                 labels and predicted labels for which higher is better.
+            calibrated: Give it on the scale of `predictor`, and print how that was estimated.
         """
         if self._binary is not None:
-            return BinaryPredictions(**self._binary).best_threshold(metric)
+            threshold = BinaryPredictions(**self._binary).best_threshold(metric)
+            if not calibrated:
+                return threshold
+            if self.calibration is None:
+                raise ValueError("An earlier release stored no calibration. Call `assess` again.")
+            threshold, how = on_calibrated_scale(threshold, self.calibration, self.source)
+            print(how)
+            return threshold
         if self._has_lost_rows:
             raise ValueError(
                 "This report comes from a pickled callback, which holds predictions and labels "
@@ -138,6 +157,7 @@ def assessment_of(estimates: Estimates, recorded: Recorded, threshold: float | N
         accuracy=accuracy,
         accuracy_interval=accuracy_interval,
         true_accuracy=wrong.true_accuracy,
+        calibration=calibration_of(held_out),
         predictions=_by_row(recorded),
         _binary=binary._asdict() if binary else None,
     )
