@@ -4,6 +4,7 @@ None of them blocks. Epochs are shown from 1, as Keras prints them.
 """
 
 from keras_dbc.plots.boundaries import boundary_2d, boundary_gallery
+from keras_dbc.plots.reliability import reliability
 from keras_dbc.plots.results import (
     class_pair_matrix,
     score_histogram,
@@ -16,6 +17,7 @@ __all__ = [
     "boundary_2d",
     "boundary_gallery",
     "class_pair_matrix",
+    "reliability",
     "score_histogram",
     "scores_against_k",
     "sorted_scores",

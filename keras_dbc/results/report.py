@@ -6,6 +6,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
+from keras_dbc.held_out.calibration import is_overconfident
 from keras_dbc.results.assessment import Assessment
 from keras_dbc.results.findings import Findings, shown_epoch
 from keras_dbc.stopping.curves import (
@@ -83,8 +84,20 @@ class Report(FrozenResult):
 
     def _paragraphs(self) -> list[str]:
         assessment = self.assessment.sentence if self.assessment else None
-        paragraphs = self._headline(), assessment, self._dbc_sentence()
+        paragraphs = self._headline(), assessment, self._on_confidence(), self._dbc_sentence()
         return [text for text in paragraphs if text]
+
+    def _on_confidence(self) -> str | None:
+        calibration = self.assessment.calibration if self.assessment else None
+        if calibration is None or not is_overconfident(calibration):
+            return None
+        confidence = calibration["confidence"]
+        accuracy = calibration["accuracy"]
+        return (
+            f"The model is overconfident by {100 * (confidence - accuracy):.0f} points: its "
+            f"held-out answers are {confidence:.0%} sure on average, and {accuracy:.0%} right. "
+            "`predictor(model)` gives calibrated probabilities."
+        )
 
     def _dbc_sentence(self) -> str | None:
         """DBC at the epoch to keep, or at the nearest, as a costly model has it in fewer epochs."""
