@@ -8,6 +8,8 @@ from .analysis.dbc import global_dbc as global_dbc
 from .analysis.dbc import local_dbc as local_dbc
 from .analysis.decision_rule import DecisionRule as DecisionRule
 from .analysis.decision_rule import decision_rule as decision_rule
+from .analysis.predictor import fold_models as fold_models
+from .analysis.predictor import predictor as predictor
 from .analysis.suspects import SuspectLabels as SuspectLabels
 from .analysis.suspects import suspect_labels as suspect_labels
 from .boundary.score import dbc_score as dbc_score

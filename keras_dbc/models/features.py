@@ -13,6 +13,7 @@ from keras_dbc.data import Dataset
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.profile import DataProfile
 from keras_dbc.models.caller import Caller, cannot_call
+from keras_dbc.models.examples import note_example
 from keras_dbc.models.fixed_part import TrainedPart, find_trained_part, with_sublayers
 from keras_dbc.models.logits import Classifier
 from keras_dbc.models.model_options import Augment, InputKey, ModelOptions, StandInNames
@@ -49,6 +50,7 @@ class Features:
         self.inputs = inputs
         self.caller = Caller.for_data(model, inputs, options.output)
         self.caller.runtime.require_same(inputs.fingerprint)
+        note_example(model, lambda: self.caller.packed(rows_to_trace(inputs)))
         self.trained = find_trained_part(self.caller, rows_to_trace(inputs))
         self.backbone: keras.Layer | None = None
         self.fixed_weights: Sequence[keras.Variable] = ()

@@ -6,6 +6,7 @@ import numpy as np
 from keras_dbc import backends
 from keras_dbc.backends.base import overrides
 from keras_dbc.held_out import Scores
+from keras_dbc.models.examples import note_example
 from keras_dbc.models.held_out import Recorded
 from keras_dbc.utils import randomness
 from keras_dbc.utils.aliases import FitData, Nested
@@ -53,6 +54,10 @@ class Listener(keras.callbacks.Callback):
 
     def _add(self, batch: Nested, logs: Scores, shown: Nested) -> None:
         if self._log and not self._failure:
+            if not self._log.hashes:
+                note_example(
+                    self._own_model, lambda: keras.utils.unpack_x_y_sample_weight(batch)[0]
+                )
             with self._failure:
                 self._log.add(batch, logs, shown)
 

@@ -1,0 +1,191 @@
+"""The models that a fit leaves behind: its folds, and their calibrated average."""
+
+import keras
+import numpy as np
+
+from keras_dbc import backends
+from keras_dbc.analysis import held_out
+from keras_dbc.analysis.fold_weights import fold_weights
+from keras_dbc.data.outputs import choose_output
+from keras_dbc.held_out import Output
+from keras_dbc.models.calibrated import Scaling, combined
+from keras_dbc.models.copier import Copier
+from keras_dbc.models.ensemble import Ensemble
+from keras_dbc.models.examples import is_graph
+from keras_dbc.models.graph import as_graph, new_inputs
+from keras_dbc.models.losses import output_names
+from keras_dbc.models.model_options import ModelOptions, check_model
+from keras_dbc.models.options import Options
+from keras_dbc.tasks import Opaque
+from keras_dbc.utils import checks, randomness
+from keras_dbc.utils.aliases import FitData, Nested
+from keras_dbc.utils.errors import TargetsError
+from keras_dbc.utils.failures import attempt
+
+_Values = dict[int, np.ndarray]  # by the id of a weight
+
+
+def fold_models(model: keras.Model) -> list[keras.Model]:
+    """The folds of the model's fit with `DBCCallback`, at the epoch whose weights it has now.
+
+    Each is a whole copy with weights of its own, and is not compiled. The model is not changed.
+    """
+    check_model(model)
+    folds = _fold_values(model)
+    if not folds:
+        raise ValueError(
+            f"No folds are known for the present weights of {model.name!r}. Fit it with "
+            "DBCCallback(folds=5), and call this in the same process, before its weights change."
+        )
+    with randomness.preserved():
+        return [_fold_model(model, values) for values in folds]
+
+
+def predictor(
+    model: keras.Model,
+    *,
+    validation_data: FitData = None,
+    average: bool = True,
+    inputs: Nested = None,
+    from_logits: bool | None = None,
+    output: int | str | None = None,
+    task: str = "auto",
+) -> keras.Model:
+    """A Keras model that averages the model and its folds, and gives calibrated probabilities.
+
+    Without folds it only calibrates, which changes no predicted class. Numbers are only averaged.
+    It has the model's inputs and the shapes of its outputs, and weights of its own. It can be
+    saved, loaded and exported without this package.
+
+    Args:
+        model: A trained and compiled Keras model.
+        validation_data: Rows that it never trained on, in any form that `fit` takes. They set the
+            calibration. By default the folds of its fit do, or else that fit's validation data.
+        average: With False the folds are left out, and it runs as fast as the model.
+        inputs: A `keras.Input` for each input, nested as `x` is. A model that has no `Input` gets
+            by default the shapes and dtypes of the rows that it was fitted or validated on.
+        output: The name or index of the only output to give, among several.
+        from_logits, task: As for `local_dbc`.
+
+    Examples:
+        >>> calibrated = predictor(model, validation_data=(x_test, y_test))
+        >>> calibrated.predict(x, verbose=0).shape
+        (120, 2)
+    """
+    options = Options(model=ModelOptions(None, from_logits, None, output, task))
+    check_model(model)
+    checks.one_of("average", average, (True, False))
+    _check_inputs(inputs)
+    held_out_outputs = _held_out_outputs(model, validation_data, options)
+    folds = _fold_values(model) if average else []
+    members: dict[str, _Values] = {"model": {}}
+    members |= {f"fold_{index + 1}": values for index, values in enumerate(folds)}
+
+    with randomness.preserved():
+        inputs = new_inputs(model) if inputs is None else inputs
+        graph = as_graph(model, inputs)
+        places = _chosen_places(model, graph.outputs, output)
+        ensemble = Ensemble(members, [tensor.name for tensor in keras.tree.flatten(inputs)])
+        names = [ensemble.unique_name(name) for name in _names_of(model, graph.outputs)]
+        scalings = {
+            place: _scaling(held_out_outputs[place], names[place], len(names))
+            for place in keras.tree.flatten(places)
+        }
+        by_member = [keras.tree.flatten(each) for each in ensemble.outputs(graph, inputs)]
+
+        def output_at(place: int) -> keras.KerasTensor:
+            tensors = [outputs[place] for outputs in by_member]
+            return combined(tensors, scalings[place], names[place], ensemble.unique_name)
+
+        outputs = keras.tree.map_structure(output_at, places)
+        return keras.Model(inputs, outputs, name=f"{model.name}_predictor")
+
+
+def _check_inputs(inputs: Nested) -> None:
+    is_valid = all(isinstance(each, keras.KerasTensor) for each in keras.tree.flatten(inputs))
+    if inputs is not None and not is_valid:
+        raise ValueError(
+            "`inputs` must hold a keras.Input for each of the model's inputs, and no data. "
+            f"Received: {inputs!r:.80}"
+        )
+
+
+def _held_out_outputs(
+    model: keras.Model, validation_data: FitData, options: Options
+) -> list[Output]:
+    if validation_data is None:
+        evidence = held_out.from_fits_folds(model, options)
+    else:
+        evidence = held_out.from_validation(model, validation_data, options)
+    evidence = evidence or held_out.from_fits_validation(model, options)
+    if evidence is None:
+        raise ValueError(f"There is no predictor, because {held_out.NO_HELD_OUT_ROWS}.")
+    outputs = evidence.estimates.held_out.outputs
+    if not outputs:
+        raise TargetsError(
+            "There is no predictor, because the model's own `test_step` does not show its "
+            "predictions. Have it call `compute_loss`, or average `fold_models(model)` yourself."
+        )
+    return outputs
+
+
+def _scaling(output: Output, name: str, n_outputs: int) -> Scaling | None:
+    if not isinstance(output.task, Opaque):
+        return Scaling.of(output)
+    other = "Name another output with `output=`, or combine" if n_outputs > 1 else "Or combine"
+    raise TargetsError(
+        f"There is no predictor, because the targets of {name!r} are opaque. {output.task.why} "
+        f"{other} the outputs of `fold_models(model)` yourself."
+    )
+
+
+def _chosen_places(model: keras.Model, outputs: Nested, output: int | str | None) -> Nested:
+    """Among the flattened outputs, nested as the predictor's are."""
+    places = keras.tree.pack_sequence_as(outputs, range(len(keras.tree.flatten(outputs))))
+    if output is None:
+        return places
+    return choose_output(places, output, output_names(model), "The model's output")
+
+
+def _names_of(model: keras.Model, outputs: Nested) -> list[str]:
+    paths = [path for path, _ in keras.tree.flatten_with_path(outputs)]
+    return list(output_names(model)) or ["_".join(map(str, ("output", *path))) for path in paths]
+
+
+def _fold_values(model: keras.Model) -> list[_Values]:
+    folds = fold_weights(model) or []
+    if folds and _has_trained_buffers(model):
+        raise ValueError(
+            "The folds cannot be copied, because a wrapped torch module keeps statistics that are "
+            "not among the model's weights. Use predictor(model, average=False)."
+        )
+    weights = model.weights
+    return [{id(weights[index]): value for index, value in fold.items()} for fold in folds]
+
+
+def _has_trained_buffers(model: keras.Model) -> bool:
+    buffers = backends.runtime_for(model).buffers
+    return any(layer.trainable_weights and buffers(layer) for layer in model.layers)
+
+
+def _fold_model(model: keras.Model, values: _Values) -> keras.Model:
+    """A subclassed model that cannot be made from its config is copied layer by layer."""
+    if is_graph(model):
+        return _whole_copy(model, values)
+    inputs = new_inputs(model)
+    copy = attempt(lambda: _whole_copy(model, values, inputs))
+    if copy is not None:
+        return copy
+    copier = Copier(values)
+    outputs = as_graph(model, inputs).run(inputs, copier.call)
+    copier.fill()
+    return keras.Model(inputs, outputs, name=f"{model.name}_fold")
+
+
+def _whole_copy(model: keras.Model, values: _Values, inputs: Nested = None) -> keras.Model:
+    copier = Copier(values)
+    copy = copier.copy(model)
+    if inputs is not None:
+        copy(inputs)
+    copier.fill()
+    return copy

@@ -1,0 +1,164 @@
+"""Copies a model's layers with their state, and with other values for some of their weights."""
+
+import inspect
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+
+import keras
+import numpy as np
+
+from keras_dbc.backends import keras_internals
+from keras_dbc.models.examples import is_graph
+from keras_dbc.models.graph import Step, graph_of, new_inputs
+from keras_dbc.models.patches import Arguments
+from keras_dbc.utils.aliases import Nested
+from keras_dbc.utils.convert import to_numpy
+from keras_dbc.utils.errors import describe
+from keras_dbc.utils.failures import explained
+
+
+class Copier:
+    """Make the copies, call them, and then `fill` them.
+
+    Args:
+        values: By the id of a weight, the value that its copy gets in place of its own.
+        rename: Gives a copy's name from its original's.
+    """
+
+    def __init__(
+        self, values: Mapping[int, np.ndarray], rename: Callable[[str], str] = str
+    ) -> None:
+        self._values = values
+        self._rename = rename
+        self._copies: dict[int, keras.Operation] = {}
+        self._unfilled: list[tuple[keras.Layer, keras.Layer]] = []
+
+    def call(self, step: Step, arguments: Arguments) -> Nested:
+        args, kwargs = arguments
+        return self.copy(step.operation)(*args, **kwargs)
+
+    def copy(self, operation: keras.Operation) -> keras.Operation:
+        """An operation has one copy, however often it is called."""
+        if id(operation) not in self._copies:
+            self._copies[id(operation)] = self._new_copy(operation)
+        return self._copies[id(operation)]
+
+    def _new_copy(self, operation: keras.Operation) -> keras.Operation:
+        if _is_plain_code(operation):
+            return operation
+        name = self._rename(operation.name)
+        if not is_graph(operation):
+            with explained(lambda error: _cannot_copy(operation, error)):
+                copy = _from_config(operation, name)
+            if isinstance(copy, keras.Layer):
+                self._unfilled.append((operation, copy))
+            return copy
+        inputs = new_inputs(operation)
+        if isinstance(operation, keras.Sequential):
+            copy = keras.Sequential([inputs, *map(self.copy, operation.layers)], name=name)
+        else:
+            copy = keras.Model(inputs, graph_of(operation).run(inputs, self.call), name=name)
+        if not operation.trainable:
+            copy.trainable = False
+        return copy
+
+    def fill(self) -> None:
+        for layer, copy in self._unfilled:
+            with explained(lambda error, layer=layer: _cannot_copy(layer, error)):  # type: ignore[misc]
+                self._fill(layer, copy)
+
+    def _fill(self, layer: keras.Layer, copy: keras.Layer) -> None:
+        for part, copied in _paired_parts(layer, copy):
+            if part.built and not copied.built:
+                copied.build_from_config(part.get_build_config())
+        if [weight.shape for weight in layer.weights] != [weight.shape for weight in copy.weights]:
+            raise ValueError("the copy has other weights")
+        for part, copied in _paired_parts(layer, copy):
+            _copy_state(part, copied)
+        for weight, copied in zip(layer.weights, copy.weights, strict=True):
+            if copied is not weight:
+                # JAX would otherwise share one buffer, which either model's next step deletes.
+                copied.assign(np.array(to_numpy(self._values.get(id(weight), weight.value))))
+            elif id(weight) in self._values:
+                raise ValueError(f"the copy would share the trained weight {weight.path!r}")
+
+
+def _is_plain_code(operation: keras.Operation) -> bool:
+    """Such a layer has no weight that training could change, and its config may not hold it all."""
+    is_users = isinstance(operation, keras.layers.Lambda) or not _is_from_keras(operation)
+    return is_users and not getattr(operation, "weights", ())
+
+
+def _is_from_keras(value: object) -> bool:
+    return type(value).__module__.startswith("keras.")
+
+
+def _parts(operation: keras.Operation) -> list[keras.Layer]:
+    is_layer = isinstance(operation, keras.Layer)
+    return [operation, *keras_internals.all_layers(operation)] if is_layer else []
+
+
+def _paired_parts(
+    layer: keras.Layer, copy: keras.Layer
+) -> Iterator[tuple[keras.Layer, keras.Layer]]:
+    """Less any that the two share."""
+    pairs = zip(_parts(layer), _parts(copy), strict=True)
+    return ((part, copied) for part, copied in pairs if copied is not part)
+
+
+def _from_config(operation: keras.Operation, name: str) -> keras.Operation:
+    stored = keras.saving.serialize_keras_object(operation)
+    stored.pop("compile_config", None)
+    if isinstance(operation, keras.Model):  # Keras would build it on floats, whatever it takes.
+        stored.pop("build_config", None)
+    if "name" in stored["config"]:
+        stored["config"]["name"] = name
+    # The config was made just now, of objects that are already in this process.
+    copy = keras.saving.deserialize_keras_object(stored, _custom_objects(operation), False)
+    copy.name = name
+    # Some parts may be made only by the first call. Those follow from their parent's settings.
+    for part, copied in zip(_parts(operation), _parts(copy), strict=False):
+        if type(copied) is type(part):
+            _copy_settings(part, copied)
+    return copy
+
+
+def _custom_objects(operation: keras.Operation) -> dict[str, object]:
+    """The user's classes and functions that a config may name, registered or not."""
+    found: dict[str, object] = {type(operation).__name__: type(operation)}
+    for part in _parts(operation):
+        for value in (part, *vars(part).values()):
+            if inspect.isfunction(value):
+                found[value.__name__] = value
+            elif hasattr(value, "get_config") and not _is_from_keras(value):
+                found[type(value).__name__] = type(value)
+    return found
+
+
+def _copy_settings(layer: keras.Layer, copy: keras.Layer) -> None:
+    """A config loses the globals of a lambda, and whatever was set later, as by a callback."""
+    for key, value in vars(layer).items():
+        is_setting = isinstance(value, int | float | str) and not _is_from_keras(layer)
+        is_activation = key.endswith("activation") and inspect.isfunction(value)
+        is_public = not key.startswith("_") and key not in ("name", "built")
+        if is_public and (is_setting or is_activation):
+            setattr(copy, key, value)
+
+
+def _copy_state(layer: keras.Layer, copy: keras.Layer) -> None:
+    """As saving and loading would, which brings vocabularies and adapted statistics too."""
+    store: dict[str, Nested] = {}
+    layer.save_own_variables(store)
+    copy.load_own_variables(store)
+    if hasattr(layer, "save_assets"):
+        with tempfile.TemporaryDirectory() as folder:
+            layer.save_assets(folder)
+            copy.load_assets(folder)
+    copy.trainable = layer.trainable
+
+
+def _cannot_copy(operation: keras.Operation, error: Exception) -> Exception:
+    return ValueError(
+        f"{type(operation).__name__} {operation.name!r} cannot be copied. Give it a `get_config` "
+        f"from which it can be made anew, as `model.save` needs too. It raised {describe(error)}"
+    )
