@@ -148,8 +148,9 @@ def _chosen_places(model: keras.Model, outputs: Nested, output: int | str | None
 
 
 def _names_of(model: keras.Model, outputs: Nested) -> list[str]:
-    paths = [path for path, _ in keras.tree.flatten_with_path(outputs)]
-    return list(output_names(model)) or ["_".join(map(str, ("output", *path))) for path in paths]
+    prefix = () if isinstance(outputs, dict) else ("output",)
+    paths = [(*prefix, *path) for path, _ in keras.tree.flatten_with_path(outputs)]
+    return list(output_names(model)) or ["_".join(map(str, path)) for path in paths]
 
 
 def _fold_values(model: keras.Model) -> list[_Values]:

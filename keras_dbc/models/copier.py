@@ -111,8 +111,9 @@ def _from_config(operation: keras.Operation, name: str) -> keras.Operation:
     stored.pop("compile_config", None)
     if isinstance(operation, keras.Model):  # Keras would build it on floats, whatever it takes.
         stored.pop("build_config", None)
-    if "name" in stored["config"]:
-        stored["config"]["name"] = name
+    stored["config"]["name"] = name
+    for key in _refused_options(type(operation)):
+        stored["config"].pop(key, None)
     # The config was made just now, of objects that are already in this process.
     copy = keras.saving.deserialize_keras_object(stored, _custom_objects(operation), False)
     copy.name = name
@@ -121,6 +122,14 @@ def _from_config(operation: keras.Operation, name: str) -> keras.Operation:
         if type(copied) is type(part):
             _copy_settings(part, copied)
     return copy
+
+
+def _refused_options(kind: type) -> set[str]:
+    """Keras puts these in every config, whether the class takes them or not."""
+    parameters = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return set()
+    return {"name", "trainable", "dtype"} - parameters.keys()
 
 
 def _custom_objects(operation: keras.Operation) -> dict[str, object]:
@@ -137,6 +146,8 @@ def _custom_objects(operation: keras.Operation) -> dict[str, object]:
 
 def _copy_settings(layer: keras.Layer, copy: keras.Layer) -> None:
     """A config loses the globals of a lambda, and whatever was set later, as by a callback."""
+    if copy.dtype_policy != layer.dtype_policy:
+        copy.dtype_policy = layer.dtype_policy
     for key, value in vars(layer).items():
         is_setting = isinstance(value, int | float | str) and not _is_from_keras(layer)
         is_activation = key.endswith("activation") and inspect.isfunction(value)

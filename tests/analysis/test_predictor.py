@@ -220,10 +220,10 @@ def test_shared_layers_nested_masks_and_names_that_repeat(tmp_path):
 
 
 class Scaled(layers.Layer):
-    """It is not registered, and its config lacks `factor`."""
+    """It is not registered, takes none of Keras's options, and has no `factor` in its config."""
 
-    def __init__(self, **options):
-        super().__init__(**options)
+    def __init__(self):
+        super().__init__()
         self.factor = 1.0
         self.dense = layers.Dense(3, lambda x: np.float32(2) * x)
 
