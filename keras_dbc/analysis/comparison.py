@@ -3,7 +3,7 @@
 import importlib
 import math
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
@@ -12,7 +12,7 @@ import numpy as np
 from keras_dbc.analysis import held_out
 from keras_dbc.analysis.margins import training_accuracy
 from keras_dbc.boundary.meter import Boundary
-from keras_dbc.boundary.preparing import find_feature_space, prepare_boundary
+from keras_dbc.boundary.preparing import find_feature_space, plan_sets, prepare_boundary
 from keras_dbc.boundary.sets import LocalSets
 from keras_dbc.data import Dataset
 from keras_dbc.models.features import Features
@@ -232,7 +232,9 @@ class _Measurer:
         boundary = Boundary.of_no_sets(options.n_neighbors)
         if options.n_pairs and features.inputs.task.has_boundary:
             space = find_feature_space(features, options.model)
-            meter = prepare_boundary(space, options, self._sets)
+            # With a number there are no spare rows, so every model gets the very same sets.
+            counted = replace(options, n_pairs=plan_sets(space, options).n_sets)
+            meter = prepare_boundary(space, counted, self._sets)
             self._sets = meter.sets
             boundary = meter.measure(scaled(advance, 0.5))
         result = local_result(features, boundary, *measure_risk(features, options))

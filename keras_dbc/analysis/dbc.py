@@ -4,6 +4,7 @@ import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_dbc.boundary.brackets import BRACKETING, INTERPOLATION
 from keras_dbc.boundary.loops import Solver
 from keras_dbc.boundary.preparing import find_feature_space, prepare_boundary
 from keras_dbc.boundary.score import entropy_score, point_eigenvalues
@@ -193,7 +194,7 @@ def boundary_points(
             "The model reads integer ids, and no input lies between two ids. Use local_dbc, or "
             "pass the part of the model after its embedding, with embedded points."
         )
-    solver = Solver(classifier, n, method)
+    solver = Solver(classifier, n, BRACKETING if method == INTERPOLATION else method)
     pairs = np.arange(2 * n).reshape(2, n).T
     with progress:
         t, _ = cross_pairs(solver, pairs, read, None, progress.advance)

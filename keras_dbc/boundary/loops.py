@@ -14,6 +14,9 @@ from keras import ops
 from keras_dbc.backends.arrays import HOST, Arrays, Tensor
 from keras_dbc.backends.base import Tensors
 from keras_dbc.boundary.brackets import (
+    BISECTION,
+    INTERPOLATION,
+    TOLERANCE,
     Brackets,
     Crossings,
     LogitsAt,
@@ -21,9 +24,8 @@ from keras_dbc.boundary.brackets import (
     is_closed,
     step,
 )
-from keras_dbc.models.engine import Engine, mix, power_of_two
+from keras_dbc.models.engine import Engine, mix, power_of_two, require_finite
 from keras_dbc.models.logits import Classifier
-from keras_dbc.models.options import METHODS
 from keras_dbc.utils.budget import BUDGET, Chunks
 from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.progress import Advance, unwatched
@@ -35,9 +37,13 @@ class Segments(NamedTuple):
     """Segments from a row of a table to the midpoint of two rows, which may be the same."""
 
     rows: np.ndarray  # (n, 3)
-    classes: np.ndarray  # (n,) predicted at the end and not at the start
-    at_start: np.ndarray  # (n, K) the logits of the decision that the class takes part in
-    at_end: np.ndarray  # (n, K)
+    classes: np.ndarray  # (n,) predicted at `high` and not at `low`
+    at_low: np.ndarray  # (n, K) the logits of the decision that the class takes part in
+    at_high: np.ndarray  # (n, K)
+    guess: np.ndarray  # (n,) the t at which the search starts
+    slope: np.ndarray  # (n,) what the margin is expected to have there, or 0
+    low: np.ndarray  # (n,) the crossing is sought from this t
+    high: np.ndarray  # (n,) up to this one
 
     def take(self, which: np.ndarray | slice) -> "Segments":
         return Segments(*(field[which] for field in self))
@@ -49,10 +55,12 @@ class Solver:
     Args:
         classifier: The model.
         n_segments: The most that one search is given. It sizes the queue.
-        method: One of `METHODS`.
+        method: One of those in `brackets.py`.
     """
 
-    def __init__(self, classifier: Classifier, n_segments: int, method: str = METHODS[0]) -> None:
+    def __init__(
+        self, classifier: Classifier, n_segments: int, method: str = INTERPOLATION
+    ) -> None:
         self.engine = Engine(classifier, n_segments)
         self._method = method
         runtime = classifier.caller.runtime
@@ -73,7 +81,7 @@ class Solver:
             count, *segments = queue
             # When memory runs out the queue is halved, and the slots shrink with it.
             n_slots = max(1, max_slots * segments[0].shape[0] // max_queue)
-            brackets = Brackets.whole(xp, *segments)
+            brackets = Brackets.initial(xp, *segments)
             return list(on_device(xp, logits_at, brackets, count, n_slots, method))
 
         self._compiled_search = runtime.compile(search)
@@ -86,16 +94,35 @@ class Solver:
         to_midpoint = np.flatnonzero(ends != other_ends)
         keys[to_midpoint] = -1 - to_midpoint  # Each segment to a midpoint counts as distinct.
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        found = self._solve_each(table, segments.take(first), advance)
-        return Crossings(found.t[inverse], found.rivals[inverse])
+        distinct = segments.take(first)
+        has_masks = len(table) > self.engine.classifier.space.n_coordinates
+        if has_masks and self._method != BISECTION:
+            # A mask jumps half way. Each half may have a crossing, and this picks bisection's.
+            self._narrow(table, distinct, 0.5)
+            # No slope may be read across the jump.
+            self._narrow(table, distinct, 0.5 + TOLERANCE)
+        return self._solve_each(table, distinct, advance).take(inverse)
+
+    def _narrow(self, table: Tensors, segments: Segments, t: float) -> None:
+        """Move an end to `t`, in each bracket that holds it."""
+        held = np.flatnonzero((segments.low < t) & (t < segments.high))
+        weights = np.tile([1 - t, t / 2, t / 2], (len(held), 1))
+        logits = require_finite(self.engine.mixed_logits(table, segments.rows[held], weights))
+        decisions, choices = np.divmod(segments.classes[held], logits.shape[2])
+        at_t = logits[np.arange(len(held)), decisions]
+        is_inside = at_t.argmax(axis=1) == choices
+        segments.high[held[is_inside]] = t
+        segments.at_high[held[is_inside]] = at_t[is_inside]
+        segments.low[held[~is_inside]] = t
+        segments.at_low[held[~is_inside]] = at_t[~is_inside]
 
     def _solve_each(self, table: Tensors, segments: Segments, advance: Advance) -> Crossings:
         n_segments = len(segments.rows)
-        found = Crossings(np.empty(n_segments), np.empty(n_segments, int))
+        found = Crossings.blank(n_segments)
         loop = self._on_device if self._runtime.on_accelerator else self._on_host
 
         def solve_queue(part: slice) -> None:
-            found.t[part], found.rivals[part] = loop(table, segments.take(part))
+            found.put(part, loop(table, segments.take(part)))
             advance((part.stop - part.start) / n_segments)
 
         list(self._queues.map(solve_queue, n_segments))
@@ -103,7 +130,7 @@ class Solver:
 
     def _on_host(self, table: Tensors, segments: Segments) -> Crossings:
         logits_at = functools.partial(self.engine.mixed_logits, table)
-        return on_host(logits_at, Brackets.whole(HOST, *segments), self._method)
+        return on_host(logits_at, Brackets.initial(HOST, *segments), self._method)
 
     def _on_device(self, table: Tensors, segments: Segments) -> Crossings:
         """Each replica gets a queue. Segments are dealt like cards, so that all finish together."""
@@ -117,14 +144,13 @@ class Solver:
         def in_order(values: Tensor) -> np.ndarray:
             return to_numpy(values).reshape(replicas, size).T.ravel()[:n_segments]
 
-        t, rivals = self._compiled_search(table, [counts, *queues])
-        return Crossings(in_order(t), in_order(rivals))
+        return Crossings(*map(in_order, self._compiled_search(table, [counts, *queues])))
 
 
 def on_host(logits_at: LogitsAt, brackets: Brackets, method: str) -> Crossings:
     """Step all the open brackets together, until none is left."""
     n_segments = len(brackets.rows)
-    found = Crossings(np.empty(n_segments), np.empty(n_segments, int))
+    found = Crossings.blank(n_segments)
     segments = np.arange(n_segments)
     with np.errstate(all="ignore"):  # `step` discards the parabolas that have no root.
         while len(segments):
@@ -132,9 +158,7 @@ def on_host(logits_at: LogitsAt, brackets: Brackets, method: str) -> Crossings:
             closed = is_closed(brackets)
             if closed.any():
                 done = np.flatnonzero(closed)
-                t, rivals = crossings_in(HOST, brackets.take(HOST, done))
-                found.t[segments[done]] = t
-                found.rivals[segments[done]] = rivals
+                found.put(segments[done], crossings_in(HOST, brackets.take(HOST, done)))
                 still_open = np.flatnonzero(~closed)
                 segments = segments[still_open]
                 brackets = brackets.take(HOST, still_open)
@@ -157,16 +181,19 @@ def on_device(
     def start(segments: Tensor) -> Brackets:
         return queue.take(xp, xp.minimum(segments, spare - 1))
 
-    def is_unfinished(t: Tensor, rivals: Tensor, segments: Tensor, *slots: Tensor) -> Tensor:
+    def is_unfinished(segments: Tensor, *rest: Tensor) -> Tensor:
         return xp.any(segments < count)
 
-    def step_slots(t: Tensor, rivals: Tensor, segments: Tensor, *slots: Tensor) -> Tensors:
+    def step_slots(
+        segments: Tensor, t: Tensor, rivals: Tensor, slopes: Tensor, *slots: Tensor
+    ) -> Tensors:
         brackets = step(xp, logits_at, Brackets(*slots), method)
         closed = is_closed(brackets)
         found = crossings_in(xp, brackets)
         places = xp.where(closed & (segments < count), segments, spare)
         t = xp.put(t, places, found.t)
         rivals = xp.put(rivals, places, xp.cast(found.rivals, rivals.dtype))
+        slopes = xp.put(slopes, places, found.slopes)
 
         # The slots whose brackets have closed take the next segments of the queue.
         following = xp.amax(segments, 0) + xp.cumsum(xp.cast(closed, segments.dtype), 0)
@@ -175,10 +202,11 @@ def on_device(
         for new, old in zip(start(segments), brackets, strict=True):
             is_replaced = closed[:, None] if len(old.shape) > 1 else closed
             refilled.append(xp.where(is_replaced, new, old))
-        return t, rivals, segments, *refilled
+        return segments, t, rivals, slopes, *refilled
 
     no_t = ops.zeros((size + 1,), "float32")
     no_rivals = ops.zeros((size + 1,), count.dtype)
-    state = no_t, no_rivals, first, *start(first)
-    t, rivals, *_ = ops.while_loop(is_unfinished, step_slots, state)
-    return Crossings(t[:size], rivals[:size])
+    no_slopes = ops.zeros((size + 1,), "float32")
+    state = first, no_t, no_rivals, no_slopes, *start(first)
+    _, t, rivals, slopes, *_ = ops.while_loop(is_unfinished, step_slots, state)
+    return Crossings(t[:size], rivals[:size], slopes[:size])

@@ -76,5 +76,6 @@ def prepare_boundary(
     """The meter for this space. Any `sets` are reused if they were drawn from the same rows."""
     if sets is None or sets.data != space.data.fingerprint:
         n_sets = plan_sets(space, options).n_sets
-        sets = draw_sets(space.data, n_sets, options.n_neighbors, options.seed)
+        with_spares = options.n_pairs == AUTO
+        sets = draw_sets(space.data, n_sets, options.n_neighbors, options.seed, with_spares)
     return BoundaryMeter(space.classifier, space.data, sets, options.method)

@@ -2,7 +2,7 @@
 
 A crossing is the t for which a + t(b − a) lies on the edge of the region that the model predicts as
 b's class. A segment has one if b is inside that region and a is not. The paper finds it by eight
-halvings. `brackets.py` reaches the same precision in about half as many forward passes.
+halvings. `brackets.py` takes two or three forward passes, from the start that `hints.py` gives it.
 """
 
 from typing import NamedTuple
@@ -10,8 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_dbc.backends.base import Tensors
+from keras_dbc.boundary.brackets import Crossings, if_linear
+from keras_dbc.boundary.ends import Candidates, choose_ends
+from keras_dbc.boundary.hints import Hints
 from keras_dbc.boundary.loops import Segments, Solver
-from keras_dbc.models.engine import predicted
+from keras_dbc.models.engine import predicted, require_finite
 from keras_dbc.models.tables import Block, Read, Tables
 from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.errors import DivergedError
@@ -21,73 +24,114 @@ from keras_dbc.utils.progress import Advance, scaled, unwatched
 class SetCrossings(NamedTuple):
     """The crossings of P local sets, of which the first Q also measure bend."""
 
+    rows: np.ndarray  # (P, k+2) the anchor and the neighbours that each took, as rows of the table
     t: np.ndarray  # (P, k+1) on each segment, or NaN throughout an invalid set
+    flat_t: np.ndarray  # (P, k+1) the same, if the model were linear between the ends
     bends: np.ndarray  # (Q, 3) t toward the two rows of `bend_columns`, and toward their midpoint
+    hints: Hints  # (P, L+1) toward each candidate, and toward the midpoint
 
 
 def cross_sets(
     solver: Solver,
     table: Tensors,
-    rows: np.ndarray,
-    classes: np.ndarray,
+    sets: Candidates,
     bend_columns: np.ndarray,
+    earlier: Hints,
     advance: Advance = unwatched,
 ) -> SetCrossings:
-    """The crossings of local sets. A set is valid if all its segments have one.
+    """The crossings of local sets.
 
     Args:
         solver: Searches many segments at once.
         table: The points on the device, as one tensor for each of the model's inputs.
-        rows: (P, k+2) each set's anchor and then its neighbours, as rows of the table.
-        classes: (P,) the class of each set's neighbours.
+        sets: Their rows in the table.
         bend_columns: (Q, 2) as in `LocalSets`.
+        earlier: From the last measurement of these sets.
         advance: Is told of each finished share of the work.
     """
-    anchors = rows[:, 0]
-    neighbors = rows[:, 1:]
+    n_sets, midpoint_column = sets.neighbors.shape
     bend_sets = np.arange(len(bend_columns))
     bend_cells = bend_sets[:, None], bend_columns
-    logits, midpoints = _logits_with_midpoints(solver, table, rows.max() + 1, neighbors[bend_cells])
+    bend_rows = sets.neighbors[bend_cells]
+    ends = choose_ends(solver.engine, table, sets, bend_rows)
+    taken = np.arange(n_sets)[:, None], ends.columns
 
-    starts_outside = ~_is_inside(logits, anchors, classes)
-    crosses = starts_outside[:, None] & _is_inside(logits, neighbors, classes[:, None])
-    is_valid = crosses.all(axis=1)
     # Bend takes its segments from invalid sets too, so that wrong labels do not silence it.
-    has_bend = crosses[bend_cells].all(axis=1)
-    is_searched = np.repeat(is_valid[:, None], neighbors.shape[1], axis=1)
+    has_bend = ends.crosses[bend_cells].all(axis=1)
+    halves = np.tile([0, 0.5, 0.5], (has_bend.sum(), 1))
+    at_midpoints = solver.engine.mixed_logits(table, bend_rows[has_bend][:, [0, 0, 1]], halves)
+    logits = np.concatenate([ends.logits, at_midpoints])
+    midpoints = np.zeros(n_sets, int)
+    midpoints[bend_sets[has_bend]] = np.arange(len(ends.logits), len(logits))
+
+    is_searched = np.zeros((n_sets, midpoint_column + 1), bool)
+    is_searched[taken] = ends.is_valid[:, None]
     is_searched[bend_cells] |= has_bend[:, None]
-    with_middle = bend_sets[has_bend & _is_inside(logits, midpoints, classes[bend_sets])]
+    has_middle = has_bend & _is_inside(logits, midpoints[bend_sets], sets.classes[bend_sets])
+    is_searched[bend_sets, midpoint_column] = has_middle
 
-    # One search takes the segments to neighbours, and after them those to midpoints.
-    owners = np.nonzero(is_searched)[0]
-    ends = neighbors[is_searched]
-    n_ends = len(ends)
-    segments = _segments(
-        logits,
-        starts=np.concatenate([anchors[owners], anchors[with_middle]]),
-        ends=np.concatenate([ends, midpoints[with_middle]]),
-        end_rows=np.vstack([np.column_stack([ends, ends]), neighbors[bend_cells][with_middle]]),
-        classes=np.concatenate([classes[owners], classes[with_middle]]),
+    owners, columns = np.nonzero(is_searched)
+    stops = np.column_stack([sets.neighbors, midpoints])[owners, columns]
+    stop_rows = np.column_stack([stops, stops])
+    stop_rows[columns == midpoint_column] = bend_rows[has_middle]
+    segments, linear = _segments(
+        logits, ends.anchors[owners], stops, stop_rows, sets.classes[owners]
     )
-    found = solver.solve(table, segments, advance)
-    if np.isnan(found.t).any():
-        raise DivergedError
+    hints = Hints.unknown(is_searched.shape)
+    before = earlier.take((owners, columns))
+    found = _solve_by_sets(solver, table, segments, linear, owners, before, advance)
+    hints.put((owners, columns), Hints.of(found, linear))
 
-    t = np.full(neighbors.shape, np.nan)
-    t[is_searched] = found.t[:n_ends]
-    middle_t = np.full(len(bend_sets), np.nan)
-    middle_t[with_middle] = found.t[n_ends:]
+    def by_set(values: np.ndarray) -> np.ndarray:
+        cells = np.full(is_searched.shape, np.nan)
+        cells[is_searched] = values
+        return cells
 
-    # The rest is for bend alone. Where a third class begins, even a linear model's boundary has a
-    # corner, which is no bend.
-    rivals = np.full(neighbors.shape, -1)
-    rivals[is_searched] = found.rivals[:n_ends]
-    middle_rivals = found.rivals[n_ends:, None]
-    at_a_corner = (rivals[bend_cells][with_middle] != middle_rivals).any(axis=1)
-    middle_t[with_middle[at_a_corner]] = np.nan
+    t = by_set(found.t)
+    # Where a third class begins, even a linear model's boundary has a corner, which is no bend.
+    rivals = by_set(found.rivals)
+    at_a_corner = (rivals[bend_cells] != rivals[bend_sets, midpoint_column, None]).any(axis=1)
+    middle_t = np.where(at_a_corner, np.nan, t[bend_sets, midpoint_column])
+    return SetCrossings(
+        rows=np.column_stack([ends.anchors, sets.neighbors[taken]]),
+        t=np.where(ends.is_valid[:, None], t[taken], np.nan),
+        flat_t=np.where(ends.is_valid[:, None], by_set(linear.t)[taken], np.nan),
+        bends=np.column_stack([t[bend_cells], middle_t]),
+        hints=hints,
+    )
 
-    bends = np.column_stack([t[bend_cells], middle_t])
-    return SetCrossings(np.where(is_valid[:, None], t, np.nan), bends)
+
+def _solve_by_sets(
+    solver: Solver,
+    table: Tensors,
+    segments: Segments,
+    linear: Crossings,
+    owners: np.ndarray,
+    earlier: Hints,
+    advance: Advance,
+) -> Crossings:
+    """Each set's first segment is searched first, as it shows where to start on the others."""
+
+    def solve(which: np.ndarray, hints: Hints) -> Crossings:
+        guess, slope = hints.start(linear.take(which))
+        started = segments.take(which)._replace(guess=guess, slope=slope)
+        found = solver.solve(table, started, scaled(advance, len(which) / max(1, len(owners))))
+        if np.isnan(found.t).any():
+            raise DivergedError
+        return found
+
+    _, firsts, set_numbers = np.unique(owners, return_index=True, return_inverse=True)
+    others = np.delete(np.arange(len(owners)), firsts)
+    first_before = earlier.take(firsts)
+    on_firsts = solve(firsts, first_before)
+    first_now = Hints.of(on_firsts, linear.take(firsts))
+    own_sets = set_numbers[others]
+    hints = earlier.take(others).following(first_before.take(own_sets), first_now.take(own_sets))
+    on_others = solve(others, hints)
+    found = Crossings.blank(len(owners))
+    found.put(firsts, on_firsts)
+    found.put(others, on_others)
+    return found
 
 
 def cross_pairs(
@@ -113,12 +157,11 @@ def cross_pairs(
 
     def cross(block: Block, table: Tensors) -> tuple[np.ndarray, list[np.ndarray]]:
         a, b = block.local.T
-        logits = engine.logits(table, len(block.rows))
-        _require_finite(logits)
+        logits = require_finite(engine.logits(table, len(block.rows)))
         goals = predicted(logits)[b, 0] if classes is None else classes[block.groups]
         crosses = _is_inside(logits, b, goals) & ~_is_inside(logits, a, goals)
         end_rows = np.column_stack([b, b])[crosses]
-        segments = _segments(logits, a[crosses], b[crosses], end_rows, goals[crosses])
+        segments, _ = _segments(logits, a[crosses], b[crosses], end_rows, goals[crosses])
         t = np.full(len(a), np.nan)
         found = solver.solve(table, segments, scaled(advance, len(a) / len(pairs)))
         t[crosses] = found.t
@@ -136,27 +179,10 @@ def along(a: np.ndarray, b: np.ndarray, t: np.ndarray) -> np.ndarray:
     return a + t.reshape(t_shape) * np.subtract(b, a, dtype=np.float64)
 
 
-def _logits_with_midpoints(
-    solver: Solver, table: Tensors, n_rows: int, pairs: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The logits at the table's rows and then at the pairs' midpoints, and the latter's indices."""
-    own_rows = np.arange(n_rows).repeat(3).reshape(n_rows, 3)
-    rows = np.vstack([own_rows, pairs[:, [0, 0, 1]]])
-    weights = np.repeat([[1, 0, 0], [0, 0.5, 0.5]], [n_rows, len(pairs)], axis=0)
-    logits = solver.engine.mixed_logits(table, rows, weights)
-    _require_finite(logits[:n_rows])
-    return logits, n_rows + np.arange(len(pairs))
-
-
-def _require_finite(logits: np.ndarray) -> None:
-    if not np.isfinite(logits).all():
-        raise DivergedError
-
-
 def _is_inside(logits: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Whether each of `rows` is predicted as its entry of `classes`."""
     decisions, choices = np.divmod(classes, logits.shape[2])
-    return predicted(logits)[rows, decisions] == choices
+    return predicted(logits[rows, decisions]) == choices
 
 
 def _segments(
@@ -165,8 +191,18 @@ def _segments(
     ends: np.ndarray,
     end_rows: np.ndarray,
     classes: np.ndarray,
-) -> Segments:
-    """`starts` and `ends` are rows of `logits`. An end is the midpoint of its two `end_rows`."""
+) -> tuple[Segments, Crossings]:
+    """The segments, and a linear model's crossings, at which their searches start.
+
+    `starts` and `ends` are rows of `logits`. An end is the midpoint of its two `end_rows`.
+    """
     decisions = classes // logits.shape[2]
     rows = np.column_stack([starts, end_rows])
-    return Segments(rows, classes, logits[starts, decisions], logits[ends, decisions])
+    at_start = logits[starts, decisions]
+    at_end = logits[ends, decisions]
+    linear = if_linear(at_start, at_end, classes)
+    zeros = np.zeros_like(linear.t)
+    whole = Segments(
+        rows, classes, at_start, at_end, guess=linear.t, slope=zeros, low=zeros, high=zeros + 1
+    )
+    return whole, linear

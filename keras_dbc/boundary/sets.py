@@ -1,7 +1,8 @@
 """Step 1: which segments to search. They come from the seed and the data, never from a model.
 
 Global DBC takes pairs of rows a and b from two classes. Local DBC makes a set of each pair: the
-segments from a to b and to b's k nearest neighbours in its own class.
+segments from a to b and to b's k nearest neighbours in its own class. A set may have spare
+rows, which take the place of those that the model predicts wrongly.
 """
 
 import hashlib
@@ -15,6 +16,8 @@ from keras_dbc.utils.errors import warn
 from keras_dbc.utils.seeds import Seed
 
 _MAX_BEND_PAIRS = 256
+_SPARE_ANCHORS = 2
+_SPARES_PER_NEIGHBOR = 2  # So a set needs a third of its rows to be predicted rightly.
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class LocalSets:
     Attributes:
         anchors: (P,) the row a.
         neighbors: (P, k+1) the row b, then its neighbours in its class.
+        spare_anchors: (P, A) other rows of a's class.
+        spare_neighbors: (P, S) the next nearest, or −1 where the class has no more.
         classes: (2, P) the class of a, and that of b.
         bend_columns: (Q, 2) two columns of `neighbors` for each of the first Q sets. The segment to
             the midpoint of those rows is searched too.
@@ -33,6 +38,8 @@ class LocalSets:
 
     anchors: np.ndarray
     neighbors: np.ndarray
+    spare_anchors: np.ndarray
+    spare_neighbors: np.ndarray
     classes: np.ndarray
     bend_columns: np.ndarray
     fingerprint: str
@@ -69,24 +76,42 @@ def draw_pairs(
     return rows, classes
 
 
-def draw_sets(data: Dataset, n_pairs: int, n_neighbors: int, seed: int) -> LocalSets:
+def draw_sets(
+    data: Dataset, n_pairs: int, n_neighbors: int, seed: int, with_spares: bool = False
+) -> LocalSets:
     """Draw `n_pairs` pairs, and add to each the nearest neighbours of its second row."""
     k = _fit_neighborhood(data, n_neighbors)
     pairs, classes = draw_pairs(data, n_pairs, seed, min_size=k + 1)
     anchors, b = pairs
-    neighbors = np.repeat(b[:, None], k + 1, axis=1)
+    n_spares = _SPARES_PER_NEIGHBOR * (k + 1) if with_spares else 0
+    neighbors = np.full((n_pairs, k + 1 + n_spares), -1)
+    neighbors[:, 0] = b
     for label in np.unique(classes[1]).tolist():
         in_class = classes[1] == label
-        neighbors[in_class, 1:] = nearest(data.vectors, b[in_class], data.members[label], k)
-    recipe = f"{data.fingerprint} {n_pairs} {k} {seed}"
+        members = data.members[label]
+        n_found = min(k + n_spares, len(members) - 1)
+        neighbors[in_class, 1 : 1 + n_found] = nearest(data.vectors, b[in_class], members, n_found)
+    recipe = f"{data.fingerprint} {n_pairs} {k} {seed}" + (" spares" if with_spares else "")
     return LocalSets(
         anchors=anchors,
-        neighbors=neighbors,
+        neighbors=neighbors[:, : k + 1],
+        spare_anchors=_draw_members(data, classes[0], _SPARE_ANCHORS if with_spares else 0, seed),
+        spare_neighbors=neighbors[:, k + 1 :],
         classes=classes,
         bend_columns=_draw_bend_columns(min(n_pairs, _MAX_BEND_PAIRS), k + 1, seed),
         fingerprint=hashlib.sha256(recipe.encode()).hexdigest()[:16],
         data=data.fingerprint,
     )
+
+
+def _draw_members(data: Dataset, classes: np.ndarray, n_each: int, seed: int) -> np.ndarray:
+    """(P, n_each) rows of each of these classes."""
+    rng = Seed.SPARE_ANCHORS.rng(seed)
+    rows = np.empty((len(classes), n_each), int)
+    for label in np.unique(classes).tolist():
+        in_class = classes == label
+        rows[in_class] = rng.choice(data.members[label], (in_class.sum(), n_each))
+    return rows
 
 
 def _draw_bend_columns(n_sets: int, n_columns: int, seed: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from keras_dbc.models.inputs import as_fed
 from keras_dbc.models.logits import Classifier
 from keras_dbc.utils.budget import BUDGET, Chunks, round_up
 from keras_dbc.utils.convert import to_numpy
+from keras_dbc.utils.errors import DivergedError
 
 _MIN_ROWS = 4
 # CPU libraries keep a kernel for each size, so short chunks are rounded up to a few sizes.
@@ -88,7 +89,10 @@ class Engine:
 
     def logits(self, table: Tensors, n_rows: int) -> np.ndarray:
         """(n, decisions, choices) logits at the table's first rows."""
-        return self._gather(n_rows, lambda rows: self._take(table, rows))
+        return self.logits_at(table, np.arange(n_rows))
+
+    def logits_at(self, table: Tensors, rows: np.ndarray) -> np.ndarray:
+        return self._gather(len(rows), lambda chunk: self._take(table, rows[chunk]))
 
     def logits_of(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """The logits at rows of inputs that are needed only once."""
@@ -155,3 +159,9 @@ def power_of_two(most: float) -> int:
 def predicted(logits: np.ndarray) -> np.ndarray:
     """The winning choice along the last axis, or −1 where the logits are not finite."""
     return np.where(np.isfinite(logits).all(axis=-1), logits.argmax(axis=-1), -1)
+
+
+def require_finite(logits: np.ndarray) -> np.ndarray:
+    if not np.isfinite(logits).all():
+        raise DivergedError
+    return logits

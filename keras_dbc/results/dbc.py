@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from keras_dbc.boundary.meter import Boundary
+from keras_dbc.boundary.meter import FEWEST_VALID, Boundary
 from keras_dbc.boundary.score import bend
 from keras_dbc.models.features import Features
 from keras_dbc.risk.error import FORMULA, Risk
@@ -31,7 +31,7 @@ class LocalDBC(FrozenResult):
         anchor_classes: (P,) the label of a.
         neighbor_classes: (P,) the label of b, whose region's edge is the boundary.
         n_classes: The number of classes that the model predicts.
-        flat_reference: The valid sets' mean score with all t equal: what the data alone sets.
+        flat_reference: The valid sets' mean score if the model were linear along each segment.
         bend: How far crossings are from where a flat boundary would put them, in units of t.
         risk: The soft error rate on stand-ins for unseen rows. NaN for regression.
         risk_fit: The error rate on a sample of training rows, with classes counted alike.
@@ -197,14 +197,17 @@ def local_result(
 
 def why_no_score(result: LocalDBC) -> str:
     """The warning for a result whose mean is NaN."""
-    if result.valid_fraction:
+    n_sets, size = result.neighbors.shape
+    n_valid = round(result.valid_fraction * n_sets)
+    if n_valid >= FEWEST_VALID or (n_valid and n_valid == n_sets):
         return (
             "DBC is NaN: each valid set's boundary points coincide or have a single feature, "
-            "so their score is undefined. Bend and risk are not affected."
+            "so their score is undefined. Bend is not affected."
         )
+    count = f"only {n_valid} of the" if n_valid else "none of the"
     return (
-        f"DBC is NaN: none of the {len(result.scores)} local sets is valid. A set needs all its "
-        f"{result.neighbors.shape[1]} neighbours predicted as their own class, and its anchor not. "
-        "That is rare before a model has learned, or with many wrong labels. Train longer, lower "
-        "`n_neighbors` or raise `n_pairs`. Risk is not affected."
+        f"DBC is NaN: {count} {n_sets} local sets {'are' if n_valid > 1 else 'is'} valid. A set "
+        f"needs {size} neighbours on their own side of the boundary, and an anchor on the other. "
+        'That is rare before a model has learned. Train longer. With n_pairs="auto", sets pass '
+        "over rows that are predicted wrongly."
     )

@@ -19,6 +19,7 @@ class Seed(enum.IntEnum):
     FOLD_BATCHES = 8
     BOOTSTRAP = 9
     NEW_WEIGHTS = 11
+    SPARE_ANCHORS = 20
 
     def rng(self, seed: int, *more: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value, *more])

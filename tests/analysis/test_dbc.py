@@ -64,8 +64,13 @@ def test_scores_match_pca_of_the_explicit_points(d, k):
     np.testing.assert_allclose(result.scores[valid], expected, atol=1e-9)
     assert result.mean == pytest.approx(np.mean(expected))
     assert result.median == pytest.approx(np.median(expected))
-    flat = [pca_score(x[result.neighbors[i]].astype("float64")) for i in valid]
-    assert result.flat_reference == pytest.approx(np.mean(flat))
+    margins = np.diff(curved(d).predict(x, verbose=0))[:, 0]
+    at_anchors = margins[result.anchors, None]
+    if_linear = dataclasses.replace(
+        result, crossings=at_anchors / (at_anchors - margins[result.neighbors])
+    )
+    flat = [pca_score(explicit_points(x, if_linear, i)) for i in valid]
+    assert result.flat_reference == pytest.approx(np.mean(flat), abs=1e-5)
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.bend = 0
     assert not result.scores.flags.writeable

@@ -196,7 +196,8 @@ def test_torch_waits_for_the_device_once_a_step(as_on_a_gpu, monkeypatch, has_ba
     model = curved(single=True, activation="sigmoid")
     model.get_layer("hidden").trainable = not has_backbone
     local_dbc(model, *blobs(), **SMALL, layer="auto", method="bisection")
-    assert events[events.index("step") :] == ["step", "wait"] * 8
+    # The sets' first segments are one search, and the others a second.
+    assert events == ["wait", *["step", "wait"] * 8] * 2
 
 
 def precision_setting():
