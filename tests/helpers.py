@@ -13,8 +13,13 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.util.tensor_util import make_ndarray
 
 from keras_dbc import DBCCallback, DBCEarlyStopping
+from keras_dbc.boundary.preparing import find_feature_space, prepare_boundary
 from keras_dbc.data import load
 from keras_dbc.data.profile import DataProfile
+from keras_dbc.models.model_options import ModelOptions
+from keras_dbc.models.options import Options
+from keras_dbc.results.dbc import local_result
+from keras_dbc.risk.preparing import measure_risk
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 
 BACKEND = keras.backend.backend()
@@ -102,6 +107,16 @@ def trainable(d=6, n_classes=2, extra=(), seed=0, rate=0.02, **options):
     optimizer = keras.optimizers.Adam(rate)
     model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], **options)
     return model
+
+
+def dbc_and_risk(model, x, y=None, *, n_pairs=1000, verbose=False, **options):
+    """The steps of `local_dbc`, and the risk that `assess` gives, from one reading of the data."""
+    names = "layer", "from_logits", "threshold", "output", "task"
+    of_model = {"layer": None} | {name: options.pop(name) for name in names if name in options}
+    own = Options(model=ModelOptions(**of_model), n_pairs=n_pairs, **options)
+    features = own.features(model, x, y)
+    boundary = prepare_boundary(find_feature_space(features, own.model), own).measure()
+    return local_result(features, boundary, *measure_risk(features, own))
 
 
 def measured_in_fit(model, *data, callback=None, **fit_options):

@@ -44,8 +44,11 @@ def assess(
         folds: A number or a splitter trains the architecture afresh, with that many folds and the
             default stopper, unless the model's fit had just those. With 0, no folds are read.
         augment: As for `DBCCallback`.
-        seed, from_logits, threshold, output, task: As for `local_dbc`.
-        groups, stand_ins, verbose: Likewise.
+        groups: One id for each row, such as its patient or recording. A group stays in one fold,
+            and no stand-in for a row is made from its own group.
+        stand_ins: Overrides the guess of how to make them: one of the names that results report,
+            or a dict of input name: name.
+        seed, from_logits, threshold, output, task, verbose: As for `local_dbc`.
 
     Examples:
         >>> found = assess(model, validation_data=(x_test, y_test))

@@ -26,7 +26,6 @@ from keras_dbc.models.options import FoldsChoice, Options
 from keras_dbc.results.dbc import LocalDBC, local_result, why_no_score
 from keras_dbc.results.findings import Evidence
 from keras_dbc.results.shared_sets import shared_scores, summary_of
-from keras_dbc.risk.preparing import measure_risk
 from keras_dbc.stopping.curves import FOLDS, VALIDATION
 from keras_dbc.stopping.standing import rank, shared_metric
 from keras_dbc.utils import printing
@@ -156,9 +155,9 @@ def compare(
         models: `{name: model}`.
         metric: A key of `Assessment.metrics`. By default the first compiled metric that all the
             models share, or else the loss, without any penalty.
-        validation_data, folds: As for `assess`.
+        validation_data, folds, groups, stand_ins: As for `assess`.
         n_pairs: The number of local sets, or 0 to leave the boundary out.
-        x, y, n_neighbors, seed, groups, stand_ins: As for `local_dbc`.
+        x, y, n_neighbors, seed: As for `local_dbc`.
         from_logits, threshold, output, task, method, verbose: Likewise.
 
     Examples:
@@ -237,7 +236,7 @@ class _Measurer:
             meter = prepare_boundary(space, counted, self._sets)
             self._sets = meter.sets
             boundary = meter.measure(scaled(advance, 0.5))
-        result = local_result(features, boundary, *measure_risk(features, options))
+        result = local_result(features, boundary)
         evidence = self._evidence(model, features)
         advance(0.5)
         return _Measured(result, accuracy, evidence)
@@ -317,7 +316,6 @@ def _comparison(measured: dict[ModelName, _Measured], verdict: _Verdict) -> Comp
             record |= summary_of(scores[name])
             record["dbc_valid"] = results[name].valid_fraction
             record["dbc_bend"] = results[name].bend
-            record["dbc_risk"] = results[name].risk
         records.append(record)
     notes = _notes_on(verdict)
     if any(map(len, scores.values())):

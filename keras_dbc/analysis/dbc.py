@@ -2,7 +2,6 @@
 
 import keras
 import numpy as np
-from numpy.typing import ArrayLike
 
 from keras_dbc.boundary.brackets import BRACKETING, INTERPOLATION
 from keras_dbc.boundary.loops import Solver
@@ -14,10 +13,9 @@ from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.models.caller import TRACED_ROWS, Caller
 from keras_dbc.models.logits import Classifier
-from keras_dbc.models.model_options import ModelOptions, StandInNames, check_model
+from keras_dbc.models.model_options import ModelOptions, check_model
 from keras_dbc.models.options import MAX_PAIRS, Options
 from keras_dbc.results.dbc import GlobalDBC, LocalDBC, local_result, why_no_score
-from keras_dbc.risk.preparing import measure_risk
 from keras_dbc.tasks import Classes
 from keras_dbc.utils import checks
 from keras_dbc.utils.aliases import Nested
@@ -44,10 +42,8 @@ def local_dbc(
     task: str = "auto",
     method: str = "interpolation",
     verbose: bool | str = "auto",
-    groups: ArrayLike | None = None,
-    stand_ins: StandInNames | None = None,
 ) -> LocalDBC:
-    """Guan and Loew's local decision boundary complexity (arXiv 2009.07974), with bend and risk.
+    """Guan and Loew's local decision boundary complexity (arXiv 2009.07974), with bend.
 
     Each set joins an anchor a to a row b of another class and to b's nearest neighbours, and
     scores the points where those segments enter the region predicted as b's class.
@@ -57,7 +53,8 @@ def local_dbc(
         model: A trained Keras classifier, or a model of one number.
         x: Its training inputs, or a data set that yields `(inputs, labels)`.
         y: The labels, as class numbers, one-hot or tags. Omit it for a data set.
-        n_pairs: The number of sets, or "auto" for as many as `DBCCallback` uses.
+        n_pairs: The number of sets, or "auto" for those of `DBCCallback`, which pass over rows
+            that are predicted wrongly.
         n_neighbors: k. Each set has k+1 segments.
         layer: A layer, its name or its index. Segments are then straight in its output's space.
             "auto" picks the end of a frozen backbone, if the model has one.
@@ -70,10 +67,6 @@ def local_dbc(
             token or pixel, or "opaque" for none of those. By default the loss tells.
         method: "interpolation", or "bisection" for the slower reference search.
         verbose: Whether to show a progress bar. "auto" shows one after two seconds.
-        groups: One id for each row, such as its patient or recording. No stand-in for a row is made
-            from its own group.
-        stand_ins: Overrides the guess of how to make them: one of the names that results report,
-            or a dict of input name: name.
 
     Examples:
         >>> result = local_dbc(model, x, y, n_pairs=50)
@@ -86,8 +79,6 @@ def local_dbc(
         n_neighbors=n_neighbors,
         seed=seed,
         method=method,
-        groups=groups,
-        stand_ins=stand_ins,
     )
     if n_pairs != "auto":
         checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS)
@@ -95,8 +86,7 @@ def local_dbc(
         features = options.features(model, x, y)
         space = find_feature_space(features, options.model)
         boundary = prepare_boundary(space, options).measure(progress.advance)
-        risk_meter, risk = measure_risk(features, options)
-        result = local_result(features, boundary, risk_meter, risk)
+        result = local_result(features, boundary)
     if np.isnan(result.mean):
         warn(why_no_score(result))
     return result

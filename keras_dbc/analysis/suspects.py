@@ -162,8 +162,8 @@ def suspect_labels(
         n: How many to return. By default, all. "auto" gives as many as look wrong, and at least
             the top one.
         folds: As for `assess`.
-        x, y, seed, from_logits, threshold, output, task: As for `local_dbc`.
-        groups, stand_ins, verbose: Likewise.
+        x, y, seed, from_logits, threshold, output, task, verbose: As for `local_dbc`.
+        groups, stand_ins: As for `assess`.
 
     Examples:
         >>> wrong = y.copy()

@@ -59,8 +59,8 @@ class DBCCallback(MeasuringCallback):
         every: Measure in epochs 0, `every`, 2 · `every` and so on, and in a fit's first and last.
         log_dir: A local or remote folder for TensorBoard logs. By default, into the run of a
             `keras.callbacks.TensorBoard` in the same list, or nowhere.
-        layer, seed, from_logits, threshold, output, task: As for `local_dbc`.
-        method, groups, stand_ins: Likewise.
+        layer, seed, from_logits, threshold, output, task, method: As for `local_dbc`.
+        groups, stand_ins: As for `assess`.
         class_names: Names for the report and the DBC tab, in label order. For tags, theirs.
         pictures: Whether the logs get pictures of the boundary. With False, they get no rows.
         log_rows: Whether the logs get thumbnails or text of some training rows, and a pickle of

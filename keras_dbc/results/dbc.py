@@ -33,7 +33,7 @@ class LocalDBC(FrozenResult):
         n_classes: The number of classes that the model predicts.
         flat_reference: The valid sets' mean score if the model were linear along each segment.
         bend: How far crossings are from where a flat boundary would put them, in units of t.
-        risk: The soft error rate on stand-ins for unseen rows. NaN for regression.
+        risk: The soft error rate on stand-ins for unseen rows, if a `DBCCallback` measured it.
         risk_fit: The error rate on a sample of training rows, with classes counted alike.
         risk_applies: False where no stand-in can show overfitting. Risk is then the soft
             error rate on training rows.
@@ -140,9 +140,10 @@ class LocalDBC(FrozenResult):
         return sums / np.where(counts > 0, counts, np.nan)
 
     def __repr__(self) -> str:
+        risk = "" if np.isnan(self.risk) else f", risk={self.risk:.4f}"
         return (
             f"LocalDBC(mean={self.mean:.4f}, median={self.median:.4f}, sets={len(self.scores)}, "
-            f"valid_fraction={self.valid_fraction:.2f}, bend={self.bend:.4f}, risk={self.risk:.4f})"
+            f"valid_fraction={self.valid_fraction:.2f}, bend={self.bend:.4f}{risk})"
         )
 
 
@@ -171,11 +172,12 @@ class GlobalDBC(FrozenResult):
 def local_result(
     features: Features,
     boundary: Boundary,
-    meter: RiskMeter | None,
-    risk: Risk,
+    meter: RiskMeter | None = None,
+    risk: Risk | None = None,
     epoch: int | None = None,
 ) -> LocalDBC:
     """Join a measurement of the boundary and one of risk. Either may be empty."""
+    risk = risk or Risk()
     return LocalDBC(
         scores=boundary.scores,
         anchors=boundary.rows[:, 0],

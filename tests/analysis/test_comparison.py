@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import balanced_accuracy_score
 
-from keras_dbc import DBCCallback, DBCWarning, assess, compare, local_dbc
+from keras_dbc import DBCCallback, DBCWarning, assess, compare
 from keras_dbc.boundary.loops import Solver
 from keras_dbc.folds.fold_models import FoldModels
 from tests.helpers import (
@@ -15,6 +15,7 @@ from tests.helpers import (
     assert_twins,
     blobs,
     curved,
+    dbc_and_risk,
     digit_reader,
     digits,
     frozen,
@@ -46,7 +47,7 @@ def comparison():
 
 
 def test_models_share_their_sets_and_the_test_is_scipys(comparison):
-    assert_twins(comparison.results[NAME], local_dbc(curved(), X, Y, n_pairs=200), 1e-5)
+    assert_twins(comparison.results[NAME], dbc_and_risk(curved(), X, Y, n_pairs=200), 1e-5)
     a, b = comparison.results["shifted"].scores, comparison.results[NAME].scores
     both = np.isfinite(a + b)
     assert 20 < both.sum() < 200

@@ -78,9 +78,9 @@ def _on_one_and_two(scope, kind):
     """Measure the same weights on one device and on two."""
     import keras
 
-    from keras_dbc import DBCCallback, local_dbc
+    from keras_dbc import DBCCallback
     from keras_dbc.backends import runtime_for
-    from tests.helpers import blobs, trainable
+    from tests.helpers import blobs, dbc_and_risk, trainable
 
     if kind == "accelerator":
         type(runtime_for(trainable())).on_accelerator = True
@@ -93,10 +93,10 @@ def _on_one_and_two(scope, kind):
         )
         data = (_shuffled(x, y),) if kind == "stream" else (x, y, 16)
         model.fit(*data, epochs=3, callbacks=[callback, note], verbose=0)
-        split = [callback.results[-1], local_dbc(model, x, y, **options, layer="hidden")]
+        split = [callback.results[-1], dbc_and_risk(model, x, y, **options, layer="hidden")]
     single = trainable(n_classes=3, extra=extra)
     single.set_weights(model.get_weights())
-    whole = [local_dbc(single, x, y, **options, layer=layer) for layer in (None, "hidden")]
+    whole = [dbc_and_risk(single, x, y, **options, layer=layer) for layer in (None, "hidden")]
     found = {
         name: [[*r.crossings.ravel(), *r.scores, r.bend, r.risk] for r in results]
         for name, results in (("two", split), ("one", whole))
@@ -175,8 +175,8 @@ def _spread(x, y, log_dir):
     """With half of every kernel in each process."""
     from keras import distribution
 
-    from keras_dbc import DBCCallback, DBCEarlyStopping, local_dbc
-    from tests.helpers import SMALL, trainable
+    from keras_dbc import DBCCallback, DBCEarlyStopping
+    from tests.helpers import SMALL, dbc_and_risk, trainable
 
     layouts = distribution.LayoutMap(
         distribution.DeviceMesh((1, 2), ["batch", "model"], ["cpu:0", "cpu:1"])
@@ -192,7 +192,7 @@ def _spread(x, y, log_dir):
     if not callback.results:
         return {"printed": printed.getvalue(), "logs": logs}
     (whole := trainable()).set_weights(weights)
-    return [[r.risk, r.mean] for r in (callback.results[-1], local_dbc(whole, x, y, **SMALL))]
+    return [[r.risk, r.mean] for r in (callback.results[-1], dbc_and_risk(whole, x, y, **SMALL))]
 
 
 if __name__ == "__main__":

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_dbc import DBCCallback, local_dbc
+from keras_dbc import DBCCallback
 from keras_dbc.backends import checksums
 from keras_dbc.backends.programs import PROGRAMS
 from keras_dbc.models.engine import Engine
 from keras_dbc.models.options import Options
-from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen, only_on
+from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, dbc_and_risk, frozen, only_on
 
 
 def with_backbone(*backbone):
@@ -30,13 +30,13 @@ def test_an_architecture_is_compiled_once_and_each_model_keeps_its_weights(as_on
     second = curved()
     second.set_weights([*second.get_weights()[:3], second.get_weights()[3] + [1, 0]])
     PROGRAMS.clear()
-    before = local_dbc(curved(), *blobs(), **SMALL)
+    before = dbc_and_risk(curved(), *blobs(), **SMALL)
     n_programs = len(PROGRAMS)
-    after = local_dbc(second, *blobs(), **SMALL)
+    after = dbc_and_risk(second, *blobs(), **SMALL)
     assert len(PROGRAMS) == n_programs > 0
     assert np.nanmean(abs(after.crossings - before.crossings)) > 0.005
     second.run_eagerly = True
-    assert_twins(after, local_dbc(second, *blobs(), **SMALL))
+    assert_twins(after, dbc_and_risk(second, *blobs(), **SMALL))
 
 
 @only_on("tensorflow")
@@ -90,10 +90,10 @@ def test_set_up_compiles_a_few_times_however_many_shapes_the_model_has(monkeypat
 
 
 def test_a_backbone_is_compiled_and_takes_large_batches(as_on_a_gpu):
-    twin = local_dbc(with_backbone(), *blobs(1000), **SMALL, layer="auto")
+    twin = dbc_and_risk(with_backbone(), *blobs(1000), **SMALL, layer="auto")
     as_on_a_gpu()
     spy = Spy()
-    result = local_dbc(with_backbone(spy), *blobs(1000), **SMALL, layer="auto")
+    result = dbc_and_risk(with_backbone(spy), *blobs(1000), **SMALL, layer="auto")
     assert_twins(result, twin)
     large = [size for size in spy.calls if size and size > 7]
     assert large == [256] * (4 if keras.backend.backend() == "torch" else 1)

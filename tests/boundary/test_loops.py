@@ -18,7 +18,7 @@ from tests.helpers import (
     BACKEND,
     SMALL,
     Spy,
-    assert_twins,
+    assert_same_boundary,
     blobs,
     curved,
     frozen,
@@ -71,7 +71,7 @@ def test_the_device_finds_the_hosts_crossings(make, options, as_on_a_gpu, budget
     # Slots are refilled, and the last queue is part empty.
     budget(slots=lambda _: 16, queue=lambda *_: 70)
     result = local_dbc(*case, **options)
-    assert_twins(result, twin, atol=1e-4)
+    assert_same_boundary(result, twin, atol=1e-4)
     assert result.bend == pytest.approx(twin.bend, abs=1e-5)
 
 
@@ -90,7 +90,7 @@ def test_nan_between_the_rows_ends_the_search(as_on_a_gpu):
 def test_slots_shrink_when_memory_runs_out(as_on_a_gpu):
     twin, spy = local_dbc(curved(), *blobs(), **SMALL), Spy(limit=64)
     as_on_a_gpu()
-    assert_twins(local_dbc(curved(between=[spy]), *blobs(), **SMALL), twin)
+    assert_same_boundary(local_dbc(curved(between=[spy]), *blobs(), **SMALL), twin)
     assert max(filter(None, spy.calls)) > 64
 
 
@@ -165,7 +165,7 @@ def test_xla_is_tried_whatever_fit_uses_and_dropped_if_a_layer_rejects_it(as_on_
 
     twin, layer = local_dbc(curved(), *blobs(), **SMALL), ThroughText()
     as_on_a_gpu()
-    assert_twins(
+    assert_same_boundary(
         measured_in_fit(frozen(curved(between=[layer]), jit_compile=False), *blobs()), twin
     )
     assert any(layer.calls)
@@ -233,7 +233,7 @@ def test_torchs_two_interfaces_to_tf32_both_keep_working(monkeypatch):
         pytest.skip("this torch has one")
     spy = Spy()
     spy.note = lambda _: backends.cudnn.allow_tf32  # which raises where the two disagree
-    assert_twins(
+    assert_same_boundary(
         local_dbc(curved(between=[spy]), *blobs(), **SMALL), local_dbc(curved(), *blobs(), **SMALL)
     )
     monkeypatch.setattr(backends, "fp32_precision", "tf32")

@@ -17,6 +17,7 @@ from tests.helpers import (
     SetWeights,
     assert_identical,
     blobs,
+    dbc_and_risk,
     frozen,
     linear,
     read_events,
@@ -75,7 +76,7 @@ def test_averaged_weights_are_measured_and_kept(swap):
     assert stopper.best_epoch == 2
     np.testing.assert_allclose(model.get_weights()[0], plain.get_weights()[0], atol=1e-6)
     assert callback.results[-1].risk == pytest.approx(
-        local_dbc(plain, X, Y, **SMALL).risk, abs=1e-5
+        dbc_and_risk(plain, X, Y, **SMALL).risk, abs=1e-5
     )
 
 

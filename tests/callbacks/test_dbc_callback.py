@@ -20,6 +20,7 @@ from tests.helpers import (
     assert_twins,
     blobs,
     curved,
+    dbc_and_risk,
     frozen,
     linear,
     measured_in_fit,
@@ -37,7 +38,7 @@ def test_the_curve_follows_the_weights(capsys):
     assert len(set(history["dbc"])) == 3
     assert history["dbc"] == [result.mean for result in callback.results]
     assert [result.epoch for result in callback.results] == [0, 1, 2]
-    assert_twins(callback.results[-1], local_dbc(model, x, y, n_pairs="auto"), atol=1e-5)
+    assert_twins(callback.results[-1], dbc_and_risk(model, x, y, n_pairs="auto"), atol=1e-5)
     assert " - dbc: " in capsys.readouterr().out
 
 
@@ -84,14 +85,14 @@ def test_validation_rows_are_no_part_of_the_boundary_or_of_risk():
     monitor = keras.callbacks.EarlyStopping("dbc_risk")  # so risk has a referee, as the twin's has
     with pytest.warns(DBCWarning, match="in the validation figures"):
         frozen(curved()).fit(x, y, validation_split=0.25, callbacks=[callback, monitor], verbose=0)
-    assert_twins(callback.results[-1], local_dbc(curved(), x[:93], y[:93], **SMALL))
+    assert_twins(callback.results[-1], dbc_and_risk(curved(), x[:93], y[:93], **SMALL))
 
 
 @pytest.mark.any_backend
 def test_explicit_data_is_used_instead():
     other = blobs(seed=5)
     result = measured_in_fit(frozen(curved()), *blobs(), callback=DBCCallback(*other, **SMALL))
-    assert_twins(result, local_dbc(curved(), *other, **SMALL))
+    assert_twins(result, dbc_and_risk(curved(), *other, **SMALL))
 
 
 def test_outside_fit_it_asks_for_the_data():
@@ -126,7 +127,7 @@ def test_a_second_fit_starts_afresh_at_its_initial_epoch():
     model = frozen(curved(n_classes=3))
     result = measured_in_fit(model, *other, callback=callback, epochs=7, initial_epoch=4)
     assert [r.epoch for r in callback.results] == [4, 6]
-    assert_twins(result, local_dbc(model, *other, **SMALL))
+    assert_twins(result, dbc_and_risk(model, *other, **SMALL))
 
 
 @pytest.mark.slow
@@ -291,7 +292,7 @@ def test_two_callbacks_are_refused():
 @pytest.mark.no_folds
 def test_risk_alone_prepares_no_boundary_and_logs_no_key_of_it(tmp_path, monkeypatch):
     x, y = blobs(n_classes=3)
-    expected = local_dbc(curved(n_classes=3), x, y, **SMALL).risk
+    expected = dbc_and_risk(curved(n_classes=3), x, y, **SMALL).risk
     monkeypatch.setattr(boundary, "find_feature_space", None)
     callback, stopper = DBCCallback(n_pairs=0, log_dir=tmp_path), DBCEarlyStopping()
     model = frozen(curved(n_classes=3))

@@ -10,9 +10,9 @@ import pytest
 import requests
 from scipy import optimize, special
 
-from keras_dbc import DBCCallback, local_dbc
+from keras_dbc import DBCCallback
 from tests.callbacks.test_early_stopping import GOOD, run
-from tests.helpers import KEYS, SMALL, blobs, frozen, linear, trainable
+from tests.helpers import KEYS, SMALL, blobs, dbc_and_risk, frozen, linear, trainable
 
 X, Y = blobs(200, n_classes=3)
 
@@ -34,10 +34,10 @@ def test_with_averaged_weights_keras_monitors_keep_those_that_were_measured(orde
     ]
     model = averaging_model()
     risks = model.fit(X, Y, epochs=3, callbacks=callbacks[::order], verbose=0).history["dbc_risk"]
-    assert local_dbc(model, X, Y, **SMALL).risk == pytest.approx(min(risks), abs=1e-5)
+    assert dbc_and_risk(model, X, Y, **SMALL).risk == pytest.approx(min(risks), abs=1e-5)
     model.set_weights([0 * weight for weight in model.get_weights()])
     model.load_weights(path)
-    assert local_dbc(model, X, Y, **SMALL).risk == pytest.approx(min(risks), abs=1e-5)
+    assert dbc_and_risk(model, X, Y, **SMALL).risk == pytest.approx(min(risks), abs=1e-5)
 
 
 def scaled_brier(model, x, y):

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_dbc import DBCCallback, local_dbc, suspect_labels
+from keras_dbc import DBCCallback, suspect_labels
 from tests.helpers import (
     BACKEND,
     SMALL,
@@ -13,6 +13,7 @@ from tests.helpers import (
     assert_twins,
     blobs,
     curved,
+    dbc_and_risk,
     frozen,
     linear,
     measured_in_fit,
@@ -66,7 +67,7 @@ def test_a_stream_that_comes_once_is_both_trained_on_and_measured(make):
     model = built(frozen(curved()))
     result = measured_in_fit(model, make(), shuffle=False)
     assert int(model.optimizer.iterations) == 1 + 6
-    assert_twins(result, local_dbc(curved(), X, Y, **SMALL), same_rows=False)
+    assert_twins(result, dbc_and_risk(curved(), X, Y, **SMALL), same_rows=False)
 
 
 @pytest.mark.xfail(
@@ -115,7 +116,7 @@ def test_a_stream_that_does_not_show_that_it_comes_once_is_trained_on_and_measur
     model = built(frozen(curved()))
     result = measured_in_fit(model, once.batch(20), callback=DBCCallback(**SMALL, folds=0))
     assert int(model.optimizer.iterations) == 1 + 6
-    assert_twins(result, local_dbc(curved(), X, Y, **SMALL), same_rows=False)
+    assert_twins(result, dbc_and_risk(curved(), X, Y, **SMALL), same_rows=False)
 
 
 @pytest.mark.any_backend
@@ -131,5 +132,5 @@ def test_rows_that_are_held_out_are_not_measured_even_if_the_callback_was_given_
     callback = DBCCallback(X.tolist(), keras.utils.to_categorical(y), **SMALL, groups=groups)
     monitor = keras.callbacks.EarlyStopping("dbc_risk")  # so risk has a referee, as the twin's has
     frozen(curved()).fit(X, y, validation_split=0.25, callbacks=[callback, monitor], verbose=0)
-    twin = local_dbc(curved(), X[:90], y[:90], **SMALL, groups=groups[:90])
+    twin = dbc_and_risk(curved(), X[:90], y[:90], **SMALL, groups=groups[:90])
     assert_twins(callback.results[-1], twin)

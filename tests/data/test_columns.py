@@ -21,6 +21,7 @@ from tests.helpers import (
     assert_twins,
     blobs,
     curved,
+    dbc_and_risk,
     frozen,
     linear,
     measured_in_fit,
@@ -92,7 +93,7 @@ def test_containers_hold_the_same_rows(form):
 
 
 def test_the_backends_sparse_tensor(twin):
-    assert_twins(local_dbc(curved(), backend_sparse(), Y, **SMALL), twin)
+    assert_twins(dbc_and_risk(curved(), backend_sparse(), Y, **SMALL), twin)
 
 
 @pytest.mark.slow
@@ -114,7 +115,7 @@ def test_a_sparse_matrix_is_never_made_dense():
     model = keras.Sequential([keras.Input((20_000,)), layers.Dense(1, "sigmoid")])
     y = x @ model.get_weights()[0][:, 0] > 0
     tracemalloc.start()
-    result = local_dbc(model, x, y, **SMALL)
+    result = dbc_and_risk(model, x, y, **SMALL)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result.risk_fit, result.stand_ins) == (0, ("swapped words",))

@@ -14,6 +14,7 @@ from tests.helpers import (
     assert_twins,
     blobs,
     curved,
+    dbc_and_risk,
     explicit_points,
     frozen,
     linear,
@@ -37,10 +38,10 @@ def test_soft_binary_labels(twin):
     assert_twins(
         measured_in_fit(frozen(curved(single=True, activation="sigmoid"), BINARY), X, soft), twin
     )
-    as_numbers = local_dbc(frozen(curved(single=True, activation="sigmoid"), "mse"), X, soft)
+    as_numbers = dbc_and_risk(frozen(curved(single=True, activation="sigmoid"), "mse"), X, soft)
     assert np.isnan(as_numbers.risk)
     with pytest.raises(ValueError, match="must be a probability"):
-        local_dbc(curved(single=True), X, Y, threshold=1)
+        dbc_and_risk(curved(single=True), X, Y, threshold=1)
 
 
 @pytest.mark.parametrize("mark", [-1, 255])
@@ -69,7 +70,7 @@ def tagger(activation="sigmoid"):
 
 @pytest.mark.parametrize("activation", ["sigmoid", None])
 def test_each_tag_has_a_boundary_of_its_own(activation):
-    result = local_dbc(tagger(activation), ROWS, TAGS, **SMALL)
+    result = dbc_and_risk(tagger(activation), ROWS, TAGS, **SMALL)
     tag, side = np.divmod(result.neighbor_classes, 2)
     assert (result.n_classes, np.bincount(tag).tolist()) == (6, [4, 4, 4])
     assert (TAGS[result.neighbors, tag[:, None]] == side[:, None]).all()
@@ -79,7 +80,7 @@ def test_each_tag_has_a_boundary_of_its_own(activation):
     np.testing.assert_allclose(result.crossings, start / (start - end), atol=1e-4)
     assert result.scores[0] == pytest.approx(pca_score(explicit_points(ROWS, result, 0)))
     assert result.risk_fit == 0 < result.risk < 0.4
-    assert_twins(local_dbc(tagger(activation), tf_rows(ROWS, TAGS).batch(1), **SMALL), result)
+    assert_twins(dbc_and_risk(tagger(activation), tf_rows(ROWS, TAGS).batch(1), **SMALL), result)
 
 
 @pytest.mark.filterwarnings("ignore:The model gets")
@@ -107,9 +108,11 @@ def test_one_hot_rows_of_zeros_are_left_out_as_the_loss_leaves_them():
     one_hot = np.eye(3)[y]
     one_hot[100:] = 0
     model = frozen(curved(n_classes=3, activation="softmax"), "categorical_crossentropy")
-    assert_twins(local_dbc(model, x, one_hot, **SMALL), local_dbc(model, x[:100], y[:100], **SMALL))
+    assert_twins(
+        dbc_and_risk(model, x, one_hot, **SMALL), dbc_and_risk(model, x[:100], y[:100], **SMALL)
+    )
     with pytest.raises(ValueError, match="rows of zeros"):  # with no loss to say so
-        local_dbc(curved(n_classes=3, activation="softmax"), x, one_hot, **SMALL)
+        dbc_and_risk(curved(n_classes=3, activation="softmax"), x, one_hot, **SMALL)
 
 
 @pytest.mark.any_backend

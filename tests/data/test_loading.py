@@ -17,6 +17,7 @@ from tests.helpers import (
     assert_twins,
     blobs,
     curved,
+    dbc_and_risk,
     frozen,
     linear,
     measured_in_fit,
@@ -97,7 +98,7 @@ def test_containers(form, twin, global_twin, tmp_path):
     # A fit measures its first epoch's batches, so these must hold each row once.
     steps = {"steps_per_epoch": 6} if "endless" in form else {}
     fitted = (tf_rows().shuffle(120).repeat().batch(20),) if form == "tf.data endless" else given
-    assert_twins(local_dbc(model, *given, **SMALL), twin, 1e-5, same_rows)
+    assert_twins(dbc_and_risk(model, *given, **SMALL), twin, 1e-5, same_rows)
     assert_twins(measured_in_fit(model, *fitted, **steps), twin, 1e-5, same_rows)
     explicit = DBCCallback(*given, **SMALL)
     other = frozen(curved())  # on TensorFlow, one model cannot be fitted on labels of two ranks
@@ -109,7 +110,7 @@ def test_containers(form, twin, global_twin, tmp_path):
 @pytest.mark.any_backend
 @pytest.mark.slow
 def test_unbatched_tf_data(labels, twin):
-    assert_twins(local_dbc(curved(), tf_rows(X, labels), **SMALL), twin)
+    assert_twins(dbc_and_risk(curved(), tf_rows(X, labels), **SMALL), twin)
 
 
 @pytest.mark.slow
@@ -120,12 +121,12 @@ def test_a_folder_of_images(tmp_path):
         keras.utils.save_img(tmp_path / f"{Y[index]}/{index}.png", image, scale=False)
     stack = [layers.Rescaling(1 / 12, -128 / 12), layers.Flatten(), curved(192)]
     model = frozen(keras.Sequential([keras.Input((8, 8, 3)), *stack]))
-    expected = local_dbc(model, pixels.astype("float32"), Y[:40], **SMALL)
+    expected = dbc_and_risk(model, pixels.astype("float32"), Y[:40], **SMALL)
     folder = keras.utils.image_dataset_from_directory(tmp_path, image_size=(8, 8), verbose=False)
     assert_twins(measured_in_fit(model, folder), expected, same_rows=False)
     assert_twins(measured_in_fit(model, pixels, Y[:40]), expected)
     declared = keras.Sequential([keras.Input((8, 8, 3), dtype="uint8"), *stack])
-    result = local_dbc(declared, pixels, Y[:40], **SMALL)
+    result = dbc_and_risk(declared, pixels, Y[:40], **SMALL)
     np.testing.assert_allclose(result.crossings, expected.crossings, atol=1e-3)
 
 
@@ -190,12 +191,12 @@ def test_weights():
     y = np.r_[1 - Y[:12], Y[12:]]
     weights = np.r_[[4] * 12, 1 + np.arange(108) % 2]  # the wrong labels weigh most
     model = frozen(curved())
-    plain = local_dbc(model, X, y, n_pairs=12, n_neighbors=2)
+    plain = dbc_and_risk(model, X, y, n_pairs=12, n_neighbors=2)
     options = {"n_pairs": 12, "n_neighbors": 2}
-    weighted = local_dbc(model, (X, y, weights), **options)
+    weighted = dbc_and_risk(model, (X, y, weights), **options)
     assert_same_boundary(weighted, plain)
     assert weighted.risk > plain.risk + 0.03
-    repeated = local_dbc(model, X.repeat(weights, axis=0), y.repeat(weights), **options)
+    repeated = dbc_and_risk(model, X.repeat(weights, axis=0), y.repeat(weights), **options)
     assert_twins(repeated, weighted, 1e-5, same_rows=False)
 
     weights = weights.astype("float32")
@@ -213,7 +214,7 @@ def test_weights():
 @pytest.mark.slow
 def test_float16():
     half = X.astype("float16")
-    expected = local_dbc(curved(), half.astype("float32"), Y, **SMALL)
+    expected = dbc_and_risk(curved(), half.astype("float32"), Y, **SMALL)
     assert_twins(measured_in_fit(frozen(curved()), half, Y), expected, 1e-5)
 
 
@@ -221,7 +222,7 @@ def test_float16():
 @pytest.mark.slow
 def test_features_of_any_scale(scale, twin):
     model = keras.Sequential([keras.Input((6,)), layers.Rescaling(1 / scale), curved()])
-    assert_twins(local_dbc(model, X * scale, Y, **SMALL), twin)
+    assert_twins(dbc_and_risk(model, X * scale, Y, **SMALL), twin)
 
 
 @pytest.mark.parametrize("pack", [lambda a, b: [a, b], lambda a, b: {"a": a, "b": b}])
@@ -230,7 +231,7 @@ def test_several_inputs(pack, twin):
     a, b = keras.Input((2,), name="a"), keras.Input((4,), name="b")
     model = frozen(keras.Model(pack(a, b), curved()(layers.Concatenate()([a, b]))))
     x = pack(X[:, :2], X[:, 2:])
-    assert_twins(local_dbc(model, x, Y, **SMALL), twin)
+    assert_twins(dbc_and_risk(model, x, Y, **SMALL), twin)
     assert_twins(measured_in_fit(model, x, Y), twin)
     assert_twins(measured_in_fit(model, tf_rows(keras.tree.lists_to_tuples(x), Y).batch(9)), twin)
     ends = [keras.tree.map_structure(lambda v, i=i: v[i:8:2], x) for i in (0, 1)]
@@ -276,14 +277,14 @@ def test_a_thousand_small_classes():
 
 @pytest.mark.any_backend
 def test_repeating_all_rows_changes_nothing(twin):
-    assert_twins(local_dbc(curved(), np.tile(X, (3, 1)), np.tile(Y, 3), **SMALL), twin)
+    assert_twins(dbc_and_risk(curved(), np.tile(X, (3, 1)), np.tile(Y, 3), **SMALL), twin)
 
 
 @pytest.mark.any_backend
 def test_heavy_imbalance():
     x, y = blobs(8000)
     keep = (y == 0) | (np.arange(8000) < 40)
-    result = local_dbc(linear(), x[keep], y[keep], **SMALL)
+    result = dbc_and_risk(linear(), x[keep], y[keep], **SMALL)
     assert result.valid_fraction == 1
     assert np.bincount(result.neighbor_classes).tolist() == [6, 6]
     assert result.risk_applies

@@ -7,13 +7,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import gaussian_filter1d
 from sklearn.metrics import pairwise_distances
 
-from keras_dbc import DBCCallback, DBCWarning, compare, local_dbc, suspect_labels
+from keras_dbc import DBCCallback, DBCWarning, compare, suspect_labels
 from keras_dbc.data import load
 from keras_dbc.data.copies import window_groups
 from tests.helpers import (
     SMALL,
     NoEpoch,
     blobs,
+    dbc_and_risk,
     drawn,
     frozen,
     linear,
@@ -152,8 +153,8 @@ GROUPS = np.argsort(np.argsort(X[:, 0])) // 20
 @pytest.mark.no_folds
 def test_groups_mean_the_same_in_any_container_and_wherever_risk_is_measured():
     names = pd.Series([f"patient {9 - group}" for group in GROUPS], index=np.arange(200)[::-1])
-    expected = local_dbc(linear(), X, Y, **SMALL, groups=GROUPS).risk
-    assert abs(expected - local_dbc(linear(), X, Y, **SMALL).risk) > 1e-4
+    expected = dbc_and_risk(linear(), X, Y, **SMALL, groups=GROUPS).risk
+    assert abs(expected - dbc_and_risk(linear(), X, Y, **SMALL).risk) > 1e-4
     in_fit = measured_in_fit(frozen(linear()), X, Y, callback=DBCCallback(n_pairs=0, groups=names))
     models = {"a": linear(), "b": linear()}
     with pytest.warns(DBCWarning, match="Cannot tell which model is best"):

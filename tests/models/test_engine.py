@@ -4,12 +4,12 @@ import keras
 import numpy as np
 import pytest
 
-from keras_dbc import DBCCallback, DBCWarning, local_dbc
+from keras_dbc import DBCCallback, DBCWarning
 from keras_dbc.models import engine, tables
 from keras_dbc.models.options import Options
 from keras_dbc.risk.error import Risk
 from keras_dbc.risk.meter import RiskMeter
-from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, frozen, only_on
+from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, dbc_and_risk, frozen, only_on
 
 
 @only_on("tensorflow", "jax")
@@ -38,7 +38,7 @@ def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(budget, mon
     def rows_evaluated(y, **options):
         spy = Spy()
         model = frozen(curved(between=[spy]), run_eagerly=True)
-        result = local_dbc(model, x, y, n_pairs=12, **options)
+        result = dbc_and_risk(model, x, y, n_pairs=12, **options)
         return sum(filter(None, spy.calls)), result
 
     with pytest.warns(DBCWarning, match="none of the"):
@@ -53,18 +53,18 @@ def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(budget, mon
 
 def test_blocks_and_short_queues_change_nothing(budget):
     model, options = curved(n_classes=3), {"n_pairs": 31, "n_neighbors": 4}
-    twin = local_dbc(model, *blobs(n_classes=3), **options)
+    twin = dbc_and_risk(model, *blobs(n_classes=3), **options)
     budget(table=2500, queue=lambda *_: 13)
-    result = local_dbc(model, *blobs(n_classes=3), **options)
+    result = dbc_and_risk(model, *blobs(n_classes=3), **options)
     assert_twins(result, twin, atol=1e-4)
     assert result.bend == pytest.approx(twin.bend, abs=1e-5)
 
 
 def test_chunks_shrink_when_memory_runs_out():
     spy = Spy(limit=64)
-    result = local_dbc(frozen(curved(between=[spy]), run_eagerly=True), *blobs(), **SMALL)
+    result = dbc_and_risk(frozen(curved(between=[spy]), run_eagerly=True), *blobs(), **SMALL)
     assert max(filter(None, spy.calls)) > 64
-    assert_twins(result, local_dbc(curved(), *blobs(), **SMALL))
+    assert_twins(result, dbc_and_risk(curved(), *blobs(), **SMALL))
 
 
 @only_on("tensorflow", "torch")

@@ -16,6 +16,7 @@ from tests.helpers import (
     assert_twins,
     blobs,
     curved,
+    dbc_and_risk,
     frozen,
     linear,
     measured_in_fit,
@@ -93,10 +94,10 @@ def test_text_as_word_counts():
     )
     model = from_text(vectorise, head)
     head.set_weights([TABLE[1:, :1] - 1, np.zeros(1)])
-    expected = local_dbc(
+    expected = dbc_and_risk(
         keras.Sequential([keras.Input((121,)), head]), np.array(vectorise(TEXTS)), Y, **SMALL
     )
-    assert_twins(local_dbc(model, TEXTS, Y, **SMALL), expected)
+    assert_twins(dbc_and_risk(model, TEXTS, Y, **SMALL), expected)
 
 
 @only_on("tensorflow")
@@ -120,18 +121,18 @@ def test_a_table_through_feature_space():
     model = frozen(keras.Model(inputs, head(space.get_encoded_features())), BINARY)
     encoded = np.array(space(columns))
     head.set_weights([np.linalg.lstsq(encoded, 2.0 * Y - 1, rcond=1e-4)[0][:, None], np.zeros(1)])
-    expected = local_dbc(
+    expected = dbc_and_risk(
         keras.Sequential([keras.Input(encoded.shape[1:]), head]), encoded, Y, **SMALL
     )
     assert_twins(measured_in_fit(model, tf_rows(columns, Y).batch(32)), expected)
-    assert_twins(local_dbc(model, dict(pd.DataFrame(columns)), Y, **SMALL), expected)
+    assert_twins(dbc_and_risk(model, dict(pd.DataFrame(columns)), Y, **SMALL), expected)
 
 
 @only_on("tensorflow")
 def test_ids_too_large_for_float32(text_twin):
     lookup = layers.IntegerLookup(vocabulary=10**10 + np.arange(2, 122), mask_token=0)
     model = keras.Sequential([keras.Input((7,), dtype="int64"), lookup, text_head()])
-    result = local_dbc(model, np.where(IDS > 0, 10**10 + IDS.astype("int64"), 0), Y, **SMALL)
+    result = dbc_and_risk(model, np.where(IDS > 0, 10**10 + IDS.astype("int64"), 0), Y, **SMALL)
     assert (result.valid_fraction, result.stand_ins) == (1, text_twin.stand_ins)
 
 
@@ -141,7 +142,7 @@ def test_gaps_that_the_model_fills():
     inputs = keras.Input((6,))
     model = frozen(keras.Model(inputs, curved()(ops.where(ops.isnan(inputs), 0.5, inputs))))
     assert_twins(
-        measured_in_fit(model, x, Y), local_dbc(curved(), np.nan_to_num(x, nan=0.5), Y, **SMALL)
+        measured_in_fit(model, x, Y), dbc_and_risk(curved(), np.nan_to_num(x, nan=0.5), Y, **SMALL)
     )
 
 
@@ -151,7 +152,7 @@ def test_an_integer_table_is_numbers_whatever_the_weights_do(dtype):
     model = keras.Sequential([keras.Input((3,), dtype=dtype), layers.Dense(1, "sigmoid")])
     model.set_weights([np.array([[0.5], [-0.5], [0.0]]), np.zeros(1)])
     margins = x[:, 0] - x[:, 1]
-    result = local_dbc(model, x, margins > 0, **SMALL)
+    result = dbc_and_risk(model, x, margins > 0, **SMALL)
     start, end = margins[result.anchors, None], margins[result.neighbors]
     np.testing.assert_allclose(result.crossings, start / (start - end), atol=1e-3)
     assert result.stand_ins == ("blended neighbours",)
@@ -171,7 +172,7 @@ def test_ragged_rows(text_twin):
     ragged = tf.RaggedTensor.from_tensor(IDS, padding=0)
     model = frozen(text_head(mask_zero=False, ragged=True), BINARY)
     assert_twins(measured_in_fit(model, ragged, Y), text_twin)
-    assert_twins(local_dbc(model, tf_rows(ragged, Y).batch(16), **SMALL), text_twin)
+    assert_twins(dbc_and_risk(model, tf_rows(ragged, Y).batch(16), **SMALL), text_twin)
 
 
 class Pipeline(keras.Sequential):
@@ -186,7 +187,7 @@ class Pipeline(keras.Sequential):
 
 @pytest.mark.slow
 def test_explicit_data_is_preprocessed_as_fits_is():
-    raw, expected = 128 + 4 * X, local_dbc(curved(), X, Y, **SMALL)
+    raw, expected = 128 + 4 * X, dbc_and_risk(curved(), X, Y, **SMALL)
     model = frozen(Pipeline([keras.Input((6,)), curved()]))
     for given in ((), (raw, Y)):
         assert_twins(
@@ -226,7 +227,7 @@ def test_keras_hub_classifiers(task):
     ]
     inputs, model.preprocessor = keras.tree.map_structure(np.array, preprocessor(raw)), None
     for result in results:
-        assert_twins(result, local_dbc(model, inputs, Y, **SMALL, layer="auto"), same_rows=False)
+        assert_twins(result, dbc_and_risk(model, inputs, Y, **SMALL, layer="auto"), same_rows=False)
     assert results[0].stand_ins == (
         ("swapped words",) if task == "text" else ("blended neighbours",)
     )

@@ -18,6 +18,7 @@ from tests.helpers import (
     assert_twins,
     blobs,
     curved,
+    dbc_and_risk,
     frozen,
     linear,
     measured_in_fit,
@@ -100,8 +101,8 @@ def test_the_backbone_sees_each_row_once():
 @pytest.mark.filterwarnings("ignore:DBC is NaN")
 @pytest.mark.parametrize("layer", [None, "backbone"])
 def test_any_other_layer_keeps_its_sets_in_the_inputs_and_risk_in_the_features(layer, twin):
-    result = local_dbc(sequential(backbone(), curved()), PHOTOS, Y, **SMALL, layer=layer)
-    plain = local_dbc(sequential(layers.Flatten(), linear(192)), PHOTOS, Y, **SMALL)
+    result = dbc_and_risk(sequential(backbone(), curved()), PHOTOS, Y, **SMALL, layer=layer)
+    plain = dbc_and_risk(sequential(layers.Flatten(), linear(192)), PHOTOS, Y, **SMALL)
     np.testing.assert_array_equal(result.neighbors, plain.neighbors)
     assert result.risk_applies
     assert result.risk == pytest.approx(twin.risk, abs=1e-4)
@@ -127,7 +128,7 @@ def test_a_second_fit_notices_that_the_backbone_is_unfrozen():
     model.layers[0].layers[1].trainable = True  # inside a backbone that still says it is frozen
     result = measured_in_fit(frozen(model), PHOTOS, Y, callback=callback)
     assert result.stand_ins == ("shifted photos",)
-    assert result.risk == pytest.approx(local_dbc(model, PHOTOS, Y, **SMALL).risk, abs=1e-4)
+    assert result.risk == pytest.approx(dbc_and_risk(model, PHOTOS, Y, **SMALL).risk, abs=1e-4)
 
 
 @only_on("tensorflow", "torch")  # JAX's step cannot change which weights it trains in mid-fit
@@ -150,7 +151,7 @@ def test_unfreezing_in_mid_fit_is_noticed(layer, capsys):
         DBCEarlyStopping(restore_best_weights=False),
     ]
     model.fit(FEATURES, Y, epochs=3, callbacks=callbacks, verbose=0)
-    assert_twins(callback.results[-1], local_dbc(model, FEATURES, Y, **SMALL, layer=layer), 1e-4)
+    assert_twins(callback.results[-1], dbc_and_risk(model, FEATURES, Y, **SMALL, layer=layer), 1e-4)
     assert list(callback.report().curves["dbc_risk"]) == [1, 2]
     assert "frozen weights changed in epoch 2" in capsys.readouterr().out
 
@@ -161,7 +162,7 @@ def test_frozen_weights_that_a_callback_replaces_are_noticed():
     change = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: kernel.assign(kernel * 0.5))
     callback = DBCCallback(**SMALL)
     model.fit(PHOTOS, Y, callbacks=[callback, change], verbose=0)
-    assert_twins(callback.results[-1], local_dbc(curved(), FEATURES / 2, Y, **SMALL))
+    assert_twins(callback.results[-1], dbc_and_risk(curved(), FEATURES / 2, Y, **SMALL))
 
 
 def test_a_frozen_embedding_is_read_as_the_tokens_that_it_embeds():
@@ -180,9 +181,9 @@ def test_a_frozen_embedding_is_read_as_the_tokens_that_it_embeds():
             np.array([-1.0]),
         ]
     )
-    expected = local_dbc(model, tokens, Y, **SMALL, from_logits=True)
+    expected = dbc_and_risk(model, tokens, Y, **SMALL, from_logits=True)
     embedding.trainable = False
-    assert_twins(local_dbc(model, tokens, Y, **SMALL, from_logits=True, layer="auto"), expected)
+    assert_twins(dbc_and_risk(model, tokens, Y, **SMALL, from_logits=True, layer="auto"), expected)
     assert expected.stand_ins == ("swapped words",)
 
 
@@ -192,7 +193,7 @@ def test_a_category_column_sliced_from_a_table_gets_its_own_stand_in():
         ops.cast(table[:, 0], "int32")
     )
     model = keras.Model(table, curved()(table[:, 1:] + category))
-    result = local_dbc(model, np.c_[np.arange(120) % 4, FEATURES], Y, **SMALL)
+    result = dbc_and_risk(model, np.c_[np.arange(120) % 4, FEATURES], Y, **SMALL)
     assert set(result.stand_ins) == {"blended neighbours", "neighbours' categories"}
     assert result.risk < 0.15
 
@@ -203,7 +204,7 @@ def test_a_layer_object_is_not_taken_for_its_namesake():
     inner, outer = curved(), layers.Identity(name="hidden")
     model = frozen(keras.Sequential([keras.Input((6,)), inner, outer]))
     callback = DBCCallback(**SMALL, layer=inner.get_layer("hidden"))
-    expected = local_dbc(curved(), FEATURES, Y, **SMALL, layer="hidden")
+    expected = dbc_and_risk(curved(), FEATURES, Y, **SMALL, layer="hidden")
     for same in (callback, copy.deepcopy(callback)):
         assert_twins(measured_in_fit(model, FEATURES, Y, callback=same), expected)
     with pytest.raises(ValueError, match="several are named 'hidden'"):
@@ -249,7 +250,7 @@ def test_a_layer_whose_statistics_change_is_not_fixed(make, layer, capsys):
     model = fit(callback := DBCCallback(**SMALL, layer=layer))
     assert list(callback.report().curves["dbc_risk"]) == [0, 1, 2]
     assert "frozen" not in capsys.readouterr().out
-    expected = local_dbc(model, FEATURES, Y, **SMALL, layer=layer)
+    expected = dbc_and_risk(model, FEATURES, Y, **SMALL, layer=layer)
     np.testing.assert_allclose(callback.results[-1].crossings, expected.crossings, atol=1e-4)
     assert callback.results[-1].risk == pytest.approx(expected.risk, abs=1e-5)
     np.testing.assert_array_equal(*(m.predict_on_batch(FEATURES) for m in (model, fit())))

@@ -18,6 +18,7 @@ from tests.helpers import (
     blobs,
     curved,
     curved_weights,
+    dbc_and_risk,
     frozen,
     linear,
     measured_in_fit,
@@ -94,7 +95,7 @@ MODELS = {
 def test_models(form, twin):
     model = MODELS[form]()
     assert_twins(measured_in_fit(model, X, Y, batch_size=120), twin)
-    assert_twins(local_dbc(model, X, Y, **SMALL), twin)
+    assert_twins(dbc_and_risk(model, X, Y, **SMALL), twin)
     if "16" in form:
         assert model.layers[0].compute_dtype == form
 
@@ -104,7 +105,7 @@ def test_a_loaded_model(twin, tmp_path):
     frozen(curved(single=True, activation="sigmoid"), BINARY).save(tmp_path / "model.keras")
     for compile_ in (True, False):
         model = keras.saving.load_model(tmp_path / "model.keras", compile=compile_)
-        assert_twins(local_dbc(model, X, Y, **SMALL), twin)
+        assert_twins(dbc_and_risk(model, X, Y, **SMALL), twin)
     model.save(tmp_path / "again.keras")  # measuring leaves nothing behind on the layers
     assert keras.saving.load_model(tmp_path / "again.keras").layers[-1].activation(0.0) == 0.5
 
@@ -130,24 +131,24 @@ def test_an_ambiguous_output_needs_from_logits(twin):
     model = Subclassed(single=True, finish=ops.sigmoid)
     model(X)
     with pytest.raises(ValueError, match=r"Cannot tell.*from_logits=True or from_logits=False"):
-        local_dbc(model, X, Y, **SMALL)
+        dbc_and_risk(model, X, Y, **SMALL)
     # Far from the boundary this sigmoid rounds to 1, which moves the risk but no crossing.
-    told = local_dbc(model, X, Y, **SMALL, from_logits=False)
+    told = dbc_and_risk(model, X, Y, **SMALL, from_logits=False)
     assert_twins(told, twin, risk_atol=5e-3)
-    assert_twins(local_dbc(frozen(model, BINARY), X, Y, **SMALL), told)
+    assert_twins(dbc_and_risk(frozen(model, BINARY), X, Y, **SMALL), told)
     with pytest.raises(ValueError, match="its loss expects probabilities"):
-        local_dbc(frozen(curved(single=True), BINARY), X, Y)
+        dbc_and_risk(frozen(curved(single=True), BINARY), X, Y)
     with pytest.raises(ValueError, match="not probabilities"):
-        local_dbc(curved(single=True), X, Y, from_logits=False)
+        dbc_and_risk(curved(single=True), X, Y, from_logits=False)
 
 
 @pytest.mark.parametrize("options", [{"single": True, "activation": "sigmoid"}, {}])
 def test_a_threshold_moves_the_boundary(options, twin):
     moved = curved(single=True)
     moved.layers[-1].bias.assign_sub(np.float32([logit(0.99)]))
-    expected = local_dbc(moved, X, Y, **SMALL)
+    expected = dbc_and_risk(moved, X, Y, **SMALL)
     assert np.nanmax(np.abs(expected.crossings - twin.crossings)) > 0.02
-    assert_twins(local_dbc(curved(**options), X, Y, **SMALL, threshold=0.99), expected)
+    assert_twins(dbc_and_risk(curved(**options), X, Y, **SMALL, threshold=0.99), expected)
 
 
 @pytest.mark.parametrize(("as_dict", "output"), [(True, "kind"), (False, "kind"), (False, 1)])
@@ -164,12 +165,12 @@ def test_a_choice_of_output(as_dict, output, twin):
     callback = DBCCallback(**SMALL, output=output)
     assert_twins(measured_in_fit(model, X, pack(X[:, 0], Y), callback=callback), twin)
     with pytest.raises(ValueError, match=r"`output=`, one of .*'kind'"):
-        local_dbc(model, X, Y)
+        dbc_and_risk(model, X, Y)
 
 
 def test_batch_normalisation_uses_its_moving_statistics(twin):
     model = curved(between=[layers.BatchNormalization(epsilon=1e-9)])
-    assert_twins(local_dbc(model, X, Y, **SMALL), twin)
+    assert_twins(dbc_and_risk(model, X, Y, **SMALL), twin)
 
 
 @pytest.mark.no_folds
@@ -187,7 +188,7 @@ class ThroughNumpy(layers.Layer):
 
 
 def test_a_layer_that_cannot_be_traced(twin):
-    assert_twins(local_dbc(curved(between=[ThroughNumpy()]), X, Y, **SMALL), twin)
+    assert_twins(dbc_and_risk(curved(between=[ThroughNumpy()]), X, Y, **SMALL), twin)
 
 
 def sequential(shape, *stack, **options):

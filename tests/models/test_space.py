@@ -10,6 +10,7 @@ from tests.helpers import (
     blobs,
     curved,
     curved_weights,
+    dbc_and_risk,
     explicit_points,
     frozen,
     measured_in_fit,
@@ -94,9 +95,9 @@ def test_padding_masks_are_respected():
     tokens = np.where(np.arange(5) < 1 + np.arange(120)[:, None] // 24, TOKENS, 0)
     model, mask = text_model(mask_zero=True), (tokens > 0)[..., None]
     pooled = (TABLE[tokens] * mask).sum(axis=1) / mask.sum(axis=1)
-    assert_flat_in(pooled, local_dbc(model, tokens, Y, **SMALL, layer="pool"), pooled[:, 0] - 1)
+    assert_flat_in(pooled, dbc_and_risk(model, tokens, Y, **SMALL, layer="pool"), pooled[:, 0] - 1)
     for layer in (None, 0):  # without the mask, short texts of class 1 would be misread
-        result = local_dbc(model, tokens, Y, **SMALL, layer=layer)
+        result = dbc_and_risk(model, tokens, Y, **SMALL, layer=layer)
         assert result.valid_fraction == 1
         assert result.risk_fit < 0.01
 

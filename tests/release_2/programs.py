@@ -4,8 +4,17 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_dbc import DBCCallback, local_dbc
-from tests.helpers import SMALL, SetWeights, blobs, curved, frozen, linear, nearest_centre
+from keras_dbc import DBCCallback
+from tests.helpers import (
+    SMALL,
+    SetWeights,
+    blobs,
+    curved,
+    dbc_and_risk,
+    frozen,
+    linear,
+    nearest_centre,
+)
 
 W, B = nearest_centre(n_classes=3)
 SCRIPT = [[W, B + np.array([shift, 0, 0])] for shift in (11, 0, 9, 10, 10, 11)]
@@ -55,7 +64,7 @@ def scores(case):
     """What the callback logs and what `local_dbc` returns, for fixed weights and seeds."""
     model, x, y = CASES[case]()
     logs = frozen(model).fit(x, y, callbacks=[DBCCallback(n_pairs=64, seed=3)], verbose=0).history
-    result = local_dbc(model, x, y, **SMALL, layer="auto", seed=1)
+    result = dbc_and_risk(model, x, y, **SMALL, layer="auto", seed=1)
     return {
         "logged": {key: values[0] for key, values in logs.items() if key.startswith("dbc")},
         "returned": {"dbc": result.mean, "dbc_bend": result.bend, "dbc_risk": result.risk},

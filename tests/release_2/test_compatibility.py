@@ -7,8 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from keras_dbc import local_dbc
-from tests.helpers import SMALL, assert_twins, blobs, curved, frozen, measured_in_fit
+from tests.helpers import SMALL, assert_twins, blobs, curved, dbc_and_risk, frozen, measured_in_fit
 from tests.release_1.programs import attributes
 from tests.release_1.test_compatibility import (
     GONE_ATTRIBUTES,
@@ -51,7 +50,7 @@ def test_unpickled_callbacks_train_again():
     assert callback.results[-1].stand_ins == ("augmented rows",)
     assert (stopper.best_epoch, stopper.patience) == (1, 9)
     result = measured_in_fit(frozen(curved()), *blobs(), callback=unpickled("unused")[0])
-    assert_twins(result, local_dbc(curved(), *blobs(), **SMALL, layer="hidden"))
+    assert_twins(result, dbc_and_risk(curved(), *blobs(), **SMALL, layer="hidden"))
 
 
 def test_a_backup_resumes_as_the_unbroken_run_went_on(tmp_path):

@@ -7,8 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from keras_dbc import local_dbc
-from tests.helpers import SMALL, assert_twins, blobs, curved, frozen, measured_in_fit
+from tests.helpers import SMALL, assert_twins, blobs, curved, dbc_and_risk, frozen, measured_in_fit
 from tests.release_1.programs import attributes
 from tests.release_1.test_compatibility import (
     GONE_ATTRIBUTES,
@@ -62,7 +61,7 @@ def test_unpickled_callbacks_train_again_with_their_options_rows_and_groups():
     assert [result.epoch for result in callback.results] == [0, 2, 4, 5]
     assert [r.risk for r in callback.results] == pytest.approx([r.risk for r in old], abs=1e-5)
     result = measured_in_fit(frozen(curved()), *blobs(), callback=unpickled("unused")[0])
-    assert_twins(result, local_dbc(curved(), *blobs(), **SMALL, layer="hidden"))
+    assert_twins(result, dbc_and_risk(curved(), *blobs(), **SMALL, layer="hidden"))
 
 
 def test_an_unpickled_callback_continues_its_history():

@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data, local_dbc
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data
 from keras_dbc.data.profile import DataProfile
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 from keras_dbc.utils import failures
@@ -19,6 +19,7 @@ from tests.helpers import (
     assert_trains_the_same,
     blobs,
     curved,
+    dbc_and_risk,
     frozen,
     linear,
     measured_in_fit,
@@ -48,7 +49,7 @@ def test_risk_matches_its_definition_with_uneven_classes():
     says_one = expit(8 / np.median(np.abs(here)) * there)
     errors = 0.4 * np.abs(says_one - labels) + 0.6 * np.abs(says_one - refereed)
     expected = sum(np.mean(y == c) * errors[labels == c].mean() for c in (0, 1))
-    result = local_dbc(biased(), x, y, **SMALL)
+    result = dbc_and_risk(biased(), x, y, **SMALL)
     assert (labels != refereed).any()
     assert 0.05 < result.risk == pytest.approx(expected, abs=1e-5)
     assert 0.01 < result.risk_fit == pytest.approx(1 - balanced_accuracy_score(y[rows], here > 0))
@@ -61,8 +62,8 @@ def test_shifting_and_scaling_features_changes_nothing(seed):
     scale, shift = 10 ** rng.uniform(-3, 4, 6), 10 ** rng.uniform(0, 2, 6)
     undo = layers.Normalization(mean=scale * shift, variance=scale**2)
     moved = keras.Sequential([keras.Input((6,)), undo, biased()])
-    expected = local_dbc(biased(), X, Y, **SMALL).risk
-    assert local_dbc(moved, scale * (X + shift), Y, **SMALL).risk == pytest.approx(
+    expected = dbc_and_risk(biased(), X, Y, **SMALL).risk
+    assert dbc_and_risk(moved, scale * (X + shift), Y, **SMALL).risk == pytest.approx(
         expected, abs=1e-4
     )
 
@@ -73,10 +74,10 @@ def test_one_extreme_row_changes_no_other(seed):
     rng, (x, y) = np.random.default_rng(seed), blobs(400)
     extreme = x[:1].copy()
     extreme[0, rng.integers(6)] = rng.choice([-1, 1]) * 999_999_999
-    result = local_dbc(
+    result = dbc_and_risk(
         curved(), np.r_[x, extreme], np.r_[y, rng.integers(2)], n_pairs=30, n_neighbors=4
     )
-    assert result.risk == pytest.approx(local_dbc(curved(), x, y, **SMALL).risk, abs=0.005)
+    assert result.risk == pytest.approx(dbc_and_risk(curved(), x, y, **SMALL).risk, abs=0.005)
     for rows in result.neighbors[result.neighbors[:, 0] < 400]:
         members = np.flatnonzero(y == y[rows[0]])
         near = NearestNeighbors(n_neighbors=5).fit(x[members]).kneighbors(x[rows[:1]])[1][0]
@@ -120,9 +121,9 @@ def test_weights_count_as_repeated_rows_do(way):
     }[way]
     risk = measured_in_fit(frozen(biased(), "hinge"), callback=DBCCallback(n_pairs=0), **given).risk
     assert risk == pytest.approx(
-        local_dbc(biased(), x[repeats], y[repeats], **SMALL).risk, abs=1e-5
+        dbc_and_risk(biased(), x[repeats], y[repeats], **SMALL).risk, abs=1e-5
     )
-    assert abs(risk - local_dbc(biased(), x, y, **SMALL).risk) > 0.02
+    assert abs(risk - dbc_and_risk(biased(), x, y, **SMALL).risk) > 0.02
 
 
 class Batches(keras.utils.PyDataset):
@@ -218,7 +219,7 @@ def test_augment_makes_the_stand_ins():
     assert result.risk == pytest.approx(
         expit(8 / np.median(np.abs(here)) * there * (1 - 2 * Y)).mean(), abs=2e-3
     )
-    assert_same_boundary(result, local_dbc(linear(single=True), X, Y, **SMALL))
+    assert_same_boundary(result, dbc_and_risk(linear(single=True), X, Y, **SMALL))
 
 
 @pytest.mark.slow

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_dbc import DBCCallback, assess, local_dbc
+from keras_dbc import DBCCallback, assess
 from keras_dbc.models.engine import Engine
 from keras_dbc.models.options import Options
 from keras_dbc.risk.preparing import prepare_risk
 from keras_dbc.utils.budget import BUDGET, Chunks, Cost, in_steps
-from tests.helpers import NO_SCORE, SMALL, Spy, assert_twins, blobs, curved, frozen
+from tests.helpers import NO_SCORE, SMALL, Spy, assert_twins, blobs, curved, dbc_and_risk, frozen
 
 
 @pytest.mark.any_backend
@@ -50,11 +50,11 @@ def test_a_frozen_backbone_runs_in_smaller_batches_when_memory_runs_out():
         backbone.trainable = False
         return keras.Sequential([keras.Input((6,)), backbone, curved()])
 
-    assert_twins(*(local_dbc(model(n), *blobs(), **SMALL, layer="auto") for n in (12, None)))
+    assert_twins(*(dbc_and_risk(model(n), *blobs(), **SMALL, layer="auto") for n in (12, None)))
 
 
 def test_tables_shrink_when_memory_runs_out(monkeypatch):
-    twin, points, sizes = local_dbc(curved(), *blobs(), **SMALL), Engine.encode, []
+    twin, points, sizes = dbc_and_risk(curved(), *blobs(), **SMALL), Engine.encode, []
 
     def limited(engine, inputs):
         sizes.append(len(inputs[0]))
@@ -63,7 +63,7 @@ def test_tables_shrink_when_memory_runs_out(monkeypatch):
         return points(engine, inputs)
 
     monkeypatch.setattr(Engine, "encode", limited)
-    assert_twins(local_dbc(curved(), *blobs(), **SMALL), twin, atol=1e-5)
+    assert_twins(dbc_and_risk(curved(), *blobs(), **SMALL), twin, atol=1e-5)
     assert max(sizes) > 4096
 
 
@@ -114,7 +114,7 @@ def test_a_costly_model_is_measured_on_less_during_a_fit():
     frozen(curved()).fit(x, y, callbacks=[light], verbose=0)
     n_sets = len(callback.results[0].scores)
     assert 32 <= n_sets < 64 < 256 == len(light.results[0].scores)
-    assert len(local_dbc(model, x, y, n_pairs="auto").scores) == n_sets
+    assert len(dbc_and_risk(model, x, y, n_pairs="auto").scores) == n_sets
     whole = assess(model, x, y).risk
     assert 0 < abs(callback.results[0].risk - whole) < 0.1
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_dbc import DBCCallback, assess, data, local_dbc
+from keras_dbc import DBCCallback, assess, data
 from keras_dbc.models.options import Options
 from tests.helpers import (
     SMALL,
@@ -17,6 +17,7 @@ from tests.helpers import (
     assert_twins,
     blobs,
     curved,
+    dbc_and_risk,
     frozen,
     linear,
     only_on,
@@ -45,7 +46,9 @@ def test_a_backbone_that_fits_only_at_the_users_batch_size_is_measured(batch_siz
     with_backbone(Spy(batch_size)).fit(
         *blobs(), batch_size=batch_size, callbacks=[callback], verbose=0
     )
-    assert_twins(callback.results[0], local_dbc(with_backbone(), *blobs(), **SMALL, layer="auto"))
+    assert_twins(
+        callback.results[0], dbc_and_risk(with_backbone(), *blobs(), **SMALL, layer="auto")
+    )
 
 
 @pytest.mark.any_backend
@@ -136,6 +139,6 @@ def test_many_classes_of_wide_rows_are_sampled_and_not_refused(budget, is_stream
     rows = [tf.data.Dataset.from_tensor_slices((x, y)).batch(100)] if is_stream else [x, y]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Classes .* have fewer")
-        found = local_dbc(model, *rows, **SMALL, layer="auto")
+        found = dbc_and_risk(model, *rows, **SMALL, layer="auto")
     assert found.valid_fraction > 0.5 and found.risk_applies
     assert np.isnan(assess(model, x, y).accuracy)
