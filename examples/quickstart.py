@@ -31,8 +31,7 @@ def main() -> None:
     model.compile(
         keras.optimizers.Adam(2e-3), "sparse_categorical_crossentropy", metrics=["accuracy"]
     )
-    # Wrong labels spoil most large neighbourhoods, so small ones give a fuller DBC curve.
-    callback = DBCCallback(log_dir=out / "logs", n_neighbors=4)
+    callback = DBCCallback(log_dir=out / "logs")
     # This patience lets it train on, to show what it avoids.
     stopper = DBCEarlyStopping(patience=40, verbose=0)
     # The stopper would read `validation_data`, so the test rows are scored apart from it.

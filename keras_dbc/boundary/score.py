@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from keras_dbc.utils.budget import BUDGET, in_steps
-from keras_dbc.utils.statistics import mean_of
 
 _MAX_THREADS = 8
 # An eigenvalue below this share of the trace is rounding error, and counts as zero.
@@ -124,7 +123,7 @@ def gram_scores(grams: np.ndarray, t: np.ndarray, n_features: int) -> np.ndarray
     return scores
 
 
-def bend(crossings: np.ndarray) -> float:
+def bends(crossings: np.ndarray) -> np.ndarray:
     """How far from flat the boundary is, which is our own measure and not the paper's.
 
     Each row has t toward two points and toward their midpoint. A hyperplane crosses the third
@@ -132,4 +131,4 @@ def bend(crossings: np.ndarray) -> float:
     """
     first, second, middle = crossings.T
     if_flat = 2 * first * second / np.maximum(first + second, np.finfo(float).tiny)
-    return mean_of(np.abs(middle - if_flat))
+    return np.abs(middle - if_flat)

@@ -109,7 +109,7 @@ def _carry_on(
     if same_epoch is not None:
         run.history = replace(new.joined(old.before(run.epoch)), basis=new.basis)
         run.weights = dict(earlier.weights)
-        run.scores = dict(earlier.scores)
+        run.sets = dict(earlier.sets)
         if same_epoch != epoch or decide(old).should_stop:
             # The earlier run went back or was told to stop, so its patience is used up.
             run.history = replace(run.history, patience_from=run.epoch)

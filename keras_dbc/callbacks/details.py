@@ -1,17 +1,11 @@
 """Writes each measured epoch's detail for the DBC tab, and diagnostics for a few epochs."""
 
-import math
-from contextlib import AbstractContextManager
 from typing import NamedTuple
-
-import keras
 
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks import diagnostics, records
-from keras_dbc.callbacks.final_weights import as_if_ended, holding, snapshot, state_of
 from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
-from keras_dbc.callbacks.state import Weights
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.results.findings import shown_epoch
 from keras_dbc.risk.error import Risk
@@ -20,8 +14,6 @@ from keras_dbc.stopping.decision import decide
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils.failures import Failure, attempt
 
-# A larger model's weights are not copied only so as to picture its best epoch.
-_MOST_HELD_VALUES = 2**24
 _NO_HELD_OUT_ROWS = "the fit had neither folds nor validation data. Call suspect_labels()"
 _NO_PREDICTIONS = "there are no held-out predictions for this epoch"
 
@@ -50,10 +42,8 @@ class Details:
         self._fit = fit
         self._writer = writer
         self._boundary = boundary
-        self._callback_list = fit.callback_list
         self._run = fit.run
         self._results: dict[int, EpochResult] = {}  # of the epochs that may yet be kept
-        self._weights: dict[int, Weights] = {}  # of the same, if no stopper holds them
         self._added: set[int] = set()
         self._diagnosed: set[int] = set()
         self._final: int | None = None  # the epoch whose record has the suspects
@@ -62,12 +52,10 @@ class Details:
         epoch = measured.epoch
         wanted = decide(self._run.history).wanted
         self._results = {at: result for at, result in self._results.items() if at in wanted}
-        self._weights = {at: weights for at, weights in self._weights.items() if at in wanted}
         self._results[epoch] = measured
         self._added.add(epoch)
-        if epoch in wanted and not is_last and self._must_hold_weights():
-            with as_if_ended(self._model, self._callback_list.callbacks):
-                self._weights[epoch] = snapshot(self._model)
+        if not is_last and self._writer.active and self._meter:
+            self._fit.candidates.hold()
 
         is_power_of_two = len(self._added).bit_count() == 1
         if is_last:
@@ -89,20 +77,17 @@ class Details:
             if epoch not in self._diagnosed or (is_final and epoch != self._final):
                 self._diagnose(measured, is_final)
 
-    @property
-    def _model(self) -> keras.Model:
-        return self._callback_list.owner.model
+    def add_boundary(self, epoch: int, boundary: Boundary) -> None:
+        """For an earlier epoch, in which it was not measured."""
+        if epoch in self._results:
+            self._results[epoch] = self._results[epoch]._replace(boundary=boundary)
+            self._diagnosed.discard(epoch)
 
     @property
     def _meter(self) -> BoundaryMeter | None:
         """None if no pictures are to be drawn."""
         can_draw = self._fit.display.pictures and self._fit.runtime.runs_alone
         return self._boundary.meter if can_draw else None
-
-    def _must_hold_weights(self) -> bool:
-        if self._run.restores or not self._writer.active or self._meter is None:
-            return False
-        return sum(math.prod(weight.shape) for weight in self._model.weights) <= _MOST_HELD_VALUES
 
     def _diagnose(self, measured: EpochResult, is_final: bool) -> None:
         """Suspects take long, so only the best epoch gets them, once the fit has ended."""
@@ -111,8 +96,8 @@ class Details:
         self._diagnosed.add(epoch)
         if is_final:
             self._final = epoch
-        weights_of, weights = self._nearest_weights(epoch)
-        with weights:
+        weights_of = epoch if epoch in self._fit.candidates else self._run.epoch
+        with self._fit.candidates.loaded(weights_of):
             if self._writer.active:
                 record = records.epoch_record(measured.boundary, epoch)
                 held_out = findings.confusions(epoch)
@@ -124,13 +109,6 @@ class Details:
                 )
                 record.update(pictures)  # type: ignore[typeddict-item]
                 self._writer.detail(epoch, record)
-
-    def _nearest_weights(self, epoch: int) -> tuple[int, AbstractContextManager[None]]:
-        """Those of `epoch` if they are held, and else the present ones."""
-        held = self._weights.get(epoch, self._run.weights.get(epoch))
-        if epoch != self._run.epoch and held is not None:
-            return epoch, holding(zip(state_of(self._model), held, strict=False))
-        return self._run.epoch, as_if_ended(self._model, self._callback_list.callbacks)
 
     def _suspects(self, epoch: int) -> schema.Diagnostics:
         fit = self._fit

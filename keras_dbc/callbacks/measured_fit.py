@@ -10,6 +10,7 @@ from keras_dbc import backends
 from keras_dbc.backends.checksums import Checksum
 from keras_dbc.callbacks import records
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
+from keras_dbc.callbacks.candidates import CandidateWeights
 from keras_dbc.callbacks.continuing import Continuation
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.callbacks.training_data import TrainingData
@@ -74,6 +75,7 @@ class MeasuredFit:
         self.display = display
         self.continuation = continuation
         self.run: TrainingState = continuation.run
+        self.candidates = CandidateWeights(self.run, callback_list)
         self.trial = callback_list.trial
         self.runtime = backends.runtime_for(self.model)
         self.features: Features | None = None

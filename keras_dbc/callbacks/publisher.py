@@ -13,7 +13,8 @@ from keras_dbc.callbacks.measurements.base import Epoch
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
 from keras_dbc.callbacks.measurements.risk import RiskMeasurement
 from keras_dbc.callbacks.writer import LogWriter
-from keras_dbc.results.dbc import LocalDBC, local_result
+from keras_dbc.results.dbc import LocalDBC, local_result, with_risk_of
+from keras_dbc.results.findings import shown_epoch
 from keras_dbc.risk.error import Risk
 from keras_dbc.stopping.curves import DBC, DBC_SAME_SETS, RISK
 from keras_dbc.utils.keys import split_key
@@ -99,6 +100,18 @@ class Publisher:
             )
             self._writer.boundary(result, same_sets)
 
+    def _add_kept_boundary(self) -> None:
+        """It gets no curve's point, as TensorBoard would then drop those of all later epochs."""
+        epoch = shown_epoch(self._fit.run.history)
+        boundary = self._boundary.measure_skipped(epoch)
+        if boundary is None or self._fit.features is None:
+            return
+        self._details.add_boundary(epoch, boundary)
+        late = local_result(self._fit.features, boundary, epoch=epoch)
+        for index, result in enumerate(self.results):
+            if result.epoch == epoch:
+                self.results[index] = with_risk_of(late, result)
+
     def _describe(self) -> None:
         fit = self._fit
         self._writer.describe(fit.run_record, fit.run.epoch, fit.data.is_stream)
@@ -110,6 +123,7 @@ class Publisher:
         if fit.features or fit.run.epoch == 0 or self._epoch is not None:
             self._describe()
         if has_ended:
+            self._add_kept_boundary()
             self._details.add_best()
         if self._writer.active:
             verdict = records.verdict_record(fit.run, has_ended, fit.callback_list.callbacks)

@@ -71,9 +71,9 @@ class Recorder:
     def _load_backup(self) -> None:
         stored = self._backup.load()
         if stored:
-            history, scores = stored
+            history, sets = stored
             self._run.resume(history, {})
-            self._run.scores = {int(epoch): arrays[0] for epoch, arrays in scores.items()}
+            self._run.sets = {int(epoch): arrays for epoch, arrays in sets.items()}
 
     @contextlib.contextmanager
     def _guarded(self, part: str) -> Iterator[None]:
@@ -231,5 +231,4 @@ class Recorder:
         if self._latest:
             self._measurements.back_up()
         if self._latest or self._run.is_resumed:
-            scores = {epoch: [values] for epoch, values in self._run.scores.items()}
-            self._backup.save(self._run.history, scores)
+            self._backup.save(self._run.history, self._run.sets)

@@ -25,7 +25,7 @@ class TrainingState:
         history: It is immutable, so a callback that learns something puts a new one here.
         class_names, findings: What a report needs besides the history.
         weights: By epoch, the weights that a stopper may yet go back to.
-        scores: By epoch, the scores of the local sets in the last two epochs that had any.
+        sets: By epoch, the local sets' scores and `Hints`, in the last two epochs that had scores.
         variants: What `augment` made.
         wanted: The epochs whose weights are to outlast the present epoch.
         is_measured: Whether a `DBCCallback` takes part.
@@ -41,7 +41,7 @@ class TrainingState:
     class_names: list[str] | None = None
     findings: Findings = field(default_factory=Findings)
     weights: dict[int, Weights] = field(default_factory=dict)
-    scores: dict[int, np.ndarray] = field(default_factory=dict)
+    sets: dict[int, list[np.ndarray]] = field(default_factory=dict)
     variants: VariantStore = field(default_factory=VariantStore)
     wanted: set[int | None] = field(default_factory=set)
     is_measured: bool = False
@@ -97,5 +97,5 @@ class TrainingState:
         first = epoch if epoch > 0 else START
         self.history = self.history.before(first)
         self.weights = {at: weights for at, weights in self.weights.items() if at < first}
-        self.scores = {at: scores for at, scores in self.scores.items() if at < first}
+        self.sets = {at: arrays for at, arrays in self.sets.items() if at < first}
         self.is_resumed = self.is_resumed and any(self.history.logs.values())

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from keras_dbc.boundary.meter import FEWEST_VALID, Boundary
-from keras_dbc.boundary.score import bend
+from keras_dbc.boundary.score import bends
 from keras_dbc.models.features import Features
 from keras_dbc.risk.error import FORMULA, Risk
 from keras_dbc.risk.meter import RiskMeter
@@ -169,6 +169,11 @@ class GlobalDBC(FrozenResult):
         return float(np.isfinite(self.crossings).mean())
 
 
+def with_risk_of(result: LocalDBC, other: LocalDBC) -> LocalDBC:
+    fields = "risk", "risk_fit", "risk_applies", "stand_ins"
+    return dataclasses.replace(result, **{field: getattr(other, field) for field in fields})
+
+
 def local_result(
     features: Features,
     boundary: Boundary,
@@ -187,7 +192,7 @@ def local_result(
         neighbor_classes=boundary.classes[1],
         n_classes=features.classifier.head.n_classes if features.inputs.task.has_boundary else 0,
         flat_reference=mean_of(boundary.flat_scores),
-        bend=bend(boundary.bend_crossings),
+        bend=mean_of(bends(boundary.bend_crossings)),
         risk=risk.reported,
         risk_fit=risk.error,
         risk_applies=meter is not None and meter.stand_ins.blind_because is None,

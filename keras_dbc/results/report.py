@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from keras_dbc.held_out.calibration import is_overconfident
 from keras_dbc.results.assessment import Assessment
+from keras_dbc.results.dbc_sentence import dbc_sentence
 from keras_dbc.results.findings import Findings, shown_epoch
 from keras_dbc.stopping.curves import (
     DBC,
@@ -53,6 +54,7 @@ class Report(FrozenResult):
             is that of up to 1,024 rows. None in a report that an earlier release stored. It is
             that of the folds, or else `validation`.
         validation: The same of the validation data, or None.
+        dbc_sentence: Whether DBC and bend changed by more than their noise, and what that means.
     """
 
     format_version = 3
@@ -67,6 +69,7 @@ class Report(FrozenResult):
     curves: dict[str, dict[int, float]]
     assessment: Assessment | None = None
     validation: Assessment | None = None
+    dbc_sentence: str = ""
     _rate_name: str = "Risk"
 
     def plot(self) -> "Figure":
@@ -84,7 +87,7 @@ class Report(FrozenResult):
 
     def _paragraphs(self) -> list[str]:
         assessment = self.assessment.sentence if self.assessment else None
-        paragraphs = self._headline(), assessment, self._on_confidence(), self._dbc_sentence()
+        paragraphs = self._headline(), assessment, self._on_confidence(), self._on_dbc()
         return [text for text in paragraphs if text]
 
     def _on_confidence(self) -> str | None:
@@ -99,8 +102,8 @@ class Report(FrozenResult):
             "`predictor(model)` gives calibrated probabilities."
         )
 
-    def _dbc_sentence(self) -> str | None:
-        """DBC at the epoch to keep, or at the nearest, as a costly model has it in fewer epochs."""
+    def _on_dbc(self) -> str | None:
+        """DBC at the epoch to keep, or at the nearest that has a value."""
         values = self.curves.get(DBC, {})
         known = [epoch for epoch in sorted(values, reverse=True) if math.isfinite(values[epoch])]
         if not known:
@@ -114,7 +117,7 @@ class Report(FrozenResult):
             sentence += f" ± {stderr:.3f}"
         if math.isfinite(flat):
             sentence += f", against a flat reference of {flat:.3f}"
-        return f"{sentence}."
+        return f"{sentence}. {self.dbc_sentence}".strip()
 
     def _table(self) -> list[list[str]]:
         def name(label: int) -> str:
@@ -153,6 +156,7 @@ def report_on(history: MetricHistory, names: list[str] | None, findings: Finding
         curves=_curves(history),
         assessment=assessment,
         validation=validation,
+        dbc_sentence=dbc_sentence(history),
         _rate_name="Share" if held_out else "Risk",
     )
 

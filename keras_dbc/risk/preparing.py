@@ -32,7 +32,8 @@ def prepare_risk(
         store: Keeps what `augment` makes, so that it is reused for the same rows.
         is_budgeted: Whether a costly model gets only as many stand-ins as can be measured in a
             small part of the time that an epoch of its training takes.
-        with_referee: Whether the referee checks and labels the stand-ins.
+        with_referee: Whether the referee checks and labels the stand-ins, as it does where
+            risk is the only signal.
     """
     data = features.data
     if options.augment is not None:
@@ -46,7 +47,7 @@ def prepare_risk(
         id_suffix = "" if with_referee else " no referee"
     if is_budgeted:
         cost = features.cost(features.classifier)
-        stand_ins = stand_ins.at_most(BUDGET.measured_stand_ins(cost))
+        stand_ins = stand_ins.at_most(BUDGET.measured_stand_ins(cost, with_referee))
     risk_id = _risk_id(features.inputs.fingerprint, stand_ins, options.seed, id_suffix)
     return RiskMeter(features.classifier, stand_ins, risk_id, features.input_rows)
 

@@ -11,6 +11,10 @@ RISK = "dbc_risk"
 DBC = "dbc"
 DBC_STDERR = "dbc_stderr"
 DBC_FLAT = "dbc_flat"
+BEND = "dbc_bend"
+BEND_STDERR = "dbc_bend_stderr"
+DBC_SKIPPED = "dbc_skipped"  # noted in an epoch in which it was put off for its cost
+ROWS_CHANGED = "dbc_rows_changed"  # noted in the epoch that showed a stream's rows to change
 DBC_SAME_SETS = "dbc_same_sets"  # moves only by what the sets that stay valid do
 CV_PREFIX = "cv_"
 HELD_OUT_ERROR = "held_out_error"
@@ -22,7 +26,7 @@ _UNUSED_KEYS = "folds/error", "folds/skill"  # in a history of format 4
 BY_EVIDENCE = "evidence"
 BY_BEST_VALUE = "best value"
 BY_SIMPLEST = "simplest"
-COMPLEXITY_KEYS = (DBC, "dbc_median", "dbc_bend")
+COMPLEXITY_KEYS = (DBC, "dbc_median", BEND)
 START = -1  # the epoch that stands for the weights which a fit from epoch 0 began with
 
 

@@ -102,7 +102,9 @@ def _by_simplest(
         complexity = f"{rule.monitor} {value:.4f}" if math.isfinite(value) else f"no {rule.monitor}"
         return f"{complexity}, {signal.name} {signal.shown(epoch)}"
 
-    if epoch == usual:
+    if epoch == usual and math.isnan(values.get(epoch, math.nan)):
+        choice = f"No epoch that is as good has a value of {rule.monitor}, so none is the simplest."
+    elif epoch == usual:
         choice = f"No epoch that is as good has a simpler boundary ({figures(epoch)})."
     else:
         choice = (

@@ -12,13 +12,15 @@ from keras_dbc.utils.failures import tolerating
 
 _T = TypeVar("_T")
 
-# Measuring risk and the boundary may take these shares of an epoch's arithmetic.
-_RISK_SHARE = 0.07
-_BOUNDARY_SHARE = 0.015
+# Shares of an epoch's arithmetic. The boundary has first call, and risk gets what that leaves.
+_BOUNDARY_SHARE = 0.02
+_MOST_BOUNDARY_SHARE = 0.05  # It may take this much in order to have a value in every epoch.
+_RISK_SHARE = 0.035
+_RISK_SHARE_BESIDE_ROWS = 0.01  # With held-out rows it is the lesser part of the signal.
 
 _FEWEST_STAND_INS = 384  # The stopping benchmark set this.
-_SEGMENT_PASSES = 5.6  # Each segment of a local set has an end and 4 to 5 search steps.
-_FEWEST_SETS = 32
+_SEGMENT_PASSES = 3.3  # Each segment of a local set has an end and about two search steps.
+_FEWEST_SETS = 32  # A mean needs half of them to be valid.
 _STEADY_SETS = 256  # With this many, two seeds draw much the same curve.
 _AMPLE_SETS = 512  # A mean gains little from more.
 _MOST_CLASS_PAIRS = 2048
@@ -170,18 +172,19 @@ class Budget:
     def local_sets(self, cost: Cost, n_class_pairs: int, n_neighbors: int) -> SetPlan:
         """The plan for `n_pairs="auto"`.
 
-        A mean of a few sets is noise, so a costly model scores more of them less often.
+        A costly model gets fewer sets, and is measured less often only if the fewest cost too much.
         """
-        passes = round(_SEGMENT_PASSES * (n_neighbors + 1))
+        passes = _SEGMENT_PASSES * (n_neighbors + 1)
         work_per_set = passes * cost.row
         hidden_by_epoch = _BOUNDARY_SHARE * cost.epoch / work_per_set
-        free = 1.5 * self.free_work / (work_per_set + passes * 32 * cost.values)
-        affordable = max(hidden_by_epoch, free, _FEWEST_SETS / _LONGEST_GAP)
+        free = 2 * self.free_work / (work_per_set + passes * 32 * cost.values)
+        affordable = max(hidden_by_epoch, free)
         wanted = max(
             _STEADY_SETS, min(n_class_pairs, _MOST_CLASS_PAIRS), min(hidden_by_epoch, _AMPLE_SETS)
         )
-        n_sets = int(min(wanted, _LONGEST_GAP * affordable))
-        return SetPlan(n_sets, math.ceil(n_sets / affordable))
+        n_sets = int(max(_FEWEST_SETS, min(wanted, affordable)))
+        most = affordable * _MOST_BOUNDARY_SHARE / _BOUNDARY_SHARE
+        return SetPlan(n_sets, min(_LONGEST_GAP, math.ceil(n_sets / most)))
 
     def folds_fit(self, n_weights: int, n_folds: int) -> bool:
         """Whether their weights do, each with an optimizer's two slots."""
@@ -198,9 +201,10 @@ class Budget:
             return False
         return fold_work <= _CHEAP_FITS * fit_work or fold_work * n_epochs <= _WORK_PER_MINUTE
 
-    def measured_stand_ins(self, cost: Cost) -> int:
+    def measured_stand_ins(self, cost: Cost, is_only_signal: bool) -> int:
         """The most stand-ins to measure in each epoch. Every two come with a training row."""
-        passes = max(_RISK_SHARE * cost.epoch, self.free_work) / cost.row
+        share = _RISK_SHARE if is_only_signal else _RISK_SHARE_BESIDE_ROWS
+        passes = max(share * cost.epoch, self.free_work) / cost.row
         return max(_FEWEST_STAND_INS, int(passes / 1.5) // 64 * 64)
 
     def stand_ins(self, n_features: int) -> tuple[int, int, int]:

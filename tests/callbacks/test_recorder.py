@@ -61,5 +61,5 @@ def test_a_costly_model_saves_its_sets_for_fewer_epochs_and_the_last(budget, lat
     callbacks = callback, DBCEarlyStopping(verbose=0), *later
     _, history = run([GOOD], *callbacks, epochs=9 if later else 7)
     assert np.isfinite(history["dbc_risk"]).all()
-    assert np.flatnonzero(np.isfinite(history["dbc"])).tolist() == [2, 5, 6]
-    assert [len(result.scores) for result in callback.results] == [0, 0, 40, 0, 0, 40, 40]
+    assert np.flatnonzero(np.isfinite(history["dbc"])).tolist() == [0, 3, 6]
+    assert [len(result.scores) for result in callback.results] == [40, 0, 0, 40, 0, 0, 40]

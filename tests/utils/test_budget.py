@@ -91,8 +91,8 @@ def test_above_its_floors_a_measurement_takes_at_most_a_tenth_of_an_epoch(n_rows
     cost = Cost(epoch=3 * n_rows * 10**8, row=10**8)
     n_sets, every = BUDGET.local_sets(cost, 90, n_neighbors)
     assert n_sets >= 32
-    passes = 1.5 * BUDGET.measured_stand_ins(cost) + 5.6 * (n_neighbors + 1) * n_sets / every
-    assert 0.07 <= passes / (3 * n_rows) <= 0.1
+    passes = 1.5 * BUDGET.measured_stand_ins(cost, True) + 3.3 * (n_neighbors + 1) * n_sets / every
+    assert 0.035 <= passes / (3 * n_rows) <= 0.1
 
 
 def costly(x):
