@@ -27,7 +27,6 @@ def main() -> None:
     model.add(layers.Flatten())
     model.add(layers.Dense(len(names), activation="softmax"))
     model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-    # Few sets of 16 photos are all predicted right, so smaller ones give a fuller DBC curve.
     measure = DBCCallback(log_dir=args.out / "logs", class_names=names)
     callbacks = [measure, DBCEarlyStopping()]
     model.fit(photos, epochs=args.epochs, shuffle=False, callbacks=callbacks, verbose=2)
