@@ -20,6 +20,8 @@ class CandidateWeights:
         self._run = run
         self._callback_list = callback_list
         self._own: dict[int, Weights] = {}
+        self._epoch: int | None = None
+        self._wanted: set[int] = set()  # as of that epoch
 
     @property
     def _model(self) -> keras.Model:
@@ -31,9 +33,13 @@ class CandidateWeights:
         n_values = sum(math.prod(weight.shape) for weight in self._model.weights)
         if run.restores or n_values > _MOST_HELD_VALUES:
             return
-        wanted = decide(run.history).wanted
-        self._own = {at: weights for at, weights in self._own.items() if at in wanted}
-        if run.epoch in wanted:
+        # An epoch may be measured again with other weights, so only the next one lets any go.
+        if run.epoch != self._epoch:
+            self._own = {at: weights for at, weights in self._own.items() if at in self._wanted}
+        self._epoch = run.epoch
+        self._wanted = decide(run.history).wanted
+        self._own.pop(run.epoch, None)
+        if run.epoch in self._wanted:
             with self.loaded(run.epoch):
                 self._own[run.epoch] = snapshot(self._model)
 

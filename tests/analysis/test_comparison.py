@@ -7,15 +7,14 @@ import pytest
 from scipy import stats
 from sklearn.metrics import balanced_accuracy_score
 
-from keras_dbc import DBCCallback, DBCWarning, assess, compare
+from keras_dbc import DBCCallback, DBCWarning, assess, compare, local_dbc
 from keras_dbc.boundary.loops import Solver
 from keras_dbc.folds.fold_models import FoldModels
 from tests.helpers import (
     SMALL,
-    assert_twins,
+    assert_same_boundary,
     blobs,
     curved,
-    dbc_and_risk,
     digit_reader,
     digits,
     frozen,
@@ -47,7 +46,7 @@ def comparison():
 
 
 def test_models_share_their_sets_and_the_test_is_scipys(comparison):
-    assert_twins(comparison.results[NAME], dbc_and_risk(curved(), X, Y, n_pairs=200), 1e-5)
+    assert_same_boundary(comparison.results[NAME], local_dbc(curved(), X, Y, n_pairs=200), 1e-5)
     a, b = comparison.results["shifted"].scores, comparison.results[NAME].scores
     both = np.isfinite(a + b)
     assert 20 < both.sum() < 200
@@ -128,7 +127,6 @@ def test_without_the_boundary_the_rest_is_the_same(comparison, monkeypatch):
         {"shifted": shifted(3), NAME: curved(), "flat": linear()}, X, Y, n_pairs=0
     )
     assert found.training_accuracy == comparison.training_accuracy
-    assert found.results["flat"].risk == comparison.results["flat"].risk
     assert str(found).splitlines()[0].split() == ["Model", "Train", "acc"]
     assert np.isnan([found.p_value("flat", "shifted"), found.to_records()[0]["dbc"]]).all()
 

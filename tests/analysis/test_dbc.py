@@ -151,8 +151,9 @@ def test_a_constant_model_has_no_score_and_a_finite_risk():
     model = linear()
     model.set_weights([np.zeros((6, 2)), np.array([1.0, 0])])
     with pytest.warns(DBCWarning, match="none of the 12 local sets is valid"):
-        result = dbc_and_risk(model, *blobs(), **SMALL)
-    assert np.isnan([result.mean, result.median, result.bend]).all()
+        result = local_dbc(model, *blobs(), **SMALL)
+    assert np.isnan([result.mean, result.median, result.bend, result.risk]).all()
+    result = dbc_and_risk(model, *blobs(), **SMALL)
     assert (result.valid_fraction, result.risk_fit) == (0, pytest.approx(0.5))
     assert result.risk == pytest.approx(0.5, abs=0.01)
 

@@ -38,7 +38,9 @@ def test_the_curve_follows_the_weights(capsys):
     assert len(set(history["dbc"])) == 3
     assert history["dbc"] == [result.mean for result in callback.results]
     assert [result.epoch for result in callback.results] == [0, 1, 2]
-    assert_twins(callback.results[-1], dbc_and_risk(model, x, y, n_pairs="auto"), atol=1e-5)
+    assert_twins(
+        callback.results[-1], dbc_and_risk(model, x, y, n_pairs="auto"), 1 / 256, risk_atol=1e-5
+    )
     assert " - dbc: " in capsys.readouterr().out
 
 
@@ -176,7 +178,7 @@ def test_diverged_weights_log_nan_and_the_stopper_recovers_the_model():
 
 @pytest.mark.any_backend
 def test_memory_that_stays_exhausted_costs_only_the_measurement(monkeypatch):
-    def exhausted(*_):
+    def exhausted(*_, hints):
         raise MemoryError
 
     monkeypatch.setattr(BoundaryMeter, "measure", exhausted)
@@ -212,7 +214,7 @@ def test_a_second_part_that_fails_is_warned_of_with_its_own_error(monkeypatch):
         if epoch == 0:
             monkeypatch.setattr(RiskMeter, "measure", lambda _: 1 / 0)
         else:
-            monkeypatch.setattr(BoundaryMeter, "measure", lambda _: 2.0**10_000)
+            monkeypatch.setattr(BoundaryMeter, "measure", lambda _, hints: 2.0**10_000)
 
     callbacks = [DBCCallback(**SMALL), keras.callbacks.LambdaCallback(on_epoch_end=fail)]
     with pytest.warns(DBCWarning) as caught:

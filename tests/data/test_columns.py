@@ -10,7 +10,7 @@ import pytest
 from keras import layers, ops
 from scipy import sparse
 
-from keras_dbc import DBCCallback, data, local_dbc
+from keras_dbc import DBCCallback, data
 from tests.data.test_loading import tf_rows
 from tests.helpers import (
     BACKEND,
@@ -35,7 +35,7 @@ X[np.abs(X) < 0.5] = 0
 
 @pytest.fixture(scope="module")
 def twin():
-    return local_dbc(curved(), X, Y, **SMALL)
+    return dbc_and_risk(curved(), X, Y, **SMALL)
 
 
 def backend_sparse():

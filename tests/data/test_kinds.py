@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from keras import layers, ops
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare
-from tests.helpers import SMALL, NoEpoch, blobs, dbc_and_risk, drawn, frozen, linear, mlp, stopped
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, assess
+from tests.helpers import NoEpoch, blobs, drawn, frozen, linear, mlp, stopped
 
 BLENDED, BORROWED, SHIFTED = "blended neighbours", "neighbours' categories", "shifted photos"
 
@@ -49,10 +49,8 @@ def test_stand_ins_overrides_the_guess_wherever_risk_is_measured(stand_ins, name
     model, x, y = photos_and_table()
     callback = DBCCallback(n_pairs=0, stand_ins=stand_ins)
     model.fit(x, y, callbacks=[callback], verbose=0)
-    with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
-        compared = compare({1: model, 2: model}, x, y, n_pairs=0, stand_ins=stand_ins).results[1]
-    results = callback.results[0], compared, dbc_and_risk(model, x, y, **SMALL, stand_ins=stand_ins)
-    assert [set(result.stand_ins) for result in results] == [names] * 3
+    results = callback.results[0], assess(model, x, y, stand_ins=stand_ins)
+    assert [set(result.stand_ins) for result in results] == [names] * 2
 
 
 @pytest.mark.parametrize(

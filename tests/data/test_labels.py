@@ -29,7 +29,7 @@ BINARY = "binary_crossentropy"
 
 @pytest.fixture(scope="module")
 def twin():
-    return local_dbc(curved(), X, Y, **SMALL)
+    return dbc_and_risk(curved(), X, Y, **SMALL)
 
 
 @pytest.mark.no_folds

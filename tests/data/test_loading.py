@@ -31,7 +31,7 @@ BY_CLASS = np.argsort(Y, kind="stable")
 
 @pytest.fixture(scope="module")
 def twin():
-    return local_dbc(curved(), X, Y, **SMALL)
+    return dbc_and_risk(curved(), X, Y, **SMALL)
 
 
 @pytest.fixture(scope="module")

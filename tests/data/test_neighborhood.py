@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import gaussian_filter1d
 from sklearn.metrics import pairwise_distances
 
-from keras_dbc import DBCCallback, DBCWarning, compare, suspect_labels
+from keras_dbc import DBCCallback, assess, suspect_labels
 from keras_dbc.data import load
 from keras_dbc.data.copies import window_groups
 from tests.helpers import (
@@ -156,10 +156,8 @@ def test_groups_mean_the_same_in_any_container_and_wherever_risk_is_measured():
     expected = dbc_and_risk(linear(), X, Y, **SMALL, groups=GROUPS).risk
     assert abs(expected - dbc_and_risk(linear(), X, Y, **SMALL).risk) > 1e-4
     in_fit = measured_in_fit(frozen(linear()), X, Y, callback=DBCCallback(n_pairs=0, groups=names))
-    models = {"a": linear(), "b": linear()}
-    with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
-        compared = compare(models, X[::-1], Y[::-1], n_pairs=0, groups=list(GROUPS[::-1] / 2))
-    assert [in_fit.risk, compared.results["a"].risk] == pytest.approx([expected] * 2, abs=1e-6)
+    assessed = assess(linear(), X[::-1], Y[::-1], groups=list(GROUPS[::-1] / 2))
+    assert [in_fit.risk, assessed.risk] == pytest.approx([expected] * 2, abs=1e-6)
     assert set(suspect_labels(linear(), X, Y, n=30, groups=GROUPS).rows) < set(range(40))
 
 

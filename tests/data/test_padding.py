@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_dbc import DBCCallback, local_dbc
-from tests.helpers import SMALL, drawn, only_on
+from keras_dbc import DBCCallback
+from tests.helpers import SMALL, dbc_and_risk, drawn, only_on
 
 
 def sequences(count, steps=30, padding=0.0, seed=0):
@@ -64,7 +64,7 @@ def test_a_recurrent_layer_never_gets_a_mask_with_holes():
     inputs = [keras.Input((8, 3)), keras.Input((8,), dtype="bool")]
     state = Watched(4, name="gru")(inputs[0], mask=inputs[1])
     model = keras.Model(inputs, layers.Dense(1, "sigmoid")(state))
-    local_dbc(model, [x, mask], y, layer="gru", **SMALL)
+    dbc_and_risk(model, [x, mask], y, layer="gru", **SMALL)
     masks = np.concatenate([keras.ops.convert_to_numpy(each) for each in seen]).astype(int)
     assert len(masks) > 2000
     assert (np.diff(masks) <= 0).all()

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from keras import layers, ops
 
-from keras_dbc import DBCCallback, DBCWarning, compare, global_dbc, local_dbc, suspect_labels
+from keras_dbc import DBCCallback, DBCWarning, compare, global_dbc, suspect_labels
 from tests.data.test_loading import tf_rows
 from tests.helpers import (
     NO_SCORE,
@@ -51,7 +51,7 @@ def from_text(*stack):
 
 @pytest.fixture(scope="module")
 def text_twin():
-    return local_dbc(text_head(), IDS, Y, **SMALL)
+    return dbc_and_risk(text_head(), IDS, Y, **SMALL)
 
 
 @only_on("tensorflow")  # the other backends have no tensors of text

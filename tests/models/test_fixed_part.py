@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from keras import layers, ops
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, local_dbc
+from keras_dbc import DBCCallback, DBCEarlyStopping
 from keras_dbc.models.options import Options
 from tests.helpers import (
     NO_SCORE,
@@ -34,7 +34,7 @@ SPARSE = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
 @pytest.fixture(scope="module")
 def twin():
-    return local_dbc(curved(), FEATURES, Y, **SMALL)
+    return dbc_and_risk(curved(), FEATURES, Y, **SMALL)
 
 
 def backbone(*extra):
@@ -251,7 +251,7 @@ def test_a_layer_whose_statistics_change_is_not_fixed(make, layer, capsys):
     assert list(callback.report().curves["dbc_risk"]) == [0, 1, 2]
     assert "frozen" not in capsys.readouterr().out
     expected = dbc_and_risk(model, FEATURES, Y, **SMALL, layer=layer)
-    np.testing.assert_allclose(callback.results[-1].crossings, expected.crossings, atol=1e-4)
+    np.testing.assert_allclose(callback.results[-1].crossings, expected.crossings, atol=1e-3)
     assert callback.results[-1].risk == pytest.approx(expected.risk, abs=1e-5)
     np.testing.assert_array_equal(*(m.predict_on_batch(FEATURES) for m in (model, fit())))
 

@@ -29,7 +29,7 @@ X, Y = blobs()
 
 @pytest.fixture(scope="module")
 def twin():
-    return local_dbc(curved(), X, Y, **SMALL)
+    return dbc_and_risk(curved(), X, Y, **SMALL)
 
 
 class Subclassed(keras.Model):

@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, data
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, assess, compare, data
 from keras_dbc.data.profile import DataProfile
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 from keras_dbc.utils import failures
@@ -98,7 +98,7 @@ def test_repeated_rows_keep_their_majority(seed):
     with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
         found = compare(models, x, y, n_pairs=8)
     assert found.training_accuracy[1] == pytest.approx(np.mean((x[:, :3].sum(1) > 1) == y))
-    assert found.results[1].risk < 0.45 < 0.55 < found.results[-1].risk
+    assert assess(models[1], x, y).risk < 0.45 < 0.55 < assess(models[-1], x, y).risk
 
 
 WEIGHTS = {0: 1.0, 1: 7.0}
