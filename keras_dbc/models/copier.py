@@ -114,6 +114,10 @@ def _from_config(operation: keras.Operation, name: str) -> keras.Operation:
     stored["config"]["name"] = name
     for key in _refused_options(type(operation)):
         stored["config"].pop(key, None)
+    has_own_activation = isinstance(stored["config"].get("activation"), dict)
+    is_function = inspect.isfunction(vars(operation).get("activation"))
+    if has_own_activation and is_function and _is_from_keras(operation):
+        stored["config"]["activation"] = "linear"  # It is set below. Keras 3.13 reads no lambda.
     # The config was made just now, of objects that are already in this process.
     copy = keras.saving.deserialize_keras_object(stored, _custom_objects(operation), False)
     copy.name = name
