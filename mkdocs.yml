@@ -32,6 +32,7 @@ nav:
       - stopping.md
       - diagnosing.md
       - assessing.md
+      - predictor.md
       - comparing.md
       - tuning.md
       - tensorboard.md

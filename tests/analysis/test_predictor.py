@@ -12,6 +12,7 @@ from scipy import optimize, special
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, assess, fold_models, predictor
 from tests.helpers import BACKEND, assert_identical, blobs, frozen, linear, only_on, trainable
+from tests.test_docs import ROOT, code_in
 
 RNG = np.random.default_rng(0)
 X, Y = blobs(100, n_classes=3)
@@ -450,3 +451,22 @@ def test_it_is_loaded_and_served_where_this_package_cannot_be_imported(tmp_path)
         found.export(tmp_path / "exported", verbose=False)
     environment = os.environ | {"PYTHONPATH": "", "KERAS_BACKEND": BACKEND}
     subprocess.run([sys.executable, "-c", WITHOUT_US], cwd=tmp_path, env=environment, check=True)
+
+
+@any_backend
+@pytest.mark.slow
+def test_the_recipe_opens_the_predictor_and_the_report_in_a_new_process(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, *later = code_in((ROOT / "docs/predictor.md").read_text("utf-8"))
+    names = {"model": trainable(), "x": X, "y": Y % 2}
+    exec(first.replace("epochs=100", "epochs=4"), names)
+    np.save("x.npy", X)
+    start = "import numpy as np; x_new = np.load('x.npy')"
+    code = "\n".join([start, *later, "np.save('decisions.npy', decisions)"])
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "KERAS_BACKEND": BACKEND}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    report = names["callback"].report()
+    assert str(report) in printed
+    threshold = report.assessment.best_threshold(calibrated=True)
+    expected = predictor(names["model"]).predict_on_batch(X)[:, 1] > threshold
+    np.testing.assert_array_equal(np.load("decisions.npy"), expected)
