@@ -61,10 +61,11 @@ class DBCCallback(MeasuringCallback):
             `keras.callbacks.TensorBoard` in the same list, or nowhere.
         layer, seed, from_logits, threshold, output, task, method: As for `local_dbc`.
         groups, stand_ins: As for `assess`.
-        class_names: Names for the report and the DBC tab, in label order. For tags, theirs.
+        class_names: Names for the report and the DBC tab, in label order. For tags, theirs. By
+            default, those of a data set that reads a folder for each class.
         pictures: Whether the logs get pictures of the boundary. With False, they get no rows.
-        log_rows: Whether the logs get thumbnails or text of some training rows, and a pickle of
-            this callback holds `x` and `y`. Leave it off if you share them.
+        log_rows: Whether the logs get thumbnails, text or file names of some rows, and a pickle
+            of this callback holds `x` and `y`. Leave it off if you share them.
         augment: A function from a batch of inputs to variants of them with the same labels, such
             as your augmentation layers. Risk is then measured on those variants.
 

@@ -2,17 +2,22 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.callbacks import diagnostics, records
 from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
 from keras_dbc.callbacks.writer import LogWriter
+from keras_dbc.data.streams import is_stream
 from keras_dbc.results.findings import shown_epoch
 from keras_dbc.risk.error import Risk
 from keras_dbc.stopping.curves import FOLDS, Confusions, MeasurementConfig
 from keras_dbc.stopping.decision import decide
+from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema
 from keras_dbc.utils.failures import Failure, attempt
+from keras_dbc.validation.log import row_hashes
 
 _NO_HELD_OUT_ROWS = "the fit had neither folds nor validation data. Call suspect_labels()"
 _NO_PREDICTIONS = "there are no held-out predictions for this epoch"
@@ -131,10 +136,35 @@ class Details:
                 if fit.display.shows_rows:
                     rows = attempt(fit.data.validation_rows)
                 record = diagnostics.suspects(found, rows, None, fit.data.has_validation_arrays)
-            if not fit.display.log_rows:
+            if fit.display.log_rows:
+                with Failure():
+                    self._add_files(record["suspects"], found, source, epoch)
+            else:
                 diagnostics.remove_labels(record["suspects"])
             return record | {"source": source}  # type: ignore[return-value]
         return {}
+
+    def _add_files(
+        self, listed: list[schema.Suspect], found: Suspects, source: str, epoch: int
+    ) -> None:
+        fit = self._fit
+        findings = self._run.findings
+        call = fit.data.fit
+        features = fit.features
+        if not (listed and call and features and features.inputs.task.has_one_class):
+            return
+
+        def hashes_of(ids: np.ndarray) -> list[int]:
+            if source == FOLDS and findings.record:
+                places = findings.record.places[ids]
+                return [row_hashes(features.inputs.take(row)).item() for row in places[:, None]]
+            assert findings.validation is not None
+            rows = findings.validation.epochs[epoch].recorded.rows
+            return rows.copies[np.searchsorted(rows.ids, ids)].tolist()
+
+        data = call.x if source == FOLDS else call.validation_data
+        if is_stream(data):
+            diagnostics.add_files(listed, found, data, hashes_of, fit.display.pictures)
 
     def _pictures(
         self, measured: EpochResult, confusions: Confusions | None, weights_of: int
@@ -149,4 +179,6 @@ class Details:
                 is_own = weights_of == measured.epoch and len(measured.boundary.scores) > 0
                 found["plane"] = diagnostics.plane(meter, measured.boundary if is_own else None)
                 found["confusions"] = diagnostics.confusions(confusions, meter)
+                if is_own:
+                    found["complex_pairs"] = diagnostics.complex_pairs(meter, measured.boundary)
         return found

@@ -2,16 +2,20 @@
 
 import base64
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.boundary.picture import Absent, Picture, pair_pictures, set_picture
+from keras_dbc.callbacks.suspect_files import files_of
 from keras_dbc.data import Dataset
 from keras_dbc.stopping.curves import Confusions
 from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.encoding import rounded
+from keras_dbc.tensorboard.pairs import most_complex
+from keras_dbc.utils.aliases import Stream
 
 _CONFUSIONS = 3
 _LISTED = 1000  # suspects
@@ -35,6 +39,18 @@ def confusions(found: Confusions | None, meter: BoundaryMeter | None) -> list[sc
         }
         for pair, rate, picture in zip(pairs, found.rates, pictures, strict=False)
     ]
+
+
+def complex_pairs(meter: BoundaryMeter, boundary: Boundary) -> list[schema.ComplexPair]:
+    """Those of the most complex that have a picture. With two classes there is nothing to rank."""
+    if meter.engine.classifier.head.n_classes < 3:
+        return []
+    anchor_classes, neighbor_classes = boundary.classes.tolist()
+    listed = most_complex(anchor_classes, neighbor_classes, boundary.scores.tolist())
+    pictures = pair_pictures(meter, [(each["pair"][0], each["pair"][1]) for each in listed])
+    for pair, picture in zip(listed, pictures, strict=True):
+        pair["plane"] = _plane(picture)
+    return [pair for pair in listed if pair["plane"]]
 
 
 def plane(meter: BoundaryMeter, boundary: Boundary | None) -> schema.Plane | None:
@@ -74,8 +90,7 @@ def suspects(
         why = "the held-out predictions are no better than a constant guess"
         return {"suspects": [], "no_suspects": why}
     listed: list[schema.Suspect] = []
-    worst = np.argsort(-found.scores, kind="stable")[: min(found.n_wrong[1], _LISTED)]
-    for rank, entry in enumerate(worst):
+    for rank, entry in enumerate(_worst(found)):
         row = int(found.rows[entry])
         first_class = 0 if found.tags is None else 2 * int(found.tags[entry])
         place = row if places is None else places[row]
@@ -101,6 +116,28 @@ def suspects(
     }
 
 
+def _worst(found: Suspects) -> np.ndarray:
+    n_listed = min(found.n_wrong[1], _LISTED) if found.n_wrong else 0
+    return np.argsort(-found.scores, kind="stable")[:n_listed]
+
+
+def add_files(
+    listed: list[schema.Suspect],
+    found: Suspects,
+    stream: Stream,
+    hashes_of: Callable[[np.ndarray], list[int]],
+    with_images: bool,
+) -> None:
+    """Name the files of the `listed` suspects. `hashes_of` gives the `row_hashes` of some ids."""
+    worst = _worst(found)
+    classes = found.given[worst].tolist()
+    n_pictured = _THUMBNAILS if with_images else 0
+    for rank, file in files_of(stream, hashes_of(found.rows[worst]), classes, n_pictured).items():
+        listed[rank]["file"] = file.path
+        if file.inputs is not None and file.inputs.ndim == 3 and file.inputs.shape[2] in (1, 3, 4):
+            listed[rank]["image"] = _thumbnails(file.inputs[None], _THUMBNAIL_PIXELS)
+
+
 def remove_labels(listed: list[schema.Suspect]) -> None:
     """Of two classes, the suggested one tells the given one too."""
     for suspect in listed:
@@ -119,7 +156,11 @@ def images(data: Dataset, rows: np.ndarray, most_pixels: int) -> schema.Images |
     shape = data.image_shape
     if shape is None:
         return None
-    stride = math.ceil(max(shape[:2]) / most_pixels)
-    small = np.nan_to_num(data.flat(rows).reshape(-1, *shape)[:, ::stride, ::stride, :3])
+    return _thumbnails(data.flat(rows).reshape(-1, *shape), most_pixels)
+
+
+def _thumbnails(photos: np.ndarray, most_pixels: int) -> schema.Images:
+    stride = math.ceil(max(photos.shape[1:3]) / most_pixels)
+    small = np.nan_to_num(photos[:, ::stride, ::stride, :3].astype(float))
     pixels = np.rint(255 * (small - small.min()) / (np.ptp(small) or 1)).astype(np.uint8)
     return {"shape": list(pixels.shape[1:]), "pixels": base64.b64encode(pixels.tobytes()).decode()}

@@ -15,6 +15,7 @@ from keras_dbc.callbacks.continuing import Continuation
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.callbacks.training_data import TrainingData
 from keras_dbc.data import Dataset
+from keras_dbc.data.addresses import folder_names
 from keras_dbc.models.caller import build_if_needed
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
@@ -133,7 +134,11 @@ class MeasuredFit:
 
     def class_names_for(self, features: Features) -> list[str] | None:
         n_classes = features.classifier.head.n_classes
-        return features.inputs.task.class_names(self.display.class_names, n_classes)
+        task = features.inputs.task
+        names = self.display.class_names
+        if names is None and task.has_one_class and self.data.fit and not self.data.is_given:
+            names = folder_names(self.data.fit.x, n_classes)
+        return task.class_names(names, n_classes)
 
     def still_wanted(self, by_epoch: dict[int, _T]) -> dict[int, _T]:
         """Before an epoch, what belongs to weights that the model may yet end with."""

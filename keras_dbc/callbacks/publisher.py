@@ -12,6 +12,7 @@ from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
 from keras_dbc.callbacks.measurements.risk import RiskMeasurement
+from keras_dbc.callbacks.named import ONLY_THE_BOUNDARY
 from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.results.dbc import LocalDBC, local_result, with_risk_of
 from keras_dbc.results.findings import shown_epoch
@@ -127,5 +128,8 @@ class Publisher:
             self._details.add_best()
         if self._writer.active:
             verdict = records.verdict_record(fit.run, has_ended, fit.callback_list.callbacks)
+            if self._risk is None:
+                verdict |= {"status": "cannot tell", "sentence": ONLY_THE_BOUNDARY}
+                verdict["why_no_folds"] = None
             self._writer.verdict(fit.run.epoch, verdict)
             self._writer.flush()

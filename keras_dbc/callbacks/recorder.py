@@ -187,6 +187,9 @@ class Recorder:
             self._has_begun = True
             self._measurements.begin()
         self._measurements.prepare()
+        why_no_boundary = self._measurements.why_left_out(BoundaryMeasurement.name)
+        if why_no_boundary:
+            fit.run_record["why_no_boundary"] = why_no_boundary
         self._run.has_risk = RISK in self._measurements.keys
         if not self._run.has_risk:
             fit.continuation.join(MeasurementConfig(fit.run_record["data"], has_risk=False))

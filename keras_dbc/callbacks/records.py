@@ -12,11 +12,13 @@ from keras_dbc.callbacks.diagnostics import images
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.models.features import Features
 from keras_dbc.results.assessment import Assessment
+from keras_dbc.results.dbc_sentence import dbc_sentence
 from keras_dbc.results.findings import shown_epoch
 from keras_dbc.risk.error import FORMULA
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.stopping.curves import EpochMetrics
 from keras_dbc.stopping.decision import decide
+from keras_dbc.stopping.sources import held_out_curve
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.encoding import packed, rounded
 
@@ -94,11 +96,14 @@ def verdict_record(
     decision = decide(history)
     last = history.points.get(max(history.points, default=0), EpochMetrics())
     epoch = _final_epoch(run, callbacks) if has_ended else shown_epoch(history)
+    held_out = held_out_curve(history)
     record: schema.VerdictRecord = {
         "epoch": decision.best_epoch,
         "monitor": history.rule.monitor if history.rule else None,
         "status": decision.status if history.points else None,
         "sentence": decision.sentence,
+        "dbc_sentence": dbc_sentence(history),
+        "is_error_a_loss": held_out is not None and held_out.is_loss,
         "has_diverged": last.has_diverged,
         "has_ended": has_ended,
         "last_epoch": run.epoch if has_ended else None,
@@ -110,7 +115,9 @@ def verdict_record(
         "has_validation": run.findings.has_validation,
     }
     if has_ended and history.points:
-        record["assessment"] = _assessment_record(run.findings.assessments(history)[0])
+        kept = _logs_at(run, shown_epoch(history))
+        record["kept_boundary"] = {key: kept.get(key) for key in schema.BOUNDARY_CURVES}
+        record["assessment"] = _assessment_record(*run.findings.assessments(history))
         standings = run.findings.standings(epoch)
         if standings:
             record["outcome"]["estimates"] = _single_numbers(standings.metrics)
@@ -164,7 +171,7 @@ def _finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def _assessment_record(found: Assessment) -> schema.AssessmentRecord:
+def _assessment_record(found: Assessment, validation: Assessment | None) -> schema.AssessmentRecord:
     metrics: dict[str, schema.MetricRecord] = {
         key: {
             "value": _finite(value),
@@ -174,6 +181,9 @@ def _assessment_record(found: Assessment) -> schema.AssessmentRecord:
         for key, value in found.metrics.items()
         if np.ndim(value) == 0
     }
+    if validation is not None and validation is not found:
+        for key in metrics.keys() & validation.intervals.keys():
+            metrics[key]["validation_interval"] = list(map(_finite, validation.intervals[key]))
     return {
         "sentence": found.sentence,
         "source": found.source,
@@ -181,4 +191,5 @@ def _assessment_record(found: Assessment) -> schema.AssessmentRecord:
         "interval": [_finite(bound) for bound in found.accuracy_interval],
         "training_accuracy": _finite(found.training_accuracy),
         "metrics": metrics,
+        "calibration": found.calibration,
     }

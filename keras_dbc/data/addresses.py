@@ -48,6 +48,15 @@ def addressed(stream: Stream) -> Addressed:
     return Addressed(stream, may_reorder=True)
 
 
+def folder_names(stream: Stream, n_classes: int) -> list[str] | None:
+    """The classes of a stream that reads a folder for each, as Keras's and torchvision's do."""
+    source = stream.dataset if _is_indexed_loader(stream) else stream
+    names = getattr(source, "class_names", None)
+    if names is None and _file_paths(source):
+        names = getattr(source, "classes", None)
+    return names if isinstance(names, list) and len(names) == n_classes else None
+
+
 def _is_indexed_loader(stream: Stream) -> bool:
     """Whether it is a torch DataLoader that fetches its rows by number."""
     if library_of(stream) != "torch" or getattr(stream, "batch_sampler", None) is None:

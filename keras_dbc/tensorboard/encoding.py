@@ -18,7 +18,10 @@ def rounded(values: Any, digits: int = 6) -> list[float | None]:
 
 def packed(standing: Standing) -> schema.StandingRecord:
     deviations = [float(f"{value:.5g}") for value in np.nan_to_num(standing.deviations)]
-    return {"error": float(np.nan_to_num(standing.error, nan=1e30)), "deviations": deviations}
+    return {
+        "error": float(np.nan_to_num(standing.error, nan=schema.NO_SCORE)),
+        "deviations": deviations,
+    }
 
 
 def unpacked(record: schema.StandingRecord) -> Standing:

@@ -13,7 +13,7 @@ from werkzeug import wrappers
 from werkzeug.datastructures import MultiDict
 
 from keras_dbc.boundary import plane
-from keras_dbc.tensorboard import schema
+from keras_dbc.tensorboard import figures, pairs, schema
 from keras_dbc.tensorboard.relations import Ranking, against
 from keras_dbc.tensorboard.runs import Reader, Record
 from keras_dbc.tensorboard.verdicts import Summary, summaries
@@ -73,7 +73,9 @@ def _against(reader: Reader, query: _Query) -> Ranking | None:
     runs = {run["name"]: run for run in summaries(reader, with_curves=False)}
     if query["run"] not in runs:
         return None
-    return against(reader, runs, query["run"], query.get("metric"))
+    ranking = against(reader, runs, query["run"], query.get("metric"))
+    ranking["shown_errors"] = figures.ranking_errors(ranking.get("errors", {}))
+    return ranking
 
 
 def _run(reader: Reader, query: _Query) -> Record | None:
@@ -81,7 +83,7 @@ def _run(reader: Reader, query: _Query) -> Record | None:
     record = reader.records(schema.RUN_TAG, [name]).get(name)
     if record is None:
         return None
-    return {**record, "along": plane.ALONG, "across": plane.ACROSS}
+    return {**record, "along": plane.ALONG, "across": plane.ACROSS, "least_sets": pairs.LEAST_SETS}
 
 
 def _epoch(reader: Reader, query: _Query) -> Record | None:
@@ -89,7 +91,16 @@ def _epoch(reader: Reader, query: _Query) -> Record | None:
     name = query["run"]
     epoch = int(query["epoch"])
     detail = reader.details({name: epoch}).get(name)
-    if detail is None or detail.get("exhibits_at", epoch) == epoch:
-        return detail
-    diagnostics = reader.details({name: detail["exhibits_at"]}).get(name, {})
-    return diagnostics | detail
+    if detail is None:
+        return None
+    exhibits_at = detail.get("exhibits_at", epoch)
+    if exhibits_at != epoch:
+        detail = reader.details({name: exhibits_at}).get(name, {}) | detail
+    detail["pairs_at"] = exhibits_at
+    if not detail.get("complex_pairs"):
+        run = reader.records(schema.RUN_TAG, [name]).get(name, {})
+        classes = run.get("anchor_classes", []), run.get("neighbor_classes", [])
+        detail["complex_pairs"] = pairs.most_complex(*classes, detail.get("scores", []))
+        detail["pairs_at"] = epoch
+    figures.add_to_detail(detail)
+    return detail

@@ -44,6 +44,7 @@ class Ranking(TypedDict):
     too_close: NotRequired[list[str]]
     n_ranked: NotRequired[int]
     errors: NotRequired[dict[str, float]]  # of each ranked run
+    shown_errors: NotRequired[dict[str, str]]
     metric: NotRequired[str]  # behind the errors, if they are the folds'
     metrics: NotRequired[list[str]]  # by which the runs can be ranked
 
@@ -51,10 +52,14 @@ class Ranking(TypedDict):
 def against(
     reader: Reader, runs: dict[str, Summary], name: str, metric: str | None = None
 ) -> Ranking:
-    """Ranks the runs that compare with the named one."""
+    """Ranks the runs that compare with the named one or, if none does, the largest group."""
+    ranking = _by_folds(runs, name, metric)
     if _is_from_before_folds(runs[name]):
-        return _by_stand_ins(reader, runs, name)
-    return _by_folds(runs, name, metric)
+        stored = _by_stand_ins(reader, runs, name)
+        has_peer = any("lead" in relation for relation in stored["relations"].values())
+        if has_peer or ranking["best"] is None:
+            ranking = stored
+    return ranking
 
 
 def _is_from_before_folds(run: Summary) -> bool:
@@ -66,14 +71,16 @@ def _cannot_say(why: str) -> Relation:
 
 
 def _by_folds(runs: dict[str, Summary], name: str, metric: str | None) -> Ranking:
-    """As `compare` does. If the named run cannot be ranked, the largest group that can is."""
+    """As `compare` does."""
     obstacles = {other: _why_unranked(run) for other, run in runs.items()}
     bases = {other: runs[other]["standings_basis"] for other in runs if not obstacles[other]}
     if not bases:
         relations = {other: _cannot_say(why) for other, why in obstacles.items() if why}
         return {"relations": relations, "best": None}
-    ((commonest, _),) = collections.Counter(bases.values()).most_common(1)
-    basis = bases.get(name, commonest)
+    sizes = collections.Counter(bases.values())
+    ((basis, largest),) = sizes.most_common(1)
+    if name in bases and sizes[bases[name]] >= min(2, largest):
+        basis = bases[name]
     rivals = {other: runs[other]["standings"] for other in bases if bases[other] == basis}
 
     metrics = list(dict.fromkeys(key for by_key in rivals.values() for key in by_key))

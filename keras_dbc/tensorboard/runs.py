@@ -10,6 +10,7 @@ from tensorboard.context import RequestContext
 from tensorboard.data import provider
 
 from keras_dbc.tensorboard import schema
+from keras_dbc.utils.keys import split_key
 
 METRIC = "metric/"
 _MOST_POINTS = 10_000
@@ -17,12 +18,14 @@ _DBC_CURVES = (
     "dbc",
     "dbc_stderr",
     "dbc_same_sets",
+    "dbc_valid",
     "dbc_q25",
     "dbc_q75",
     "dbc_flat",
     "dbc_bend",
     "dbc_risk",
     "dbc_risk_fit",
+    "held_out_error",
 )
 _NO_METRIC = re.compile(r"(\w+_)?dbc(_\w+)?|held_out_error|loss|learning_rate|lr")
 _TRAINING_RUN = re.compile(rf"(^|.*[/\\]){schema.TRAINING_RUN}(_\d+)?")
@@ -86,6 +89,7 @@ class Reader:
         """{run: {curve: series}}, with those of each run's validation data and folds.
 
         The model's metrics go by "metric/<name>", and one that is named like it by "accuracy" too.
+        A named callback's curves go by their logged keys.
         """
         sources = {run: _sources(run) for run in runs}
         wanted = [source for by_prefix in sources.values() for source in by_prefix.values()]
@@ -131,6 +135,11 @@ def _curves(found: _Scalars, sources: dict[str, str]) -> dict[str, Series]:
     for prefix in ("", *schema.RUNS_BY_PREFIX):
         for key, name in names.items():
             curves[prefix + key] = _series(found, sources.get(prefix, ""), name)
+    for prefix, source in sources.items():
+        for tag in sorted(found.get(source, {})):
+            name = tag.removeprefix(schema.CURVE_PREFIX)
+            if split_key(prefix + name)[0]:
+                curves[prefix + name] = _series(found, source, name)
     return curves
 
 

@@ -5,13 +5,14 @@ Older formats lack fields that are `NotRequired` here. Formats 1 and 2 have no r
 
 import math
 from collections.abc import Mapping
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 FORMAT_VERSION = 5
 PLUGIN_NAME = "dbc"
 
 # Curves are ordinary scalars, named as keras.callbacks.TensorBoard names them.
 CURVE_PREFIX = "epoch_"
+BOUNDARY_CURVES = "dbc", "dbc_stderr", "dbc_valid", "dbc_bend", "dbc_flat"
 HISTOGRAM_TAG = "dbc_scores"
 TRAINING_RUN = "train"
 VALIDATION_RUN = "validation"
@@ -68,6 +69,9 @@ class RunRecord(TypedDict):
     inputs: NotRequired[str]  # as `data` and `sketch`, of the rows without their labels
     input_sketch: NotRequired[list[str]]
     fixed_weights: NotRequired[int]  # a checksum of those that the stand-ins depend on
+    why_no_boundary: NotRequired[
+        str
+    ]  # in words that can follow "because", unless it was turned off
 
 
 class Plane(TypedDict):
@@ -92,6 +96,13 @@ class Confusion(TypedDict):
     unpredicted: NotRequired[int | None]  # the class that it lacks a row for, if it has no plane
 
 
+class ComplexPair(TypedDict):
+    pair: list[int]
+    mean: float  # of the valid sets' scores
+    n_sets: int
+    plane: Plane | None
+
+
 class Suspect(TypedDict):
     row: int | None  # None in a stream, whose order may change
     given: float | None  # a class or a number. Since format 5, only with log_rows.
@@ -100,6 +111,7 @@ class Suspect(TypedDict):
     score: float
     text: str | None  # this and the image only with log_rows
     image: Images | None
+    file: NotRequired[str]  # likewise, if a stream lists its files
 
 
 class Diagnostics(TypedDict, total=False):
@@ -107,6 +119,7 @@ class Diagnostics(TypedDict, total=False):
 
     plane: Plane | None
     confusions: list[Confusion]
+    complex_pairs: list[ComplexPair]  # since format 5, those that have a picture
     suspects: list[Suspect]  # before format 3, the worst 8 of all that the model gets wrong
     n_measured: int  # the rows that those are among
     are_confusions_held_out: bool  # or else they are of stand-ins, as all were before format 5
@@ -115,6 +128,9 @@ class Diagnostics(TypedDict, total=False):
     n_wrong_range: list[int]
     no_suspects: str | None  # why the model cannot tell
     drawn_at: int | None  # the epoch whose weights made the pictures, if any were asked for
+
+
+NO_SCORE = 1e30  # is stored for an error that is NaN
 
 
 class StandingRecord(TypedDict):
@@ -145,6 +161,7 @@ class MetricRecord(TypedDict):
     value: float | None  # on new rows
     interval: list[float | None]  # 90%
     baseline: float | None  # what a constant prediction gets
+    validation_interval: NotRequired[list[float | None]]  # if the others are the folds'
 
 
 class AssessmentRecord(TypedDict):
@@ -155,6 +172,7 @@ class AssessmentRecord(TypedDict):
     training_accuracy: float | None
     referee_accuracy: NotRequired[float | None]  # in format 3
     metrics: NotRequired[dict[str, MetricRecord]]  # by Keras's key. Empty with no source.
+    calibration: NotRequired[Mapping[str, Any] | None]  # `Assessment.calibration`, since format 5
 
 
 class KerasStopper(TypedDict):
@@ -180,6 +198,9 @@ class VerdictRecord(TypedDict):
     monitor: NotRequired[str | None]  # the stopper's
     status: NotRequired[str | None]  # None until an epoch is measured
     sentence: NotRequired[str]
+    dbc_sentence: NotRequired[str | None]  # the report's, since format 5
+    kept_boundary: NotRequired[dict[str, float | None]]  # at `epoch`, once the fit has ended
+    is_error_a_loss: NotRequired[bool]  # whether `held_out_error` is in the loss's units
     has_diverged: NotRequired[bool]  # in the last measured epoch
     has_ended: NotRequired[bool]
     last_epoch: NotRequired[int | None]  # once it has

@@ -4,9 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from keras_dbc.legacy.events import VERDICT_CURVES, verdict_from_curves
-from keras_dbc.stopping.curves import START, name_epoch, name_weights
-from keras_dbc.tensorboard import schema
+from keras_dbc.stopping.curves import DBC, START, name_epoch, name_weights
+from keras_dbc.tensorboard import figures, schema
 from keras_dbc.tensorboard.runs import METRIC, Reader, Record, Series
+from keras_dbc.utils.keys import split_key
 
 FIRST_WITH_FOLDS = 4  # of the formats
 Summary = dict[str, Any]
@@ -26,9 +27,11 @@ _RUN_FIELDS = (
     "inputs",
     "input_sketch",
     "fixed_weights",
+    "why_no_boundary",
 )
 _VERDICT_FIELDS = (
     "assessment",
+    "dbc_sentence",
     "has_ended",
     "has_validation",
     "why_no_folds",
@@ -57,10 +60,48 @@ def summaries(
         verdict = _completed(reader, name, record, verdicts.get(name, {}))
         summary = _summary(name, record, verdict, curves.get(name, {}))
         if with_curves:
-            summary["curves"] = {key: list(curve.items()) for key, curve in curves[name].items()}
-            summary["metrics"] = [key for key in curves[name] if key.startswith(METRIC)]
+            _add_kept_boundary(curves[name], verdict)
+            summary |= _charted(summary, curves[name], verdict.get("is_error_a_loss", False))
         found.append(summary)
     return found
+
+
+def _add_kept_boundary(curves: dict[str, Series], verdict: Record) -> None:
+    """A costly model's kept epoch may be measured at the end, too late to be an ordinary point."""
+    epoch = verdict["epoch"]
+    for key, value in verdict.get("kept_boundary", {}).items():
+        if epoch is not None and value is not None and curves[key].get(epoch) is None:
+            curves[key] = dict(sorted((curves[key] | {epoch: value}).items()))
+
+
+def _charted(summary: Summary, curves: dict[str, Series], is_error_a_loss: bool) -> Summary:
+    """What the page needs of a run whose curves it draws. `texts` follow them point by point."""
+    assessment = summary["assessment"]
+    calibration = assessment.get("calibration") if assessment else None
+    estimates = {}
+    stored = None
+    if assessment and summary["version"] < FIRST_WITH_FOLDS:
+        stored = figures.stored_accuracies(assessment)
+    elif assessment:
+        epoch = summary["outcome"]["epoch"] if summary["best"] is None else summary["best"]
+        estimates = figures.estimates(assessment, _logs_at(curves, epoch))
+    return {
+        "curves": {key: list(curve.items()) for key, curve in curves.items()},
+        "texts": {
+            key: [figures.written(key, value, is_error_a_loss) for value in curve.values()]
+            for key, curve in curves.items()
+        },
+        "metrics": [key for key in curves if key.startswith(METRIC)],
+        "percentages": list(filter(figures.is_percentage, curves)),
+        "named": [prefix for prefix, key in map(split_key, curves) if prefix and key == DBC],
+        "estimates": estimates,
+        "stored_accuracies": stored,
+        "on_calibration": calibration and figures.on_confidence(calibration),
+    }
+
+
+def _logs_at(curves: dict[str, Series], epoch: int) -> dict[str, float | None]:
+    return {key.replace(METRIC, "", 1): curve.get(epoch) for key, curve in curves.items()}
 
 
 def _completed(reader: Reader, name: str, record: Record, verdict: Record) -> Record:
@@ -77,6 +118,7 @@ def _summary(name: str, record: Record, verdict: Record, curves: dict[str, Serie
         alarm = f"The loss has not been a finite number since {name_epoch(nan_since)}."
     # Predictions can stay finite when the loss does not, and their sentence then reassures.
     is_overruled = verdict.get("nan_loss_since") is not None and verdict["status"] != "failed"
+    outcome = verdict.get("outcome") or _outcome_from_curves(verdict, curves)
     return {
         "name": name,
         **{key: record.get(key) for key in _RUN_FIELDS},
@@ -89,7 +131,9 @@ def _summary(name: str, record: Record, verdict: Record, curves: dict[str, Serie
         "kept": None if verdict["epoch"] == START else verdict["epoch"],
         "best": verdict["epoch"],
         "is_restored": _is_restored(verdict),
-        "outcome": verdict.get("outcome") or _outcome_from_curves(verdict, curves),
+        "outcome": outcome,
+        "shown_logs": figures.all_written(outcome["logs"]) if outcome else {},
+        "shown_estimates": figures.all_written(outcome["estimates"]) if outcome else {},
     }
 
 
@@ -99,8 +143,7 @@ def _outcome_from_curves(verdict: Record, curves: dict[str, Series]) -> schema.O
         epoch = max(curves["dbc_risk_fit"], default=None)
     if epoch is None:
         return None
-    logs = {key.replace(METRIC, "", 1): curve.get(epoch) for key, curve in curves.items()}
-    return {"epoch": epoch, "logs": logs, "estimates": {}}
+    return {"epoch": epoch, "logs": _logs_at(curves, epoch), "estimates": {}}
 
 
 def headline(verdict: Record) -> str:

@@ -116,8 +116,8 @@ class ValidationLog:
         with_targets = []
         for share in replica_shares(self._runtime.gathered(batch)):
             x, y, _ = keras.utils.unpack_x_y_sample_weight(share)
-            inputs.append(_hash(x))
-            of_targets = None if y is None else attempt(lambda y=y: _hash(y))  # type: ignore[misc]
+            inputs.append(row_hashes(x))
+            of_targets = None if y is None else attempt(lambda y=y: row_hashes(y))  # type: ignore[misc]
             with_targets.append(with_labels(inputs[-1], 0 if of_targets is None else of_targets))
         return RowHashes(np.concatenate(inputs), np.concatenate(with_targets))
 
@@ -178,7 +178,7 @@ def _as_array(tensor: Nested) -> np.ndarray:
     return np.array(array, "float32" if array.dtype == "float16" else None)
 
 
-def _hash(values: Nested) -> np.ndarray:
+def row_hashes(values: Nested) -> np.ndarray:
     columns = []
     for column in split_inputs([leaf for leaf in keras.tree.flatten(values) if leaf is not None])[
         1

@@ -7,7 +7,7 @@ import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping
 from tests.helpers import NO_SCORE, blobs, read_events, trainable
-from tests.tensorboard.runs import GOOD, POOR, fit
+from tests.tensorboard.runs import GOOD, POOR, fit, fit_photos
 
 pytestmark = [pytest.mark.no_folds, pytest.mark.filterwarnings(NO_SCORE)]
 
@@ -52,3 +52,13 @@ def test_a_pair_is_pictured_by_prediction_whatever_the_labels(tmp_path, seed):
             assert {first, second} <= set(np.ravel(plane["classes"]))
         else:
             assert confusion["unpredicted"] in (first, second)
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("log_rows", [False, True])
+def test_the_folds_suspects_from_a_folder_have_file_names_only_with_log_rows(tmp_path, log_rows):
+    run = fit_photos(tmp_path, folds=3, log_rows=log_rows)
+    assert run.callback.report().class_names == ["green", "red"]
+    suspects = details(tmp_path)[run.kept]["suspects"]
+    expected = {"green/0.png", "green/7.png"} if log_rows else {None}
+    assert {suspect.get("file") for suspect in suspects} == expected

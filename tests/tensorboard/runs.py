@@ -18,7 +18,7 @@ from keras_dbc.callbacks.events import EventFile
 from keras_dbc.data import load
 from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema
-from tests.helpers import SetWeights, blobs, linear, nearest_centre, untrained
+from tests.helpers import SetWeights, blobs, frozen, linear, nearest_centre, untrained
 from tests.release_1.write_fixtures import STORED
 from tests.release_2.write_fixtures import STORED as STORED_2
 from tests.release_3.write_fixtures import STORED as STORED_3
@@ -90,13 +90,15 @@ def noisy_digits():
     return x, y, wrong
 
 
-def fit_model(folder, stack, loss, metrics, data, epochs=4, rate=0.03, stop=True, **options):
-    """`data` has the arguments of `fit` that give it."""
+def fit_model(
+    folder, stack, loss, metrics, data, epochs=4, rate=0.03, stop=True, named=(), **options
+):
+    """`data` has the arguments of `fit` that give it. `named` are further callbacks."""
     model = keras.Sequential(stack)
     model.compile(keras.optimizers.Adam(rate), loss, metrics=metrics)
     callback = DBCCallback(log_dir=folder, **{"folds": 3, "n_pairs": 60, **options})
     stopper = DBCEarlyStopping(verbose=0)
-    callbacks = [callback, stopper] if stop else [callback]
+    callbacks = [callback, stopper, *named] if stop else [callback, *named]
     history = model.fit(**data, epochs=epochs, callbacks=callbacks, verbose=0).history
     return SimpleNamespace(history=history, callback=callback, kept=stopper.best_epoch, model=model)
 
@@ -113,6 +115,77 @@ def fit_digits(folder):
     return run
 
 
+def fit_validated(folder):
+    """It has no folds, and overfits."""
+    x, y, _ = noisy_digits()
+    keras.utils.set_random_seed(0)
+    hidden = layers.Dense(256, "relu", name="hidden")
+    stack = [keras.Input((8, 8, 1)), layers.Flatten(), hidden, layers.Dense(6, "softmax")]
+    held_out = x[300:], y[300:]
+    data = {"x": x[:300], "y": y[:300], "validation_data": held_out, "batch_size": 50}
+    options = {"n_pairs": 90, "n_neighbors": 2}
+    named = [
+        DBCCallback(name="val", **options),
+        DBCCallback(name="deep", layer="hidden", **options),
+    ]
+    run = fit_model(folder, stack, SPARSE, ["accuracy"], data, 14, folds=0, named=named, **options)
+    run.suspects = suspect_labels(run.model, validation_data=held_out, verbose=False)
+    return run
+
+
+def fit_blobs(folder, x, y, held_out=None, **options):
+    keras.utils.set_random_seed(0)
+    stack = [keras.Input(x.shape[1:]), layers.Dense(y.max() + 1, "softmax")]
+    data = {"x": x, "y": y, "validation_data": held_out, "batch_size": 100}
+    return fit_model(folder, stack, SPARSE, ["accuracy"], data, **{"n_pairs": 0, **options})
+
+
+def write_photos(folder):
+    """A red photo, 7.png, lies among the green ones. Another, 0.png, lies in both folders."""
+    rng = np.random.default_rng(0)
+    for name in ("green", "red"):
+        (folder / name).mkdir(parents=True)
+    for index in range(60):
+        is_red = index % 2 == 0 or index == 7
+        image = rng.integers(60, size=(8, 8, 3)) + 190 * np.eye(3)[0 if is_red else 1]
+        for name in ["green", "red"] if index == 0 else ["green" if index % 2 else "red"]:
+            keras.utils.save_img(folder / name / f"{index}.png", image, scale=False)
+    return keras.utils.image_dataset_from_directory(folder, image_size=(8, 8), verbose=False)
+
+
+def fit_photos(folder, **options):
+    data = {"x": write_photos(folder / "photos"), "shuffle": False}
+    if not options["folds"]:
+        data["validation_data"] = write_photos(folder / "more photos")
+    keras.utils.set_random_seed(0)
+    stack = [keras.Input((8, 8, 3)), layers.Rescaling(1 / 255), layers.GlobalAveragePooling2D()]
+    stack.append(layers.Dense(2, "softmax", kernel_initializer="zeros"))
+    run = fit_model(folder, stack, SPARSE, ["accuracy"], data, rate=0.3, n_pairs=0, **options)
+    run.validation_data = data.get("validation_data")
+    return run
+
+
+def fit_named_alone(folder):
+    callback = DBCCallback(name="val", n_pairs=18, n_neighbors=3, log_dir=folder)
+    options = {"epochs": 2, "validation_split": 0.5, "callbacks": [callback], "verbose": 0}
+    return SimpleNamespace(history=frozen(linear()).fit(*blobs(), **options).history)
+
+
+def write_runs_to_explain(root):
+    x, y = blobs(300, 6, 3)
+    rng = np.random.default_rng(0)
+    random_labels = rng.normal(size=(500, 20)).astype("float32"), rng.integers(10, size=500)
+    repeated = np.eye(3, dtype="float32")[y], y
+    return {
+        "validated": fit_validated(root / "validated"),
+        "random": fit_blobs(root / "random", *random_labels, rate=0.003),
+        "shifted": fit_blobs(root / "shifted", x, y, (x / 8 + blobs(300, 6, 2)[0], y), rate=0.2),
+        "repeated": fit_blobs(root / "repeated", *repeated, (x[:, :3], y), n_pairs=9, folds=0),
+        "photos": fit_photos(root / "photos", folds=0, log_rows=True),
+        "named": fit_named_alone(root / "named"),
+    }
+
+
 def fit_numbers(folder, n_targets):
     """The first target of row 5 is far off."""
     x, _ = blobs(120, 4)
@@ -121,7 +194,9 @@ def fit_numbers(folder, n_targets):
     keras.utils.set_random_seed(0)
     stack = [keras.Input((4,)), layers.Dense(n_targets)]
     options = {"n_neighbors": 3, "log_rows": True}
-    return fit_model(folder, stack, "huber", ["mae"], {"x": x, "y": y}, 6, 0.1, **options)
+    run = fit_model(folder, stack, "huber", ["mae"], {"x": x, "y": y}, 6, 0.1, **options)
+    run.suspects = suspect_labels(run.model, x, y, verbose=False)
+    return run
 
 
 def fit_positions(folder):
@@ -220,6 +295,7 @@ def write_runs(root):
         fit(root / "lost", 2, [[np.nan * w for w in GOOD]], validates=True)
     with pytest.warns(DBCWarning, match="cannot tell"):
         fit(root / "weak", 8, relabel=np.random.default_rng(0).permutation)
+    runs |= write_runs_to_explain(root)
     write_text_suspect(root / "text", root / "split")
     (file,) = (root / "a/train").iterdir()
     (root / "cut/train").mkdir(parents=True)
@@ -248,3 +324,16 @@ def write_sweep(root):
     shutil.copytree(root / "trial_0", root / LONG_RUN)
     options = {"n_pairs": 0, "verbose": False}
     return {metric: compare(models, x, y, metric=metric, **options) for metric in (None, "loss")}
+
+
+def write_validated_sweep(root):
+    """Returns what `compare` says of trials with no folds. The first is short, and the worst."""
+    x, y = blobs(300, 6, 3, seed=1)
+    x = x + np.random.default_rng(1).normal(0, 2, x.shape).astype("float32")
+    held_out = x[200:], y[200:]
+    models = {}
+    for name, (rate, epochs) in {"a": (1e-5, 2), "b": (0.3, 6), "c": (0.2, 9)}.items():
+        options = {"rate": rate, "epochs": epochs, "folds": 0}
+        run = fit_blobs(root / f"validated_{name}", x[:200], y[:200], held_out, **options)
+        models[f"validated_{name}/train"] = run.model
+    return compare(models, validation_data=held_out, n_pairs=0, verbose=False)

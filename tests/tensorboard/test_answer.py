@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from keras_dbc.utils import printing
 from tests.helpers import NO_SCORE
 from tests.tensorboard.browser import BROWSER_TEST, expect
 from tests.tensorboard.runs import FORMULAS, HOSTILE
@@ -61,16 +60,6 @@ def test_the_epoch_and_the_estimate_are_the_reports_to_the_digit(view):
     expect(view.find("#estimate dd")).to_have_text(f"{assessment.accuracy:.1%}")
     expect(view.find("#baseline dd")).to_have_text(f"{assessment.baseline['accuracy']:.1%}")
     expect(view.find("#interval")).to_have_text(f"90% interval on new rows{low:.1%} to {high:.1%}")
-
-
-def test_figures_are_rounded_as_python_rounds_them(view):
-    values = [0, 0.0625, 0.8125, 0.1875, 0.3, 0.99999, 0.012345, -2.5, 12.125, 1234.5]
-    script = """async (node, values) => {
-        const { number, percent } = await import(new URL("static/dom.js", node.baseURI));
-        return values.map((value) => [number(value), percent(value)]);
-    }"""
-    expected = [[printing.number(value), f"{value:.1%}"] for value in values]
-    assert view.find("main").evaluate(script, values) == expected
 
 
 def test_the_training_error_says_that_it_is_balanced(view):
@@ -155,8 +144,8 @@ def test_a_confused_pair_shows_both_classes_and_a_confused_row_or_says_why_not(v
         expect(view.find("#plane .why")).to_have_count(0)
         expect(view.find("#plane .note")).to_contain_text("The crossed one is labelled")
     view.show("absent")
-    view.find("#confusions button").filter(has_text="class 2").first.click()
-    expect(view.find("#plane .why")).to_contain_text("predicts class 2 for none of the rows")
+    expect(view.find("#confusions button").filter(has_text="class 2")).to_have_count(0)
+    expect(view.find("#confusions")).to_contain_text("class 2 was not predicted")
 
 
 def test_suspects_have_a_count_and_scores_and_are_wrong(view):
@@ -202,10 +191,10 @@ def test_the_csv_file_is_named_after_its_run_and_holds_no_formula(view):
 
 
 def test_the_table_says_why_runs_do_not_compare_and_what_to_do(view):
-    view.show("number")
+    view.show("clean")
     expected = {
         "poor": "Cannot say: no folds",
-        "numbers": "Cannot say: other labels",
+        "private": "Cannot say: other labels",
         "digits": "Cannot say: different data",
         "old": "Cannot say: another release",
     }

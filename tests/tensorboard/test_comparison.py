@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.tensorboard.browser import BROWSER_TEST, browser, expect, open_tab, tensorboard
-from tests.tensorboard.runs import LONG_RUN, write_sweep
+from tests.tensorboard.runs import LONG_RUN, write_sweep, write_validated_sweep
 
 pytestmark = BROWSER_TEST
 
@@ -15,10 +15,10 @@ pytestmark = BROWSER_TEST
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory, playwright):
     root = tmp_path_factory.mktemp("sweep")
-    comparisons = write_sweep(root)
+    comparisons = write_sweep(root) | {"validated": write_validated_sweep(root)}
     with tensorboard(root) as url, browser(playwright) as (page, problems):
         tab = open_tab(page, url)
-        expect(tab.locator("#comparison tr")).to_have_count(7)
+        expect(tab.locator("#comparison tr")).to_have_count(10)
         yield page, tab, comparisons
     assert not problems
 
@@ -40,14 +40,41 @@ def test_the_best_and_the_too_close_are_those_of_compare_whichever_is_selected(s
         expect(tab.locator("tr.selected")).to_contain_text(selected)
         sentence = tab.locator("#ranking")
         expect(sentence).to_contain_text(f"{expected.recommended_by}, {expected.recommended} is")
-        assert set(re.findall(r"trial_\d+/train", sentence.inner_text())[1:]) == {
-            *expected.too_close
-        }
+        closest_first = sorted(expected.too_close, key=expected.errors.get)
+        assert re.findall(r"trial_\d+/train", sentence.inner_text())[1:] == closest_first
         assert names_with(tab, "Best") == {expected.recommended}
         assert names_with(tab, "Too close to call") == set(expected.too_close)
     for name, error in expected.errors.items():
         row = tab.locator("#comparison tr").filter(has_text=name)
         expect(row.locator(".error")).to_have_text(f"{error:.4g}")
+
+
+def test_runs_with_validation_data_are_ranked_as_compare_ranks_them(sweep):
+    _, tab, comparisons = sweep
+    expected = comparisons["validated"]
+    tab.locator("#rank-by select").select_option("accuracy")
+    tab.locator("#picker select").select_option("validated_a/train")
+    expect(tab.locator("#best")).to_contain_text(f"{expected.recommended} is the best of the 3")
+    assert names_with(tab, "Too close to call") == set(expected.too_close)
+    for name, error in expected.errors.items():
+        row = tab.locator("#comparison tr").filter(has_text=name)
+        expect(row.locator(".error")).to_have_text(f"{error:.4g}")
+
+
+def test_better_and_longer_runs_are_whole_on_the_chart_of_the_worst(sweep):
+    page, tab, _ = sweep
+    overlays = "validated_b/train%0Avalidated_c/train"
+    page.goto(f"{page.url.split('#')[0]}#dbc&dbcRun=validated_a/train&dbcOverlays={overlays}")
+    lines = tab.locator("#metric-chart .line.overlay")
+    expect(lines).to_have_count(2)
+    chart = tab.locator("#metric-chart > svg")
+    width, height = map(float, chart.get_attribute("viewBox").split()[2:])
+    for line in lines.all():
+        points = np.array(re.findall(r"(-?[\d.]+),(-?[\d.]+)", line.get_attribute("d")), float)
+        assert ((points > 0) & (points < [width, height])).all()
+    chart.hover(position={"x": chart.bounding_box()["width"] - 10, "y": 50})
+    expect(tab.locator("#metric-chart h3 small")).to_have_text("epoch 9")
+    expect(tab.locator("#metric-chart .values data").last).to_contain_text("%")
 
 
 def test_the_table_claims_no_confidence_that_compare_does_not(sweep):
@@ -61,6 +88,7 @@ def test_it_sorts_by_any_column_and_the_address_keeps_the_order(sweep):
     page, tab, _ = sweep
     head = tab.locator("#comparison th").first
     names = [f"trial_{trial}/train" for trial in (0, 1, 2, 3, 10)] + [f"{LONG_RUN}/train"]
+    names += [f"validated_{name}/train" for name in "abc"]
     head.locator("button").click()
     expect(tab.locator("td.name")).to_have_text(names)
     head.locator("button").click()

@@ -1,6 +1,5 @@
 """The DBC tab's charts and address, in real TensorBoard and a real browser."""
 
-import collections
 import re
 import urllib.parse
 
@@ -68,21 +67,6 @@ def test_risk_stands_just_under_the_validation_curve_on_the_same_axis(view):
     assert 0 < risk["y"] - validation["y"] < 300
     assert risk["x"] == pytest.approx(validation["x"], abs=3)
     assert risk["width"] == pytest.approx(validation["width"], abs=3)
-
-
-def test_the_most_complex_pairs_are_listed_in_order(view):
-    run = view.show("digits")
-    result = run.callback.results[run.kept]
-    scores = collections.defaultdict(list)
-    for *pair, score in zip(
-        result.anchor_classes, result.neighbor_classes, result.scores, strict=True
-    ):
-        if np.isfinite(score):
-            scores["class {} and class {}".format(*sorted(pair))].append(score)
-    names = sorted(scores, key=lambda name: -np.mean(scores[name]))
-    expect(view.find("#pair-list li span")).to_have_text(names)
-    expect(view.find("#pair-list data").first).to_have_text(f"{np.mean(scores[names[0]]):.3f}")
-    expect(view.find("#dbc .band, #dbc .line.reference")).to_have_count(2)
 
 
 def test_epochs_that_were_not_measured(view):
@@ -157,18 +141,6 @@ def test_a_link_to_a_missing_run_shows_no_other(view):
     expect(view.find("#missing")).to_have_count(0)
 
 
-def test_overlays_do_not_flatten_the_selected_run(view):
-    view.show("alone")  # Its loss is far below the poor run's, and it has fewer epochs than a.
-    view.find("#metric select").select_option("loss")
-    for other in ("poor", "a"):
-        view.row(other).locator("input").check()
-    expect(view.find("#metric-chart .line.overlay")).to_have_count(2)
-    chart = box(view, "#metric-chart > svg")
-    curve = box(view, "#metric-chart .line.training")
-    assert curve["height"] > chart["height"] / 4
-    assert curve["width"] > chart["width"] / 3
-
-
 @pytest.mark.parametrize("width", [1280, 600])
 def test_long_names_are_whole_and_so_is_the_layout(view, width):
     view.page.set_viewport_size({"width": width, "height": 720})
@@ -189,7 +161,7 @@ def test_the_answers_fit_the_first_screen(view):
     ):
         found = box(view, part)
         assert found["y"] + found["height"] < 720, part
-    assert box(view, "#metric-chart")["y"] == box(view, "#dbc")["y"] == box(view, "#pair-list")["y"]
+    assert box(view, "#metric-chart")["y"] == box(view, "#dbc")["y"]
 
 
 @pytest.mark.parametrize("width", [1280, 400])
@@ -207,7 +179,7 @@ def test_switching_runs_while_the_server_is_unreachable_clears_the_details(view)
     view.page.route("**/plugin/dbc/**", lambda route: route.abort())
     view.find("#picker select").select_option("poor/train")
     expect(view.find("#error")).to_contain_text("Cannot load")
-    expect(view.find("#details > *")).to_have_count(0)
+    expect(view.find("#details > *, #answer > *").filter(visible=True)).to_have_count(0)
     view.page.unroute("**/plugin/dbc/**")
     expect(view.find("#details")).to_have_attribute("data-shown", "poor/train:2")
     view.problems[:] = [problem for problem in view.problems if "ERR_FAILED" not in str(problem)]

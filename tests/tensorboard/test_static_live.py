@@ -24,7 +24,7 @@ def view(tmp_path, playwright):
     assert not problems
 
 
-def test_it_starts_empty_follows_the_theme_and_holds_still_on_updates(view, tmp_path):
+def test_it_starts_empty_follows_the_theme_holds_still_and_follows_a_second_fit(view, tmp_path):
     page, tab = view
     expect(tab.locator("#empty")).to_contain_text('DBCCallback(log_dir="logs")')
     expect(tab.locator("html")).to_have_class("dark")
@@ -55,3 +55,18 @@ def test_it_starts_empty_follows_the_theme_and_holds_still_on_updates(view, tmp_
     places, colors = zip(*states, strict=True)
     assert max(places) - min(places) < 1  # A page scrolls by whole pixels, and lines are not whole.
     assert colors == (colors[0],) * 3
+
+    def watch_again(epoch, _):
+        if epoch == 1:
+            expect(tab.locator("#slider output")).to_contain_text("Epoch 1 of 1")
+            expect(tab.locator("#verdict")).to_contain_text("Epoch 1 is the one to keep so far")
+            expect(tab.locator("#estimate, #calibration")).to_have_count(0)
+            expect(tab.locator("#details")).to_have_attribute("data-shown", "train:1")
+
+    expect(tab.locator("#verdict")).to_contain_text("The model has the last epoch, 4")
+    callbacks[-1] = keras.callbacks.LambdaCallback(on_epoch_begin=watch_again)
+    model = frozen(curved(), metrics=["accuracy"])
+    model.fit(*blobs(seed=1), epochs=2, validation_split=0.5, callbacks=callbacks, verbose=0)
+    expect(tab.locator("#verdict")).to_contain_text("The model has the last epoch, 2")
+    expect(tab.locator("#certainty .said")).to_have_text(callbacks[1].report().assessment.sentence)
+    expect(tab.locator("#dbc .sentence")).to_have_text(callbacks[1].report().dbc_sentence)

@@ -60,6 +60,13 @@ class Measurements:
                 self._left_out[measurement] = failure
                 measurement.close(failure.reason)
 
+    def why_left_out(self, name: str) -> str | None:
+        """None if the measurement of this name takes part, or was not wanted."""
+        for measurement, failure in self._left_out.items():
+            if measurement.name == name and not failure.is_expected:
+                return failure.reason
+        return None
+
     def _say_what_is_left_out(self) -> None:
         names_by_reason = collections.defaultdict(list)
         has_cause = not all(failure.is_expected for failure in self._left_out.values())

@@ -1,7 +1,7 @@
 // The three questions at the top of the page: which epoch, how good, and how sure.
 import { rankingSentence } from "./comparison.js";
-import { card, formatOf, html, note, percent } from "./dom.js";
-import { curveOf, hasFolds, hasHeldOutRows, isFromBeforeFolds, otherFinalEpoch, shownEpoch, START, valueAt } from "./runs.js";
+import { card, html, MISSING, note } from "./dom.js";
+import { curveOf, hasFolds, hasHeldOutRows, isFromBeforeFolds, otherFinalEpoch, shownEpoch, START, textAt } from "./runs.js";
 
 const MOST_NAMED = 4; // runs, since the table names them all
 
@@ -21,45 +21,43 @@ function whichEpoch(run) {
   );
 }
 
-/** The estimate and its interval, written as the run's own sentence writes them. */
 function estimateOf(run, metric) {
-  const { assessment } = run;
-  if (!isFromBeforeFolds(run)) {
-    const found = assessment?.metrics[metric];
-    return found?.value == null ? null : { ...found, format: formatOf(metric) };
-  }
-  if (assessment?.accuracy == null) return null;
-  return { value: assessment.accuracy, interval: assessment.interval, format: (value) => percent(value, 0) };
+  if (isFromBeforeFolds(run)) return run.stored_accuracies?.value ? run.stored_accuracies : null;
+  return run.estimates[metric];
 }
+
+const isValidated = (run) => run.assessment?.source === "validation";
+
+const tilesOf = (figures) => figures.filter(([, , text]) => text && text !== MISSING).map((figure) => tile(...figure));
 
 function tiles(run, metric, estimate) {
-  const logged = (prefix) => (run.best === START ? null : valueAt(run, prefix + curveOf(metric), shownEpoch(run)));
-  const format = formatOf(metric);
-  const figures = [
-    ["estimate", "New rows", estimate?.value, estimate?.format],
-    ["so-far", "Cross-validated", estimate ? null : logged("cv_"), format],
-    ["on-validation", "Validation", logged("val_"), format],
-    ["on-training", "Training", logged(""), format],
-    ["baseline", "A constant", estimate?.baseline, format],
-  ];
-  return figures.filter(([, , value]) => value != null).map(([id, name, value, write]) => tile(id, name, write(value)));
+  const logged = (prefix) => run.best !== START && textAt(run, prefix + curveOf(metric), shownEpoch(run));
+  return tilesOf([
+    ["estimate", "New rows", estimate?.value],
+    ["so-far", "Cross-validated", !estimate && logged("cv_")],
+    ["on-validation", "Validation", !(estimate && isValidated(run)) && logged("val_")],
+    ["on-training", "Training", logged("")],
+    ["baseline", "A constant", estimate?.baseline],
+  ]);
 }
 
-function storedTiles({ assessment }, estimate) {
-  const { training_accuracy: training, referee_accuracy: referee } = assessment;
-  return [
-    estimate && tile("estimate", "New rows", estimate.format(estimate.value)),
-    training != null && tile("on-training", "Training", percent(training)),
-    referee != null && tile("referee", "A simple model", percent(referee, 0)),
-  ];
-}
+const storedTiles = ({ value, training, referee }) =>
+  tilesOf([
+    ["estimate", "New rows", value],
+    ["on-training", "Training", training],
+    ["referee", "A simple model", referee],
+  ]);
 
 function finalWeights(run, metric) {
   const epoch = otherFinalEpoch(run);
   if (epoch == null) return null;
-  const value = run.outcome.estimates[metric];
-  const figure = value == null ? "" : `, and those get ${formatOf(metric)(value)} on new rows`;
+  const figure = run.outcome.estimates[metric] == null ? "" : `, and those get ${run.shown_estimates[metric]} on new rows`;
   return html("p", { id: "final" }, `The model has the weights of epoch ${epoch + 1} instead${figure}.`);
+}
+
+function origin(run) {
+  if (isValidated(run)) return "The figure for new rows is that of the validation data.";
+  return hasFolds(run) && "The figure for new rows is the cross-validated one, less any luck in picking this epoch.";
 }
 
 function whyNoEstimate(run) {
@@ -75,10 +73,11 @@ function howGood(run, metric, estimate) {
   return card(
     "assessment",
     `How good: ${isStored ? "accuracy" : metric} ${when}`,
-    html("dl", {}, isStored ? storedTiles(run, estimate) : tiles(run, metric, estimate)),
+    html("dl", {}, isStored ? storedTiles(run.stored_accuracies) : tiles(run, metric, estimate)),
     finalWeights(run, metric),
     !estimate && html("p", { class: "said" }, whyNoEstimate(run)),
-    estimate && hasFolds(run) && run.assessment.source !== "validation" && note("The figure for new rows is the cross-validated one, less any luck in picking this epoch."),
+    estimate && note(origin(run)),
+    estimate?.remark && html("p", { id: "outside", class: "remark" }, estimate.remark),
   );
 }
 
@@ -89,8 +88,9 @@ function howSure(run, estimate, ranking, { showRuns }) {
   return card(
     "certainty",
     "How sure",
-    estimate?.interval[0] != null && html("dl", {}, tile("interval", "90% interval on new rows", estimate.interval.map((end) => estimate.format(end)).join(" to "))),
-    estimate && html("p", { class: "note said" }, run.assessment.sentence),
+    estimate?.interval && html("dl", {}, tile("interval", "90% interval on new rows", estimate.interval)),
+    estimate && html("p", { class: "note said" }, estimate.sentence),
+    estimate?.summary && html("details", { class: "note" }, html("summary", {}, "The report's summary"), estimate.summary),
     isRanked && html("p", { id: "best" }, rankingSentence(ranking, MOST_NAMED), " ", link),
   );
 }

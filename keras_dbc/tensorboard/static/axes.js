@@ -10,6 +10,9 @@ function ticks(low, high, count, smallestStep = 0) {
   return values;
 }
 
+/** Ticks are round already, but for the error of a float. */
+const named = (tick, isPercentage) => (isPercentage ? `${+(100 * tick).toPrecision(6)}%` : tick);
+
 export function extent(values, padding = 0.06) {
   const known = values.filter((value) => value != null);
   if (!known.length) return [0, 1];
@@ -20,7 +23,7 @@ export function extent(values, padding = 0.06) {
 }
 
 /** Returns the chart, its two scales, the top and bottom of its plotting area, and a way to clip to that. */
-export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, width = 330, height = 190 }) {
+export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, percentX, percentY, width = 330, height = 190 }) {
   const left = 50;
   const right = width - 8;
   const top = 14;
@@ -34,9 +37,9 @@ export function frame({ xRange, yRange, xLabel, label, wholeX, wholeY, width = 3
     { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
     ticks(...yRange, Math.min(6, height / 28), wholeY ? 1 : 0).flatMap((v) => [
       svg("line", { class: "grid", x1: left, x2: right, y1: y(v), y2: y(v) }),
-      text(left - 6, y(v) + 4, "end", v),
+      text(left - 6, y(v) + 4, "end", named(v, percentY)),
     ]),
-    ticks(...xRange, Math.min(8, width / 60), wholeX ? 1 : 0).map((v) => text(x(v), bottom + 16, "middle", v)),
+    ticks(...xRange, Math.min(8, width / 60), wholeX ? 1 : 0).map((v) => text(x(v), bottom + 16, "middle", named(v, percentX))),
     text(0, bottom + 16, "start", xLabel),
   );
   const xAt = (event) => {

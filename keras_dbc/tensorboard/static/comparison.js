@@ -1,12 +1,13 @@
 // The table of runs, and which of them is the best.
 import { menu } from "./bar.js";
-import { fixed, formatOf, html, note, OVERLAY_COLORS, significant, swatch } from "./dom.js";
-import { byName, isFromBeforeFolds, START } from "./runs.js";
+import { html, list, MISSING, note, OVERLAY_COLORS, swatch } from "./dom.js";
+import { byName, overlayPlaces, START } from "./runs.js";
 
-const NO_SCORE = 1e30; // is stored for an error that was NaN
-const list = new Intl.ListFormat("en-GB");
+const byError = (names, { errors }) => [...names].sort((a, b) => errors[a] - errors[b]);
 
-export function rankingSentence({ best, too_close: close, n_ranked: count, metric }, mostNamed = Infinity) {
+export function rankingSentence(ranking, mostNamed = Infinity) {
+  const { best, n_ranked: count, metric } = ranking;
+  const close = byError(ranking.too_close, ranking);
   const measure = metric ? `held-out ${metric}` : "error on the stand-ins";
   const lead = `By ${measure}, ${best} is the ${count > 2 ? "best" : "better"} of the ${count} runs that compare`;
   if (!close.length) return `${lead}, and clearly so.`;
@@ -29,19 +30,22 @@ function columnsFor(metric, ranking, nameCell) {
   const logged = (key) => (run) => run.outcome?.logs[key];
   const error = (run) => ranking.errors?.[run.name];
   const lead = (run) => ranking.relations[run.name]?.lead;
-  const format = formatOf(metric);
+  const shownLog = (key) => (_, run) => run.shown_logs[key];
+  const groups = [[ranking.best], ranking.too_close ?? [], Object.keys(ranking.errors ?? {})];
+  const byStanding = groups.flatMap((names) => byError(names, ranking));
+  const place = (run) => (error(run) == null ? null : byStanding.indexOf(run.name));
   const falls = /acc|auc|precision|recall|f1|r2|iou/i.test(metric);
   return [
     { key: "name", head: "Run", value: (run) => run, order: () => 0, cell: nameCell },
-    { key: "standing", head: "Standing", value: (run) => standingOf(run.name, ranking), order: error },
-    { key: "error", head: ranking.metric ? "Held-out error" : "Error on the stand-ins", value: error, cell: (value) => significant(value < NO_SCORE ? value : null) },
+    { key: "standing", head: "Standing", value: (run) => standingOf(run.name, ranking), order: place },
+    { key: "error", head: ranking.metric ? "Held-out error" : "Error on the stand-ins", value: error, cell: (_, run) => ranking.shown_errors[run.name] },
     { key: "lead", head: "Against the selected run", value: (run) => (lead(run) == null ? null : ranking.relations[run.name].text), order: lead, falls: true },
-    { key: "expected", head: `${metric} on new rows`, value: (run) => run.outcome?.estimates[metric], cell: format, falls },
-    { key: "validation", head: `val_${metric}`, value: logged(`val_${metric}`), cell: format, falls },
-    { key: "training", head: `Training ${metric}`, value: logged(metric), cell: format, falls },
+    { key: "expected", head: `${metric} on new rows`, value: (run) => run.outcome?.estimates[metric], cell: (_, run) => run.shown_estimates[metric], falls },
+    { key: "validation", head: `val_${metric}`, value: logged(`val_${metric}`), cell: shownLog(`val_${metric}`), falls },
+    { key: "training", head: `Training ${metric}`, value: logged(metric), cell: shownLog(metric), falls },
     { key: "epoch", head: "Epoch", value: (run) => run.outcome?.epoch, cell: (epoch) => (epoch === START ? "start" : String(epoch + 1)) },
     { key: "verdict", head: "Verdict", value: (run) => run.headline },
-    { key: "dbc", head: "DBC", value: logged("dbc"), cell: fixed },
+    { key: "dbc", head: "DBC", value: logged("dbc"), cell: shownLog("dbc") },
   ];
 }
 
@@ -70,26 +74,26 @@ function remedies({ relations }) {
 /** `sort` is a column's key, after a "-" if it is reversed. */
 export function comparisonCard({ runs, overlays, sort }, selected, chartMetric, loadedRanking, actions) {
   const ranking = loadedRanking ?? { relations: {} };
-  const overlaid = overlays.filter((name) => name !== selected.name);
+  const overlaid = overlayPlaces({ overlays, runs }, OVERLAY_COLORS.length);
 
   function nameCell({ name }) {
     const color = OVERLAY_COLORS[overlaid.indexOf(name)];
-    const isFull = overlaid.length >= OVERLAY_COLORS.length;
+    const isFull = !overlaid.includes("");
     const box = html("input", {
       type: "checkbox",
       "aria-label": `Overlay ${name}`,
       checked: Boolean(color),
-      disabled: name === selected.name || (isFull && !color),
+      disabled: !color && (isFull || name === selected.name),
       change: (event) => actions.overlay(name, event.target.checked),
     });
-    return html("div", {}, box, html("button", { class: "link", click: () => actions.select(name) }, name), color && swatch(color));
+    return html("div", {}, box, html("button", { class: "link", click: () => actions.select(name) }, name), color && name !== selected.name && swatch(color));
   }
 
   const all = columnsFor(ranking.metric ?? chartMetric, ranking, nameCell);
   const columns = all.filter(({ value }) => runs.some((run) => value(run) != null));
   const isReversed = sort?.startsWith("-") ?? false;
   const withKey = (key) => columns.find((column) => column.key === key);
-  const by = withKey(sort?.replace(/^-/, "")) ?? withKey("error") ?? columns[0];
+  const by = withKey(sort?.replace(/^-/, "")) ?? (ranking.best ? withKey("standing") : columns[0]);
 
   function head(column) {
     const isDescending = Boolean(by.falls) !== isReversed;
@@ -101,14 +105,14 @@ export function comparisonCard({ runs, overlays, sort }, selected, chartMetric, 
   function row(run) {
     const cells = columns.map(({ key, value, cell = String }) => {
       const found = value(run);
-      return html("td", { class: key }, found == null ? "–" : cell(found));
+      return html("td", { class: key }, found == null ? MISSING : cell(found, run));
     });
     const isAmongBest = run.name === ranking.best || ranking.too_close?.includes(run.name);
     const classes = [run.name === selected.name && "selected", isAmongBest && "among-best"];
     return html("tr", { class: classes.filter(Boolean).join(" ") }, cells);
   }
 
-  const how = isFromBeforeFolds(selected)
+  const how = ranking.best && !ranking.metric
     ? "Each run is shown at the epoch to keep, and ranked as the release that wrote it did."
     : "Each run is shown with the weights that it ended with, and ranked as compare() ranks models.";
   return html(

@@ -1,7 +1,8 @@
 // The cards that come from an epoch's detail: what to fix, and the boundary.
-import { card, className, fixed, html, note } from "./dom.js";
+import { calibrationCard } from "./calibration.js";
+import { card, className, html, note } from "./dom.js";
 import { imagesCard, planeCard } from "./pictures.js";
-import { histogramCard, isWhole } from "./scores.js";
+import { histogramCard, isWhole, pairCards } from "./scores.js";
 import { suspectsCard } from "./suspects.js";
 
 const absent = () => [note("This epoch's detail is not in the event files. It may still be loading, or the file was cut short.")];
@@ -12,18 +13,19 @@ function confusionsCard(record, { confusions, are_confusions_held_out: areHeldOu
     : `The part of the risk at epoch ${epoch + 1} that comes from taking either for the other.`;
   const item = (confusion) => {
     const names = confusion.pair.map((index) => className(record, index)).join(" and ");
-    const content = [html("span", {}, names), html("data", {}, fixed(confusion.rate))];
-    if (!record.sets) return html("li", {}, html("div", {}, content));
+    const content = [html("span", {}, names), html("data", {}, confusion.shown)];
+    const why = confusion.unpredicted != null && html("small", {}, `${className(record, confusion.unpredicted)} was not predicted`);
+    if (!confusion.plane) return html("li", {}, html("div", {}, content[0], why, content[1]));
     const attributes = { "aria-pressed": String(confusion === chosen), click: () => choosePair(confusion.pair.join("-")) };
     return html("li", {}, html("button", attributes, content));
   };
   return card(
     "confusions",
     "Most confused classes",
-    html("ol", {}, confusions.map(item)),
+    html("ol", { class: "pairs" }, confusions.map(item)),
     note(
       `${meaning} Check their labels, or add rows of both.` +
-        (record.sets ? " Click a pair to see its boundary." : ""),
+        (confusions.some(({ plane }) => plane) ? " Click a pair to see its boundary." : ""),
     ),
   );
 }
@@ -39,20 +41,23 @@ export function fixCards(run, { record, keptDetail: detail, keptEpoch }, pair, {
   if (!record || !detail?.scores) return absent();
   const confusions = detail.confusions ?? [];
   const epoch = detail.exhibits_at ?? keptEpoch;
-  const chosen = confusions.find((confusion) => confusion.pair.join("-") === pair) ?? confusions[0];
+  const chosen = confusions.find((confusion) => confusion.pair.join("-") === pair) ?? confusions.find(({ plane }) => plane) ?? confusions[0];
   const cards = [suspectsCard(run, record, detail, epoch)];
   if (chosen) cards.push(confusionsCard(record, detail, chosen, epoch, choosePair));
   if (chosen && record.sets) cards.push(planeCard("plane", record, chosen, drawnAt(detail, epoch), keptEpoch));
+  cards.push(calibrationCard(run));
   return cards.filter(Boolean);
 }
 
 /** At the epoch on show. */
-export function boundaryCards(run, { record, detail, epoch, scoresDetail, scoresEpoch }) {
+export function boundaryCards(run, details, complex, { chooseComplex }) {
+  const { record, detail, epoch, scoresDetail, scoresEpoch } = details;
   if (!detail || !isWhole(record, scoresDetail)) return absent();
   const { plane } = detail;
   const set = plane?.set ?? 0;
   const pair = plane?.pair ?? [record.anchor_classes[set], record.neighbor_classes[set]];
   return [
+    ...pairCards(run, details, complex, chooseComplex),
     planeCard("set-plane", record, { plane, pair }, drawnAt(detail, epoch), epoch),
     histogramCard(run, scoresDetail, scoresEpoch),
     imagesCard(record, scoresDetail),

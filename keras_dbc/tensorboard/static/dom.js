@@ -17,7 +17,7 @@ export const svg = (tag, attributes = {}, ...children) =>
 
 const HANDLERS = ["onclick", "onchange", "oninput", "onkeydown", "onmousemove", "onmouseleave"];
 
-/** Makes `parent` hold the like of `children`. It keeps its own nodes, and so focus and scroll. */
+/** Makes `parent` hold the like of `children`. It keeps its own nodes, and so focus, scroll and what is open. */
 export function patch(parent, ...children) {
   const wanted = [...fill(document.createDocumentFragment(), {}, children).childNodes];
   wanted.forEach((node, i) => {
@@ -31,7 +31,7 @@ export function patch(parent, ...children) {
 }
 
 function patchElement(old, node) {
-  for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames()) if (!node.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   for (const { name, value } of node.attributes) {
     if (name === "style") old.style.cssText = node.style.cssText;
     else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -47,35 +47,9 @@ export const note = (text) => html("p", { class: "note" }, text);
 export const card = (id, title, ...children) =>
   html("section", { class: "card", id }, html("h3", {}, title), ...children);
 
-/** An exact half goes to the even digit, as in Python, which wrote the sentences beside these figures. */
-function rounded(value, digits) {
-  const EXTRA = 30;
-  const long = value.toFixed(digits + EXTRA);
-  const isHalf = long.endsWith("5".padEnd(EXTRA, "0"));
-  const cut = long.slice(0, -EXTRA).replace(/\.$/, "");
-  return isHalf && Number(cut.at(-1)) % 2 === 0 ? cut : value.toFixed(digits);
-}
+export const MISSING = "–";
 
-export const fixed = (value, digits = 3) => (value == null ? "–" : rounded(value, digits));
-
-export const percent = (value, digits = 1) => (value == null ? "–" : `${rounded(100 * value, digits)}%`);
-
-/** Four digits at any scale, as compare() prints an error. */
-export function significant(value) {
-  if (value == null) return "–";
-  if (value === 0) return "0";
-  const size = Math.abs(value);
-  if (size < 1e-4 || size >= 1e4) return value.toExponential(3);
-  return String(Number(rounded(value, 3 - Math.floor(Math.log10(size)))));
-}
-
-/** As the report prints a metric. */
-export function number(value) {
-  const size = Math.abs(value);
-  return size === 0 || (size >= 0.1 && size <= 1) ? fixed(value) : significant(value);
-}
-
-export const formatOf = (metric) => (/acc(uracy)?$/i.test(metric) ? percent : number);
+export const list = new Intl.ListFormat("en-GB");
 
 export const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 
@@ -84,6 +58,8 @@ export const className = (record, index) => record.class_names?.[index] ?? `clas
 // Each has a contrast of 3 with both themes' cards, and a hue far from the others'.
 export const COLORS = { blue: "rgb(46, 134, 235)", orange: "rgb(222, 108, 0)", grey: "rgb(135, 140, 148)" };
 export const OVERLAY_COLORS = ["rgb(226, 70, 200)", "rgb(0, 165, 110)", "rgb(150, 145, 0)", "rgb(245, 70, 85)"];
+
+export const NAMED_COLORS = ["rgb(145, 115, 235)", "rgb(0, 160, 190)", "rgb(175, 120, 85)"];
 
 export const channels = (color) => color.match(/\d+/g).map(Number);
 

@@ -15,6 +15,7 @@ export function readLink(address = host.location) {
     overlays: get("Overlays")?.split("\n") ?? [],
     metric: get("Metric"),
     pair: get("Pair"),
+    complex: get("Complex"),
     sort: get("Sort"),
   };
 }
@@ -27,9 +28,9 @@ export function onLinkChange(listener) {
   });
 }
 
-export function writeLink({ name, epoch, overlays, metric, pair, sort }) {
+export function writeLink({ name, epoch, overlays, metric, pair, complex, sort }) {
   const [tab, ...settings] = host.location.hash.slice(1).split("&");
-  const values = { Run: name, Epoch: epoch == null ? null : epoch + 1, Metric: metric, Overlays: overlays.join("\n"), Pair: pair, Sort: sort };
+  const values = { Run: name, Epoch: epoch == null ? null : epoch + 1, Metric: metric, Overlays: overlays.join("\n").replace(/\n+$/, ""), Pair: pair, Complex: complex, Sort: sort };
   const ours = Object.entries(values)
     .filter(([, value]) => value)
     .map(([key, value]) => `${PREFIX}${key}=${encodeURIComponent(value)}`);

@@ -1,5 +1,5 @@
 // One epoch's pictures: the boundary on a plane, and images at its crossings.
-import { card, channels, className, COLORS, fixed, html, note, raster, svg, swatch } from "./dom.js";
+import { card, channels, className, COLORS, html, note, raster, svg, swatch } from "./dom.js";
 
 const SIZE = 240;
 
@@ -116,7 +116,7 @@ export function imagesCard(record, detail) {
     .slice(0, 3)
     .flatMap(([t, pair]) => [
       figure(pair, 0, className(record, record.anchor_classes[pair])),
-      figure(pair, t, `t = ${fixed(t, 2)}`),
+      figure(pair, t, `t = ${detail.shown_crossings[pair]}`),
       figure(pair, 1, className(record, record.neighbor_classes[pair])),
     ]);
   const hint = figures.length

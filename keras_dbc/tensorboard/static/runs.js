@@ -11,6 +11,9 @@ export const isRegression = (run) => ["Number", "Numbers"].includes(run.task);
 
 export const valueAt = (run, curve, epoch) => run.curves[curve]?.find(([at]) => at === epoch)?.[1];
 
+/** As the server has written it. */
+export const textAt = (run, curve, epoch) => run.texts[curve]?.[run.curves[curve].findIndex(([at]) => at === epoch)];
+
 const epochsOf = (run, curves) => {
   const epochs = new Set(curves.flatMap((curve) => run.curves[curve].map(([epoch]) => epoch)));
   return [...epochs].sort((a, b) => a - b);
@@ -62,4 +65,14 @@ const collator = new Intl.Collator("en", { numeric: true });
 /** trial_2 comes before trial_10. */
 export const byName = (a, b) => collator.compare(a.name, b.name);
 
-export const sameSpace = (a, b) => JSON.stringify(a.layers) === JSON.stringify(b.layers);
+/** Each ticked run holds the place of its colour. That of a run which is gone is free, as "". */
+export const overlayPlaces = ({ overlays, runs }, count) =>
+  Array.from({ length: count }, (_, place) => (runs.some(({ name }) => name === overlays[place]) ? overlays[place] : ""));
+
+/** Why an epoch whose boundary was measured has no DBC. */
+export function whyNoScore(run, epoch, prefix = "") {
+  const valid = valueAt(run, `${prefix}dbc_valid`, epoch);
+  if (valid == null) return "The measurement failed. The model's predictions may not be finite, and fit's warning gives the cause.";
+  if (valid > 0) return "Too few sets are valid, or their boundary points coincide.";
+  return "No set is valid. A set needs a row and its neighbours in another class to be predicted rightly, which is rare until the model has learned.";
+}

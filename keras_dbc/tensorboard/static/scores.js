@@ -1,21 +1,19 @@
-// One epoch's local scores: their histogram, and their mean for each pair of classes.
+// One epoch's local scores: their histogram, and the pairs of classes that score highest.
 import { extent, frame } from "./axes.js";
-import { card, className, COLORS, counted, fixed, html, note, svg } from "./dom.js";
+import { card, className, COLORS, counted, html, note, svg } from "./dom.js";
+import { planeCard } from "./pictures.js";
+import { whyNoScore } from "./runs.js";
 
 const BINS = 20;
-const MOST_PAIRS = 100;
 const SET =
   "A set is a row and some near rows of another class. It is valid, and has a DBC, if the boundary lies between them.";
-const NO_SCORES =
-  "No set has a score in this epoch. A set needs all its neighbours predicted correctly, " +
-  "which is rare early in training or with wrong labels.";
 
 export const isWhole = (record, detail) => Boolean(record) && detail?.scores?.length === record.anchor_classes.length;
 
 export function histogramCard(run, detail, epoch) {
   const title = `Local scores at epoch ${epoch + 1}`;
   const scores = detail.scores.filter((score) => score != null);
-  if (!scores.length) return card("histogram", title, note(NO_SCORES));
+  if (!scores.length) return card("histogram", title, note(`No set has a score in this epoch. ${whyNoScore(run, epoch)}`));
   // The axis spans the whole run's quartiles, so that it holds still as the slider moves.
   const quartiles = [...run.curves.dbc_q25, ...run.curves.dbc_q75].map(([, value]) => value);
   const range = extent([...scores, ...extent(quartiles, 0.5)], 0.01);
@@ -43,39 +41,26 @@ export function histogramCard(run, detail, epoch) {
   return card("histogram", title, chart, note(`${SET} ${valid}`));
 }
 
-/** Sets from either class into the other count together. The most complex pair comes first. */
-function pairMeans(record, scores) {
-  const pairs = new Map();
-  scores.forEach((score, i) => {
-    if (score == null) return;
-    const classes = [record.anchor_classes[i], record.neighbor_classes[i]].sort((a, b) => a - b);
-    const pair = pairs.get(String(classes)) ?? { classes, total: 0, count: 0 };
-    pair.total += score;
-    pair.count += 1;
-    pairs.set(String(classes), pair);
-  });
-  const means = [...pairs.values()].map(({ classes, total, count }) => ({ classes, count, mean: total / count }));
-  return means.sort((a, b) => b.mean - a.mean);
-}
-
-export function pairsCard({ record, scoresDetail, scoresEpoch }) {
-  if (!isWhole(record, scoresDetail)) return null;
-  const title = [html("span", {}, "Most complex pairs"), html("small", {}, `epoch ${scoresEpoch + 1}`)];
-  const pairs = pairMeans(record, scoresDetail.scores);
-  if (!pairs.length) return card("pair-list", title, note("No pair has a score in this epoch."));
-  const item = ({ classes, mean, count }) =>
-    html(
-      "li",
-      {},
-      html("span", {}, classes.map((index) => className(record, index)).join(" and ")),
-      html("small", {}, counted(count, "set")),
-      html("data", {}, fixed(mean)),
-    );
-  const rest = pairs.length > MOST_PAIRS ? ` These are the first ${MOST_PAIRS} of ${counted(pairs.length, "pair")}.` : "";
-  return card(
-    "pair-list",
-    title,
-    html("ol", { class: "scrolls" }, pairs.slice(0, MOST_PAIRS).map(item)),
-    note(`The mean DBC between two classes. One that rests on few sets is rough.${rest}`),
-  );
+/** The list, and the picture of the `wanted` pair or else the first. Only a pair with a picture is a button. */
+export function pairCards(run, { record, detail, scoresDetail, epoch }, wanted, choose) {
+  if (run.n_classes < 3) return [];
+  const source = detail.complex_pairs.length ? detail : scoresDetail;
+  const pairs = source.complex_pairs;
+  const title = [html("span", {}, "Most complex pairs"), html("small", {}, `epoch ${source.pairs_at + 1}`)];
+  const least = `${record.least_sets} valid sets`;
+  if (!pairs.length) {
+    const hasScores = source.scores.some((score) => score != null);
+    return [card("pair-list", title, note(hasScores ? `No pair has ${least}. For more sets, raise n_pairs.` : whyNoScore(run, source.pairs_at)))];
+  }
+  const chosen = pairs.find(({ pair }) => pair.join("-") === wanted) ?? pairs[0];
+  const item = (each) => {
+    const names = each.pair.map((index) => className(record, index)).join(" and ");
+    const content = [html("span", {}, names), html("small", {}, counted(each.n_sets, "set")), html("data", {}, each.shown)];
+    if (!each.plane) return html("li", {}, html("div", {}, content));
+    return html("li", {}, html("button", { "aria-pressed": String(each === chosen), click: () => choose(each.pair.join("-")) }, content));
+  };
+  const hint = `The highest mean DBC between two classes, of those with at least ${least}. One that rests on few is rough.`;
+  const offer = chosen.plane ? " Click a pair to see its boundary." : "";
+  const ranking = card("pair-list", title, html("ol", { class: "pairs" }, pairs.map(item)), note(hint + offer));
+  return chosen.plane ? [ranking, planeCard("pair-plane", record, chosen, source.pairs_at, epoch)] : [ranking];
 }

@@ -1,5 +1,5 @@
 // The rows whose labels look wrong, on the page and as a CSV file.
-import { card, className, counted, fixed, html, note, number, percent } from "./dom.js";
+import { card, className, counted, html, note } from "./dom.js";
 import { strip } from "./pictures.js";
 import { hasHeldOutRows, isFromBeforeFolds, isRegression, valueAt } from "./runs.js";
 
@@ -12,16 +12,20 @@ function cell(value) {
   return `"${MAY_BE_FORMULA.test(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;
 }
 
+const hasFiles = (suspects) => suspects.some((suspect) => suspect.file);
+
 function download(run, record, suspects) {
   const label = (value) => (isRegression(run) ? value : (record.class_names?.[value] ?? value));
   const columns = {
     row: (suspect) => suspect.row,
+    file: (suspect) => suspect.file,
     position: (suspect) => suspect.position?.join(" "),
     given: (suspect) => label(suspect.given),
     suggested: (suspect) => label(suspect.suggested),
     score: (suspect) => suspect.score,
     text: (suspect) => suspect.text,
   };
+  if (!hasFiles(suspects)) delete columns.file;
   if (!suspects[0].position) delete columns.position;
   if (suspects[0].given == null) {
     delete columns.given;
@@ -51,28 +55,29 @@ function countByHeldOutRows({ suspects, source, n_wrong: count, n_wrong_range: [
   return `About ${shown} of ${counted(total, noun)} ${count === 1 ? "looks" : "look"} wrong to ${judge} (from ${least} to ${most}).${rest}`;
 }
 
-function countByModel({ suspects: { length }, n_measured: total }, epoch) {
+function countByModel({ suspects: { length }, n_measured: total, shown_share: share }, epoch) {
   const judge = `the model of epoch ${epoch + 1}`;
   if (!length) return `No measured label looks clearly wrong to ${judge}.`;
   if (total == null) return `The ${counted(length, "label")} that ${judge} disputes most.`;
-  const some = `${length.toLocaleString("en")} of ${counted(total, "measured label")} (${percent(length / total)})`;
+  const some = `${length.toLocaleString("en")} of ${counted(total, "measured label")} (${share})`;
   return `${some} ${length === 1 ? "looks" : "look"} wrong to ${judge}.`;
 }
 
-function claim(run, record, given, suggested) {
-  if (isRegression(run)) return `given ${number(given)}, predicted ${number(suggested)}`;
+function claim(run, record, { given, suggested, shown_given: target, shown_suggested: prediction }) {
+  if (isRegression(run)) return `given ${target}, predicted ${prediction}`;
   return `labelled ${className(record, given)}, looks like ${className(record, suggested)}`;
 }
 
-function item(run, record, { row, position, given, suggested, score, text, image }) {
-  let place = row == null ? "A row" : `Row ${row}`;
+function item(run, record, suspect) {
+  const { row, file, position, given, shown, text, image } = suspect;
+  let place = file ?? (row == null ? "A row" : `Row ${row}`);
   if (position) place += `, ${isRegression(run) ? "target" : "position"} ${position.join(", ")}`;
   return html(
     "li",
     {},
     image && strip(image)(0, 0, place),
-    html("div", {}, given == null ? place : `${place}: ${claim(run, record, given, suggested)}`, text && html("q", {}, text)),
-    html("data", {}, fixed(score, 1)),
+    html("div", {}, given == null ? place : `${place}: ${claim(run, record, suspect)}`, text && html("q", {}, text)),
+    html("data", {}, shown),
   );
 }
 
@@ -105,7 +110,7 @@ export function suspectsCard(run, record, detail, epoch) {
     html("p", {}, count),
     html("ul", { class: "scrolls" }, suspects.map((suspect) => item(run, record, suspect))),
     note(hint(detail)),
-    hasAny && suspects[0].row == null && note("A stream's order may change, so its rows have no numbers."),
-    isBare && note("These logs hold no row's label or content. To see labels, texts and images here, pass DBCCallback(log_rows=True)."),
+    hasAny && suspects[0].row == null && !hasFiles(suspects) && note("A stream's order may change, so its rows have no numbers."),
+    isBare && note("These logs hold no row's label or content. To see labels, file names, texts and images here, pass DBCCallback(log_rows=True)."),
   );
 }
