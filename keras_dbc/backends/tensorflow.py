@@ -103,8 +103,8 @@ class BackendRuntime(Runtime):
         return any(device.device_type != "CPU" for device in tf.config.list_logical_devices())
 
     def cpu_call_bytes(self, depth: float) -> int:
-        """oneDNN pools its memory, and convolves large batches twice as fast."""
-        return BUDGET.limit // 2
+        """oneDNN gains from large batches. Without it, each layer's output must fit a step."""
+        return int(BUDGET.step * min(depth, 16))
 
     def variants(self, kernel: Kernel) -> list[Kernel]:
         def stateless(values: Tensors, shared: Tensors, split: Tensors) -> Tensors:
