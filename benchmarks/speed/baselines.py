@@ -64,5 +64,5 @@ def estimates(model: keras.Model, x: np.ndarray, result: LocalDBC) -> dict[str, 
     return {
         "the paper's procedure, one predict per point": one_predict * 9 * m * len(valid),
         "NumPy, one set at a time": in_batches_of(1, 5 if x[0].size > 10_000 else 40),
-        "NumPy, batched": in_batches_of(per_batch, 3),
+        "NumPy, batched": in_batches_of(per_batch, 9),
     }

@@ -1,5 +1,6 @@
 """The models and data of the speed benchmark."""
 
+import itertools
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,16 +42,27 @@ def build(name: str) -> keras.Model:
     return paper_cats_dogs.build("cC1", 150) if name == "photos" else small_cnn()
 
 
-def weights_path(name: str, cache: Path) -> Path:
-    cache.mkdir(parents=True, exist_ok=True)
-    return cache / f"{name}.npz"
+class Weights(NamedTuple):
+    halfway: list[np.ndarray]
+    an_epoch_later: list[np.ndarray]
+    final: list[np.ndarray]
+
+
+def weights(name: str, x: np.ndarray, y: np.ndarray, cache: Path) -> Weights:
+    """Those of the case's model, which is trained once and then shared by all backends."""
+    case = CASES[name]
+    epochs = case.epochs // 2, case.epochs // 2 + 1, case.epochs
+    paths = {epoch: cache / f"{name}-{epoch}.npz" for epoch in epochs}
+    if not paths[case.epochs].exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        model = build(name)
+        for start, stop in itertools.pairwise((0, *epochs)):
+            model.fit(x, y, case.batch_size, epochs=stop, initial_epoch=start, verbose=0)
+            np.savez(paths[stop], *model.get_weights())
+    return Weights(*(list(np.load(path).values()) for path in paths.values()))
 
 
 def trained(name: str, x: np.ndarray, y: np.ndarray, cache: Path) -> keras.Model:
-    """The case's model, trained once and then shared by all backends."""
-    model, path, case = build(name), weights_path(name, cache), CASES[name]
-    if not path.exists():
-        model.fit(x, y, epochs=case.epochs, batch_size=case.batch_size, verbose=0)
-        np.savez(path, *model.get_weights())
-    model.set_weights(list(np.load(path).values()))
+    model = build(name)
+    model.set_weights(weights(name, x, y, cache).final)
     return model

@@ -6,7 +6,6 @@ from argparse import Namespace
 from typing import Any
 
 import keras
-import numpy as np
 
 from benchmarks.datasets import images, text
 from benchmarks.minilm import as_word_pieces
@@ -27,8 +26,6 @@ def _logged_fit(model: keras.Model, x: Any, y: Any, epochs: int, batch_size: int
 def callback_cost(name: str, args: Namespace) -> None:
     case, (x, y), model = cases.CASES[name], cases.load(name, args.data), cases.build(name)
     _logged_fit(model, x, y, args.epochs or case.epochs, case.batch_size)
-    if not args.epochs and not (path := cases.weights_path(name, args.cache)).exists():
-        np.savez(path, *model.get_weights())
 
 
 def fashion_with_validation(args: Namespace) -> None:
@@ -65,17 +62,17 @@ def analysis_cost(name: str, args: Namespace) -> None:
     """`local_dbc` against the baselines."""
     case, (x, y) = cases.CASES[name], cases.load(name, args.data)
     model = cases.trained(name, x, y, args.cache)
-    cost = costs.analysis_cost(model, x, y, n_pairs=case.n_pairs, n_neighbors=case.n_neighbors)
-    print(cost)
-    for label, seconds in baselines.estimates(model, x, cost.result).items():
-        whole, steady = seconds / cost.whole, seconds / cost.steady
-        print(f"faster than {label}: {whole:.1f}× whole, {steady:.1f}× steady")
-    options = {"n_pairs": min(case.n_pairs // 2, 1000), "n_neighbors": case.n_neighbors}
-    fast, plain = (
-        local_dbc(model, x, y, **options, method=method, verbose=False).mean
-        for method in ("interpolation", "bisection")
-    )
-    print(f"mean DBC {fast:.6f}, by plain bisection {plain:.6f}")
+    sizes = {"n_pairs": case.n_pairs, "n_neighbors": case.n_neighbors}
+
+    def show(title: str, cost: costs.AnalysisCost) -> None:
+        print(f"{title}: {cost}")
+        for label, seconds in baselines.estimates(model, x, cost.result).items():
+            print(f"  faster than {label}: {seconds / cost.seconds:.1f}×")
+
+    show("a whole call", costs.analysis_cost(model, x, y, **sizes))
+    weights = cases.weights(name, x, y, args.cache)
+    model.set_weights(weights.halfway)
+    show("in mid-training", costs.next_epochs_cost(model, x, y, weights.an_epoch_later, **sizes))
 
 
 def photo_memory(args: Namespace) -> None:
