@@ -1,4 +1,4 @@
-"""How exact the search is, on data that did not shape it, and how many forward passes it takes."""
+"""How exact the search is, and how many forward passes it takes."""
 
 import argparse
 import json
@@ -21,10 +21,12 @@ from keras_dbc.boundary.preparing import find_feature_space
 from keras_dbc.boundary.sets import draw_sets
 from keras_dbc.models.options import Options
 
-N_SETS = 200
+N_SETS = 400
+SEED = 1  # The search was tuned with seed 0.
 CASES = [
     Case(SMALL, "penbased", "mlp", 0, 20, rows=1000),
-    Case(SMALL, "phoneme", "mlp", 0.2, 40, rows=1000),
+    Case(SMALL, "contraceptive", "mlp", 0, 40),
+    Case(SMALL, "magic", "mlp", 0.2, 40, rows=1000),
     Case(SIGNALS, "Strawberry", "mlp", 0.2, 30, short=True),
     Case(SIGNALS, "FaceAll", "cnn", 0, 30, short=True),
     Case(TEXT, "trec", "textcnn", 0, 4, rows=2000),
@@ -39,7 +41,9 @@ def share_exact(meter: BoundaryMeter, found: Boundary) -> float:
     """The share of crossings within `TOLERANCE` of which the model gives both answers."""
     is_valid = np.isfinite(found.scores)
     by_source = np.argsort(meter.data.source_rows)
-    rows = by_source[np.searchsorted(meter.data.source_rows, found.rows[is_valid], sorter=by_source)]
+    rows = by_source[
+        np.searchsorted(meter.data.source_rows, found.rows[is_valid], sorter=by_source)
+    ]
     distinct, places = np.unique(rows, return_inverse=True)
     ends = places[:, 1:].ravel()
     size = found.crossings.shape[1]
@@ -65,12 +69,12 @@ def counted(meter: BoundaryMeter, hints: Hints | None) -> tuple[Boundary, float]
 
 
 def run(case: Case, folder: Path, cache: Path) -> list[str]:
-    split = inputs.load(case, 0, folder, cache)
-    model = build(case, split, 0)
+    split = inputs.load(case, SEED, folder, cache)
+    model = build(case, split, SEED)
     model.fit(split.x, split.y, epochs=case.epochs - 1, verbose=0)
     options = Options()
     space = find_feature_space(options.features(model, split.x, split.y), options.model)
-    sets = draw_sets(space.data, N_SETS, options.n_neighbors, options.seed, with_spares=True)
+    sets = draw_sets(space.data, N_SETS, options.n_neighbors, SEED, with_spares=True)
     meter, reference = (
         BoundaryMeter(space.classifier, space.data, sets, method)
         for method in ("interpolation", "bisection")

@@ -86,8 +86,14 @@ class Solver:
 
         self._compiled_search = runtime.compile(search)
 
-    def solve(self, table: Tensors, segments: Segments, advance: Advance = unwatched) -> Crossings:
-        """The crossing of each segment. One that many sets share is searched only once."""
+    def solve(
+        self, table: Tensors, segments: Segments, advance: Advance = unwatched, halves: bool = False
+    ) -> Crossings:
+        """The crossing of each segment. One that many sets share is searched only once.
+
+        With `halves` it looks at the middle first. Of several crossings, it then finds one in the
+        same half as bisection does.
+        """
         starts, ends, other_ends = segments.rows.T
         n_rows = table[0].shape[0]
         keys = (segments.classes * n_rows + starts) * n_rows + ends
@@ -96,21 +102,23 @@ class Solver:
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         distinct = segments.take(first)
         has_masks = len(table) > self.engine.classifier.space.n_coordinates
-        if has_masks and self._method != BISECTION:
-            # A mask jumps half way. Each half may have a crossing, and this picks bisection's.
+        if (halves or has_masks) and self._method != BISECTION:
             self._narrow(table, distinct, 0.5)
-            # No slope may be read across the jump.
-            self._narrow(table, distinct, 0.5 + TOLERANCE)
+            if has_masks:  # They jump half way, and no slope may be read across that.
+                self._narrow(table, distinct, 0.5 + TOLERANCE)
         return self._solve_each(table, distinct, advance).take(inverse)
+
+    def logits_at(self, table: Tensors, segments: Segments, t: float) -> np.ndarray:
+        """(n, K) those of each segment's own decision."""
+        weights = np.tile([1 - t, t / 2, t / 2], (len(segments.rows), 1))
+        logits = require_finite(self.engine.mixed_logits(table, segments.rows, weights))
+        return logits[np.arange(len(logits)), segments.classes // logits.shape[2]]
 
     def _narrow(self, table: Tensors, segments: Segments, t: float) -> None:
         """Move an end to `t`, in each bracket that holds it."""
         held = np.flatnonzero((segments.low < t) & (t < segments.high))
-        weights = np.tile([1 - t, t / 2, t / 2], (len(held), 1))
-        logits = require_finite(self.engine.mixed_logits(table, segments.rows[held], weights))
-        decisions, choices = np.divmod(segments.classes[held], logits.shape[2])
-        at_t = logits[np.arange(len(held)), decisions]
-        is_inside = at_t.argmax(axis=1) == choices
+        at_t = self.logits_at(table, segments.take(held), t)
+        is_inside = at_t.argmax(axis=1) == segments.classes[held] % at_t.shape[1]
         segments.high[held[is_inside]] = t
         segments.at_high[held[is_inside]] = at_t[is_inside]
         segments.low[held[~is_inside]] = t

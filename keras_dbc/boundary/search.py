@@ -20,6 +20,9 @@ from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.errors import DivergedError
 from keras_dbc.utils.progress import Advance, scaled, unwatched
 
+_PROBED_SEGMENTS = 128
+_WINDING = 0.2  # Below this, at most 0.3% of segments crossed again in the runs that set it.
+
 
 class SetCrossings(NamedTuple):
     """The crossings of P local sets, of which the first Q also measure bend."""
@@ -111,16 +114,18 @@ def _solve_by_sets(
     advance: Advance,
 ) -> Crossings:
     """Each set's first segment is searched first, as it shows where to start on the others."""
+    _, firsts, set_numbers = np.unique(owners, return_index=True, return_inverse=True)
+    may_cross_again = _is_winding(solver, table, segments.take(firsts[:_PROBED_SEGMENTS]))
 
     def solve(which: np.ndarray, hints: Hints) -> Crossings:
         guess, slope = hints.start(linear.take(which))
         started = segments.take(which)._replace(guess=guess, slope=slope)
-        found = solver.solve(table, started, scaled(advance, len(which) / max(1, len(owners))))
+        share = len(which) / max(1, len(owners))
+        found = solver.solve(table, started, scaled(advance, share), may_cross_again)
         if np.isnan(found.t).any():
             raise DivergedError
         return found
 
-    _, firsts, set_numbers = np.unique(owners, return_index=True, return_inverse=True)
     others = np.delete(np.arange(len(owners)), firsts)
     first_before = earlier.take(firsts)
     on_firsts = solve(firsts, first_before)
@@ -132,6 +137,21 @@ def _solve_by_sets(
     found.put(firsts, on_firsts)
     found.put(others, on_others)
     return found
+
+
+def _is_winding(solver: Solver, table: Tensors, segments: Segments) -> bool:
+    """Whether the margin strays so far from a straight line that segments cross more than once."""
+    if not len(segments.rows):
+        return False
+
+    def margins(logits: np.ndarray) -> np.ndarray:
+        is_own = np.arange(logits.shape[1]) == segments.classes[:, None] % logits.shape[1]
+        return logits[is_own] - np.where(is_own, -np.inf, logits).max(axis=1)
+
+    if_straight = margins((segments.at_low + segments.at_high) / 2)
+    strays = margins(solver.logits_at(table, segments, 0.5)) - if_straight
+    rises = margins(segments.at_high) - margins(segments.at_low)
+    return bool(np.sqrt(np.mean(strays**2)) > _WINDING * np.median(rises))
 
 
 def cross_pairs(
@@ -163,7 +183,7 @@ def cross_pairs(
         end_rows = np.column_stack([b, b])[crosses]
         segments, _ = _segments(logits, a[crosses], b[crosses], end_rows, goals[crosses])
         t = np.full(len(a), np.nan)
-        found = solver.solve(table, segments, scaled(advance, len(a) / len(pairs)))
+        found = solver.solve(table, segments, scaled(advance, len(a) / len(pairs)), halves=True)
         t[crosses] = found.t
         leaves = map(to_numpy, table[: engine.classifier.space.n_coordinates])
         return t, [along(leaf[a], leaf[b], t) for leaf in leaves]

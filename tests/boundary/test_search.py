@@ -154,3 +154,16 @@ def test_where_a_mask_jumps_half_way_the_crossings_are_bisections():
     )
     assert np.mean(np.abs(plain - 0.5) < TOLERANCE) > 0.02
     assert np.mean(np.abs(fast - plain) <= TOLERANCE) > 0.99
+
+
+def test_of_several_crossings_it_takes_one_in_the_half_that_bisection_does():
+    waves = keras.layers.Lambda(lambda x: x[:, :1] + 3 * keras.ops.sin(3 * x[:, :1]))
+    model = keras.Sequential([keras.Input((3,)), waves])
+    rng = np.random.default_rng(0)
+    y = np.arange(200) % 2
+    x = np.c_[(2 * y - 1) * rng.uniform(3.1, 5, 200), rng.normal(size=(200, 2))]
+    fast, plain = (
+        local_dbc(model, x, y, n_pairs=50, from_logits=True, method=method).crossings
+        for method in (INTERPOLATION, BISECTION)
+    )
+    np.testing.assert_array_equal(fast < 0.5, plain < 0.5)
