@@ -3,7 +3,7 @@
 import math
 import numbers
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import keras
 import numpy as np
@@ -45,6 +45,7 @@ class _Fit:
     has_checked_rule: bool = False
     has_seen_key: bool = False
     has_warned: bool = False
+    decisions: dict[int, StoppingDecision] = field(default_factory=dict)  # of the last two epochs
 
     @property
     def is_default(self) -> bool:
@@ -64,19 +65,31 @@ class _Fit:
             return held_out
         return self.run.history.values(self.key).get(epoch)
 
-    def decide(self, before: float = math.inf) -> StoppingDecision:
-        """By this stopper's own rule, on the epochs before the given one."""
-        return decide(replace(self.run.history.before(before), rule=self.rule))
+    def decide(self) -> StoppingDecision:
+        """By this stopper's own rule."""
+        history = self.run.history
+        decision = decide(
+            history if history.rule == self.rule else replace(history, rule=self.rule)
+        )
+        self.decisions = {at: own for at, own in self.decisions.items() if at == self.run.epoch - 1}
+        self.decisions[self.run.epoch] = decision
+        return decision
+
+    def previous_decision(self) -> StoppingDecision:
+        """On the epochs before the present one."""
+        known = self.decisions.get(self.run.epoch - 1)
+        return known or decide(replace(self.run.history.before(self.run.epoch), rule=self.rule))
 
     def change_rule(self, rule: Rule) -> None:
         # With several stoppers, the history has the rule of the last one.
         if self.run.history.rule is self.rule:
             self.run.history = replace(self.run.history, rule=rule)
         self.rule = rule
+        self.decisions = {}
 
     def holds_earlier_candidates(self) -> bool:
         """Whether it has the weights of every earlier epoch that the rule may go back to."""
-        decision = self.decide(before=self.run.epoch)
+        decision = self.previous_decision()
         candidates = {decision.fallback_epoch, *decision.contenders} - {None}
         return candidates <= set(self.run.weights)
 
@@ -256,7 +269,7 @@ class DBCEarlyStopping(CopyableCallback):
         decision = self._decide(fit, may_have_changed)
 
         # Keras's backup may stay an epoch behind ours, so a run may also resume from there.
-        previous = fit.decide(before=epoch)
+        previous = fit.previous_decision()
         wanted = {*decision.wanted, previous.fallback_epoch, *previous.contenders}
         weights = {at: held for at, held in run.weights.items() if at in wanted}
         fit.backup.save(replace(run.history, confusions={}), weights)

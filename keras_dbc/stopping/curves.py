@@ -131,6 +131,7 @@ class MetricHistory:
         start: The epoch that stands for weights which were trained before this history began.
         patience_from: The epoch from which the user trained on, after training had been stopped.
         warm_from: The epoch from which batch normalisation's statistics can be trusted.
+        decision: What `decide` has made of it, once it has been asked.
     """
 
     basis: MeasurementConfig = field(default_factory=MeasurementConfig)
@@ -143,6 +144,7 @@ class MetricHistory:
     patience_from: int = 0
     warm_from: int = 0
     held_out: dict[str, dict[int, HeldOutError]] = field(default_factory=dict)
+    decision: list[Any] = field(default_factory=list, init=False, compare=False, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
         """As it is stored: every value has a name, and none is of a class of ours."""
@@ -203,8 +205,12 @@ class MetricHistory:
     def with_logs(self, epoch: int, logs: Mapping[str, float]) -> Self:
         # Two NaNs are equal only if they are one object, and equal histories are not saved twice.
         plain = {key: math.nan if math.isnan(value) else value for key, value in logs.items()}
-        added = {key: self.values(key) | {epoch: value} for key, value in plain.items()}
-        return replace(self, logs=self.logs | added)
+        added = {
+            key: self.values(key) | {epoch: value}
+            for key, value in plain.items()
+            if (epoch, value) not in self.values(key).items()
+        }
+        return replace(self, logs=self.logs | added) if added else self
 
     def with_point(self, epoch: int, point: EpochMetrics, found: Confusions | None = None) -> Self:
         return replace(
@@ -239,11 +245,19 @@ class MetricHistory:
 
     def joined(self, other: Self) -> Self:
         """With what `other` knows of the same run. The options stay this one's."""
+        settings = self if self.points else other
         return replace(
-            self if self.points else other,
-            rule=self.rule,
-            every=self.every,
+            self.with_entries_of(other),
+            basis=settings.basis,
+            start=settings.start,
+            patience_from=settings.patience_from,
             warm_from=max(self.warm_from, other.warm_from),
+        )
+
+    def with_entries_of(self, other: "MetricHistory") -> Self:
+        """Where both have one, this one's stays."""
+        return replace(
+            self,
             points=other.points | self.points,
             confusions=other.confusions | self.confusions,
             logs={key: other.values(key) | self.values(key) for key in other.logs | self.logs},
@@ -252,3 +266,25 @@ class MetricHistory:
                 for source in other.held_out | self.held_out
             },
         )
+
+    def without_entries_of(self, other: "MetricHistory") -> Self:
+        def others(own: dict, known: Mapping) -> dict:
+            return {at: own[at] for at in sorted(own.keys() - known.keys())}
+
+        return replace(
+            self,
+            points=others(self.points, other.points),
+            confusions=others(self.confusions, other.confusions),
+            logs={key: others(values, other.values(key)) for key, values in self.logs.items()},
+            held_out={
+                source: others(errors, other.held_out.get(source, {}))
+                for source, errors in self.held_out.items()
+            },
+        )
+
+    def has_entries_of(self, other: "MetricHistory") -> bool:
+        """Confusions are taken to be the same wherever the points are."""
+        pairs: list[tuple[dict, dict]] = [(other.points, self.points)]
+        pairs += [(values, self.values(key)) for key, values in other.logs.items()]
+        pairs += [(each, self.held_out.get(source, {})) for source, each in other.held_out.items()]
+        return all(theirs.items() <= own.items() for theirs, own in pairs)

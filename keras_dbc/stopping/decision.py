@@ -5,7 +5,8 @@ to its verdict.
 """
 
 import math
-from collections.abc import Collection, Mapping
+
+import numpy as np
 
 from keras_dbc.stopping.curves import (
     BY_BEST_VALUE,
@@ -19,18 +20,30 @@ from keras_dbc.stopping.curves import (
     name_weights,
 )
 from keras_dbc.stopping.diagnosis import diagnosed
-from keras_dbc.stopping.evidence import RISE_PATIENCE, StoppingDecision, weigh_evidence
-from keras_dbc.stopping.signal import Signal, signal_of
+from keras_dbc.stopping.evidence import (
+    RISE_PATIENCE,
+    StoppingDecision,
+    last_gain_in,
+    weigh_evidence,
+)
+from keras_dbc.stopping.signal import Signal, all_points, at_epochs, signal_of
 from keras_dbc.stopping.simplest import simplest_as_good_as
 
 PATIENCE_EPOCHS = 15  # by the best value
 
 
 def decide(history: MetricHistory) -> StoppingDecision:
+    """Many ask in each epoch, so the answer stays with the history."""
+    if not history.decision:
+        history.decision.append(_decide_with_contenders(history))
+    return history.decision[0]
+
+
+def _decide_with_contenders(history: MetricHistory) -> StoppingDecision:
     """The first `_decide` picks the epoch. The rest only say when to stop, and what to hold."""
     signal = signal_of(history)
     decision = _decide(history, signal)
-    if START in signal.values:
+    if START in signal.epochs:
         # The starting weights may be good by luck, and must not end a fit that starts slowly.
         trained = _decide(history, signal.without(frozenset([START])))
         decision = decision._replace(should_stop=trained.should_stop)
@@ -53,27 +66,35 @@ def _decide(history: MetricHistory, signal: Signal) -> StoppingDecision:
         return _by_best_value(history, rule, decision)
     if rule.patience is None:
         first_to_stop = max(history.patience_from, history.warm_from) + RISE_PATIENCE
-        should_stop = decision.should_stop and max(signal.values, default=0) >= first_to_stop
+        should_stop = decision.should_stop and _last_of(signal) >= first_to_stop
     else:
-        _, wait = _best_value(history, rule, signal.values, signal.learned, history.every)
+        _, wait = _best_value(
+            history, rule, signal.epochs, signal.values, signal.learned, history.every
+        )
         should_stop = wait >= max(1, rule.patience)
     why = f" ({decision.status}). {decision.sentence}"
     decision = decision._replace(should_stop=should_stop, why=why)
     return _by_simplest(history, signal, rule, decision) if rule.name == BY_SIMPLEST else decision
 
 
+def _last_of(signal: Signal) -> int:
+    return int(signal.epochs[-1]) if len(signal.epochs) else 0
+
+
 def _by_evidence(history: MetricHistory, signal: Signal, rule: Rule) -> StoppingDecision:
-    epochs = [epoch for epoch in signal.values if max(epoch, 0) >= rule.start_from_epoch]
-    known = [epoch for epoch in epochs if math.isfinite(signal.values[epoch])]
-    if not epochs:
-        past = " past start_from_epoch" if signal.values else ""
+    eligible = signal.where(signal.epochs.clip(min=0) >= rule.start_from_epoch)
+    if not len(eligible.epochs):
+        past = " past start_from_epoch" if len(signal.epochs) else ""
         return StoppingDecision("cannot tell", f"No epoch{past} has been measured.")
+    epochs = eligible.epochs.tolist()
+    with_values = eligible.where(np.isfinite(eligible.values))
+    known = with_values.epochs.tolist()
     decision = StoppingDecision("failed", "")
     if known:
-        decision = weigh_evidence(signal, known, rule.min_delta)
+        decision = weigh_evidence(with_values, int(signal.epochs[0]), rule.min_delta)
     if known[-1:] == epochs[-1:]:
         return decision
-    since = min(epoch for epoch in epochs if not known or epoch > known[-1])
+    since = epochs[eligible.place(known[-1]) + 1 if known else 0]
     has_risk = math.isfinite(history.points[epochs[-1]].risk) or not history.basis.has_risk
     name = HELD_OUT_ERROR if has_risk else "risk"
     if history.points[epochs[-1]].has_diverged:
@@ -92,7 +113,7 @@ def _by_simplest(
     history: MetricHistory, signal: Signal, rule: Rule, default: StoppingDecision
 ) -> StoppingDecision:
     usual = default.best_epoch
-    if usual is None or not signal.can_tell or usual not in signal.learned:
+    if usual is None or not signal.can_tell or not signal.learned[signal.epochs == usual].any():
         return default
     epoch, contenders = simplest_as_good_as(history, signal, rule, usual)
     values = history.values(rule.monitor)
@@ -124,10 +145,12 @@ def _by_best_value(
 ) -> StoppingDecision:
     values = history.values(rule.monitor)
     every = history.every if is_ours(rule.monitor) else 1
-    eligible = set(values)
+    epochs = np.array(sorted(values), int)
+    is_eligible = np.ones(len(epochs), bool)
     if is_ours(rule.monitor):
-        eligible -= {epoch for epoch in history.points if not history.has_learned(epoch)}
-    best, wait = _best_value(history, rule, values, eligible, every)
+        points = all_points(history)
+        is_eligible = ~np.isin(epochs, points.epochs[~points.learned])
+    best, wait = _best_value(history, rule, epochs, at_epochs(values, epochs), is_eligible, every)
     why = f": no epoch had both a value of {rule.monitor} and a model that beat a constant guess."
     sentence = default.sentence
     if best is not None:
@@ -143,22 +166,22 @@ def _by_best_value(
 def _best_value(
     history: MetricHistory,
     rule: Rule,
-    values: Mapping[int, float],
-    eligible: Collection[int],
+    epochs: np.ndarray,
+    values: np.ndarray,
+    is_eligible: np.ndarray,
     every: int,
 ) -> tuple[int | None, int]:
     """Its epoch, as Keras's `EarlyStopping` finds it, and how many values have come since."""
-    best = None
-    best_value = math.inf
-    known = [e for e in sorted(values) if e >= rule.start_from_epoch and math.isfinite(values[e])]
-    for epoch in known:
-        value = values[epoch] if rule.mode == "min" else -values[epoch]
-        if best_value - value > rule.min_delta and epoch in eligible:
-            best = epoch
-            best_value = value
-    if best is None:
+    is_known = (epochs >= rule.start_from_epoch) & np.isfinite(values)
+    if not (is_known & is_eligible).any():
         return None, 0
-    since = range(max(best + 1, history.patience_from), max(values) + 1)
-    logged = history.values(rule.monitor).keys() | history.values("loss").keys() | values.keys()
-    unrecorded = sum(epoch not in logged for epoch in since)  # older backups hold only the best
-    return best, sum(epoch in since for epoch in known) + unrecorded // every
+    signed = values if rule.mode == "min" else -values
+    best = int(
+        epochs[last_gain_in(np.where(is_known & is_eligible, signed, np.inf), rule.min_delta)]
+    )
+    first = max(best + 1, history.patience_from)
+    # Older backups hold only the best epoch.
+    unrecorded = set(range(first, epochs[-1] + 1)).difference(
+        history.values(rule.monitor), history.values("loss"), epochs.tolist()
+    )
+    return best, int(np.count_nonzero(is_known & (epochs >= first))) + len(unrecorded) // every

@@ -3,9 +3,11 @@
 import math
 from statistics import median
 
+import numpy as np
+
 from keras_dbc.stopping.curves import VALIDATION, MetricHistory, name_epoch
 from keras_dbc.stopping.evidence import StoppingDecision
-from keras_dbc.stopping.signal import Signal
+from keras_dbc.stopping.signal import Signal, at_epochs
 
 _SOME_SKILL = 1.0  # standard errors
 _CLEAR_SKILL = 2.5
@@ -20,7 +22,7 @@ def diagnosed(
     held_out = signal.held_out
     if held_out is None or decision.status == "failed":
         return decision
-    last = max(signal.values)
+    last = int(signal.epochs[-1])
     epoch = decision.best_epoch if decision.best_epoch in held_out.epochs else last
     assert epoch is not None
     skill = held_out.skill(epoch)
@@ -48,25 +50,25 @@ def diagnosed(
 
 def _on_soaring(history: MetricHistory, key: str, last: int, kept: int) -> str:
     """A classifier's loss rises with its confidence, even while its answers improve."""
-    logged = history.values(key).items()
-    losses = {
-        epoch: loss for epoch, loss in sorted(logged) if epoch <= last and math.isfinite(loss)
-    }
-    if last not in losses:
+    losses = history.values(key)
+    if not math.isfinite(losses.get(last, math.nan)):
         return ""
-    lowest = min(losses, key=losses.__getitem__)
+    epochs = np.array(sorted(losses))
+    values = at_epochs(losses, epochs)
+    is_known = (epochs <= last) & np.isfinite(values)
+    lowest = int(epochs[is_known][values[is_known].argmin()])
     limit = max(_SOARING * losses[lowest], losses[lowest] + _LEAST_RISE)
     training = history.values("loss")
     has_fallen = training.get(last, math.nan) < training.get(lowest, math.nan)
-    if min(losses[last], median(list(losses.values())[-3:])) < limit or not has_fallen:
+    if min(losses[last], median(values[is_known][-3:])) < limit or not has_fallen:
         return ""
     sentence = (
         f"{key} rose from {losses[lowest]:.3f} at {name_epoch(lowest)} to {losses[last]:.3f} at "
         f"{name_epoch(last)} while the training loss fell"
     )
-    if kept <= lowest or losses.get(kept, 0) < limit:
+    if kept <= lowest or not losses.get(kept, 0) >= limit:
         return f"{sentence}."
     return (
         f"{sentence}, so the kept weights are overconfident. If you need their probabilities, "
-        f"scale them by a temperature that is fitted on held-out rows, or monitor {key!r}."
+        f"call `predictor(model)`, or monitor {key!r}."
     )

@@ -5,9 +5,10 @@ go back, and the later epoch wins a tie. The constants were chosen on the stoppi
 tuning runs.
 """
 
-import math
 from statistics import median
 from typing import NamedTuple
+
+import numpy as np
 
 from keras_dbc.stopping.curves import START, name_epoch
 from keras_dbc.stopping.signal import Signal
@@ -47,40 +48,47 @@ class StoppingDecision(NamedTuple):
         return None if self.best_epoch == START else self.best_epoch
 
 
-def weigh_evidence(signal: Signal, epochs: list[int], min_delta: float) -> StoppingDecision:
-    """`epochs` are those that may be kept. The signal has a value in each."""
-    values = signal.values
-    last = epochs[-1]
+def weigh_evidence(signal: Signal, first_epoch: int, min_delta: float) -> StoppingDecision:
+    """Each of the signal's epochs has a value, and may be kept. `first_epoch` is the run's."""
+    epochs = signal.epochs
+    last = int(epochs[-1])
     if not signal.can_tell:
         sentence = "No stand-in can show overfitting on this data, so the last epoch is kept."
         return StoppingDecision("cannot tell", sentence, last, last)
-    learned = [epoch for epoch in epochs if epoch in signal.learned]
-    if not learned:
+    if not signal.learned.any():
         return StoppingDecision("not learning", "The model is no better than a constant guess.")
-    lowest = min(reversed(learned), key=values.__getitem__)
-    best = next(epoch for epoch in reversed(learned) if _is_tied(signal, lowest, epoch))
-    later = [epoch for epoch in epochs if epoch > lowest]
-    if best < last and _change(signal, lowest, later).exceeds(_CLEAR_RISE):
-        return _after_a_rise(signal, lowest, best, later)
+    candidates = np.where(signal.learned, signal.values, np.inf)
+    lowest = int(epochs[candidates == candidates.min()][-1])
+    since = _changes(signal, lowest, epochs >= lowest)
+    is_tied = candidates[epochs >= lowest] <= candidates.min() + _TIE * since.noise
+    best = int(epochs[epochs >= lowest][is_tied][-1])
+    if best < last and since.exceed(_CLEAR_RISE)[-1]:
+        return _after_a_rise(signal, lowest, best, since, first_epoch)
 
-    last_gain = learned[0]
-    for epoch in learned:
-        if values[last_gain] - values[epoch] > min_delta:
-            last_gain = epoch
-    flat = [epoch for epoch in epochs if epoch >= last_gain]
+    last_gain = int(epochs[last_gain_in(candidates, min_delta)])
+    flat = epochs[epochs >= last_gain]
     if len(flat) <= _RECENT and last_gain != START:
         return StoppingDecision("improving", _on_improving(signal, lowest, last), last, best)
-    long_ago = [epoch for epoch in flat if epoch <= last - _FLAT_PATIENCE]
-    is_done = bool(long_ago) and -_change(signal, long_ago[-1], flat).error <= signal.least_gain(
-        last
-    )
+    long_ago = flat[flat <= last - _FLAT_PATIENCE]
+    is_done = False
+    if len(long_ago):
+        gain = -_changes(signal, int(long_ago[-1]), np.isin(epochs, flat[-_RECENT:])).errors[-1]
+        is_done = bool(gain <= signal.least_gain(last))
     return StoppingDecision(
         "levelled off", _on_levelling(signal, lowest, last), last, best, is_done
     )
 
 
-def _is_tied(signal: Signal, lowest: int, epoch: int) -> bool:
-    return signal.values[epoch] <= signal.values[lowest] + _TIE * signal.noise(lowest, epoch)
+def last_gain_in(values: np.ndarray, min_delta: float) -> int:
+    """The place of the best value as Keras finds it, where a gain must exceed `min_delta`."""
+    if min_delta == 0:
+        return int(values.argmin())
+    best = int(np.isfinite(values).argmax())
+    # Only a value that is below all before it can be a gain.
+    for place in np.flatnonzero(values[1:] < np.minimum.accumulate(values)[:-1]) + 1:
+        if values[best] - values[place] > min_delta:
+            best = int(place)
+    return best
 
 
 def _subject(name: str) -> str:
@@ -101,8 +109,7 @@ def _on_improving(signal: Signal, lowest: int, last: int) -> str:
 def _on_levelling(signal: Signal, lowest: int, last: int) -> str:
     if signal.held_out is None:
         return f"Risk has not clearly risen from its lowest, {_at(signal, lowest)}."
-    logged = signal.logged[signal.name]
-    lowest = min(signal.values.keys() & logged.keys(), key=logged.__getitem__)
+    lowest = int(signal.epochs[np.nan_to_num(signal.logged[signal.name], nan=np.inf).argmin()])
     if lowest == last:
         return f"{signal.name} is {_at(signal, last)}, and no longer falls clearly."
     return (
@@ -111,18 +118,17 @@ def _on_levelling(signal: Signal, lowest: int, last: int) -> str:
     )
 
 
-def _after_a_rise(signal: Signal, lowest: int, best: int, later: list[int]) -> StoppingDecision:
-    change = _change(signal, lowest, later)
-    last = later[-1]
-    risen = [
-        name for name, curve in signal.logged.items() if curve[last] > curve.get(best, math.inf)
-    ]
+def _after_a_rise(
+    signal: Signal, lowest: int, best: int, since: "_Changes", first_epoch: int
+) -> StoppingDecision:
+    last = int(signal.epochs[-1])
+    risen = [name for name, curve in signal.logged.items() if curve[-1] > curve[signal.place(best)]]
     name = next(iter(risen), signal.name)
     rise = f"{_subject(name)} rose from {_at(signal, best, name)} to {_at(signal, last, name)}"
-    if change.error >= change.value / 2:
+    if since.errors[-1] >= since.values[-1] / 2:
         status = "getting worse"
         sentence = f"{rise}, and the training error rose with it."
-    elif change.exceeds(_SURE_RISE):
+    elif since.exceed(_SURE_RISE)[-1]:
         status = "overfitting"
         sentence = f"{rise} and the training error did not follow, so the later epochs fit noise."
     else:
@@ -131,31 +137,42 @@ def _after_a_rise(signal: Signal, lowest: int, best: int, later: list[int]) -> S
     if best == START:
         sentence += " No epoch beat the weights that the fit began with."
     # Where learning is slow, a lucky low takes as long to be passed.
-    patience = max(RISE_PATIENCE, lowest - min(signal.values))
-    n_before = max(1, sum(epoch <= last - patience for epoch in later))
-    since = (_change(signal, lowest, later[:count]) for count in range(n_before, len(later)))
+    patience = max(RISE_PATIENCE, lowest - first_epoch)
+    later = signal.epochs[signal.epochs > lowest]
+    n_before = max(1, np.count_nonzero(later <= last - patience))
     has_lasted = last - lowest >= patience and len(later) > 1
-    should_stop = has_lasted and all(change.exceeds(_CLEAR_RISE) for change in since)
+    should_stop = has_lasted and bool(since.exceed(_CLEAR_RISE)[n_before:].all())
     return StoppingDecision(status, sentence, best, best, should_stop)
 
 
-class _Change(NamedTuple):
-    value: float
-    error: float
-    noise: float
+class _Changes(NamedTuple):
+    """From one epoch to each of some others."""
 
-    def exceeds(self, multiple: float) -> bool:
-        return self.value > 0 and self.value >= multiple * self.noise
+    values: np.ndarray
+    errors: np.ndarray
+    noise: np.ndarray
+
+    def exceed(self, multiple: float) -> np.ndarray:
+        return (self.values > 0) & (self.values >= multiple * self.noise)
 
 
-def _change(signal: Signal, start: int, epochs: list[int]) -> _Change:
-    """From the epoch `start` to the last few of `epochs`."""
-    recent = epochs[-_RECENT:]
-    noise = signal.noise(start, recent[-1])
-    if not 0 < signal.values[recent[-1]] - signal.values[start] < _SHARP_RISE * noise:
-        recent = recent[-1:]  # A fall or a sharp rise counts at once.
-    return _Change(
-        value=median(signal.values[epoch] for epoch in recent) - signal.values[start],
-        error=median(signal.errors[epoch] for epoch in recent) - signal.errors[start],
-        noise=noise,
-    )
+def _changes(signal: Signal, start: int, is_end: np.ndarray) -> _Changes:
+    """A slow rise is judged by the median of the last few ends. Any other counts at once."""
+    place = signal.place(start)
+    ends = signal.epochs[is_end]
+    values = signal.values[is_end] - signal.values[place]
+    errors = signal.errors[is_end] - signal.errors[place]
+    noise = signal.noise(start, ends)
+    is_slow_rise = (values > 0) & (values < _SHARP_RISE * noise)
+    for changes in (values, errors):
+        medians = changes.copy()
+        medians[ends > start] = _running_medians(changes[ends > start])
+        changes[is_slow_rise] = medians[is_slow_rise]
+    return _Changes(values, errors, noise)
+
+
+def _running_medians(values: np.ndarray) -> np.ndarray:
+    """Of each value and those before it, up to `_RECENT` in all."""
+    first = [median(values[:count]) for count in range(1, min(_RECENT, len(values) + 1))]
+    windows = np.arange(len(values) - _RECENT + 1)[:, None] + np.arange(_RECENT)
+    return np.concatenate([first, np.sort(values[windows], axis=1)[:, _RECENT // 2]])

@@ -4,10 +4,14 @@ Held-out rows are honest, but may be few. Risk is smooth, but is measured on mad
 constants were chosen on the stopping benchmark's tuning runs.
 """
 
+import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from keras_dbc.stopping.curves import HELD_OUT_ERROR, RISK, MetricHistory, Rule
+import numpy as np
+
+from keras_dbc.stopping.curves import HELD_OUT_ERROR, RISK, EpochMetrics, MetricHistory, Rule
 from keras_dbc.stopping.sources import HeldOutCurve, held_out_curve
 
 _RISK_SHARE = 0.3
@@ -18,23 +22,25 @@ _SURE_SKILL = 3.0  # standard errors
 
 @dataclass(frozen=True)
 class Signal:
-    """A curve whose lowest point is the best epoch.
+    """A curve whose lowest point is the best epoch. Each array has an entry for each epoch.
 
     Attributes:
-        values: By epoch. NaN where the measurement failed.
+        epochs: In rising order.
+        values: NaN where the measurement failed.
         errors: The training error, or without risk the training loss.
-        learned: The epochs in which the model clearly beat a constant guess.
-        logged: {name: {epoch: value}} of the curves behind it, which sentences quote.
+        learned: Whether the model clearly beat a constant guess.
+        logged: By name, the curves behind it, which sentences quote.
         held_out: None if it is risk alone.
         risk_share: Of the values.
         can_tell: Whether it can show overfitting.
         provisional: The epochs whose values later ones may yet change.
     """
 
-    values: dict[int, float]
-    errors: dict[int, float]
-    learned: frozenset[int]
-    logged: dict[str, dict[int, float]]
+    epochs: np.ndarray
+    values: np.ndarray
+    errors: np.ndarray
+    learned: np.ndarray
+    logged: dict[str, np.ndarray]
     held_out: HeldOutCurve | None = None
     risk_share: float = 1.0
     can_tell: bool = True
@@ -48,12 +54,15 @@ class Signal:
     def is_loss(self) -> bool:
         return self.held_out is not None and self.held_out.is_loss
 
-    def noise(self, epoch: int, other: int) -> float:
-        """By how much two epochs' values may differ though the two are equally good."""
-        if self.held_out is None or min(epoch, other) < self.held_out.epochs[0]:
-            return _RISK_NOISE
-        of_rows = self.held_out.standard_error(epoch, other)
-        return math.hypot((1 - self.risk_share) * of_rows, self.risk_share * _RISK_NOISE)
+    def place(self, epoch: int) -> int:
+        return int(self.epochs.searchsorted(epoch))
+
+    def noise(self, epoch: int, others: np.ndarray) -> np.ndarray:
+        """By how much other epochs' values may differ from this one's, though they are as good."""
+        if self.held_out is None or epoch < self.held_out.epochs[0]:
+            return np.full(len(others), _RISK_NOISE)
+        of_rows = self.held_out.standard_errors(epoch, others)
+        return np.hypot((1 - self.risk_share) * of_rows, self.risk_share * _RISK_NOISE)
 
     def least_gain(self, epoch: int) -> float:
         """The smallest fall in the training error that is worth training on for."""
@@ -62,73 +71,88 @@ class Signal:
         return self.held_out.standard_error(epoch) / 2
 
     def shown(self, epoch: int, name: str | None = None) -> str:
-        value = self.logged[name or self.name].get(epoch, math.nan)
+        value = self.logged[name or self.name][self.place(epoch)]
         return format(value, ".4g" if self.is_loss else ".3f")
 
+    def where(self, is_kept: np.ndarray) -> "Signal":
+        return replace(
+            self,
+            epochs=self.epochs[is_kept],
+            values=self.values[is_kept],
+            errors=self.errors[is_kept],
+            learned=self.learned[is_kept],
+            logged={name: curve[is_kept] for name, curve in self.logged.items()},
+        )
+
     def without(self, epochs: frozenset[int]) -> "Signal":
-        values = {epoch: value for epoch, value in self.values.items() if epoch not in epochs}
-        return replace(self, values=values)
+        return self.where(~np.isin(self.epochs, list(epochs)))
 
 
-def risk_alone(history: MetricHistory) -> Signal:
-    points = dict(sorted(history.points.items())) if history.basis.has_risk else {}
-    risks = {epoch: point.risk for epoch, point in points.items()}
-    return Signal(
-        values=risks,
-        errors={epoch: point.error for epoch, point in points.items()},
-        learned=frozenset(filter(history.has_learned, points)),
-        logged={"risk": risks},
-        can_tell=history.basis.can_tell,
-    )
+def at_epochs(curve: Mapping[int, float], epochs: np.ndarray) -> np.ndarray:
+    """NaN where it has no value."""
+    return np.fromiter(map(curve.get, epochs.tolist(), itertools.repeat(math.nan)), float)
+
+
+def all_points(history: MetricHistory) -> Signal:
+    """Risk alone, or what stands in its place."""
+    epochs = sorted(history.points)
+    fields = itertools.chain.from_iterable(map(history.points.__getitem__, epochs))
+    risks, errors, *_ = np.fromiter(fields, float).reshape(-1, len(EpochMetrics._fields)).T
+    learned = errors <= history.basis.learned_error
+    can_tell = history.basis.can_tell
+    return Signal(np.array(epochs, int), risks, errors, learned, {"risk": risks}, can_tell=can_tell)
 
 
 def signal_of(history: MetricHistory, with_folds: bool = True) -> Signal:
     """Its epochs are those that were measured, and any that stands for the starting weights."""
-    risk = risk_alone(history)
+    points = all_points(history)
     is_risk_alone = (history.rule or Rule()).monitor == RISK
     held_out = None if is_risk_alone else held_out_curve(history, with_folds)
-    epochs = [epoch for epoch in held_out.epochs if epoch in history.points] if held_out else []
-    if held_out is None or not epochs:
-        return risk
-    logged = {epoch: held_out.value(epoch) for epoch in epochs} | {
-        epoch: value
-        for epoch, value in history.values(HELD_OUT_ERROR).items()
-        if math.isfinite(value)
-    }
-    smoothed = {epoch: held_out.smoothed(epoch) for epoch in epochs}
-    provisional = held_out.provisional.intersection(epochs)
+    is_held_out = np.isin(points.epochs, held_out.epochs if held_out else [])
+    if held_out is None or not is_held_out.any():
+        return points.where(np.full(len(points.epochs), history.basis.has_risk))
+
+    places = np.searchsorted(held_out.epochs, points.epochs).clip(max=len(held_out.epochs) - 1)
+    smoothed = held_out.smoothed()[places]
+    logged = at_epochs(history.values(HELD_OUT_ERROR), points.epochs)
+    logged = np.where(is_held_out & ~np.isfinite(logged), held_out.values[places], logged)
+    provisional = frozenset(epoch for epoch in held_out.provisional if epoch in history.points)
+    signal = replace(points, held_out=held_out, can_tell=True, provisional=provisional)
     if not history.basis.has_risk:
         losses = history.values("loss")
-        errors = {epoch: losses.get(epoch, smoothed[epoch]) for epoch in epochs}
-        curves = {HELD_OUT_ERROR: logged}
-        return Signal(smoothed, errors, frozenset(epochs), curves, held_out, 0.0, True, provisional)
+        has_loss = np.isin(points.epochs, list(losses))
+        return replace(
+            signal,
+            values=smoothed,
+            errors=np.where(has_loss, at_epochs(losses, points.epochs), smoothed),
+            learned=is_held_out,
+            logged={HELD_OUT_ERROR: logged},
+            risk_share=0.0,
+        ).where(is_held_out)
 
-    share = _RISK_SHARE if risk.can_tell and not held_out.is_loss else 0.0
+    share = _RISK_SHARE if points.can_tell and not held_out.is_loss else 0.0
     setback_share = 0.0 if held_out.is_loss else _SETBACK_SHARE
-    setbacks = _setbacks(risk.errors)
-    values = {}
-    for epoch in epochs:
-        mixed = share * risk.values[epoch] + (1 - share) * smoothed[epoch]
-        values[epoch] = mixed + setback_share * setbacks[epoch]
-    start = history.start
-    if start is not None and start in risk.values and start < epochs[0] and share:
-        # Only risk has seen the starting weights, so it sets them against the first epoch.
-        values = {start: values[epochs[0]] + risk.values[start] - risk.values[epochs[0]]} | values
-    learned = risk.learned | {epoch for epoch in epochs if held_out.skill(epoch) >= _SURE_SKILL}
-    curves = {HELD_OUT_ERROR: logged, RISK: risk.values, "the training error": risk.errors}
-    return Signal(values, risk.errors, learned, curves, held_out, share, True, provisional)
+    risks = points.values
+    values = share * risks + (1 - share) * smoothed + setback_share * _setbacks(points.errors)
+    first = is_held_out.argmax()
+    is_start = (
+        (points.epochs == history.start) & (points.epochs < points.epochs[first]) & (share > 0)
+    )
+    # Only risk has seen the starting weights, so it sets them against the first epoch.
+    values[is_start] = values[first] + risks[is_start] - risks[first]
+    return replace(
+        signal,
+        values=values,
+        learned=points.learned | (is_held_out & (held_out.skills[places] >= _SURE_SKILL)),
+        logged={HELD_OUT_ERROR: logged, RISK: risks, "the training error": points.errors},
+        risk_share=share,
+    ).where(is_held_out | is_start)
 
 
-def _setbacks(errors: dict[int, float]) -> dict[int, float]:
+def _setbacks(errors: np.ndarray) -> np.ndarray:
     """How far each training error lies above the lowest so far.
 
     Folds cannot see that the user's own weights have had a bad epoch, as is common with batch
     normalisation or a high learning rate, and a few validation rows may miss it.
     """
-    setbacks = {}
-    lowest = math.inf
-    for epoch, error in errors.items():
-        if error < lowest:
-            lowest = error
-        setbacks[epoch] = error - lowest
-    return setbacks
+    return errors - np.fmin.accumulate(errors)

@@ -7,8 +7,10 @@ simplest boundary of all, so DBC cannot tell which those are.
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from keras_dbc.stopping.curves import DBC, DBC_SAME_SETS, MetricHistory, Rule
-from keras_dbc.stopping.signal import Signal
+from keras_dbc.stopping.signal import Signal, at_epochs
 
 _AS_GOOD = 0.005  # in the signal, and in training error
 _AS_GOOD_A_LOSS = 0.01  # as a share of it
@@ -24,31 +26,28 @@ def simplest_as_good_as(
     history: MetricHistory, signal: Signal, rule: Rule, default: int
 ) -> Simplest:
     """`default` is the epoch that the default stopper would keep. It wins a tie."""
-    values = signal.values
-    complexities = history.values(rule.monitor)
-    learned = [
-        epoch
-        for epoch, value in values.items()
-        if epoch >= rule.start_from_epoch and epoch in signal.learned and math.isfinite(value)
-    ]
-    lowest = min((values[epoch] for epoch in learned), default=0)
+    is_learned = (signal.epochs >= rule.start_from_epoch) & signal.learned
+    learned = signal.where(is_learned & np.isfinite(signal.values))
+    lowest = learned.values.min() if len(learned.epochs) else 0
     tolerance = _AS_GOOD_A_LOSS * abs(lowest) if signal.is_loss else _AS_GOOD
-    highest = lowest + tolerance
+    complexities = at_epochs(history.values(rule.monitor), learned.epochs)
+    is_provisional = np.isin(learned.epochs, list(signal.provisional))
 
     # Weights are held for each contender, so settled epochs of nearly one value send only one.
-    by_step: dict[int, int] = {}
-    for epoch in learned:
-        if math.isfinite(complexities.get(epoch, math.nan)) and epoch not in signal.provisional:
-            step = epoch if signal.is_loss else int(values[epoch] // _STEP)
-            if step not in by_step or complexities[epoch] <= complexities[by_step[step]]:
-                by_step[step] = epoch
+    steps = learned.epochs if signal.is_loss else learned.values // _STEP
+    settled = np.flatnonzero(np.isfinite(complexities) & ~is_provisional)
+    simplest_first = settled[np.lexsort((-settled, complexities[settled]))]
+    _, firsts = np.unique(steps[simplest_first], return_index=True)
+    is_sent = is_provisional.copy()
+    is_sent[simplest_first[firsts]] = True
     # If training is ended now, the boundary of the latest epoch may yet be measured.
-    unsettled = [epoch for epoch in learned if epoch in signal.provisional or epoch == learned[-1]]
-    contenders = {epoch for epoch in (*by_step.values(), *unsettled) if values[epoch] <= highest}
+    is_sent[-1:] = True
+    contenders = learned.epochs[is_sent & (learned.values <= lowest + tolerance)].tolist()
 
     chosen = default
+    highest_error = signal.errors[signal.place(default)] + tolerance
     for epoch in sorted(contenders, reverse=True):
-        fits_as_well = signal.errors[epoch] <= signal.errors[default] + tolerance
+        fits_as_well = signal.errors[signal.place(epoch)] <= highest_error
         if fits_as_well and _is_simpler(history, rule.monitor, epoch, chosen):
             chosen = epoch
     return Simplest(chosen, frozenset(contenders))

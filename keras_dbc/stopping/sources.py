@@ -1,8 +1,8 @@
 """A run's held-out errors as one curve, from the folds, from validation data, or from both."""
 
+import functools
+import itertools
 import math
-from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,79 +11,113 @@ from keras_dbc.stopping.curves import FOLDS, START, VALIDATION, HeldOutError, Me
 REACH = 2  # epochs on either side, over which the folds' error is averaged
 
 
-class _Source(NamedTuple):
-    name: str
-    errors: dict[int, HeldOutError]
-    share: float
+class _Source:
+    """One source's errors, with an entry of each array for each of the `epochs`.
+
+    Validation data does not see the starting weights, so its first epoch stands in.
+    """
+
+    def __init__(self, errors: dict[int, HeldOutError], epochs: list[int]) -> None:
+        first = errors[min(errors)]
+        own = map(errors.get, epochs, itertools.repeat(first))
+        self._blocks, skills, n_rows, are_losses, _ = zip(*own, strict=True)
+        self._sizes = np.fromiter(map(len, self._blocks), int)
+        sums = np.fromiter(map(math.fsum, self._blocks), float)
+        self.values = sums / np.where(self._sizes, self._sizes, np.nan)
+        self.skills = np.array(skills)
+        self.n_rows: int = max(n_rows)
+        self.is_loss = any(are_losses)
+
+    def variances(self, place: int, others: np.ndarray | None) -> np.ndarray:
+        """Of one epoch's value, or of its differences from others' on the same rows."""
+        blocks = np.array(self._blocks[place])
+        if len(blocks) < 2:
+            return np.zeros(1 if others is None else len(others))
+        paired = np.zeros((1 if others is None else len(others), len(blocks)))
+        if others is not None:
+            has_pairs = self._sizes[others] == len(blocks)
+            chosen = map(self._blocks.__getitem__, others[has_pairs].tolist())
+            flat = np.fromiter(itertools.chain.from_iterable(chosen), float)
+            paired[has_pairs] = flat.reshape(-1, len(blocks))
+        return (blocks - paired).var(axis=1, ddof=1) / len(blocks)
 
 
 class HeldOutCurve:
-    """Each source counts by its number of rows.
+    """Each source counts by its number of rows. Each array has an entry for each epoch.
 
     Attributes:
         epochs: Those that have an error, which is NaN if it could not be measured.
+        values: As they are logged.
     """
 
-    def __init__(self, sources: dict[str, dict[int, HeldOutError]], start: int | None) -> None:
-        sizes = {name: max(each.n_rows for each in sources[name].values()) for name in sources}
-        total = max(1, sum(sizes.values()))
-        self._sources = [_Source(name, sources[name], sizes[name] / total) for name in sources]
-        self._untrained = START, start
-        self.epochs = sorted(self._sources[0].errors)
-        self.is_loss = any(error.is_loss for error in self._sources[0].errors.values())
+    def __init__(self, epochs: list[int], sources: dict[str, _Source], start: int | None) -> None:
+        self.epochs = epochs
         self.names = list(sources)
-        self.n_rows = total
+        self.n_rows = max(1, sum(source.n_rows for source in sources.values()))
+        self.is_loss = sources[self.names[0]].is_loss
+        self._sources = sources
+        self._shares = {name: source.n_rows / self.n_rows for name, source in sources.items()}
+        self._untrained = [START] if start is None else [START, start]
+        self._epochs = np.array(epochs)
+        self.values = self._mixed({name: source.values for name, source in sources.items()})
 
-    def _error(self, source: _Source, epoch: int) -> HeldOutError:
-        """Validation data does not see the starting weights, so its first epoch stands in."""
-        return source.errors.get(epoch) or source.errors[min(source.errors)]
+    def _mixed(self, by_source: dict[str, np.ndarray]) -> np.ndarray:
+        return np.sum([self._shares[name] * values for name, values in by_source.items()], axis=0)
 
     def value(self, epoch: int) -> float:
-        """As it is logged."""
-        return sum(source.share * self._error(source, epoch).value for source in self._sources)
+        return float(self.values[self._epochs.searchsorted(epoch)])
 
-    def smoothed(self, epoch: int) -> float:
+    def smoothed(self) -> np.ndarray:
         """Folds are other models than the user's, so their ups and downs say nothing of it."""
-        total = 0.0
-        for source in self._sources:
-            window = self._window(epoch) if source.name == FOLDS else [epoch]
-            total += source.share * fmean(self._error(source, at).value for at in window)
-        return total
+        by_source = {name: source.values for name, source in self._sources.items()}
+        if FOLDS in by_source:
+            by_source[FOLDS] = self._centred_means(by_source[FOLDS])
+        return self._mixed(by_source)
 
-    def _window(self, epoch: int) -> list[int]:
-        """Centred, so that the lowest value does not lag. Starting weights are no part of it."""
-        errors = self._sources[0].errors
-        window = [epoch]
+    def _centred_means(self, values: np.ndarray) -> np.ndarray:
+        """Centred, so that the lowest value does not lag. Starting weights are no part of them."""
+        is_trained = ~np.isin(self._epochs, self._untrained)
+        reaches = is_trained
+        gaps = np.zeros(len(values))
+        counts = np.ones(len(values))
         for distance in range(1, REACH + 1):
-            pair = epoch - distance, epoch + distance
-            if any(at not in errors or at in self._untrained for at in (epoch, *pair)):
-                break
-            window += pair
-        return window
+            sides = self._epochs + np.array([[-distance], [distance]])
+            places = self._epochs.searchsorted(sides).clip(max=len(values) - 1)
+            reaches = reaches & ((self._epochs[places] == sides) & is_trained[places]).all(axis=0)
+            # Summing the gaps leaves a level stretch exactly level.
+            gaps += np.where(reaches, (values[places] - values).sum(axis=0), 0)
+            counts += 2 * reaches
+        return values + gaps / counts
 
     @property
     def provisional(self) -> frozenset[int]:
         """The epochs whose smoothed values later ones may yet change."""
-        latest = [epoch for epoch in self.epochs if epoch > self.epochs[-1] - REACH]
+        latest = [epoch for epoch in self.epochs[-REACH:] if epoch > self.epochs[-1] - REACH]
         return frozenset(latest if FOLDS in self.names else ())
 
+    @functools.cached_property
+    def skills(self) -> np.ndarray:
+        """NaN where it is not known."""
+        parts = [
+            math.sqrt(self._shares[name]) * each.skills for name, each in self._sources.items()
+        ]
+        return np.where(np.isnan(parts).all(axis=0), np.nan, np.nansum(parts, axis=0))
+
     def skill(self, epoch: int) -> float:
-        """NaN if it is not known."""
-        skills = [math.sqrt(each.share) * self._error(each, epoch).skill for each in self._sources]
-        known = [skill for skill in skills if not math.isnan(skill)]
-        return sum(known) if known else math.nan
+        return float(self.skills[self._epochs.searchsorted(epoch)])
 
     def standard_error(self, epoch: int, other: int | None = None) -> float:
         """Of an epoch's value, or of its difference from another's on the same rows."""
-        variance = 0.0
-        for source in self._sources:
-            blocks = np.array(self._error(source, epoch).blocks)
-            paired = () if other is None else self._error(source, other).blocks
-            if len(paired) == len(blocks):
-                blocks = blocks - paired
-            if len(blocks) > 1:
-                variance += source.share**2 * blocks.var(ddof=1) / len(blocks)
-        return math.sqrt(variance)
+        return float(self.standard_errors(epoch, None if other is None else np.array([other]))[0])
+
+    def standard_errors(self, epoch: int, others: np.ndarray | None) -> np.ndarray:
+        place = int(self._epochs.searchsorted(epoch))
+        places = None if others is None else self._epochs.searchsorted(others)
+        parts = [
+            self._shares[name] ** 2 * source.variances(place, places)
+            for name, source in self._sources.items()
+        ]
+        return np.sqrt(np.sum(parts, axis=0))
 
 
 def held_out_curve(history: MetricHistory, with_folds: bool = True) -> HeldOutCurve | None:
@@ -92,16 +126,19 @@ def held_out_curve(history: MetricHistory, with_folds: bool = True) -> HeldOutCu
     validation = _comparable(history, VALIDATION)
     if not any(math.isfinite(error.value) for error in validation.values()):
         validation = {}
-    have_ended = not all(math.isfinite(error.value) for error in folds.values())
-    if have_ended and (validation or history.basis.has_risk):
-        folds = {}
-    trained = folds.keys() - {START, history.start}
-    if folds and not (trained and trained <= validation.keys()):
-        validation = {}  # It is there in some epochs only.
-    sources = {
-        name: errors for name, errors in ((FOLDS, folds), (VALIDATION, validation)) if errors
-    }
-    return HeldOutCurve(sources, history.start) if sources else None
+    if folds:
+        epochs = sorted(folds)
+        sources = {FOLDS: _Source(folds, epochs)}
+        trained = folds.keys() - {START, history.start}
+        if trained and trained <= validation.keys():  # Else it is there in some epochs only.
+            sources[VALIDATION] = _Source(validation, epochs)
+        have_ended = not np.isfinite(sources[FOLDS].values).all()
+        if not (have_ended and (validation or history.basis.has_risk)):
+            return HeldOutCurve(epochs, sources, history.start)
+    if not validation:
+        return None
+    epochs = sorted(validation)
+    return HeldOutCurve(epochs, {VALIDATION: _Source(validation, epochs)}, history.start)
 
 
 def _comparable(history: MetricHistory, source: str) -> dict[int, HeldOutError]:

@@ -208,15 +208,15 @@ class BoundaryMeasurement(Measurement):
         """
         run = self.fit.run
         scores = self.latest.scores
-        curve = run.history.before(epoch).values(DBC_SAME_SETS)
-        previous = max(curve, default=START)
+        curve = run.history.values(DBC_SAME_SETS)
+        previous = max(curve.keys() - {epoch}, default=START)
         kept = {previous: run.sets[previous]} if previous in run.sets else {}
         own_change = math.nan
         if kept and kept[previous][0].shape == scores.shape:
             own_change = mean_of(scores - kept[previous][0])
         (change,) = self.fit.from_chief([np.nan_to_num(own_change)])
         run.sets = kept | {epoch: [scores, *(self.latest.hints or ())]}
-        run.note({DBC_SAME_SETS: curve[previous] + change if curve else mean})
+        run.note({DBC_SAME_SETS: curve[previous] + change if previous in curve else mean})
 
     def end(self) -> None:
         """In a model's first epochs it is normal that DBC has no value."""
