@@ -1,9 +1,11 @@
 """Backs up what `BackupAndRestore` leaves out, in files beside its own.
 
-A file has a history as JSON, the arrays of its confusions, and lists of arrays by name.
+A file has a history as JSON, the arrays of its confusions, and lists of arrays by name. Each batch
+of older epochs is written once, to a part of its own that the file names.
 """
 
 import contextlib
+import hashlib
 import io
 import json
 import os
@@ -24,6 +26,7 @@ from keras_dbc.utils.failures import Failure
 from keras_dbc.utils.formats import check_format
 
 FORMAT_VERSION = 5
+_EPOCHS_PER_PART = 16
 
 NamedArrays = Mapping[str, Weights] | Mapping[int, Weights]
 """Lists of arrays by name or by epoch. An epoch comes back from the file as text."""
@@ -48,6 +51,8 @@ class Backup:
             folder = os.fspath(keras_backups[0].backup_dir)
             self._path = files.join(folder, f"{callback_list.prefix}{name}.npz")
         self._saved: MetricHistory | None = None
+        self._parts: list[str] = []
+        self._in_parts = MetricHistory()
         self.problem: str | None = None
 
     def lacks(self, history: MetricHistory) -> bool:
@@ -61,14 +66,32 @@ class Backup:
         self._saved = history
         path = self._path
         # Each remote file system has errors of its own, so any error is caught.
-        with Failure() as failure, _replacing(path) as file:
-            np.savez(file, **_fields(history, arrays))
+        with Failure() as failure:
+            rest = self._save_older_epochs(path, history)
+            _write(path, _fields(rest, arrays) | {"parts": np.array(self._parts, str)})
         if failure:
             self._path = None
             warn(
                 f"Cannot back up {path} ({failure.description}). Training goes on, but a resumed "
                 "run would not know of the epochs so far."
             )
+
+    def _save_older_epochs(self, path: str, history: MetricHistory) -> MetricHistory:
+        """Returns what no part holds. A part is named by its content, so none is overwritten."""
+        if not history.has_entries_of(self._in_parts):
+            self._parts = []
+            self._in_parts = MetricHistory()
+        rest = history.without_entries_of(self._in_parts)
+        epochs = set[int]().union(*rest.logs.values())
+        if len(epochs) <= _EPOCHS_PER_PART:
+            return rest
+        older = rest.before(max(epochs))
+        fields = _fields(older, {})
+        part = hashlib.sha256(fields["history"].encode()).hexdigest()[:16]
+        _write(_path_of_part(path, part), fields)
+        self._parts.append(part)
+        self._in_parts = older.with_entries_of(self._in_parts)
+        return rest.without_entries_of(older)
 
     def load(self, monitor: str = RISK) -> Contents | None:
         """None if it cannot be read. That is no error, unless this fit turns out to resume."""
@@ -78,6 +101,15 @@ class Backup:
             return _read(self._path, monitor)
         self.problem = failure.description
         return None
+
+
+def _path_of_part(path: str, part: str) -> str:
+    return f"{path.removesuffix('.npz')}-{part}.npz"
+
+
+def _write(path: str, fields: dict[str, Any]) -> None:
+    with _replacing(path) as file:
+        np.savez(file, **fields)
 
 
 @contextlib.contextmanager
@@ -130,4 +162,7 @@ def _read(path: str, monitor: str) -> Contents:
     plain = json.loads(str(stored["history"]))
     plain["confusions"] = nested["confusions"]
     arrays = {name: list(leaves.values()) for name, leaves in nested["arrays"].items()}
-    return Contents(MetricHistory.from_dict(plain), arrays)
+    history = MetricHistory.from_dict(plain)
+    for part in reversed(stored.get("parts", [])):
+        history = history.with_entries_of(_read(_path_of_part(path, part), monitor).history)
+    return Contents(history, arrays)

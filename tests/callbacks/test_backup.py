@@ -2,12 +2,15 @@ import contextlib
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
+from keras_dbc.callbacks.backup import Backup
+from keras_dbc.stopping.curves import Confusions, EpochMetrics, HeldOutError, MetricHistory
 from tests.callbacks.test_early_stopping import FAIR, GOOD, B, W, assert_has
 from tests.helpers import (
     BACKEND,
@@ -162,3 +165,26 @@ def test_keras_tuner_ranks_trials_by_held_out_error_each_in_its_own_run(tmp_path
     for name, trial in tuner.oracle.trials.items():
         errors = read_events(tmp_path / f"logs/trial_{name}/train")["epoch_held_out_error"]
         assert min(errors.values()) == pytest.approx(trial.score)
+
+
+@pytest.mark.any_backend
+def test_a_late_epoch_writes_no_more_than_an_early_one_and_all_come_back(tmp_path):
+    keras_backup = keras.callbacks.BackupAndRestore(tmp_path)
+    backup = Backup(mock.Mock(of_type=lambda _: [keras_backup]), "run")
+    confusions = Confusions(np.array([[0, 1]]), np.array([0.5]))
+    history = MetricHistory()
+    sizes = []
+    for epoch in range(200):
+        history = history.with_point(epoch, EpochMetrics(0.5, 0.25, False, 0.75), confusions)
+        history = history.with_held_out("folds", epoch, HeldOutError((0.5,) * 20, 1.0))
+        with mock.patch.object(np, "savez", wraps=np.savez) as savez:
+            backup.save(history.with_logs(epoch, {"loss": 1.0}), {})
+            history = history.with_logs(epoch, {"loss": 2.0})  # as when it is measured again
+            backup.save(history, {})
+        sizes.append(sum(len(call.kwargs["history"]) for call in savez.call_args_list))
+    assert max(sizes[-50:]) < 1.1 * max(sizes[:50])
+    assert backup.load().history == history
+    assert list(backup.load().history.confusions) == list(range(200))
+    changed = history.with_logs(3, {"loss": 9.0})
+    backup.save(changed, {})
+    assert backup.load().history == changed
