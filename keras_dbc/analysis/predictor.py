@@ -75,7 +75,8 @@ def predictor(
     options = Options(model=ModelOptions(None, from_logits, None, output, task))
     check_model(model)
     checks.one_of("average", average, (True, False))
-    _check_inputs(inputs)
+    if inputs is not None:
+        _check_inputs(inputs, model)
     held_out_outputs = _held_out_outputs(model, validation_data, options)
     folds = _fold_values(model) if average else []
     members: dict[str, _Values] = {"model": {}}
@@ -101,9 +102,10 @@ def predictor(
         return keras.Model(inputs, outputs, name=f"{model.name}_predictor")
 
 
-def _check_inputs(inputs: Nested) -> None:
-    is_valid = all(isinstance(each, keras.KerasTensor) for each in keras.tree.flatten(inputs))
-    if inputs is not None and not is_valid:
+def _check_inputs(inputs: Nested, model: keras.Model) -> None:
+    leaves = keras.tree.flatten(inputs)
+    are_enough = not is_graph(model) or len(leaves) == len(model.inputs)
+    if not (are_enough and all(isinstance(leaf, keras.KerasTensor) for leaf in leaves)):
         raise ValueError(
             "`inputs` must hold a keras.Input for each of the model's inputs, and no data. "
             f"Received: {inputs!r:.80}"

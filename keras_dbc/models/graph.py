@@ -107,7 +107,7 @@ def as_graph(model: keras.Model, inputs: Nested) -> Graph:
     """A subclassed model whose `call` cannot be followed is a single step."""
     if is_graph(model):
         return graph_of(model)
-    traced = attempt(lambda: _traced(model, inputs))
+    traced = None if example_of(model) is None else attempt(lambda: _traced(model, inputs))
     if traced is not None:
         return traced
     outputs = model.compute_output_spec(inputs)

@@ -395,8 +395,9 @@ def test_opaque_targets_and_bad_arguments_name_the_way():
         predictor(model, validation_data=(X, Y))
     found = predictor(model, validation_data=(X, Y), task="classes")
     assert_close(found.predict_on_batch(X).sum(axis=1), 1)
-    with pytest.raises(ValueError, match=r"keras\.Input for each"):
-        predictor(model, validation_data=(X, Y), inputs=X)
+    for inputs in (X, [keras.Input((3,)), keras.Input((3,))]):
+        with pytest.raises(ValueError, match=r"keras\.Input for each"):
+            predictor(model, validation_data=(X, Y), inputs=inputs)
     with pytest.raises(ValueError, match="`average` must be one of"):
         predictor(model, average="mean")
     with pytest.raises(ValueError, match=r"Expected a keras\.Model"):
