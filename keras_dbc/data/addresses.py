@@ -50,10 +50,9 @@ def addressed(stream: Stream) -> Addressed:
 
 def folder_names(stream: Stream, n_classes: int) -> list[str] | None:
     """The classes of a stream that reads a folder for each, as Keras's and torchvision's do."""
-    source = stream.dataset if _is_indexed_loader(stream) else stream
-    names = getattr(source, "class_names", None)
-    if names is None and _file_paths(source):
-        names = getattr(source, "classes", None)
+    names = getattr(stream, "class_names", None)
+    if _is_indexed_loader(stream) and _file_paths(stream.dataset):
+        names = getattr(stream.dataset, "classes", None)
     return names if isinstance(names, list) and len(names) == n_classes else None
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping
-from tests.helpers import NO_SCORE, blobs, read_events, trainable
-from tests.tensorboard.runs import GOOD, POOR, fit, fit_photos
+from tests.helpers import NO_SCORE, blobs, frozen, linear, only_on, read_events, trainable
+from tests.tensorboard.runs import GOOD, MISPLACED, POOR, fit, fit_photos, six_wrong
 
 pytestmark = [pytest.mark.no_folds, pytest.mark.filterwarnings(NO_SCORE)]
 
@@ -60,5 +60,25 @@ def test_the_folds_suspects_from_a_folder_have_file_names_only_with_log_rows(tmp
     run = fit_photos(tmp_path, folds=3, log_rows=log_rows)
     assert run.callback.report().class_names == ["green", "red"]
     suspects = details(tmp_path)[run.kept]["suspects"]
-    expected = {"green/0.png", "green/7.png"} if log_rows else {None}
+    expected = set(MISPLACED) if log_rows else {None}
     assert {suspect.get("file") for suspect in suspects} == expected
+
+
+@only_on("torch")
+def test_a_shuffled_loader_of_a_folder_gives_class_and_file_names(tmp_path):
+    import torch
+
+    x, y = blobs(90, 6, 3)
+    y = six_wrong(y)
+    folder = torch.utils.data.TensorDataset(torch.tensor(x), torch.tensor(y))
+    folder.classes = ["ant", "bee", "cat"]
+    folder.samples = [
+        (f"/data/{folder.classes[label]}/{i}.png", label) for i, label in enumerate(y)
+    ]
+    loader = torch.utils.data.DataLoader(folder, batch_size=30, shuffle=True)
+    callback = DBCCallback(n_pairs=0, log_dir=tmp_path, log_rows=True)
+    options = {"validation_data": loader, "shuffle": False, "verbose": 0}
+    frozen(linear(6, 3)).fit(loader, callbacks=[callback], **options)
+    assert callback.report().class_names == folder.classes
+    files = {suspect["file"] for suspect in details(tmp_path)[0]["suspects"]}
+    assert files == {path.removeprefix("/data/") for path, _ in folder.samples[:6]}

@@ -26,6 +26,7 @@ from tests.release_3.write_fixtures import STORED as STORED_3
 HOSTILE = '<img src=x onerror="console.error(1)">'
 FORMULAS = ["=1+1", '@SUM(A1),"x"', " -2"]
 LONG_RUN = "trial_99_" + "with_a_long_name_" * 8
+MISPLACED = [f"green/{index}.png" for index in (0, 2, 4)]
 SPARSE = "sparse_categorical_crossentropy"
 GOOD = nearest_centre(64, 3)
 POOR = [GOOD[0], GOOD[1] + np.array([95, 0, 0])]
@@ -133,36 +134,38 @@ def fit_validated(folder):
     return run
 
 
-def fit_blobs(folder, x, y, held_out=None, **options):
+def fit_blobs(folder, x, y, held_out=None, hidden=(), **options):
     keras.utils.set_random_seed(0)
-    stack = [keras.Input(x.shape[1:]), layers.Dense(y.max() + 1, "softmax")]
+    stack = [keras.Input(x.shape[1:]), *hidden, layers.Dense(y.max() + 1, "softmax")]
     data = {"x": x, "y": y, "validation_data": held_out, "batch_size": 100}
     return fit_model(folder, stack, SPARSE, ["accuracy"], data, **{"n_pairs": 0, **options})
 
 
 def write_photos(folder):
-    """A red photo, 7.png, lies among the green ones. Another, 0.png, lies in both folders."""
+    """The red photos of `MISPLACED` also lie among the green ones."""
     rng = np.random.default_rng(0)
     for name in ("green", "red"):
         (folder / name).mkdir(parents=True)
     for index in range(60):
-        is_red = index % 2 == 0 or index == 7
-        image = rng.integers(60, size=(8, 8, 3)) + 190 * np.eye(3)[0 if is_red else 1]
-        for name in ["green", "red"] if index == 0 else ["green" if index % 2 else "red"]:
+        image = rng.integers(60, size=(8, 8, 3)) + 190 * np.eye(3)[index % 2]
+        names = ["green" if index % 2 else "red"]
+        if f"green/{index}.png" in MISPLACED:
+            names.append("green")
+        for name in names:
             keras.utils.save_img(folder / name / f"{index}.png", image, scale=False)
-    return keras.utils.image_dataset_from_directory(folder, image_size=(8, 8), verbose=False)
+    return keras.utils.image_dataset_from_directory(
+        folder, image_size=(8, 8), seed=0, verbose=False
+    )
 
 
 def fit_photos(folder, **options):
+    keras.utils.set_random_seed(0)
     data = {"x": write_photos(folder / "photos"), "shuffle": False}
     if not options["folds"]:
         data["validation_data"] = write_photos(folder / "more photos")
-    keras.utils.set_random_seed(0)
     stack = [keras.Input((8, 8, 3)), layers.Rescaling(1 / 255), layers.GlobalAveragePooling2D()]
     stack.append(layers.Dense(2, "softmax", kernel_initializer="zeros"))
-    run = fit_model(folder, stack, SPARSE, ["accuracy"], data, rate=0.3, n_pairs=0, **options)
-    run.validation_data = data.get("validation_data")
-    return run
+    return fit_model(folder, stack, SPARSE, ["accuracy"], data, rate=0.3, n_pairs=0, **options)
 
 
 def fit_named_alone(folder):
@@ -178,7 +181,7 @@ def write_runs_to_explain(root):
     repeated = np.eye(3, dtype="float32")[y], y
     return {
         "validated": fit_validated(root / "validated"),
-        "random": fit_blobs(root / "random", *random_labels, rate=0.003),
+        "random": fit_blobs(root / "random", *random_labels, hidden=[layers.Dense(128, "relu")]),
         "shifted": fit_blobs(root / "shifted", x, y, (x / 8 + blobs(300, 6, 2)[0], y), rate=0.2),
         "repeated": fit_blobs(root / "repeated", *repeated, (x[:, :3], y), n_pairs=9, folds=0),
         "photos": fit_photos(root / "photos", folds=0, log_rows=True),

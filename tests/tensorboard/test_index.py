@@ -3,15 +3,14 @@
 import collections
 import csv
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from keras_dbc import suspect_labels
 from keras_dbc.utils import printing
 from tests.helpers import NO_SCORE
 from tests.tensorboard.browser import BROWSER_TEST, expect
+from tests.tensorboard.runs import MISPLACED
 
 pytestmark = [*BROWSER_TEST, pytest.mark.filterwarnings(NO_SCORE)]
 
@@ -262,14 +261,11 @@ def test_a_lost_connection_is_said_in_view_and_removes_no_panel(view):
 
 
 def test_suspects_from_a_folder_have_their_files_classes_and_photos(view):
-    run = view.show("photos")
-    found = suspect_labels(run.model, validation_data=run.validation_data, verbose=False)
-    files = sorted("/".join(Path(path).parts[-2:]) for path in found.paths[: found.n_wrong])
-    assert "green/0.png" in files
+    view.show("photos")
     items = view.find("#suspects li div").all_inner_texts()
-    assert sorted(items) == [f"{file}: labelled green, looks like red" for file in files]
-    expect(view.find("#suspects canvas")).to_have_count(len(files))
-    assert sorted(row["file"] for row in downloaded(view)) == files
+    assert sorted(items) == [f"{file}: labelled green, looks like red" for file in MISPLACED]
+    expect(view.find("#suspects canvas")).to_have_count(len(MISPLACED))
+    assert sorted(row["file"] for row in downloaded(view)) == MISPLACED
 
 
 def test_suspect_targets_are_those_of_suspect_labels(view):
