@@ -53,8 +53,8 @@ class DBCCallback(MeasuringCallback):
         folds: How many copies of the model to train beside it, each without one fold of the rows.
             "auto" is 5 where they are cheap or a callback monitors their keys, and else none. Also
             0, or any object with scikit-learn's `split(x, y, groups)`.
-        n_pairs: The number of local sets. "auto" takes hundreds, and measures a costly model's
-            in fewer epochs. With 0, risk is measured alone, and only `dbc_risk` is logged.
+        n_pairs: The number of local sets. "auto" takes hundreds, or fewer for a costly model, and
+            passes over rows that are predicted wrongly. With 0, the boundary is left out.
         n_neighbors: k. Each set has k+1 segments.
         every: Measure in epochs 0, `every`, 2 · `every` and so on, and in a fit's first and last.
         log_dir: A local or remote folder for TensorBoard logs. By default, into the run of a
