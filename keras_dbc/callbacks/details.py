@@ -20,6 +20,7 @@ from keras_dbc.utils.failures import Failure, attempt
 from keras_dbc.validation.log import row_hashes
 
 _NO_HELD_OUT_ROWS = "the fit had neither folds nor validation data. Call suspect_labels()"
+_TOO_MANY_ROWS = "judging so many would hold up the end of the fit. Call suspect_labels()"
 _NO_PREDICTIONS = "there are no held-out predictions for this epoch"
 
 
@@ -122,6 +123,9 @@ class Details:
         if not findings.has_held_out_rows:
             return {"suspects": [], "no_suspects": _NO_HELD_OUT_ROWS} if has_labels else {}
         with Failure():
+            epoch_work = fit.features.cost(fit.features.classifier).epoch if fit.features else 0
+            if not findings.suspects_are_cheap(epoch, epoch_work * (self._run.epoch + 1)):
+                return {"suspects": [], "no_suspects": _TOO_MANY_ROWS}
             judged = findings.suspects(epoch, fit.features)
             if judged is None:
                 return {"suspects": [], "no_suspects": _NO_PREDICTIONS} if has_labels else {}

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from keras_dbc.held_out.rows import HeldOut, Scores
+from keras_dbc.held_out.suspects import WrongLabels, wrong_labels
 from keras_dbc.stopping.curves import FOLDS, VALIDATION
 from keras_dbc.stopping.sources import REACH
 from keras_dbc.stopping.standing import SURE, Standing
@@ -66,6 +67,10 @@ class Estimates:
         window = [value for at, value in curve.items() if abs(at - self._epoch) <= REACH]
         window = [value for value in window if math.isfinite(value)]
         return math.sqrt(self.held_out.n_models) * pstdev(window or [0])
+
+    @functools.cached_property
+    def wrong_labels(self) -> WrongLabels:
+        return wrong_labels(self.held_out)
 
     @functools.cached_property
     def metrics(self) -> Scores:

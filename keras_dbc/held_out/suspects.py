@@ -19,6 +19,7 @@ _TOO_MANY = 1 / 3  # by the high count. A model's own mistakes then pass for wro
 _SURE_GAIN = 100  # in log likelihood, over a constant guess
 _GAIN_FOR_A_FIGURE = 200
 _MOST_JUDGED = 20_000  # rows
+_MOST_PROBABILITIES = 500_000
 
 
 class WrongLabels(NamedTuple):
@@ -63,7 +64,8 @@ def wrong_labels(held_out: HeldOut) -> WrongLabels:
     task, predictions = held_out.chosen
     assert isinstance(task, Classes)
     places = _judged_once(held_out, predictions)
-    places = places[:: math.ceil(len(places) / _MOST_JUDGED)]
+    most_rows = min(_MOST_JUDGED, _MOST_PROBABILITIES / predictions.outputs[0].size)
+    places = places[:: math.ceil(len(places) / most_rows)]
     choices = task.choices(Predictions(*(part[places] for part in predictions)))
     found = judge_labels(
         choices.probabilities[:, 0], choices.labels[:, 0], held_out.rows.copies[places]

@@ -11,7 +11,7 @@ import numpy as np
 from keras_dbc.held_out import HeldOut, Scores
 from keras_dbc.held_out.calibration import Calibration, calibration_of
 from keras_dbc.held_out.estimates import Estimates, Interval
-from keras_dbc.held_out.suspects import WrongLabels, wrong_labels
+from keras_dbc.held_out.suspects import WrongLabels
 from keras_dbc.held_out.thresholds import (
     BinaryPredictions,
     Metric,
@@ -147,7 +147,7 @@ def assessment_of(estimates: Estimates, recorded: Recorded, threshold: float | N
     held_out = estimates.held_out
     accuracy, accuracy_interval = estimates.accuracy(threshold)
     binary = None if held_out.chosen is None else binary_predictions(*held_out.chosen)
-    wrong = wrong_labels(held_out) if threshold is None else WrongLabels()
+    wrong = estimates.wrong_labels if threshold is None else WrongLabels()
     found = Assessment(
         sentence="",
         source=held_out.source,

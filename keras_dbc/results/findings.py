@@ -30,6 +30,7 @@ from keras_dbc.stopping.decision import decide
 from keras_dbc.stopping.standing import Standing
 from keras_dbc.tasks import Suspects
 from keras_dbc.utils import printing
+from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.failures import Failure
 from keras_dbc.validation.memory import ValidationRecord
 
@@ -171,6 +172,15 @@ class Findings:
             evidence = self._best_evidence(epoch)
             return held_out_confusions(evidence.estimates.held_out) if evidence else None
         return None
+
+    def suspects_are_cheap(self, epoch: int, fit_work: int) -> bool:
+        evidence = self._best_evidence(epoch)
+        if evidence is None or evidence.estimates.held_out.chosen is None:
+            return True
+        held_out = evidence.estimates.held_out
+        task, predictions = evidence.estimates.held_out.chosen
+        n_refereed = len(held_out) if held_out.source == FOLDS and task.has_risk else 0
+        return BUDGET.suspects_are_cheap(predictions.outputs.size, n_refereed, fit_work)
 
     def suspects(self, epoch: int, features: Features | None) -> tuple[str, Suspects] | None:
         """And their source. None if there are no held-out rows, or no targets to judge."""

@@ -17,6 +17,7 @@ _BOUNDARY_SHARE = 0.02
 _MOST_BOUNDARY_SHARE = 0.05  # It may take this much in order to have a value in every epoch.
 _RISK_SHARE = 0.035
 _RISK_SHARE_BESIDE_ROWS = 0.01  # With held-out rows it is the lesser part of the signal.
+_SUSPECTS_SHARE = 0.02  # This one is of the whole fit.
 
 _FEWEST_STAND_INS = 384  # The stopping benchmark set this.
 _SEGMENT_PASSES = 3.3  # Each segment of a local set has an end and about two search steps.
@@ -31,6 +32,7 @@ _WORK_PER_VALUE = 8  # Each activation waits for memory.
 _WORK_PER_WEIGHT = 20  # The optimizer updates each weight.
 _WORK_PER_VARIABLE = 300_000  # Each variable's operations take time to start.
 _WORK_PER_FIT_STEP = 15_000_000  # Keras spends this in Python, and folds do not.
+_WORK_PER_JUDGED = 40_000  # The model of wrong labels is fitted to each probability.
 _WORK_PER_MINUTE = 10**12  # Two cores do about this much.
 _CHEAP_FITS = 1.5
 
@@ -144,11 +146,15 @@ class Budget:
 
     def groups_per_table(self, groups: np.ndarray, row_bytes: int, is_sparse: bool) -> int:
         """All the groups of rows, or so few that three tables fit: used, placed and being read."""
+        allowance = self.table
         if is_sparse:
-            row_bytes *= 8  # Such rows take far more room in a table than in the data.
-        if len(np.unique(groups)) * row_bytes <= self.table:
+            allowance //= 8  # Such rows take far more room in a table than in the data.
+        elif groups.shape[1] == 1:
+            allowance //= 4  # Single rows share no work, so small blocks lose nothing.
+        if len(np.unique(groups)) * row_bytes <= allowance:
             return len(groups)
-        return int(0.3 * self.table) // (row_bytes * groups.shape[1])
+        block_bytes = min(0.3 * allowance, self.step) if groups.shape[1] == 1 else 0.3 * allowance
+        return int(block_bytes) // (row_bytes * groups.shape[1])
 
     def call_rows(self, activations: int, point_size: int | None) -> int:
         """The rows worth one call. Without a `point_size`, each call is padded to that many."""
@@ -206,6 +212,12 @@ class Budget:
         share = _RISK_SHARE if is_only_signal else _RISK_SHARE_BESIDE_ROWS
         passes = max(share * cost.epoch, self.free_work) / cost.row
         return max(_FEWEST_STAND_INS, int(passes / 1.5) // 64 * 64)
+
+    def suspects_are_cheap(self, n_values: int, n_refereed: int, fit_work: int) -> bool:
+        """Whether so many held-out probabilities can be judged, unasked, as a fit ends."""
+        n_referees = 2 if n_refereed > self.opinion_rows else 1
+        work = _WORK_PER_JUDGED * n_values + n_referees * min(n_refereed, self.opinion_rows) ** 3
+        return work <= max(_SUSPECTS_SHARE * fit_work, _WORK_PER_MINUTE / 20)
 
     def stand_ins(self, n_features: int) -> tuple[int, int, int]:
         """Rows, stand-ins to draw, and those that are enough if none is made from neighbours."""

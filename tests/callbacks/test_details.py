@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping
+from keras_dbc.results.findings import Findings
 from tests.helpers import NO_SCORE, blobs, frozen, linear, only_on, read_events, trainable
 from tests.tensorboard.runs import GOOD, MISPLACED, POOR, fit, fit_photos, six_wrong
 
@@ -82,3 +83,13 @@ def test_a_shuffled_loader_of_a_folder_gives_class_and_file_names(tmp_path):
     assert callback.report().class_names == folder.classes
     files = {suspect["file"] for suspect in details(tmp_path)[0]["suspects"]}
     assert files == {path.removeprefix("/data/") for path, _ in folder.samples[:6]}
+
+
+@pytest.mark.any_backend
+def test_suspects_that_would_hold_up_the_end_of_a_fit_are_left_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(Findings, "suspects", lambda *_: pytest.fail("They were judged."))
+    callback = DBCCallback(n_pairs=0, log_dir=tmp_path)
+    trainable().fit(*blobs(5000), batch_size=500, epochs=2, verbose=0, callbacks=[callback])
+    record = details(tmp_path)[callback.report().best_epoch]
+    assert record["suspects"] == []
+    assert "Call suspect_labels()" in record["no_suspects"]
