@@ -32,6 +32,7 @@ from keras_dbc.stopping.evidence import StoppingDecision
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import public
+from keras_dbc.utils.keys import split_key
 
 
 @dataclass
@@ -395,4 +396,4 @@ class DBCEarlyStopping(CopyableCallback):
 
 def _is_misspelt(monitor: str) -> bool:
     """Whether it looks like one of our keys, and is none."""
-    return monitor.startswith(("dbc", "val_dbc")) and monitor not in KEYS
+    return monitor.startswith(("dbc", "val_dbc")) and split_key(monitor)[1] not in KEYS

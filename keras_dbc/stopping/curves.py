@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from keras_dbc.utils.keys import split_key
+
 RISK = "dbc_risk"
 DBC = "dbc"
 DBC_STDERR = "dbc_stderr"
@@ -112,7 +114,7 @@ class Rule(NamedTuple):
 def rule_name(monitor: str, mode: str) -> str:
     if mode == "min" and monitor in (AUTO, RISK):
         return BY_EVIDENCE
-    if mode == "min" and monitor in COMPLEXITY_KEYS:
+    if mode == "min" and split_key(monitor)[1] in COMPLEXITY_KEYS:
         return BY_SIMPLEST
     return BY_BEST_VALUE
 

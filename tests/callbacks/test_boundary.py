@@ -142,3 +142,14 @@ def test_a_resumed_fit_starts_its_search_from_the_same_crossings(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fit(keras.callbacks.BackupAndRestore(tmp_path), Interrupt())
     np.testing.assert_array_equal(fit(keras.callbacks.BackupAndRestore(tmp_path)), fit())
+
+
+@pytest.mark.no_folds
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_named_dbc_chooses_only_among_equally_good_epochs(order):
+    stopper = DBCEarlyStopping("val_dbc", verbose=0)
+    callbacks = [DBCCallback(), DBCCallback(*blobs(seed=1), name="val"), stopper][::order]
+    _, history = run([POOR, GOOD, FAIR], *callbacks)
+    assert "No epoch that is as good has a simpler boundary" in stopper.reason
+    assert stopper.best_epoch == 1
+    assert f"val_dbc {history['val_dbc'][1]:.4f}" in stopper.reason

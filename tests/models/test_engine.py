@@ -4,12 +4,20 @@ import keras
 import numpy as np
 import pytest
 
-from keras_dbc import DBCCallback, DBCWarning
+from keras_dbc import DBCCallback, DBCWarning, local_dbc
 from keras_dbc.models import engine, tables
 from keras_dbc.models.options import Options
-from keras_dbc.risk.error import Risk
-from keras_dbc.risk.meter import RiskMeter
-from tests.helpers import SMALL, Spy, assert_twins, blobs, curved, dbc_and_risk, frozen, only_on
+from tests.helpers import (
+    SMALL,
+    Spy,
+    assert_same_boundary,
+    assert_twins,
+    blobs,
+    curved,
+    dbc_and_risk,
+    frozen,
+    only_on,
+)
 
 
 @only_on("tensorflow", "jax")
@@ -30,15 +38,14 @@ def test_nothing_is_traced_after_the_first_epoch(streamed, budget):
 
 @pytest.mark.slow
 @pytest.mark.any_backend
-def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(budget, monkeypatch):
+def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(budget):
     budget(slots=lambda _: 4, call_rows=lambda *_: 4)  # so that little is padding
-    monkeypatch.setattr(RiskMeter, "measure", lambda _: Risk(0, 0))
     x, y = blobs()
 
     def rows_evaluated(y, **options):
         spy = Spy()
         model = frozen(curved(between=[spy]), run_eagerly=True)
-        result = dbc_and_risk(model, x, y, n_pairs=12, **options)
+        result = local_dbc(model, x, y, n_pairs=12, **options)
         return sum(filter(None, spy.calls)), result
 
     with pytest.warns(DBCWarning, match="none of the"):
@@ -48,7 +55,7 @@ def test_interpolation_needs_fewer_passes_and_invalid_sets_need_none(budget, mon
     n_segments = 12 + len(set(zip(starts.flat, result.neighbors.flat, strict=True)))
     assert 7.9 <= (plain - fixed) / n_segments < 8.5  # 8, but the two have other sets' ends
     assert 1 <= (fast - fixed) / n_segments < 4.5
-    assert_twins(result, reference)
+    assert_same_boundary(result, reference)
 
 
 def test_blocks_and_short_queues_change_nothing(budget):
