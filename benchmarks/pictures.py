@@ -59,7 +59,7 @@ def stand_ins() -> None:
 
 
 def tab() -> None:
-    """The run of the README's first snippet."""
+    """A run with folds, on digits with a quarter of their labels spoiled."""
     x, y = load_digits(return_X_y=True)
     y[::4] = y[::-4]
     with tempfile.TemporaryDirectory() as logs:
