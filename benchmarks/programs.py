@@ -109,6 +109,8 @@ def print_counts(results, plain):
     counts = {"run": len(results), "failed": len(results) - len(passed)}
     if not plain:
         counts["with folds"] = sum("cv_loss" in keys for keys in passed)
+        for how in ("to rounding", "within the spread of seeds", "not at all"):
+            counts[f"compared {how}"] = sum(record.get("folds") == how for record in results)
         counts["with DBC"] = sum("dbc" in keys for keys in passed)
         counts["with nothing measured"] = sum(not keys for keys in passed)
     print(", ".join(f"{count} {name}" for name, count in counts.items()))

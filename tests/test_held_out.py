@@ -202,9 +202,9 @@ def test_a_held_out_loss_that_soars_is_called_overfitting_and_is_quoted(key):
         binary(20, [64], rate=0.03),
         x[:400],
         y[:400],
-        epochs=20,
+        epochs=30,
         callback=DBCCallback(n_pairs=0, folds=5 * has_folds),
-        others=[DBCEarlyStopping(patience=20, verbose=0)],
+        others=[DBCEarlyStopping(patience=30, verbose=0)],
         validation_data=None if has_folds else (x[400:], y[400:]),
     )
     lowest, last = min(logs[key]), logs[key][-1]

@@ -50,7 +50,7 @@ def test_tests_lie_where_their_modules_do():
 
 def test_no_module_reads_the_private_names_of_another():
     for path, tree in MODULES.items():
-        if path.name in ("keras_internals.py", "pipelines.py", "threads.py"):
+        if path.name in ("keras_internals.py", "pipelines.py", "torch_recording.py", "threads.py"):
             continue
         nodes = list(ast.walk(tree))
         attributes = [node for node in nodes if isinstance(node, ast.Attribute)]

@@ -15,7 +15,7 @@ from keras_dbc.folds.splits import Fold, Splits
 from keras_dbc.held_out.estimates import Estimates
 from keras_dbc.models.held_out import HeldOutReader
 from keras_dbc.models.model_options import ModelOptions
-from keras_dbc.models.recipe import OutputLayout
+from keras_dbc.models.scoring import OutputLayout, Predicted
 from keras_dbc.models.signature import Signature
 from keras_dbc.stopping.standing import Standing
 
@@ -78,8 +78,10 @@ class Candidate:
         by_epoch = run.read("held_out_logits")
         rows = run.read("held_out")
         labels = run.read("y")
-        predicted = [probabilities_of(by_epoch[self.epoch]), np.zeros(len(rows), "float32")]
-        held_out = FoldPredictions(rows, predicted, OutputLayout(0, (False, False)), 1, {})
+        leaves = [probabilities_of(by_epoch[self.epoch]), np.zeros(len(rows), "float32")]
+        targets = (targets_of(labels[rows], by_epoch.shape[2]),)
+        predicted = Predicted(targets, leaves, OutputLayout(0, (False, False)))
+        held_out = FoldPredictions(rows, predicted, 1, {})
         figures = [
             figures_of(logits, labels[rows]) for logits in by_epoch[: run.default.epochs_run]
         ]
@@ -88,15 +90,13 @@ class Candidate:
         record = FoldRecord(
             identity="",
             by_content=numbers,
-            targets=(targets_of(labels, by_epoch.shape[2]),),
-            is_used=np.ones(len(labels), bool),
             inputs=numbers,
             places=numbers,
             splits=Splits(folds, run.read("groups")),
             curves={key: dict(enumerate(own[key] for own in figures)) for key in figures[0]},
             moments={self.epoch: Moment(Signature([], 0), FoldState({}, []), held_out)},
         )
-        model = _scoring_model(predicted[0].shape[1])
+        model = _scoring_model(leaves[0].shape[1])
         read = HeldOutReader(model, ModelOptions())
         return Estimates(read(record.recorded(self.epoch)), self.seed, record.curves, self.epoch)
 

@@ -66,7 +66,7 @@ class _Watcher(keras.callbacks.Callback):
         record = last_record(model)
         if record and epoch in record.moments:
             moment = record.moments[epoch]
-            self.by_epoch["held_out_logits"].append(moment.held_out.leaves[0])
+            self.by_epoch["held_out_logits"].append(moment.held_out.predicted.leaves[0])
             first_fold = [(model.variables[i], w[0]) for i, w in moment.weights.weights.items()]
             with holding(first_fold):
                 logits = logits_of(model, split.x_test, len(split.y_test))

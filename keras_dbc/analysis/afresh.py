@@ -16,6 +16,7 @@ from keras_dbc.folds.rows import DEFAULT_BATCH_SIZE, Rows
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
 from keras_dbc.utils import randomness
+from keras_dbc.utils.budget import TrainingPlan
 from keras_dbc.utils.errors import NoFoldsError, as_reason
 from keras_dbc.utils.failures import explained
 from keras_dbc.utils.progress import Progress
@@ -55,9 +56,8 @@ def train_afresh(features: Features, rows: Rows, options: Options, verbose: bool
     model = features.caller.model
     choice.check_can_copy(model, features.caller.runtime)
     batch_size = int(np.clip(len(rows) // _MOST_STEPS, DEFAULT_BATCH_SIZE, _LARGEST_BATCH))
-    choice.affordable_part(
-        features, options.folds, len(rows), len(rows) // batch_size + 1, _USUAL_EPOCHS
-    )
+    plan = TrainingPlan(len(rows), len(rows) // batch_size + 1, _USUAL_EPOCHS)
+    choice.affordable_part(features, options.folds, plan)
     reading = options.model
     callback = DBCCallback(
         folds=choice.DEFAULT_FOLDS if choice.is_auto(options.folds) else options.folds,

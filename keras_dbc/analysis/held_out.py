@@ -100,19 +100,26 @@ def _evidence(
 ) -> Evidence:
     """Any sample weights that come with the `rows` take the place of the fit's."""
     recorded: Recorded = record.recorded(epoch)
-    ids = record.numbers_in(rows)[recorded.rows.ids]
+    numbers = record.numbers_in(rows)
+    ids = numbers[recorded.rows.ids]
     notes = (note, *recorded.notes) if note else recorded.notes
     recorded = replace(
-        recorded, rows=recorded.rows._replace(ids=ids), notes=notes, is_afresh=bool(note)
+        recorded,
+        rows=recorded.rows._replace(ids=ids),
+        notes=notes,
+        is_afresh=bool(note),
+        fold_of=record.splits.renumbered(numbers).fold_of,
     )
-    if rows.sample_weight is not None:
+    if rows.sample_weight is not None and recorded.predicted.targets:
         weights = keras.tree.map_structure(
             lambda leaf: leaf[ids].astype("float32"), rows.sample_weight
         )
         y, *earlier = recorded.predicted.targets
         if not (earlier and all(map(np.array_equal, *map(keras.tree.flatten, (earlier, weights))))):
             predicted = recorded.predicted._replace(targets=(y, weights))
-            recorded = replace(recorded, predicted=predicted, scores={}, class_weight=None)
+            recorded = replace(
+                recorded, predicted=predicted, scores={}, class_weight=None, by_fold=()
+            )
             return Evidence.of(model, options, recorded)
     return Evidence.of(model, options, recorded, record.curves, epoch)
 
@@ -131,19 +138,10 @@ def _read_rows(features: Features, x: FitData, y: FitData, options: Options) -> 
 
 def _suits(record: FoldRecord, rows: Rows, options: Options) -> bool:
     """Whether its folds are such as the user asks for now."""
-    splits = record.splits.renumbered(record.numbers_in(rows))
-    if not isinstance(options.folds, str | int | np.integer):
-        asked = choice.splitter_splits(rows, options.folds).folds
-        held_out = [[sorted(fold.held_out) for fold in folds] for folds in (asked, splits.folds)]
-        return held_out[0] == held_out[1]
-    if not choice.is_auto(options.folds) and options.folds != len(splits.folds):
+    is_number = isinstance(options.folds, int | np.integer)
+    if is_number and options.folds != len(record.splits.folds):
         return False
-    groups = rows.groups
-    if groups is None:
-        return True
-    return not any(
-        np.isin(groups[fold.train], groups[fold.held_out]).any() for fold in splits.folds
-    )
+    return choice.suits(record.splits.renumbered(record.numbers_in(rows)), rows, options)
 
 
 def check_rows(x: FitData, y: FitData, validation_data: FitData, options: Options) -> None:

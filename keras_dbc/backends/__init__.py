@@ -1,10 +1,8 @@
 """Runs a model, and trains copies of it, on whichever backend Keras uses."""
 
 import importlib
-from collections.abc import Sequence
 
 import keras
-import numpy as np
 
 from keras_dbc.backends.base import Runtime
 from keras_dbc.backends.copies import Copies, Recipe
@@ -17,9 +15,9 @@ def runtime_for(model: keras.Model) -> Runtime:
     return module.BackendRuntime(model)
 
 
-def copies_of(recipe: Recipe, n_copies: int, table: Sequence[np.ndarray]) -> Copies:
+def copies_of(recipe: Recipe, n_copies: int) -> Copies:
     module = importlib.import_module(f"keras_dbc.backends.{_backend_name()}_copies")
-    return module.BackendCopies(recipe, n_copies, table)
+    return module.BackendCopies(recipe, n_copies)
 
 
 def _backend_name() -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_dbc.backends.arrays import Tensor
-from keras_dbc.backends.base import Runtime, Tensors
+from keras_dbc.backends.base import Runtime
 
 
 def checksum(tensors: Iterable[Tensor]) -> int:
@@ -33,14 +33,7 @@ class Checksum:
         self._sums: int | None = None
         self._value = 0
 
-        def sums(shared: Tensors, split: Tensors) -> Tensors:
-            values = [ops.cast(weight, "float32") for weight in weights]
-            totals = []
-            for value in values:
-                totals += [ops.sum(value), ops.sum(value**2)]
-            return [ops.stack(totals)]
-
-        self._compiled_sums = runtime.compile(sums)
+        self._compiled_sums = runtime.compile(lambda shared, split: [_sums(weights)])
 
     def __call__(self) -> int:
         if not (self._weights and self._runtime.on_accelerator and self._runtime.runs_alone):
@@ -52,3 +45,15 @@ class Checksum:
             self._sums = sums
             self._value = checksum(self._weights)
         return self._value
+
+
+def quick_checksum(tensors: Sequence[Tensor], on_accelerator: bool) -> int:
+    """On an accelerator it is of sums that are computed there."""
+    if not (on_accelerator and tensors):
+        return checksum(tensors)
+    return checksum([_sums(tensors)])
+
+
+def _sums(tensors: Sequence[Tensor]) -> Tensor:
+    values = [ops.cast(tensor, "float32") for tensor in tensors]
+    return ops.stack([total for value in values for total in (ops.sum(value), ops.sum(value**2))])

@@ -15,11 +15,14 @@ from keras_dbc.utils.aliases import Nested
 
 Program = Callable[..., Nested]
 
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+
 
 class Jitted:
-    """Call it as you would `jax.jit(function)`."""
+    """Call it as you would `jax.jit(function)`. If it `is_brief`, it is not worth optimising."""
 
-    def __init__(self, function: Program) -> None:
+    def __init__(self, function: Program, is_brief: bool = False) -> None:
+        self._is_brief = is_brief
         self._jitted = jax.jit(function, keep_unused=True)
         self._programs: dict[Hashable, Future[Program] | None] = {}
 
@@ -35,13 +38,13 @@ class Jitted:
         signature = (structure, jax.config.jax_default_device, *specs)
         if signature not in self._programs:
             self._programs[signature] = _shared_program(
-                self._jitted.lower(*args), signature, len(leaves)
+                self._jitted.lower(*args), signature, len(leaves), self._is_brief
             )
         return self._programs[signature]
 
 
 def _shared_program(
-    lowered: jax.stages.Lowered, signature: Hashable, n_arguments: int
+    lowered: jax.stages.Lowered, signature: Hashable, n_arguments: int, is_brief: bool
 ) -> Future[Program] | None:
     """Start compiling the program, unless an equal one is in the cache.
 
@@ -53,13 +56,13 @@ def _shared_program(
     parameters, _, _ = main_function.partition("\n")
     if "callback" in text or parameters.count("%arg") != n_arguments:
         return None
-    key = hashlib.sha256(text.encode()).digest(), signature, lowered.out_tree
+    key = hashlib.sha256(text.encode()).digest(), signature, lowered.out_tree, is_brief
 
     def compile_or_forget() -> Program:
         with contextlib.ExitStack() as on_failure:
             # A lack of memory may pass, so a failure must not stay in the cache.
             on_failure.callback(PROGRAMS.forget, key)
-            program = lowered.compile()
+            program = lowered.compile(_UNOPTIMISED if is_brief else None)
             on_failure.pop_all()
         return program
 

@@ -22,6 +22,7 @@ from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.utils import file_utils
 
 from keras_dbc.backends.arrays import Tensor
+from keras_dbc.utils import threads
 from keras_dbc.utils.aliases import FitData, Nested, Stream
 
 DTYPE_POLICY = "_dtype_policy"  # A layer keeps its policy in this attribute.
@@ -44,6 +45,7 @@ class FitCall:
     validation_split: float
     validation_data: FitData
     batch_size: int | None
+    validation_batch_size: int | None
     shuffle: bool | str
     steps_per_epoch: int | None
     callbacks: keras.callbacks.CallbackList
@@ -209,11 +211,21 @@ def build_metrics(model: keras.Model, y: Nested, y_pred: Nested) -> None:
             compiled.build(y, y_pred)
 
 
-def total_loss(
-    model: keras.Model, x: Nested, y: Nested, y_pred: Nested, weights: Nested, training: bool
-) -> Tensor:
-    """`compute_loss`, which a subclass may define without `training`."""
-    return model._compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=weights, training=training)
+def without_input_checks(model: keras.Model) -> contextlib.AbstractContextManager[None]:
+    """A context in which the model can be called on tensors that are not its inputs."""
+    return threads.overridden(model, "_assert_input_compatibility", lambda *_: None)
+
+
+def all_metrics(model: keras.Model) -> list[keras.Metric]:
+    """Also those of `compile` that the model's own `metrics` leaves out."""
+    losses = [] if model._compile_loss is None else model._compile_loss.metrics
+    metrics = *model.metrics, model._loss_tracker, model._compile_metrics, *losses
+    return list({id(metric): metric for metric in metrics if metric is not None}.values())
+
+
+def logs_each_loss(model: keras.Model) -> bool:
+    """Whether it has several outputs, each with a loss of its own."""
+    return model._compile_loss is not None and bool(model._compile_loss.metrics)
 
 
 def compiled_loss(model: keras.Model, y: Nested, y_pred: Nested, weights: Nested) -> Tensor:
@@ -324,7 +336,7 @@ def moving_averages(
         if isinstance(callback, SwapEMAWeights) and callback._ema_weights_in_model:
             return []
     pairs = []
-    for optimizer in _inner_optimizers(model):
+    for optimizer in inner_optimizers(model):
         if getattr(optimizer, "use_ema", False) and optimizer.built:
             weights = optimizer._trainable_variables
             averages = optimizer._model_variables_moving_average
@@ -337,11 +349,11 @@ def moving_averages(
 def has_unlisted_variables(model: keras.Model) -> bool:
     """Whether its optimizer has state outside `optimizer.variables`."""
     listed = set(map(id, model.optimizer.variables))
-    attributes = [value for each in _inner_optimizers(model) for value in vars(each).values()]
+    attributes = [value for each in inner_optimizers(model) for value in vars(each).values()]
     return any(isinstance(each, keras.Variable) and id(each) not in listed for each in attributes)
 
 
-def _inner_optimizers(model: keras.Model) -> list[keras.Optimizer]:
+def inner_optimizers(model: keras.Model) -> list[keras.Optimizer]:
     """The model's optimizer, or those inside it if it scales the loss or combines several."""
     optimizer = getattr(model, "optimizer", None)
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)

@@ -1,168 +1,199 @@
-"""PyTorch: one step of all copies is traced into plain operations, which skip Keras's Python.
+"""PyTorch: the model's own step is recorded, so that it can be repeated without Keras's Python.
 
-Where a layer or the optimizer cannot be traced, each copy takes its steps eagerly.
+The fastest way runs the recording on all copies at once, which needs full batches under a mask.
+The next has a recording for each shape of batch. The plain way calls the step itself.
 """
 
 import contextlib
 import functools
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import keras
 import numpy as np
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.overrides import TorchFunctionMode
 
-from keras_dbc.backends import keras_internals
 from keras_dbc.backends.arrays import Tensor
 from keras_dbc.backends.base import Tensors
-from keras_dbc.backends.copies import Copies, Recipe
+from keras_dbc.backends.copies import Batch, Copies, Recipe, Steps, Way, Widths, cut
 from keras_dbc.backends.torch_modes import own_modes
-from keras_dbc.utils.aliases import Nested
-from keras_dbc.utils.convert import to_numpy
-from keras_dbc.utils.failures import attempt
-from keras_dbc.utils.randomness import SavedStates
+from keras_dbc.backends.torch_recording import (
+    Function,
+    OwnWritesOnly,
+    Recording,
+    SameNoise,
+    of_all_copies,
+    seed_generators,
+)
+from keras_dbc.utils.budget import Pace
+from keras_dbc.utils.failures import attempt, tolerating
 
-Step = Callable[[Tensors, Tensors, Tensor], object]
-"""Takes a state, a batch and a learning rate, and changes the state in place."""
-
-_Values = list[tuple[keras.Variable, Tensor]]
-"""Each variable, with its value in one copy."""
+_MOST_RECORDINGS = 128
 
 
 class BackendCopies(Copies):
-    def __init__(self, recipe: Recipe, n_copies: int, table: Sequence[np.ndarray]) -> None:
-        super().__init__(recipe, n_copies, table)
-        self._table = [keras.ops.convert_to_tensor(np.array(leaf)) for leaf in table]
-        self._device = self._table[0].device
+    def __init__(self, recipe: Recipe, n_copies: int) -> None:
+        super().__init__(recipe, n_copies)
         self._originals = [_tensor_of(variable) for variable in recipe.variables]
+        self._device = self._originals[0].device
         self._state = [torch.stack([tensor.detach()] * n_copies) for tensor in self._originals]
-        self._step: Step | None = None
+        self._by_copy = [[tensor[copy] for tensor in self._state] for copy in range(n_copies)]
+        self._table: Tensors = []
+        self._recordings: dict[Hashable, Recording] = {}
+        self._may_draw = True  # until a recording of all copies shows otherwise
+        self._replays_tests = True
+        self._has_tested = False
+        self.ways = [Way(self._train_by_shape, Pace.REPLAYED), Way(self._train_plain, Pace.EAGER)]
+        if not recipe.has_own_step:
+            self.ways.insert(0, Way(self._train_masked, Pace.LOOP))
 
-    def read(self, place: int) -> np.ndarray:
-        return to_numpy(self._state[place]).copy()
+    def set_table(self, table: Sequence[np.ndarray]) -> None:
+        self._table = [torch.tensor(leaf.copy(), device=self._device) for leaf in table]
 
-    def write(self, place: int, values: np.ndarray) -> None:
-        self._state[place].copy_(torch.tensor(values))
+    def read(self, index: int) -> Tensors:
+        return self._state[index].clone()
 
-    def prepare(self, batches: np.ndarray) -> None:
-        if self._step is not None:
-            return
-        batch = self._batch(torch.tensor(batches[:, 0], device=self._device))
-        rate = torch.zeros((), device=self._device)
-        layers = keras_internals.all_layers(self._recipe.model)
-        # A wrapped module reads its parameters directly, where no scope can replace them.
-        has_module = any(isinstance(layer, keras.layers.TorchModuleWrapper) for layer in layers)
-        with self._isolated(seed=0):
-            if not has_module:
-                for trace in (self._trace_all, self._trace_one):
-                    self._step = attempt(functools.partial(trace, batch, rate))
-                    if self._step is not None:
-                        return
-            self._step = _one_by_one(self._eager_step)
-            # A step on a spare state raises now if the model cannot be copied.
-            self._step([tensor.clone() for tensor in self._state], batch, rate)
+    def write(self, index: int, values: Tensors | np.ndarray) -> None:
+        self._state[index].copy_(values if torch.is_tensor(values) else torch.tensor(values))
 
-    def train(self, batches: np.ndarray, rates: np.ndarray, seed: int) -> None:
-        self.prepare(batches)
-        assert self._step is not None
-        by_step = torch.tensor(batches.swapaxes(0, 1), device=self._device)
-        with self._isolated(seed):
-            for rows, rate in zip(by_step, torch.tensor(rates, device=self._device), strict=True):
-                self._step(self._state, self._batch(rows), rate)
-
-    def predict(self, rows: np.ndarray) -> list[np.ndarray]:
-        by_copy = []
-        with self._isolated(seed=0, is_training=False):
-            for index, own_rows in enumerate(torch.tensor(rows, device=self._device)):
-                state = [self._state[place][index] for place in self._recipe.as_ended]
-                with _pointing_at(self._originals, state):
-                    outputs = self._recipe.predict(self._batch(own_rows))
-                by_copy.append([to_numpy(output) for output in outputs])
-        return [np.stack(outputs) for outputs in zip(*by_copy, strict=True)]
-
-    def _batch(self, rows: Tensor) -> Tensors:
-        return [leaf[rows] for leaf in self._table]
+    def forget(self) -> None:
+        self._recordings = {}
+        self._may_draw = True
 
     @contextlib.contextmanager
-    def _isolated(self, seed: int, is_training: bool = True) -> Iterator[None]:
-        """A context with its own random numbers, metrics and learning rate, and no gradients."""
-        model = self._recipe.model
-        others = [*model.metrics_variables, self._recipe.rate, keras_internals.global_seed_state()]
-        scratch = [variable.value for variable in others if variable is not None]
+    def seeded(self, seed: int) -> Iterator[None]:
         devices = [self._device] if self._device.type == "cuda" else []
-        with (
-            torch.random.fork_rng(devices),
-            torch.no_grad(),
-            own_modes(model, is_training),
-            _pointing_at(scratch, [tensor.detach().clone() for tensor in scratch]),
-        ):
-            torch.default_generator.manual_seed(seed)
-            if devices:
-                torch.cuda.manual_seed(seed)
+        with torch.random.fork_rng(devices), torch.no_grad():
+            seed_generators(seed)
             yield
 
-    def _trace_all(self, batch: Tensors, rate: Tensor) -> Step:
-        step = torch.vmap(self._traceable_step, in_dims=(0, 0, None), randomness="different")
-        with warnings.catch_warnings():
-            # An operation that `vmap` must loop over is no concern of the user.
-            warnings.filterwarnings("ignore", "There is a performance drop")
-            return _traced(step, [tensor.clone() for tensor in self._state], batch, rate)
+    def same_noise(self) -> contextlib.AbstractContextManager[object]:
+        return SameNoise() if self._may_draw else contextlib.nullcontext()
 
-    def _trace_one(self, batch: Tensors, rate: Tensor) -> Step:
-        state = [tensor[0].clone() for tensor in self._state]
-        first_batch = [leaf[0] for leaf in batch]
-        return _one_by_one(_traced(self._traceable_step, state, first_batch, rate))
+    def prepare(self, steps: Steps, tests: Iterable[Batch]) -> None:
+        """A step on a spare state shows whether it would change anything of the user's."""
+        inputs = [*_clones(self._by_copy[0]), *self._batch(*steps.of_copy(-1)[0])]
+        with self._recipe.attributes(), OwnWritesOnly(inputs):
+            self._train_step(inputs)
 
-    def _traceable_step(self, state: Tensors, batch: Tensors, rate: Tensor) -> Tensors:
-        """One copy's step, which changes `state` in place."""
-        own = list(zip(self._recipe.variables, state, strict=True))
-        gradients = self._forward_and_backward(own, batch)
-        self._apply_gradients(own, gradients, rate)
+    def _batch(self, rows: np.ndarray, widths: Widths) -> Tensors:
+        places = torch.as_tensor(rows, device=self._device)
+        batch = cut([leaf.index_select(0, places) for leaf in self._table], widths)
+        return [leaf.contiguous() for leaf in batch]
+
+    @contextlib.contextmanager
+    def _in_the_model(self, state: Tensors, is_training: bool) -> Iterator[None]:
+        """Whatever reads or writes one of the model's tensors gets the copy's memory instead."""
+        saved = [(tensor.data, tensor.grad) for tensor in self._originals]
+        try:
+            for tensor, value in zip(self._originals, state, strict=True):
+                tensor.grad = None
+                tensor.data = value
+            with own_modes(self._recipe.model, is_training), torch.set_grad_enabled(is_training):
+                yield
+        finally:
+            for tensor, (data, gradient) in zip(self._originals, saved, strict=True):
+                tensor.data = data
+                tensor.grad = gradient
+
+    def _train_step(self, inputs: Tensors, count: Tensor | None = None) -> Tensors:
+        """It takes a state, which it changes, and then a batch."""
+        recipe = self._recipe
+        with self._in_the_model(inputs[: len(self._state)], is_training=True):
+            recipe.train(recipe.model.train_step, inputs[len(self._state) :], count)
         return []
 
-    def _forward_and_backward(self, own: _Values, batch: Tensors) -> Tensors:
-        """Return the gradients, and update what the call changes, such as moving statistics."""
+    def _test_step(self, inputs: Tensors) -> Tensors:
+        with self._in_the_model(inputs[: len(self._state)], is_training=False):
+            return self._test_in_the_model(inputs[len(self._state) :])
+
+    def _test_in_the_model(self, batch: Tensors) -> Tensors:
         recipe = self._recipe
-        trainable = recipe.model.trainable_variables
-        by_id = {id(variable): value for variable, value in own}
+        return recipe.test(lambda data: recipe.final_logs(recipe.model.test_step(data)), batch)
 
-        def objective(weights: Tensors) -> tuple[Tensor, Tensors]:
-            mapping = [*own, *zip(trainable, weights, strict=True)]
-            with keras.StatelessScope(mapping, collect_losses=True) as scope:
-                loss = recipe.loss(batch)
-            return loss, [scope.get_current_value(variable) for variable in recipe.variables]
+    def _recording(self, function: Function, inputs: Tensors) -> Function:
+        """Recording draws no number from the generators that the copies train with."""
+        key = function, *(tensor.shape for tensor in inputs[len(self._state) :])
+        if key not in self._recordings:
+            if len(self._recordings) >= _MOST_RECORDINGS:
+                return function
+            with self.seeded(0):
+                self._recordings[key] = Recording(function, _clones(inputs))
+        return self._recordings[key]
 
-        weights = [by_id[id(variable)] for variable in trainable]
-        gradients, after_call = torch.func.grad(objective, has_aux=True)(weights)
-        trained = {id(variable) for variable in trainable}
-        for (variable, value), new in zip(own, after_call, strict=True):
-            if id(variable) not in trained and new is not value:
-                value.copy_(new)
-        return gradients
-
-    def _apply_gradients(self, own: _Values, gradients: Tensors, rate: Tensor) -> None:
+    def _train_plain(self, steps: Steps) -> None:
         recipe = self._recipe
-        mapping = list(own)
-        if recipe.rate is not None:
-            mapping.append((recipe.rate, rate))
-        with keras.StatelessScope(mapping) as scope, _OneTensorAtATime():
-            recipe.model.optimizer.apply(gradients, recipe.model.trainable_variables)
-        for variable, value in own:
-            if scope.get_current_value(variable) is not value:
-                value.copy_(scope.get_current_value(variable))
+        for copy, state in enumerate(self._by_copy):
+            batches = steps.of_copy(copy)
+            if not batches:
+                continue
+            with recipe.attributes(), self._in_the_model(state, is_training=True):
+                for batch in batches:
+                    with _unless_one_row_is_refused(batch):
+                        recipe.train(recipe.model.train_step, self._batch(*batch), None)
 
-    def _eager_step(self, state: Tensors, batch: Tensors, rate: Tensor) -> None:
-        recipe = self._recipe
-        weights = recipe.model.trainable_weights
-        if recipe.rate is not None:
-            recipe.rate.assign(rate)
-        with _pointing_at(self._originals, state):
-            with torch.enable_grad():
-                parameters = [weight.value for weight in weights]
-                gradients = torch.autograd.grad(recipe.loss(batch), parameters, allow_unused=True)
-            recipe.model.optimizer.apply(list(gradients), weights)
+    def _train_by_shape(self, steps: Steps) -> None:
+        with self._recipe.attributes():
+            for copy, state in enumerate(self._by_copy):
+                for batch in steps.of_copy(copy):
+                    inputs = [*state, *self._batch(*batch)]
+                    with _unless_one_row_is_refused(batch):
+                        self._recording(self._train_step, inputs)(inputs)
+
+    def _masked_step(self, inputs: Tensors) -> Tensors:
+        return self._train_step(inputs[:-1], inputs[-1])
+
+    def _train_masked(self, steps: Steps) -> None:
+        counts = torch.as_tensor(steps.counts.T.copy(), device=self._device)
+        n_copies, _, size = steps.rows.shape
+        for number, own_counts in enumerate(counts):
+            batch = self._batch(steps.rows[:, number].ravel(), steps.widths)
+            batch = [leaf.unflatten(0, (n_copies, size)) for leaf in batch]
+            inputs = [*self._state, *batch, own_counts]
+            idle = [self._by_copy[copy] for copy in np.flatnonzero(steps.counts[:, number] == 0)]
+            with _left_unchanged([tensor for state in idle for tensor in state]):
+                self._recording_of_all(inputs)(inputs)
+
+    def _recording_of_all(self, inputs: Tensors) -> Function:
+        key = tuple(tensor.shape for tensor in inputs[len(self._state) :])
+        if key not in self._recordings:
+            with self._recipe.attributes(), self.seeded(0):
+                self._recordings[key] = of_all_copies(self._masked_step, _clones(inputs))
+            self._may_draw = self._recordings[key].is_random
+        return self._recordings[key]
+
+    def test(self, copy: int, batches: Sequence[Batch]) -> Iterator[Tensors]:
+        state = [self._by_copy[copy][index] for index in self._recipe.as_ended]
+        if self._replays_tests and copy == 0:
+            # At first, a second batch shows whether the metrics add up.
+            self._replays_tests = self._tests_agree(state, batches[: 1 if self._has_tested else 2])
+            self._has_tested = True
+        test = self._test_by_shape if self._replays_tests else self._test_plain
+        return test(state, batches)
+
+    def _tests_agree(self, state: Tensors, batches: Sequence[Batch]) -> bool:
+        """A recording from an earlier epoch is made again if it no longer agrees."""
+        *_, expected = self._test_plain(_clones(state), batches)
+
+        def agrees() -> bool:
+            *_, found = self._test_by_shape(_clones(state), batches)
+            close = functools.partial(torch.allclose, rtol=1e-5, equal_nan=True)
+            return len(found) == len(expected) and all(map(close, found, expected))
+
+        if attempt(agrees):
+            return True
+        self.forget()
+        return bool(attempt(agrees))
+
+    def _test_plain(self, state: Tensors, batches: Sequence[Batch]) -> Iterator[Tensors]:
+        with self._in_the_model(state, is_training=False):
+            self._recipe.model.reset_metrics()
+            for batch in batches:
+                yield self._test_in_the_model(self._batch(*batch))
+
+    def _test_by_shape(self, state: Tensors, batches: Sequence[Batch]) -> Iterator[Tensors]:
+        for batch in batches:
+            inputs = [*state, *self._batch(*batch)]
+            yield self._recording(self._test_step, inputs)(inputs)
 
 
 def _tensor_of(variable: keras.Variable | Tensor) -> Tensor:
@@ -170,59 +201,18 @@ def _tensor_of(variable: keras.Variable | Tensor) -> Tensor:
     return variable.value if isinstance(variable, keras.Variable) else variable
 
 
+def _clones(tensors: Tensors) -> list[Tensor]:
+    return [tensor.clone() for tensor in tensors]
+
+
 @contextlib.contextmanager
-def _pointing_at(tensors: Tensors, values: Tensors) -> Iterator[None]:
-    """Whatever reads or writes one of the tensors gets the memory of its value instead."""
-    originals = [tensor.data for tensor in tensors]
-    try:
-        for tensor, value in zip(tensors, values, strict=True):
-            tensor.data = value
-        yield
-    finally:
-        for tensor, original in zip(tensors, originals, strict=True):
-            tensor.data = original
+def _left_unchanged(tensors: Tensors) -> Iterator[None]:
+    saved = _clones(tensors)
+    yield
+    for tensor, value in zip(tensors, saved, strict=True):
+        tensor.copy_(value)
 
 
-def _one_by_one(step: Step) -> Step:
-    def step_each(state: Tensors, batch: Tensors, rate: Tensor) -> None:
-        for index in range(len(batch[0])):
-            step([tensor[index] for tensor in state], [leaf[index] for leaf in batch], rate)
-
-    return step_each
-
-
-def _traced(step: Step, state: Tensors, batch: Tensors, rate: Tensor) -> Step:
-    host_generators = SavedStates(with_torch=False)
-    graph = make_fx(lambda *arguments: step(*arguments))(state, batch, rate)
-    if host_generators.rewind():
-        raise ValueError("A trace would repeat the random numbers that a layer drew in Python.")
-    graph.graph.eliminate_dead_code()
-    graph.recompile()
-    return graph.forward
-
-
-class _OneTensorAtATime(TorchFunctionMode):
-    """Keras's optimizers update lists of tensors with `torch._foreach_*`, which `vmap` rejects."""
-
-    def __torch_function__(
-        self,
-        function: Callable[..., Nested],
-        types: Sequence[type],
-        args: Sequence[Nested] = (),
-        kwargs: dict[str, Nested] | None = None,
-    ) -> Nested:
-        kwargs = kwargs or {}
-        name = getattr(function, "__name__", "")
-        if not name.startswith("_foreach_"):
-            return function(*args, **kwargs)
-        name = name.removeprefix("_foreach_")
-        results = []
-        for index in range(len(args[0])):
-            first, *rest = (arg[index] if isinstance(arg, list | tuple) else arg for arg in args)
-            if "alpha" in kwargs:
-                rest[0] = rest[0] * kwargs["alpha"]
-            if name == "maximum_":
-                results.append(first.copy_(first.maximum(*rest)))
-            else:
-                results.append(getattr(first, name)(*rest))
-        return results
+def _unless_one_row_is_refused(batch: Batch) -> contextlib.AbstractContextManager[None]:
+    """PyTorch's own batch normalisation cannot train on a single row, so that step is skipped."""
+    return tolerating(lambda error: len(batch.rows) == 1 and "more than 1 value" in str(error))

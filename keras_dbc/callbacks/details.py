@@ -16,6 +16,7 @@ from keras_dbc.stopping.curves import FOLDS, Confusions, MeasurementConfig
 from keras_dbc.stopping.decision import decide
 from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema
+from keras_dbc.utils.errors import LeftOutError
 from keras_dbc.utils.failures import Failure, attempt
 from keras_dbc.validation.log import row_hashes
 
@@ -132,9 +133,9 @@ class Details:
             source, found = judged
             rows = None
             if source == FOLDS and findings.record:
-                if fit.display.shows_rows and fit.features:
-                    rows = fit.features.inputs
                 places = findings.record.places
+                if fit.display.shows_rows and fit.features and places is not None:
+                    rows = fit.features.inputs
                 record = diagnostics.suspects(found, rows, places, not fit.data.is_stream)
             else:
                 if fit.display.shows_rows:
@@ -160,6 +161,8 @@ class Details:
 
         def hashes_of(ids: np.ndarray) -> list[int]:
             if source == FOLDS and findings.record:
+                if findings.record.places is None:
+                    raise LeftOutError("only a sample of the rows is at hand")
                 places = findings.record.places[ids]
                 return [row_hashes(features.inputs.take(row)).item() for row in places[:, None]]
             assert findings.validation is not None

@@ -9,7 +9,7 @@ from keras_dbc.backends.base import Runtime
 from keras_dbc.backends.keras_internals import KerasPrivate
 from keras_dbc.data.streams import replica_shares
 from keras_dbc.utils.aliases import Nested
-from keras_dbc.utils.errors import LeftOutError
+from keras_dbc.utils.errors import LeftOutError, NotWantedError
 from keras_dbc.utils.failures import Failure
 
 
@@ -28,7 +28,8 @@ class Viewer:
 
     def check(self) -> None:
         if self._failure:
-            raise LeftOutError(self._failure.reason)
+            error = NotWantedError if self._failure.is_expected else LeftOutError
+            raise error(self._failure.reason)
 
 
 class BatchWatch:

@@ -1,9 +1,10 @@
-"""Finds rows that only copy others, in data that comes without `groups`.
+"""Finds rows that only copy others.
 
 A model that has memorised a row gets its copies right too, so they show nothing. Each way to tell
 them counts only where it holds for many rows, so that a coincidence changes nothing.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy.sparse import csgraph
 from keras_dbc.data import Dataset
 from keras_dbc.data.geometry import Geometry
 from keras_dbc.data.hashing import flatten
-from keras_dbc.data.neighbors import nearest, nearest_with_distances
+from keras_dbc.data.neighbors import Vectors, nearest, nearest_with_distances
 from keras_dbc.utils.budget import BUDGET, in_steps
 
 SEARCHED = 48  # This many neighbours of a row are searched, and half of them may be copies.
@@ -21,6 +22,9 @@ _USUAL = 1 / 3  # If this share of the rows has copies, they are a habit of the 
 _GAP = 12  # Copies end at a gap that is this many times the row's usual one.
 _LEAST_GAP = 1.2  # The distances on the two sides of that gap have at least this ratio.
 _PROBED_ROWS = 64
+_ROWS_FOR_A_RADIUS = 512
+_WORD_CODES = 8191  # This is a prime, so that few words share a code.
+_WORD_CODE_LENGTH = 128
 _STRAIGHT = 1e-6  # An angle whose cosine is this close to −1 is no accident.
 _RUN = 16  # Two overlapping windows share a run of this many values.
 _RUNS_PER_ROW = 8  # This many of each row's runs are compared.
@@ -140,10 +144,41 @@ def _straightest(
     return np.take_along_axis(near, pairs, axis=1), by_pair.min(axis=1)
 
 
-def groups_within(geometry: Geometry, rows: np.ndarray, radius: float) -> np.ndarray:
+def near_copies(data: Dataset, points: Vectors, shuffled: np.ndarray) -> np.ndarray | None:
+    """A group for each row of `data`, if near-copies are a habit among the `shuffled` rows."""
+    if len(shuffled) <= SEARCHED:
+        return None
+    probed = shuffled[:_ROWS_FOR_A_RADIUS]
+    candidates = shuffled[: BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features)]
+    _, distances = nearest_with_distances(points, probed, np.union1d(probed, candidates), SEARCHED)
+    radius = copy_radius(data, probed, distances)
+    if not radius:
+        return None
+    groups = np.arange(len(data.labels))
+    groups[data.order] = _groups_within(points, data.order, radius)
+    return groups
+
+
+def word_points(ids: np.ndarray, rows: np.ndarray, n_rows: int) -> np.ndarray:
+    """Texts as points of length 1, which lie close if they share most words, in any order.
+
+    Word `ids[i]` occurs in text `rows[i]`.
+    """
+    places = rows, ids.astype(np.int64) % _WORD_CODES
+    has_word = sparse.csr_array((np.ones(len(ids), bool), places), (n_rows, _WORD_CODES))
+    points = has_word @ _word_codes()
+    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-30)
+
+
+@functools.cache
+def _word_codes() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((_WORD_CODES, _WORD_CODE_LENGTH), "float32")
+
+
+def _groups_within(points: Vectors, rows: np.ndarray, radius: float) -> np.ndarray:
     """For each row, the first that lies within `radius`. Chains of near rows are not followed."""
     k = min(SEARCHED // 2, len(rows) - 1)
-    near, distances = nearest_with_distances(geometry.for_search(rows), rows, rows, k)
+    near, distances = nearest_with_distances(points, rows, rows, k)
     leaders = np.full(rows.max() + 1, -1)
     for row, others, is_copy in zip(rows, near, distances < radius, strict=True):
         if leaders[row] < 0:
@@ -177,15 +212,36 @@ def window_groups(data: Dataset, numbers: Sequence[int], rows: np.ndarray) -> np
     shares = (1 / 8, 1) if len(rows) > _PROBED_ROWS**2 else (1,)
     for share in shares:
         probed = rows[: int(share * len(rows))]
-        groups = _overlapping(data, numbers, probed, width)
+        sources, targets, _ = _overlaps(data, numbers, probed, width)
+        _, groups = csgraph.connected_components(_graph(sources, targets, len(data.peers)))
         has_partner = np.bincount(groups)[groups[probed]] > 1
         if np.mean(has_partner) <= _USUAL * share:
             return None
     return groups
 
 
-def _overlapping(data: Dataset, numbers: Sequence[int], rows: np.ndarray, width: int) -> np.ndarray:
-    """A group for each row of `data`, which joins those of `rows` that overlap.
+def window_starts(data: Dataset, numbers: Sequence[int], rows: np.ndarray) -> np.ndarray:
+    """Where each of these windows of one group starts, in widths of a window after the first."""
+    width = sum(data.columns[index].width for index in numbers)
+    sources, targets, shifts = _overlaps(data, numbers, rows, width)
+    links = np.r_[sources, targets], np.r_[targets, sources]
+    shift_of = dict(zip(zip(*links, strict=True), np.r_[shifts, -shifts], strict=True))
+    graph = _graph(sources, targets, len(data.peers))
+    reached, before = csgraph.breadth_first_order(graph, rows[0], directed=False)
+    starts = np.zeros(len(data.peers))
+    for row in reached[1:]:
+        starts[row] = starts[before[row]] + shift_of[before[row], row]
+    return starts[rows] / width
+
+
+def _graph(sources: np.ndarray, targets: np.ndarray, n_rows: int) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(sources), bool), (sources, targets)), (n_rows, n_rows))
+
+
+def _overlaps(
+    data: Dataset, numbers: Sequence[int], rows: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Pairs of `rows` that overlap, and by how many values the second starts later.
 
     Two windows overlap if they hold the same run of values at different places. Comparing only each
     row's runs of smallest hash finds most such pairs, as in Broder's MinHash.
@@ -205,12 +261,8 @@ def _overlapping(data: Dataset, numbers: Sequence[int], rows: np.ndarray, width:
     is_shifted = np.diff(places) != 0
     is_same_class = np.diff(data.peers[owners]) == 0
     is_link = is_same_run & is_shifted & is_same_class
-    sources = owners[:-1][is_link]
-    targets = owners[1:][is_link]
-    n_rows = len(data.peers)
-    graph = sparse.coo_array((np.ones(len(sources), bool), (sources, targets)), (n_rows, n_rows))
-    _, groups = csgraph.connected_components(graph)
-    return groups
+    shifts = -np.diff(places.astype(np.int64))
+    return owners[:-1][is_link], owners[1:][is_link], shifts[is_link]
 
 
 def _smallest_runs(x: np.ndarray) -> np.ndarray:

@@ -1,21 +1,22 @@
 """Whether a model gets folds, and which. Each step raises `NoFoldsError` with the reason."""
 
+from collections.abc import Collection
+
 import keras
 import numpy as np
 
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.base import Runtime, overrides
 from keras_dbc.data.profile import DataProfile
-from keras_dbc.folds.fold_models import FoldModels, Schedule
-from keras_dbc.folds.memory import FoldPredictions
+from keras_dbc.folds.own_steps import runs_in_python
 from keras_dbc.folds.related import find_relations
 from keras_dbc.folds.rows import Rows
 from keras_dbc.folds.splits import Splits, splitter_splits, stratified_splits
 from keras_dbc.models.copied_part import CopiedPart, find_copied_part
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import FoldsChoice, Options
-from keras_dbc.utils import randomness
-from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.budget import BUDGET, Pace, TrainingPlan
+from keras_dbc.utils.convert import library_of
 from keras_dbc.utils.errors import NoFoldsError, describe
 from keras_dbc.utils.failures import explained
 
@@ -57,7 +58,14 @@ def check_can_copy(model: keras.Model, runtime: Runtime) -> None:
             "the optimizer has a variable that it does not list, as Nadam has under loss scaling, "
             "so its copies would change yours. Use validation data"
         )
-    if keras.config.backend() == "torch" and overrides(model, "train_step"):
+    if overrides(model, "train_step") and runs_in_python(model):
+        _check_own_eager_step(model)
+
+
+def _check_own_eager_step(model: keras.Model) -> None:
+    """On PyTorch, a trial step also shows whether it writes to a tensor that is no weight."""
+    packages = {library_of(value) for value in vars(model).values() if hasattr(value, "step")}
+    if keras.config.backend() == "tensorflow" or "torch" in packages:
         raise NoFoldsError(
             "the model's own train_step runs in Python, and may keep state that its copies "
             "would not get. Override compute_loss instead"
@@ -65,19 +73,28 @@ def check_can_copy(model: keras.Model, runtime: Runtime) -> None:
 
 
 def affordable_part(
-    features: Features, folds: FoldsChoice, n_rows: int, n_steps: int, n_epochs: int
+    features: Features,
+    folds: FoldsChoice,
+    plan: TrainingPlan,
+    also_trained: Collection[keras.Layer] = (),
+    is_whole: bool = False,
 ) -> CopiedPart:
-    with explained(_cannot_copy):
-        part = find_copied_part(features)
-    if is_auto(folds):
-        if not BUDGET.folds_are_cheap(part.cost, DEFAULT_FOLDS, n_rows, n_steps, n_epochs):
-            raise TooCostlyError
-    elif n_rows * part.cost.bytes_per_row > BUDGET.fold_rows:
+    """At the best pace. `check_pace` follows, once the pace is known."""
+    with explained(cannot_copy):
+        part = find_copied_part(features, also_trained, is_whole)
+    check_pace(part, folds, plan, Pace.LOOP)
+    n_bytes = plan.n_rows * part.cost.bytes_per_row
+    if n_bytes > BUDGET.fold_rows:
         raise NoFoldsError(
-            f"all rows must lie on the device, and they take {n_rows * part.cost.bytes_per_row:,} "
-            f"bytes, past the limit of {BUDGET.fold_rows:,}. Use validation data for so many"
+            f"all rows must lie on the device, and they take {n_bytes:,} bytes, past the limit of "
+            f"{BUDGET.fold_rows:,}. Use validation data for so many"
         )
     return part
+
+
+def check_pace(part: CopiedPart, folds: FoldsChoice, plan: TrainingPlan, pace: Pace) -> None:
+    if is_auto(folds) and not BUDGET.folds_are_cheap(part.cost, DEFAULT_FOLDS, plan, pace):
+        raise TooCostlyError
 
 
 def profile_of(features: Features, options: Options) -> DataProfile:
@@ -94,20 +111,23 @@ def choose_splits(features: Features, rows: Rows, options: Options) -> Splits:
     return stratified_splits(rows, relations, n_folds, options.seed)
 
 
-def make_fold_models(
-    features: Features, part: CopiedPart, rows: Rows, splits: Splits, schedule: Schedule, seed: int
-) -> FoldModels:
-    with explained(_cannot_copy), randomness.preserved():
-        return FoldModels(features, part.trained, rows, splits, schedule, seed)
+def suits(splits: Splits, rows: Rows, options: Options) -> bool:
+    """Whether earlier splits of these rows obey the splitter or the groups that are given now."""
+    if not isinstance(options.folds, str | int | np.integer):
+        if splits.splitter == repr(options.folds) and rows.groups is None:
+            return True  # It may shuffle anew each time.
+        asked = splitter_splits(rows, options.folds).folds
+        held_out = [[sorted(fold.held_out) for fold in folds] for folds in (asked, splits.folds)]
+        return held_out[0] == held_out[1]
+    groups = rows.groups
+    if groups is None:
+        return True
+    return not any(
+        np.isin(groups[fold.train], groups[fold.held_out]).any() for fold in splits.folds
+    )
 
 
-def first_prediction(models: FoldModels) -> FoldPredictions:
-    """It shows, before any training, whether the folds can be scored."""
-    with explained(_cannot_copy), randomness.preserved():
-        return models.predict()
-
-
-def _cannot_copy(error: Exception) -> Exception:
+def cannot_copy(error: Exception) -> Exception:
     if isinstance(error, NoFoldsError):
         return error
     return NoFoldsError(f"the model's training cannot be copied ({describe(error)})")

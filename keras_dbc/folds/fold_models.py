@@ -1,165 +1,268 @@
 """The k copies of a model: one epoch of them, and their held-out predictions."""
 
 import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-import keras
 import numpy as np
 
 from keras_dbc import backends
-from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState
-from keras_dbc.folds.rows import Rows
+from keras_dbc.backends.copies import Batch, Steps, Way
+from keras_dbc.folds.batches import BatchLog
+from keras_dbc.folds.memory import FoldPredictions, FoldState
+from keras_dbc.folds.own_steps import OwnSteps, runs_in_python
+from keras_dbc.folds.proof import Proof, trial_of
+from keras_dbc.folds.scoring import Passes
 from keras_dbc.folds.splits import Splits
-from keras_dbc.models.features import Features
-from keras_dbc.models.fixed_part import TrainedPart
-from keras_dbc.models.recipe import ModelRecipe
-from keras_dbc.models.scoring import Predicted, Scorer
-from keras_dbc.utils.budget import BUDGET, Chunks
-from keras_dbc.utils.errors import DivergedError
+from keras_dbc.folds.table import Table
+from keras_dbc.models.attributes import Attributes, objects_preserved
+from keras_dbc.utils.budget import Pace
+from keras_dbc.utils.errors import NoFoldsError
+from keras_dbc.utils.failures import attempt
+from keras_dbc.utils.randomness import SavedStates
 from keras_dbc.utils.seeds import Seed
 
 
-class Schedule(NamedTuple):
-    """How the fit goes through its rows."""
+class Setting(NamedTuple):
+    """What callbacks have set just before a step.
 
-    n_steps: int  # in an epoch
-    batch_size: int
-    shuffle: bool = True
+    Attributes:
+        attributes: The model's, if they are new and the step sees them.
+        values: The new ones of variables, by the variable's id.
+    """
 
-
-class _Predicted(NamedTuple):
-    places: np.ndarray  # among the rows of all folds, one fold after another
-    rows: np.ndarray
-    predicted: list[np.ndarray]
-
-    def take(self, which: np.ndarray) -> "_Predicted":
-        leaves = [leaf[which] for leaf in self.predicted]
-        return _Predicted(self.places[which], self.rows[which], leaves)
+    attributes: Attributes | None
+    values: dict[int, np.ndarray]
 
 
-def _in_order(parts: list[_Predicted]) -> _Predicted:
-    whole = keras.tree.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
-    return whole.take(np.argsort(whole.places))
+class Taken(NamedTuple):
+    """One epoch of the fit. Its `settings` are by step, and may have one for after the last."""
+
+    batches: BatchLog
+    settings: Mapping[int, Setting]
+
+
+_Run = tuple[Setting | None, Steps | None]
 
 
 class FoldModels:
     """They start from the model's present weights and optimizer.
 
     Args:
-        features: The model.
-        trained: The part of it that is copied, or None for all of it.
-        rows, splits, schedule: What it trains on, and how.
-        seed: Draws the batches.
+        recipe: The model's steps.
+        table, splits: What it trains on.
+        test_batch_size: That of `fit`'s validation.
+        seed: For the random numbers that the layers' own seeds do not give.
+        check_pace: Raises if the folds cannot be afforded at a pace.
     """
 
     def __init__(
         self,
-        features: Features,
-        trained: TrainedPart | None,
-        rows: Rows,
+        recipe: OwnSteps,
+        table: Table,
         splits: Splits,
-        schedule: Schedule,
+        test_batch_size: int,
         seed: int,
+        check_pace: Callable[[Pace], None],
     ) -> None:
-        self.rows = rows
+        self.recipe = recipe
+        self.table = table
         self.splits = splits
-        self.schedule = schedule
+        self._test_batch_size = test_batch_size
         self._seed = seed
-        caller = features.caller
-        targets = caller.as_in_fit(keras.tree.flatten(rows.targets))
-        example = [*caller.as_in_fit(rows.data.take(rows.places[:2])), *(t[:2] for t in targets)]
-        self.recipe = ModelRecipe(caller, trained, rows.targets, example)
-        # Of equal rows, only the first has its features computed.
-        inputs = caller.as_in_fit(features.inputs_of(trained, rows.twins))
-        self._copies = backends.copies_of(self.recipe, len(splits.folds), [*inputs, *targets])
-        scored = caller.as_in_fit(keras.tree.flatten(rows.scored_targets))
-        self._targets = keras.tree.pack_sequence_as(rows.scored_targets, scored)
-        self._scorer = Scorer(caller.model)
-        fitting_rows = BUDGET.step // (4 * features.classifier.values_per_row)
-        longest = max(len(fold.held_out) for fold in splits.folds)
-        n_calls = math.ceil(longest / max(schedule.batch_size, fitting_rows))
-        self._prediction_rows = Chunks(math.ceil(longest / n_calls))
-        self._copies.prepare(self.batches(0))
+        self._check_pace = check_pace
+        self._copies = backends.copies_of(recipe, len(splits.folds))
+        self._proof = Proof(recipe, self._copies, backends.runtime_for(recipe.model).on_accelerator)
+        self._fresh_values = recipe.fresh_values()
+        self._n_epochs = 0
+        self._size = 0  # that of the largest batch so far
+        self._tests: list[list[Batch]] = []
+        # A row that a stream shows late has no fold. Unless rows are related, all train on it.
+        self._trains_on = np.zeros((len(splits.folds), len(table.leaves[0])), bool)
+        self._trains_on[:, len(splits.groups) :] = splits.are_rows_independent
+        for index, fold in enumerate(splits.folds):
+            self._trains_on[index, fold.train] = True
 
-    def batches(self, epoch: int) -> np.ndarray:
-        """(k, steps, size) rows.
+    def _test_batches(self) -> list[list[Batch]]:
+        held_out = [np.sort(fold.held_out) for fold in self.splits.folds]
+        return [self.table.in_batches(rows, self._test_batch_size) for rows in held_out]
 
-        A fold takes as many steps as the fit, in smaller batches, so that schedules agree. Batches
-        have one size, so the last is filled up with the epoch's first rows.
-        """
-        n_steps, batch_size, shuffle = self.schedule
-        share = min(1, n_steps * batch_size / len(self.rows))
-        size = math.ceil(share * max(len(fold.train) for fold in self.splits.folds) / n_steps)
-        rng = Seed.FOLD_BATCHES.rng(self._seed, epoch)
-        orders = [
-            rng.permutation(fold.train) if shuffle else np.sort(fold.train)
-            for fold in self.splits.folds
-        ]
-        return np.stack([np.resize(order, (n_steps, size)) for order in orders])
+    def take_in(self, batches: BatchLog) -> None:
+        """Before training on them. Raises if too many of their rows are new."""
+        if self.table.add_new(batches) or not self._tests:
+            self._copies.set_table(self.table.leaves)
+            self._tests = self._test_batches()
 
-    def train_epoch(self, epoch: int, rates: np.ndarray | float) -> None:
-        """`rates` has the rate that `fit` used in each step. A schedule takes its place."""
-        rates = np.full(self.schedule.n_steps, rates, "float32")
+    def prepare(self, first: Taken) -> None:
+        """Find the fastest way that reproduces the model's step, or raise."""
+        self.recipe.seen_attributes = first.settings[0].attributes or self.recipe.seen_attributes
+        _, trial = self._runs(first, self.table.ids_in(first.batches, is_peek=True))
+        model = self.recipe.model
+        with self._copies.seeded(0):
+            with objects_preserved(model) as changed:
+                self._copies.prepare(trial, itertools.chain(*self._tests))
+            if changed and runs_in_python(model):
+                raise NoFoldsError(
+                    f"a training step changes the model's `{changed[0]}`, which its copies would "
+                    "not get. Keep such state in weights or in a callback"
+                )
+            while len(self._copies.ways) > 1 and not self._is_proven(trial):
+                self._drop_way()
+        self._check_pace(self._copies.ways[0].pace)
+
+    def _is_proven(self, trial: Steps, may_mix_rows: bool = True) -> bool:
+        """A step that draws or counts in Python cannot be repeated without it."""
+        if not (may_mix_rows or runs_in_python(self.recipe.model)):
+            return True
+        host_generators = SavedStates(with_torch=False)
+        self.recipe.has_counted = False
+        holds = attempt(lambda: self._proof.holds(self._copies.ways[0], trial, may_mix_rows))
+        needs_python = host_generators.rewind() or self.recipe.has_counted
+        return bool(holds) and not (needs_python and runs_in_python(self.recipe.model))
+
+    def _drop_way(self) -> None:
+        del self._copies.ways[0]
+        self._copies.forget()
+
+    def train_epoch(self, epoch: int, taken: Taken) -> None:
+        """If a faster way fails to prove itself after the epoch, that is done over without it."""
+        copies = self._copies
+        if not taken.batches.sizes:
+            return
+        runs, trial = self._runs(taken, self.table.ids_in(taken.batches))
+        self._start_afresh()
+        if any(step and setting.attributes for step, setting in taken.settings.items()):
+            del copies.ways[:-1]  # Tracing again for each step would be slower still.
         seed = int(Seed.FOLD_BATCHES.rng(self._seed, epoch, 1).integers(2**31))
-        self._copies.train(self.batches(epoch), rates, seed)
+        self._n_epochs += 1
+        # A penalty on the whole batch may set in as the weights grow, or as its factor does.
+        may_mix_rows = self._n_epochs.bit_count() == 1 or self._sets_the_model(taken)
+        is_stale = True
+        while len(copies.ways) > 1:
+            self._check_pace(copies.ways[0].pace)
+            saved = [copies.read(index) for index in range(len(self.recipe.variables))]
+            with copies.seeded(seed):
+                has_run = attempt(lambda: self._train(copies.ways[0], runs))
+                if has_run and self._is_proven(trial, may_mix_rows):
+                    return
+            may_mix_rows = True
+            for index, values in enumerate(saved):
+                copies.write(index, values)
+            if is_stale:  # Python may have changed what was traced in an earlier epoch.
+                copies.forget()
+            else:
+                self._drop_way()
+            is_stale = False
+        self._check_pace(copies.ways[0].pace)
+        with copies.seeded(seed):
+            self._train(copies.ways[0], runs)
 
-    def _scored(self, part: _Predicted) -> Predicted:
-        targets = keras.tree.map_structure(lambda leaf: leaf[part.rows], self._targets)
-        return Predicted(targets, part.predicted, self.recipe.layout)
+    def _sets_the_model(self, taken: Taken) -> bool:
+        """Whether callbacks may have set more than the optimizer."""
+        recipe = self.recipe
+        settings = taken.settings.values()
+        indices = [recipe.index_of[key] for setting in settings for key in setting.values]
+        has_attributes = any(
+            each.attributes not in (None, recipe.seen_attributes) for each in settings
+        )
+        return has_attributes or any(index < len(recipe.places) for index in indices)
+
+    def _train(self, way: Way, runs: list[_Run]) -> bool:
+        for setting, steps in runs:
+            if setting:
+                self._apply(setting)
+            if steps:
+                way.train(steps)
+        return True
+
+    def _apply(self, setting: Setting) -> None:
+        recipe = self.recipe
+        if setting.attributes and setting.attributes != recipe.seen_attributes:
+            recipe.seen_attributes = setting.attributes
+            self._copies.forget()
+        for variable_id, value in setting.values.items():
+            self._write_to_all(recipe.index_of[variable_id], value)
+
+    def _write_to_all(self, index: int, value: np.ndarray) -> None:
+        self._copies.write(index, np.stack([value] * len(self.splits.folds)))
+
+    def _start_afresh(self) -> None:
+        for index, value in enumerate(self._fresh_values, self.recipe.n_lasting):
+            self._write_to_all(index, value)
+
+    def _runs(self, taken: Taken, ids: np.ndarray) -> tuple[list[_Run], Steps]:
+        """The stretches of steps that share a shape and a setting, and a step for the proof."""
+        log, settings = taken
+        sizes = np.array(log.sizes)
+        self._size = max(self._size, log.batch_size)
+        is_row = np.arange(self._size) < sizes[:, None]
+        batches = np.zeros(is_row.shape, "int32")
+        batches[is_row] = ids
+        is_own = self._trains_on[:, batches] & is_row
+        counts = is_own.sum(axis=2, dtype="int32")
+        rows = np.take_along_axis(batches[None], np.argsort(~is_own, axis=2, kind="stable"), 2)
+        # Not even a masked row is one that the fold holds out.
+        rows = np.where(np.arange(self._size) < counts[..., None], rows, rows[..., :1])
+
+        def steps_in(start: int, end: int) -> Steps:
+            widths = self.table.widths_of(log.shapes[start])
+            return Steps(rows[:, start:end], counts[:, start:end], widths)
+
+        n_steps = len(sizes)
+        starts = [
+            step
+            for step in range(n_steps)
+            if not step or step in settings or log.shapes[step] != log.shapes[step - 1]
+        ]
+        runs: list[_Run] = [
+            (settings.get(start), steps_in(start, end))
+            for start, end in itertools.pairwise([*starts, n_steps])
+        ]
+        runs += [(settings[step], None) for step in sorted(settings) if step >= n_steps]
+        largest = int(sizes.argmax())
+        return runs, trial_of(steps_in(largest, largest + 1), batches[largest, : sizes[largest]])
 
     def predict(self) -> FoldPredictions:
-        """Each fold's predictions for its held-out rows, had the fit ended now."""
-        rows = [fold.held_out for fold in self.splits.folds]
-        n_rows = sum(map(len, rows))
-        parts = self._predict_in_parts(rows)
-        first = next(parts)
-        n_bytes = n_rows * sum(leaf[0].nbytes for leaf in first.predicted)
-        stride = math.ceil(n_bytes / BUDGET.predictions)
-        parts = itertools.chain([first], parts)
-        if stride == 1:
-            kept = _in_order(list(parts))
-            scores = self._scorer([self._scored(kept)])
-        else:
-            samples: list[_Predicted] = []
+        """Each fold's scores and predictions for its held-out rows, had the fit ended now."""
+        recipe = self.recipe
+        held_out = self.splits.held_out
+        passes = Passes(len(held_out), lambda: recipe.tested)
+        attributes = Attributes(recipe.model)
+        self._start_afresh()
+        with self._copies.seeded(0):
+            for fold, batches in enumerate(self._tests):
+                with attributes.held():
+                    passes.add(batches, self._copies.test(fold, batches))
+        if self.table.pads_targets and not passes.tell_padding:
+            raise NoFoldsError(
+                "the targets' length differs by batch, and padding them would change the loss. "
+                "Mask the padding, as mask_zero=True does"
+            )
+        ranks = np.concatenate(list(self._ranks()))
+        return passes.together(held_out[ranks], ranks, recipe.model.loss is not None)
 
-            def sampled(part: _Predicted) -> Predicted:
-                samples.append(part.take(part.places % stride == 0))
-                return self._scored(part)
-
-            scores = self._scorer(map(sampled, parts))
-            kept = _in_order(samples)
-        share = len(kept.rows) / n_rows
-        return FoldPredictions(kept.rows, kept.predicted, self.recipe.layout, share, scores)
-
-    def _predict_in_parts(self, rows: list[np.ndarray]) -> Iterator[_Predicted]:
-        """All parts have one shape on the device, so that they need one program."""
-        sizes = np.array([len(own) for own in rows])
-        length = self._prediction_rows.size * math.ceil(sizes.max() / self._prediction_rows.size)
-        padded = np.stack([np.resize(own, length) for own in rows])
-        is_real = np.arange(length) < sizes[:, None]
-        places = np.cumsum(is_real).reshape(is_real.shape) - 1
-
-        def predict(part: slice) -> _Predicted:
-            real = is_real[:, part]
-            predicted = [leaf[real] for leaf in self._copies.predict(padded[:, part])]
-            outputs = predicted[: self.recipe.layout.n_outputs]
-            if not all(np.isfinite(output).all() for output in outputs):
-                raise DivergedError
-            return _Predicted(places[:, part][real], padded[:, part][real], predicted)
-
-        return (part for part in self._prediction_rows.map(predict, length) if len(part.rows))
+    def _ranks(self) -> Iterator[np.ndarray]:
+        """Each fold's rows are scored in their own order. These are their places in `held_out`."""
+        start = 0
+        for fold in self.splits.folds:
+            yield start + np.argsort(fold.held_out, kind="stable")
+            start += len(fold.held_out)
 
     def weights_as_ended(self) -> FoldState:
         recipe = self.recipe
         pairs = zip(recipe.places, recipe.as_ended, strict=False)
         return FoldState({place: self._copies.read(index) for place, index in pairs}, [])
 
-    def state(self) -> FoldState:
+    def _optimizer_indices(self) -> list[int]:
+        """The learning rate is left out, as the folds take the model's."""
         recipe = self.recipe
-        values = [self._copies.read(index) for index in range(len(recipe.variables))]
-        return FoldState(dict(zip(recipe.places, values, strict=False)), values[recipe.n_weights :])
+        rate = getattr(recipe.model.optimizer, "learning_rate", None)  # MultiOptimizer has none.
+        indices = range(len(recipe.places), recipe.n_lasting)
+        return [index for index in indices if recipe.variables[index] is not rate]
+
+    def state(self) -> FoldState:
+        weights = {place: self._copies.read(i) for i, place in enumerate(self.recipe.places)}
+        return FoldState(weights, [self._copies.read(i) for i in self._optimizer_indices()])
 
     def load(self, state: FoldState) -> None:
         """A weight that `state` lacks was frozen, so it keeps the model's value."""
@@ -167,20 +270,5 @@ class FoldModels:
             if place in state.weights:
                 for written in {index, self.recipe.as_ended[index]}:
                     self._copies.write(written, state.weights[place])
-        for index, values in enumerate(state.optimizer, self.recipe.n_weights):
+        for index, values in zip(self._optimizer_indices(), state.optimizer, strict=False):
             self._copies.write(index, values)
-
-    def record(self) -> FoldRecord:
-        """With no epoch yet."""
-        rows = self.rows
-        return FoldRecord(
-            rows.identity,
-            rows.by_content,
-            self._targets,
-            rows.is_used,
-            rows.inputs,
-            rows.places,
-            self.splits,
-            rows.data.task,
-            rows.class_weight,
-        )

@@ -3,22 +3,22 @@
 import functools
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import keras
 import numpy as np
 
+from keras_dbc.backends.arrays import Tensor
 from keras_dbc.folds.rows import Rows
 from keras_dbc.folds.splits import Splits
 from keras_dbc.held_out import RowFacts, Scores
 from keras_dbc.models.held_out import Recorded
-from keras_dbc.models.recipe import OutputLayout
 from keras_dbc.models.scoring import Predicted
 from keras_dbc.models.signature import Signature, latest_match
 from keras_dbc.stopping.curves import FOLDS
 from keras_dbc.tasks import Task
-from keras_dbc.utils.aliases import Nested
+from keras_dbc.utils.convert import to_numpy
 
 # A record lives as long as its model, and holds no reference to it.
 _RECORDS: weakref.WeakKeyDictionary[keras.Model, "FoldRecord"] = weakref.WeakKeyDictionary()
@@ -28,29 +28,40 @@ class FoldPredictions(NamedTuple):
     """By folds that did not train on the rows.
 
     Attributes:
-        rows, leaves: The rows' numbers, and what `ModelRecipe.predict` gave for them.
+        rows: The number of each that is `predicted`.
         share: Of all the held-out rows. Where their predictions would not fit, it is below 1.
-        scores: Of them all.
+        scores: The mean of `by_fold`, weighted by the folds' rows.
+        by_fold: What `evaluate` gives for each.
     """
 
     rows: np.ndarray
-    leaves: list[np.ndarray]
-    layout: OutputLayout
+    predicted: Predicted
     share: float
     scores: Scores
+    by_fold: tuple[Scores, ...] = ()
 
 
 @dataclass(frozen=True)
 class FoldState:
-    """Each array has the fold as its first axis.
+    """Each value has an entry for each fold. While the folds train, it stays on their device.
 
     Attributes:
         weights: By place among the model's variables and buffers.
         optimizer: Empty if it was not asked for.
     """
 
-    weights: dict[int, np.ndarray]
-    optimizer: list[np.ndarray]
+    weights: dict[int, Tensor]
+    optimizer: list[Tensor]
+
+    def on_host(self) -> "FoldState":
+        weights = {place: _stacked(values) for place, values in self.weights.items()}
+        return FoldState(weights, [_stacked(values) for values in self.optimizer])
+
+
+def _stacked(by_fold: Tensor) -> np.ndarray:
+    if isinstance(by_fold, list):
+        return np.stack([to_numpy(value) for value in by_fold])
+    return to_numpy(by_fold)
 
 
 @dataclass(frozen=True)
@@ -66,9 +77,10 @@ class Moment:
 class FoldRecord:
     """
     Attributes:
-        identity, by_content, is_used, inputs, places, class_weight: Those of the `Rows`.
-        targets: As they are scored, and so without class weights.
+        identity, by_content, inputs, class_weight: Those of the `Rows`.
+        places: Likewise, or None if the fit's other measurements have only a sample of the rows.
         task: As the rows were read, and the model's output bore out.
+        is_partial: Whether the rows are only the first of a stream's.
         curves: {key: {epoch: value}} of the scores.
         moments: By epoch, those whose weights the model may end with.
         optimizer, iterations, optimizer_state: The model's, its steps, and the folds' at the end.
@@ -76,18 +88,23 @@ class FoldRecord:
 
     identity: str
     by_content: np.ndarray
-    targets: tuple[Nested, ...]
-    is_used: np.ndarray
     inputs: np.ndarray
-    places: np.ndarray
+    places: np.ndarray | None
     splits: Splits
     task: Task | None = None
     class_weight: Mapping[int, float] | None = None
+    is_partial: bool = False
     curves: dict[str, dict[int, float]] = field(default_factory=dict)
     moments: dict[int, Moment] = field(default_factory=dict)
     optimizer: "weakref.ref[keras.Optimizer] | None" = None
     iterations: int = 0
     optimizer_state: list[np.ndarray] = field(default_factory=list)
+
+    def move_to_host(self) -> None:
+        self.moments = {
+            epoch: replace(moment, weights=moment.weights.on_host())
+            for epoch, moment in self.moments.items()
+        }
 
     def epoch_of(self, model: keras.Model) -> int | None:
         """The latest whose weights the model has now."""
@@ -102,19 +119,23 @@ class FoldRecord:
 
     def recorded(self, epoch: int) -> Recorded:
         found = self.moments[epoch].held_out
-        targets = keras.tree.map_structure(lambda leaf: leaf[found.rows], self.targets)
+        notes = [self.splits.sentence]
+        if self.is_partial:
+            notes.append(f"They hold out only the {len(self.inputs):,} rows of the first epoch.")
         return Recorded(
             source=FOLDS,
             identity=self.identity,
-            n_rows=len(self.is_used),
+            n_rows=len(self.inputs),
             share=found.share,
             rows=self._row_facts.take(found.rows),
-            predicted=Predicted(targets, found.leaves, found.layout),
+            predicted=found.predicted,
             scores=found.scores,
             class_weight=self.class_weight,
             task=self.task,
             n_models=len(self.splits.folds),
-            notes=(f"The folds {self.splits.note}.",) if self.splits.note else (),
+            notes=tuple(notes),
+            by_fold=found.by_fold,
+            fold_of=self.splits.fold_of,
         )
 
     def numbers_in(self, rows: Rows) -> np.ndarray:

@@ -1,19 +1,26 @@
 """Rows that give each other away, and so must not lie on both sides of a split."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 from scipy.sparse import csgraph
 
 from keras_dbc.data import Dataset, copies
+from keras_dbc.data.kinds import Kind
+from keras_dbc.data.neighbors import Vectors
 from keras_dbc.data.profile import DataProfile
-from keras_dbc.data.time_order import is_in_time_order
+from keras_dbc.data.time_order import interleaved_series
 from keras_dbc.folds.rows import Rows
 from keras_dbc.utils.budget import BUDGET
 
 _BLOCKS_PER_FOLD = 4
 _GAP_SHARE = 0.1  # of a block, which is left out of training on either side of it
+_WIDEST_GAP = 0.3  # likewise, beside windows that overlap so far
+_FEWEST_WORDS = 256
+_MOST_DENSITY = 0.05
+_MOST_TIMED_ROWS = 20_000
 
 
 class Relations(NamedTuple):
@@ -22,14 +29,20 @@ class Relations(NamedTuple):
     Attributes:
         groups: (N,) numbers. A group is held out whole.
         sources: (N, 2) the real rows that an interpolated row was made from, or twice the row.
-        gap: So many rows before and after a held-out one are not trained on.
         note: What was found, in words that can follow "The folds".
+        gap, in_time: So many rows before and after a held-out one, in this order of the rows, are
+            not trained on.
+        copies: (N,) numbers. No row with a held-out row's number is trained on.
+        only_equal_rows: Whether no rows are related but equal ones.
     """
 
     groups: np.ndarray
     sources: np.ndarray
-    gap: int = 0
     note: str = ""
+    gap: int = 0
+    in_time: np.ndarray | None = None
+    copies: np.ndarray | None = None
+    only_equal_rows: bool = False
 
 
 def find_relations(
@@ -38,17 +51,62 @@ def find_relations(
     """`profile` is of the features, and `input_rows` has the row of `rows.data` behind each."""
     n_rows = len(rows)
     sources = _sources(rows, profile, input_rows)
-    if rows.groups is not None:
-        return Relations(rows.groups, sources, note="keep each of `groups` whole")
     is_real = sources[:, 0] == np.arange(n_rows)
-    if _drifts(rows, profile.data, input_rows):
-        n_blocks = _BLOCKS_PER_FOLD * n_folds
+    places = _as_features(rows, input_rows)
+    n_series = 0 if rows.groups is not None else _n_series(profile.data, places)
+    if n_series >= n_folds and (places >= 0).all():
+        note = f"hold out whole series, as {n_series} of them take turns in the rows"
+        return Relations(np.arange(n_rows) % n_series, sources, note)
+    if n_series:
+        # Where several series take turns, each has fewer rows, and so needs longer blocks.
+        n_blocks = n_folds * math.ceil(_BLOCKS_PER_FOLD / n_series)
         blocks = (np.cumsum(is_real) - 1) * n_blocks // is_real.sum()
         note = "are blocks of consecutive rows, as neighbouring rows are alike"
-        return Relations(blocks, sources, int(_GAP_SHARE * is_real.sum() / n_blocks), note)
-    groups = _joined(_exact_copies(rows), _near_copies(rows, profile, input_rows))
+        gap = int(_GAP_SHARE * is_real.sum() / n_blocks)
+        return Relations(blocks, sources, note, gap, np.arange(n_rows))
+
+    places = np.where(places >= 0, profile.data.twins[places], -1)
+    found, are_windows = profile.once("copies", lambda: _near_copies(profile))
+    near = np.arange(n_rows)
+    if found is not None:
+        near = np.where(places >= 0, n_rows + found[places], near)
+    is_too_long = are_windows & (np.bincount(near)[near] > n_rows / n_folds)
+    if rows.groups is not None:
+        near = np.where(is_too_long, np.arange(n_rows), near)
+        alike = _joined(_exact_copies(rows), near)
+        note = "keep each of `groups` whole"
+        if _joined(rows.groups, alike).max() + 1 < len(np.unique(rows.groups)):
+            note += ", and train on no copy of a row that they hold out"
+        return Relations(rows.groups, sources, note, copies=alike)
+    if is_too_long.any():
+        return _stretches(profile, places, near, is_too_long, sources, n_folds)
+    groups = _joined(_exact_copies(rows), near)
     has_copies = len(np.unique(groups)) < n_rows or not is_real.all()
-    return Relations(groups, sources, note="keep copies of a row together" if has_copies else "")
+    note = "keep copies of a row together" if has_copies else ""
+    is_exact = bool(is_real.all()) and found is None
+    return Relations(groups, sources, note, only_equal_rows=is_exact)
+
+
+def _stretches(
+    profile: DataProfile,
+    places: np.ndarray,
+    series: np.ndarray,
+    is_too_long: np.ndarray,
+    sources: np.ndarray,
+    n_folds: int,
+) -> Relations:
+    """Shuffled windows of a series that no fold could hold whole. Each fold gets a stretch."""
+    starts = np.zeros(len(places))
+    groups = series * n_folds
+    gap = 0
+    for number in np.unique(series[is_too_long]):
+        own = np.flatnonzero(series == number)
+        starts[own] = copies.window_starts(profile.data, profile.columns(Kind.NUMBERS), places[own])
+        groups[own] += (stats.rankdata(starts[own], "min") - 1) * n_folds // len(own)
+        n_overlapping = len(own) / np.ptp(starts[own])
+        gap = max(gap, int(min(n_overlapping, _WIDEST_GAP * len(own) / n_folds)))
+    note = "are stretches of a series, as the rows are overlapping windows"
+    return Relations(groups, sources, note, gap, np.lexsort([starts, series]))
 
 
 def _as_features(rows: Rows, input_rows: np.ndarray) -> np.ndarray:
@@ -58,12 +116,10 @@ def _as_features(rows: Rows, input_rows: np.ndarray) -> np.ndarray:
     return np.where(rows.is_used, places[rows.twins], -1)
 
 
-def _drifts(rows: Rows, features: Dataset, input_rows: np.ndarray) -> bool:
-    places = _as_features(rows, input_rows)
-    is_known = places >= 0
-    most_rows = BUDGET.sample // (32 * features.n_features)
-    values = features.flat(places[is_known][:most_rows])
-    return is_in_time_order(values, features.peers[places[is_known]][:most_rows])
+def _n_series(features: Dataset, places: np.ndarray) -> int:
+    most_rows = min(_MOST_TIMED_ROWS, BUDGET.sample // (32 * features.n_features))
+    known = places[places >= 0][:most_rows]
+    return interleaved_series(features.flat(known), features.peers[known])
 
 
 def _exact_copies(rows: Rows) -> np.ndarray:
@@ -75,24 +131,54 @@ def _exact_copies(rows: Rows) -> np.ndarray:
     is_copied = counts > 1
     if is_copied.any() and len(first) > 1 and data.holds_only_numbers:
         distinct = rows.places[first]
-        is_copied[is_copied] = ~copies.repeat_by_chance(data, distinct[is_copied], distinct)
+        is_copied[is_copied] = ~copies.repeat_by_chance(
+            data, distinct[is_copied], np.unique(distinct)
+        )
     return np.where(is_copied[groups] & rows.is_used, first[groups], np.arange(len(rows)))
 
 
-def _near_copies(rows: Rows, profile: DataProfile, input_rows: np.ndarray) -> np.ndarray:
-    near = profile.neighborhood
-    alone = np.arange(len(rows))
-    if near is None or not near.has_copies:
-        return alone
-    features = profile.data
-    groups = near.groups
-    if groups is None:
-        groups = np.zeros(len(features.labels), int)
-        groups[features.order] = copies.groups_within(
-            profile.geometry(), features.order, near.radius
-        )
-    places = _as_features(rows, input_rows)
-    return np.where(places >= 0, len(rows) + groups[features.twins[places]], alone)
+def _near_copies(profile: DataProfile) -> tuple[np.ndarray | None, bool]:
+    """A group for each row of the features, if any, and whether those are of windows."""
+    data = profile.data
+    shuffled = profile.real_rows
+    windows = copies.window_groups(data, profile.columns(Kind.NUMBERS), shuffled)
+    if windows is not None:
+        return windows, True
+    return copies.near_copies(data, _points_of(profile), shuffled), False
+
+
+def _points_of(profile: DataProfile) -> Vectors:
+    """Rows of every kind as points. A text counts as much as all the other features together."""
+    data = profile.data
+    texts = profile.columns(Kind.TOKENS, Kind.COUNTS)
+    # Counts of words, of which few are rare, go by the kind of numbers.
+    texts += [index for index in profile.columns(Kind.NUMBERS) if _is_sparse(profile.sample[index])]
+    if len(texts) + len(profile.columns(Kind.MASK)) == len(profile.kinds):
+        return lambda rows: _text_points(profile, texts, rows)
+    geometry = profile.geometry(Kind.PHOTOS)
+    others = geometry.for_search(data.order)
+    if not texts:
+        return others
+    spread = np.sqrt(geometry.of_leaves(profile.sample).var(axis=0).sum()) or 1.0
+    return lambda rows: np.hstack([others(rows) / spread, _text_points(profile, texts, rows)])
+
+
+def _is_sparse(sample: np.ndarray) -> bool:
+    return sample[0].size >= _FEWEST_WORDS and np.mean(sample != 0) <= _MOST_DENSITY
+
+
+def _text_points(profile: DataProfile, texts: list[int], rows: np.ndarray) -> np.ndarray:
+    points = []
+    for index in texts:
+        column = profile.data.columns[index]
+        if column.matrix is None:
+            values = column.take(rows).reshape(len(rows), -1)
+        else:
+            values = column.matrix[rows]
+        owners, places = values.nonzero()
+        ids = values[owners, places] if profile.kinds[index] is Kind.TOKENS else places
+        points.append(copies.word_points(ids, owners, len(rows)))
+    return np.hstack(points, dtype=float)
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -107,7 +193,8 @@ def _sources(rows: Rows, profile: DataProfile, input_rows: np.ndarray) -> np.nda
     sources = np.arange(len(rows)).repeat(2).reshape(-1, 2)
     features = profile.data
     made = np.setdiff1d(features.order, profile.real_rows)
-    if not len(made):
+    # Features of ids or texts may lie on a line, but no such row was made from two others.
+    if not len(made) or not any(column.dtype.kind == "f" for column in rows.fed):
         return sources
     ends = np.full((len(features.labels), 2), -1)
     for label in np.unique(features.peers[made]):

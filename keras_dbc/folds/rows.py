@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import keras
 import numpy as np
@@ -12,12 +12,13 @@ from keras_dbc.backends import keras_internals
 from keras_dbc.backends.checksums import checksum
 from keras_dbc.data import Dataset
 from keras_dbc.data.addresses import addressed
-from keras_dbc.data.columns import split_inputs
+from keras_dbc.data.columns import Column, split_inputs
 from keras_dbc.data.hashing import scan, with_labels
 from keras_dbc.data.label_format import LabelFormat
 from keras_dbc.data.labels import LabelReader
 from keras_dbc.data.sampling import as_arrays, unpack
 from keras_dbc.data.streams import may_be_one_shot, open_stream
+from keras_dbc.folds.batches import BatchLog
 from keras_dbc.utils.aliases import FitData, Nested, Stream
 from keras_dbc.utils.errors import NoFoldsError
 
@@ -39,19 +40,19 @@ class Rows:
         data: Their distinct inputs and labels.
         places: (N,) the row of `data` that holds each one's inputs.
         is_used: (N,) False where the loss passes over the row.
+        fed: Their inputs, as `fit` gets them.
         y, sample_weight: As arrays. The weights include any class weights, and may be None.
         groups: (N,) the user's, or None.
-        batch_size: That of a stream, or None.
         class_weight: As `fit` was given it.
     """
 
     data: Dataset
     places: np.ndarray
     is_used: np.ndarray
+    fed: Sequence[Column]
     y: Nested
     sample_weight: Nested
     groups: np.ndarray | None
-    batch_size: int | None = None
     class_weight: Mapping[int, float] | None = None
 
     def __len__(self) -> int:
@@ -70,23 +71,17 @@ class Rows:
     def targets(self) -> tuple[Nested, ...]:
         return (self.y,) if self.sample_weight is None else (self.y, self.sample_weight)
 
-    @property
-    def scored_targets(self) -> tuple[Nested, ...]:
-        """Keras's validation has no class weights, and `fit` takes them or sample weights."""
-        if not self.class_weight:
-            return self.targets
-        return (self.y,) if self.is_used.all() else (self.y, self.is_used.astype("float32"))
-
     @functools.cached_property
     def inputs(self) -> np.ndarray:
         """(N,) numbers from 0, which are equal for rows with equal inputs."""
-        return np.unique(scan(self.data.columns)[0][self.places], return_inverse=True)[1]
+        return np.unique(scan(self.fed)[0], return_inverse=True)[1]
 
     @property
     def identity(self) -> str:
         """Equal for the same rows in any order."""
         data = self.data
-        return f"{data.fingerprint}-{checksum([data.counts[data.order]])}-{len(self)}"
+        counts = np.bincount(self.twins[self.is_used], minlength=len(data.labels))
+        return f"{data.fingerprint}-{checksum([counts[data.order]])}-{len(self)}"
 
     @property
     def by_content(self) -> np.ndarray:
@@ -103,7 +98,7 @@ def rows_of_arrays(
     y = as_arrays(y)
     sample_weight = _loss_weights(y, sample_weight, class_weight)
     places = np.arange(len(known.labels))
-    return Rows(known, places, known.twins >= 0, y, sample_weight, known.groups)
+    return Rows(known, places, known.twins >= 0, known.columns, y, sample_weight, known.groups)
 
 
 def _loss_weights(
@@ -120,71 +115,37 @@ def _loss_weights(
     return sample_weight
 
 
-class BatchLog:
-    """The rows of some batches, in their order: a hash of each one's inputs, and its targets."""
-
-    def __init__(self) -> None:
-        self._hashes: list[np.ndarray] = []
-        self._targets: list[list[Nested]] = []
-        self._shapes: set[tuple[tuple[int, ...], ...]] = set()
-        self.n_rows = 0
-        self.n_bytes = 0
-
-    @property
-    def hashes(self) -> np.ndarray:
-        return np.concatenate(self._hashes)
-
-    @property
-    def batch_size(self) -> int:
-        return max(map(len, self._hashes))
-
-    def add(self, batch: Nested) -> None:
-        x, *targets = unpack(batch, "data set")
-        _, columns = split_inputs(x)
-        self._shapes.add(tuple(column.shape[1:] for column in columns))
-        if len(self._shapes) > 1:
-            raise NoFoldsError(
-                "each batch is padded to its own length, so the rows cannot be split. Pad them all "
-                "to one length"
-            )
-        self._hashes.append(scan(columns, as_fed=True)[0])
-        arrays = [as_arrays(part, as_fed=True) for part in targets if part is not None]
-        self._targets.append(keras.tree.map_structure(np.copy, arrays))
-        self.n_rows += len(columns[0])
-        self.n_bytes += sum(array.nbytes for array in keras.tree.flatten(arrays))
-
-    def rows_among(self, known: Dataset, labels: LabelFormat, why_not: str) -> Rows:
-        """They must be those of `known`, in any order, less at most a dropped remainder."""
-        y, *given = keras.tree.map_structure(lambda *parts: np.concatenate(parts), *self._targets)
-        sample_weight = given[0] if given else None
-        own_labels, weights = LabelReader(labels).read(y, sample_weight, self.n_rows)
-        is_used = weights > 0
-        own = self.hashes
-        theirs = scan(known.columns, as_fed=True)[0][known.order]
-        if known.task.has_boundary:  # Other labels are digests, which depend on rounding.
-            own = with_labels(own, own_labels)
-            theirs = with_labels(theirs, known.labels[known.order])
-        sorter = np.argsort(theirs)
-        found = sorter[np.searchsorted(theirs, own, sorter=sorter).clip(max=len(theirs) - 1)]
-        n_missing = len(np.setdiff1d(theirs, own))
-        if (theirs[found] != own)[is_used].any() or n_missing >= self.batch_size:
-            raise NoFoldsError(why_not)
-        places = known.order[np.where(is_used, found, 0)]
-        groups = None if known.groups is None else known.groups[places]
-        sample_weight = _loss_weights(y, sample_weight, labels.class_weight)
-        return Rows(known, places, is_used, y, sample_weight, groups, self.batch_size)
-
-
-def rows_of_other_arrays(
-    known: Dataset, x: FitData, y: FitData, sample_weight: FitData, labels: LabelFormat
+def rows_among(
+    known: Dataset, data: tuple[FitData, ...], labels: LabelFormat, n_missing: int, why_not: str
 ) -> Rows:
+    """`(x, y)` or `(x, y, sample_weight)`: the rows of `known` in any order, less `n_missing`."""
+    x, y, sample_weight = unpack(data, "data set")
+    _, columns = split_inputs(x)
+    as_fed = as_arrays(y, as_fed=True)
+    own_labels, weights = LabelReader(labels).read(as_fed, sample_weight, len(columns[0]))
+    is_used = weights > 0
+    own = scan(columns, as_fed=True)[0]
+    theirs = scan(known.columns, as_fed=True)[0][known.order]
+    if known.task.has_boundary:  # Other labels are digests, which depend on rounding.
+        own = with_labels(own, own_labels)
+        theirs = with_labels(theirs, known.labels[known.order])
+    sorter = np.argsort(theirs)
+    found = sorter[np.searchsorted(theirs, own, sorter=sorter).clip(max=len(theirs) - 1)]
+    if (theirs[found] != own)[is_used].any() or len(np.setdiff1d(theirs, own)) > n_missing:
+        raise NoFoldsError(why_not)
+    places = known.order[np.where(is_used, found, 0)]
+    groups = None if known.groups is None else known.groups[places]
+    y = as_arrays(y)
+    sample_weight = _loss_weights(y, sample_weight, labels.class_weight)
+    return Rows(known, places, is_used, columns, y, sample_weight, groups)
+
+
+def rows_of_other_arrays(known: Dataset, data: tuple[FitData, ...], labels: LabelFormat) -> Rows:
     """Arrays that must hold the same rows as `known`, in any order."""
-    log = BatchLog()
-    log.add((x, y, sample_weight))
-    rows = log.rows_among(known, labels, OTHER_ROWS_GIVEN)
+    rows = rows_among(known, data, labels, 0, OTHER_ROWS_GIVEN)
     if rows.is_used.sum() != known.counts.sum():
         raise NoFoldsError(OTHER_ROWS_GIVEN)
-    return replace(rows, batch_size=None)
+    return rows
 
 
 def rows_of_stream(known: Dataset, stream: Stream, labels: LabelFormat) -> Rows:
@@ -196,10 +157,11 @@ def rows_of_stream(known: Dataset, stream: Stream, labels: LabelFormat) -> Rows:
     if may_be_one_shot(stream):
         raise cannot_split
     batches, length = open_stream(addressed(stream).stream)
-    log = BatchLog()
+    log = BatchLog(keeps_rows=True)
     with contextlib.closing(batches):  # type: ignore[type-var]
         for batch in batches:
-            log.add(batch)
+            log.add(unpack(batch, "data set"))
             if length == "endless" or log.n_rows > 2 * known.counts.sum():
                 raise cannot_split
-    return log.rows_among(known, labels, OTHER_ROWS_EACH_PASS)
+    data = keras.tree.pack_sequence_as(log.nesting, log.leaves)
+    return rows_among(known, data, labels, log.batch_size - 1, OTHER_ROWS_EACH_PASS)

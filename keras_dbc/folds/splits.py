@@ -1,7 +1,8 @@
 """Which rows each fold trains on, and which it predicts."""
 
+import functools
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,20 +31,40 @@ class Splits:
     Attributes:
         groups: (N,) rows of one group are not independent.
         note: As in `Relations`.
+        splitter: The `repr` of the user's own, if that made them.
+        are_rows_independent: Whether they are taken to be, unless they are equal.
     """
 
     folds: list[Fold]
     groups: np.ndarray
     note: str = ""
+    splitter: str = ""
+    are_rows_independent: bool = False
 
     @property
     def held_out(self) -> np.ndarray:
         return np.concatenate([fold.held_out for fold in self.folds])
 
+    @functools.cached_property
+    def fold_of(self) -> np.ndarray:
+        """(N,) the first fold that holds each row out, or −1."""
+        found = np.full(len(self.groups), -1)
+        for index, fold in reversed(list(enumerate(self.folds))):
+            found[fold.held_out] = index
+        return found
+
+    @property
+    def sentence(self) -> str:
+        """What the estimate assumes."""
+        if self.splitter:
+            return "The folds are those of `folds`."
+        found = f"The folds {self.note}, and otherwise" if self.note else "The folds"
+        return f"{found} take rows to be independent. If some belong together, pass `groups=`."
+
     def renumbered(self, numbers: np.ndarray) -> "Splits":
         """`numbers` has each row's new one."""
         folds = [Fold(numbers[fold.train], numbers[fold.held_out]) for fold in self.folds]
-        return Splits(folds, self.groups[np.argsort(numbers)], self.note)
+        return replace(self, folds=folds, groups=self.groups[np.argsort(numbers)])
 
 
 def stratified_splits(rows: Rows, relations: Relations, n_folds: int, seed: int) -> Splits:
@@ -61,7 +82,7 @@ def stratified_splits(rows: Rows, relations: Relations, n_folds: int, seed: int)
     folds = []
     for index in range(n_folds):
         is_held = assigned == index
-        is_near = ndimage.maximum_filter1d(is_held, 2 * relations.gap + 1) | is_held[farther]
+        is_near = _near(is_held, relations) | is_held[farther]
         folds.append(Fold(order[~is_near[order]], nearer[order[is_held[order]]]))
     is_empty = any(min(len(fold.train), len(fold.held_out)) == 0 for fold in folds)
     if is_empty or np.mean(assigned >= 0) < _FEWEST_HELD_OUT:
@@ -69,7 +90,19 @@ def stratified_splits(rows: Rows, relations: Relations, n_folds: int, seed: int)
             f"{len(np.unique(relations.groups)):,} independent rows or groups are too few to hold "
             f"out {n_folds} folds and still train on every class. Pass fewer `folds`, or more data"
         )
-    return Splits(folds, relations.groups[nearer], relations.note)
+    groups = relations.groups[nearer]
+    return Splits(folds, groups, relations.note, are_rows_independent=relations.only_equal_rows)
+
+
+def _near(is_held: np.ndarray, relations: Relations) -> np.ndarray:
+    """The held-out rows, and those that would give them away."""
+    is_near = is_held.copy()
+    in_time = relations.in_time
+    if in_time is not None:
+        is_near[in_time] = ndimage.maximum_filter1d(is_held[in_time], 2 * relations.gap + 1)
+    if relations.copies is not None:
+        is_near |= np.isin(relations.copies, relations.copies[is_held])
+    return is_near
 
 
 def _deal(groups: np.ndarray, labels: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
@@ -126,4 +159,5 @@ def splitter_splits(rows: Rows, splitter: Splitter) -> Splits:
             raise NoFoldsError(
                 "a split of `folds` has an empty side, or a row on both. Pass another splitter"
             )
-    return Splits(folds, numbers if rows.groups is None else rows.groups)
+    groups = numbers if rows.groups is None else rows.groups
+    return Splits(folds, groups, splitter=repr(splitter))

@@ -1,17 +1,90 @@
 """Whether a model's weights may already have seen its rows, which would leak into every fold."""
 
+import math
+import weakref
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
 import keras
 import numpy as np
 from keras import ops
 
 from keras_dbc.backends import keras_internals
+from keras_dbc.backends.arrays import Tensor
 from keras_dbc.backends.base import Tensors
+from keras_dbc.data import Dataset
 from keras_dbc.folds.rows import Rows
 from keras_dbc.models.caller import Caller, as_tensor
 from keras_dbc.utils.convert import to_numpy
 
 _LEARNED = 0.9  # a loss below this share of a constant prediction's is no luck
 _CHECKED_ROWS = 128
+_KEPT_VALUES = 64  # of each weight, by which its starting value is known again
+
+
+class _Lesson(NamedTuple):
+    """A fit that trained a layer.
+
+    Attributes:
+        sketch: That of its rows.
+        start: The `first_values` of the layer before it.
+    """
+
+    sketch: frozenset[str]
+    start: bytes
+
+
+_LESSONS: weakref.WeakKeyDictionary[keras.Layer, list[_Lesson]] = weakref.WeakKeyDictionary()
+
+
+def trained_layers(model: keras.Model) -> list[keras.Layer]:
+    """Those that hold a trainable weight themselves, and not only through other layers."""
+    layers = model, *keras_internals.all_layers(model)
+    return [layer for layer in layers if any(w.trainable for w in own_weights(layer))]
+
+
+def layers_with(model: keras.Model, places: Collection[int]) -> list[keras.Layer]:
+    """Those that hold one of the variables at these places."""
+    ids = {id(variable) for place, variable in enumerate(model.variables) if place in places}
+    layers = keras_internals.all_layers(model) if ids else []
+    return [layer for layer in layers if not ids.isdisjoint(map(id, own_weights(layer)))]
+
+
+def own_weights(layer: keras.Layer) -> list[keras.Variable]:
+    inner = {id(w) for part in keras_internals.all_layers(layer) for w in part.weights}
+    return [weight for weight in layer.weights if id(weight) not in inner]
+
+
+def first_values(layer: keras.Layer) -> bytes:
+    """Only so many are read from the device."""
+    weights = own_weights(layer)
+    return b"".join(to_numpy(_first_of(weight.value)).tobytes() for weight in weights)
+
+
+def _first_of(value: Tensor) -> Tensor:
+    is_on_host = keras.config.backend() == "jax" and value.device.platform == "cpu"
+    flat = to_numpy(value).ravel() if is_on_host else ops.ravel(value)  # JAX compiles each shape.
+    return flat[:: math.ceil(flat.shape[0] / _KEPT_VALUES) or 1]
+
+
+def note_training(starts: Mapping[keras.Layer, bytes], data: Dataset) -> None:
+    """These layers, whose `first_values` were so, have been trained on the rows."""
+    sketch = frozenset(data.identity.sketch)
+    for layer, start in starts.items():
+        lessons = _LESSONS.setdefault(layer, [])
+        if not any(lesson.sketch == sketch for lesson in lessons):
+            lessons.append(_Lesson(sketch, start))
+
+
+def layers_that_saw(model: keras.Model, data: Dataset) -> list[keras.Layer]:
+    """Those that a fit with our callback has trained on some of the rows, and not reset since."""
+    found = []
+    for layer in (model, *keras_internals.all_layers(model)):
+        lessons = _LESSONS.get(layer, [])
+        same = [lesson for lesson in lessons if not lesson.sketch.isdisjoint(data.identity.sketch)]
+        if same and first_values(layer) != same[0].start:
+            found.append(layer)
+    return found
 
 
 def may_have_seen(caller: Caller, rows: Rows) -> bool:

@@ -1,4 +1,4 @@
-"""Keeps our calls of a model from advancing what its layers count in Python."""
+"""What a model and its layers keep in plain Python attributes, which our calls must not move."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,6 +7,8 @@ import keras
 import numpy as np
 
 from keras_dbc.backends import keras_internals
+
+_KERAS_FLAGS = ("built", "training", "stop_training", "stop_evaluating", "stop_predicting")
 
 
 @contextlib.contextmanager
@@ -25,3 +27,73 @@ def counters_preserved(model: keras.Model) -> Iterator[None]:
     finally:
         for state, name, value in saved:
             state[name] = value
+
+
+class Attributes:
+    """The plain numbers and flags of a model, its layers, its loss and its optimizer, as they are.
+
+    A step that Keras traces keeps those that it saw, and one that runs in Python follows them.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        layers = keras_internals.all_layers(model)
+        optimizers = model.optimizer, *keras_internals.inner_optimizers(model)
+        self._states = [
+            getattr(owner, "__dict__", {})
+            for owner in (*layers, model, *keras.tree.flatten(model.loss), *optimizers)
+        ]
+        self.values = [
+            {name: value for name, value in state.items() if _is_setting(name, value)}
+            for state in self._states
+        ]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Attributes) and self.values == other.values
+
+    @property
+    def have_changed(self) -> bool:
+        pairs = zip(self._states, self.values, strict=True)
+        return any(
+            state.get(name) is not values[name] for state, values in pairs for name in values
+        )
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """A context that starts with these values. Whatever it changes is undone."""
+        present = []
+        for state, values in zip(self._states, self.values, strict=True):
+            present.append({name: state[name] for name in values if name in state})
+            state.update(values)
+        try:
+            yield
+        finally:
+            for state, values in zip(self._states, present, strict=True):
+                state.update(values)
+
+
+@contextlib.contextmanager
+def objects_preserved(model: keras.Model) -> Iterator[list[str]]:
+    """Afterwards, the model has its arrays and lists back. Gives the names of any that changed."""
+    state = vars(model)
+    saved = {
+        name: (value, list(value) if isinstance(value, list) else None)
+        for name, value in state.items()
+        if not name.startswith("_") and (isinstance(value, list) or hasattr(value, "shape"))
+    }
+    changed: list[str] = []
+    try:
+        yield changed
+    finally:
+        for name, (value, items) in saved.items():
+            has_grown = items is not None and len(items) != len(value)
+            if has_grown:
+                value[:] = items
+            if has_grown or (state.get(name) is not value and not isinstance(value, np.number)):
+                state[name] = value
+                changed.append(name)
+
+
+def _is_setting(name: str, value: object) -> bool:
+    if type(value) is bool:
+        return not name.startswith("_") and name not in _KERAS_FLAGS
+    return isinstance(value, int | float | np.number)

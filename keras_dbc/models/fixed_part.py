@@ -36,7 +36,7 @@ class TrainedPart(AfterSplit):
         super().__init__(split)
         self.fixed_layers = fixed_layers
         self.example = example
-        learned = [layer for layer in fixed_layers if _has_learned_weights(layer)]
+        learned = [layer for layer in fixed_layers if has_learned_weights(layer)]
         self.backbone = learned[-1] if learned else None
         # These features have another shape than the one in which the trained layers take them.
         self._reshaped = set()
@@ -83,7 +83,7 @@ def find_trained_part(
         if any(part in also_trained for part in with_sublayers([layer])):
             return True
         # A model that is frozen whole was trained before, behind its preprocessing.
-        return caller.is_changed(layer) or (is_frozen and _has_learned_weights(layer))
+        return caller.is_changed(layer) or (is_frozen and has_learned_weights(layer))
 
     with Failure():
         return caller.with_fallbacks(lambda: _checked_trained_part(caller, rows, is_trained))
@@ -271,7 +271,7 @@ def _steps(model: keras.Model, is_trained: Predicate) -> list[keras.Operation]:
     return [step for step in found.values() if not isinstance(step, keras.layers.InputLayer)]
 
 
-def _has_learned_weights(layer: keras.Operation) -> bool:
+def has_learned_weights(layer: keras.Operation) -> bool:
     """Whether it holds weights other than the statistics of preprocessing or normalisation."""
     for part in with_sublayers([layer]):
         module = type(part).__module__

@@ -13,8 +13,7 @@ from keras_dbc.held_out import HeldOut, Output, RowFacts, Scores
 from keras_dbc.models.directions import mode_of_metric
 from keras_dbc.models.losses import output_names
 from keras_dbc.models.model_options import ModelOptions
-from keras_dbc.models.recipe import unpack_targets
-from keras_dbc.models.scoring import Predicted, Scorer
+from keras_dbc.models.scoring import Predicted, Scorer, unpack_targets
 from keras_dbc.tasks import Classes, Opaque, Predictions, Tags, Task
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.failures import Failure
@@ -28,6 +27,7 @@ class Recorded:
         class_weight: As `fit` was given it. It is not in the targets' weights.
         task: That of the training rows, if they were read.
         is_afresh: Whether they are of the model's architecture, trained afresh.
+        by_fold, fold_of: As in `Assessment`.
     """
 
     source: str
@@ -42,6 +42,8 @@ class Recorded:
     n_models: int = 1
     notes: tuple[str, ...] = ()
     is_afresh: bool = False
+    by_fold: tuple[Scores, ...] = ()
+    fold_of: np.ndarray | None = None
 
 
 class HeldOutReader:

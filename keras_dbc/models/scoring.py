@@ -9,11 +9,44 @@ from keras import ops
 
 from keras_dbc import backends
 from keras_dbc.backends import keras_internals
+from keras_dbc.backends.arrays import Tensor
 from keras_dbc.backends.base import Kernel, Tensors
 from keras_dbc.held_out import Scores
-from keras_dbc.models.recipe import OutputLayout, unpack_targets
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.convert import to_numpy
+
+
+def unpack_targets(nesting: tuple[Nested, ...], leaves: Tensors) -> tuple[Nested, Nested]:
+    """`y`, and `sample_weight` or None."""
+    y, *weights = keras.tree.pack_sequence_as(nesting, leaves)
+    sample_weight = weights[0] if weights else None
+    return y, sample_weight
+
+
+class OutputLayout(NamedTuple):
+    """How to read a flat list of outputs and of what is attached to them.
+
+    Attributes:
+        nesting: That of the model's outputs.
+        is_attached: For each output in turn, whether it has a mask, and then whether it has logits.
+    """
+
+    nesting: Nested
+    is_attached: tuple[bool, ...]
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.is_attached) // 2
+
+    def outputs_in(self, predicted: Tensors) -> Nested:
+        """The outputs, nested as the model gives them."""
+        return keras.tree.pack_sequence_as(self.nesting, predicted[: self.n_outputs])
+
+    def attached_in(self, predicted: Tensors) -> list[tuple[Tensor, Tensor]]:
+        """Each output's mask and logits. Either may be None."""
+        rest = iter(predicted[self.n_outputs :])
+        attached = [next(rest) if is_attached else None for is_attached in self.is_attached]
+        return list(zip(attached[::2], attached[1::2], strict=True))
 
 
 class Predicted(NamedTuple):
@@ -21,7 +54,8 @@ class Predicted(NamedTuple):
 
     Attributes:
         targets: `(y,)` or `(y, sample_weight)`. It is empty if `layout` has no outputs.
-        leaves: The outputs, what is attached to them, and last what penalties add to the loss.
+        leaves: The outputs, what is attached to them, and last any loss that only the model's
+            own step can compute.
     """
 
     targets: tuple[Nested, ...]

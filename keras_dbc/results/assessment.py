@@ -54,6 +54,10 @@ class Assessment(FrozenResult):
             `before` and `after` that are the curves of `plots.reliability`.
         predictions: Each row's held-out prediction, in the order of `x` or of the validation data,
             and shaped as `predict` gives it. NaN for a row that has none. None past 64 MiB.
+        by_fold: For each fold, what `evaluate` gives on the rows that it held out. Empty for
+            validation data.
+        fold_of: For each row, in the order of `predictions`, the fold that held it out, or −1 if
+            none did. None for validation data.
         training_accuracy: The model's accuracy on the rows that it was trained on.
         risk: The soft error rate on stand-ins for unseen rows, as `dbc_risk` is.
         stand_ins: The names of the ways in which the stand-ins were made.
@@ -75,6 +79,8 @@ class Assessment(FrozenResult):
     source: str | None = None
     true_accuracy: float = math.nan
     calibration: Calibration | None = None
+    by_fold: tuple[Scores, ...] = ()
+    fold_of: np.ndarray | None = None
     _binary: dict[str, np.ndarray] | None = None  # a `BinaryPredictions`, as it is stored
     _has_lost_rows: bool = False
 
@@ -135,7 +141,9 @@ class Assessment(FrozenResult):
 
 def without_rows(assessment: Assessment) -> Assessment:
     has_rows = assessment.predictions is not None or assessment._binary is not None
-    return replace(assessment, predictions=None, _binary=None, _has_lost_rows=has_rows)
+    return replace(
+        assessment, predictions=None, fold_of=None, _binary=None, _has_lost_rows=has_rows
+    )
 
 
 def no_assessment(obstacle: str) -> Assessment:
@@ -159,6 +167,8 @@ def assessment_of(estimates: Estimates, recorded: Recorded, threshold: float | N
         true_accuracy=wrong.true_accuracy,
         calibration=calibration_of(held_out),
         predictions=_by_row(recorded),
+        by_fold=recorded.by_fold,
+        fold_of=recorded.fold_of,
         _binary=binary._asdict() if binary else None,
     )
     sentences = [_on_the_figure(found, held_out), *held_out.notes, _on_wrong_labels(wrong)]

@@ -189,7 +189,7 @@ class Findings:
             return None
         held_out = evidence.estimates.held_out
         referee = None
-        if held_out.source == FOLDS and self.record and features:
+        if held_out.source == FOLDS and self.record and self.record.places is not None and features:
             referee = referee_for(features, self.record.places, self.options)
         return held_out.source, suspects_of(held_out, referee)
 

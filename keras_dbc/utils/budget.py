@@ -1,5 +1,6 @@
 """Every size that depends on memory or on a model's cost, and the one loop over chunks."""
 
+import enum
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -34,6 +35,9 @@ _WORK_PER_VARIABLE = 300_000  # Each variable's operations take time to start.
 _WORK_PER_FIT_STEP = 15_000_000  # Keras spends this in Python, and folds do not.
 _WORK_PER_JUDGED = 40_000  # The model of wrong labels is fitted to each probability.
 _WORK_PER_MINUTE = 10**12  # Two cores do about this much.
+_WORK_PER_EAGER_VARIABLE = 4_000_000  # An eager step spends this in Python, besides Keras's own.
+_WORK_PER_REPLAYED_VARIABLE = 1_500_000
+_WORK_PER_COMPILED_VARIABLE = 10**9
 _CHEAP_FITS = 1.5
 
 
@@ -52,13 +56,31 @@ class Cost(NamedTuple):
     values: int = 0
 
 
+class Pace(enum.Enum):
+    """How the folds' steps run."""
+
+    LOOP = enum.auto()  # All of them run in one program.
+    REPLAYED = enum.auto()  # Python starts each operation, but skips Keras.
+    COMPILED_BY_SHAPE = enum.auto()  # Each shape of batch has a program.
+    EAGER = enum.auto()
+
+
+class TrainingPlan(NamedTuple):
+    """A fit's size. `n_steps` are those of an epoch, and `n_shapes` those of its folds' batches."""
+
+    n_rows: int
+    n_steps: int
+    n_epochs: int
+    n_shapes: int = 1
+
+
 class TrainingCost(NamedTuple):
     """The cost of the part of a model that folds copy. Work is in multiply-adds.
 
     Attributes:
         values_per_row: The number of one row's activations.
         fixed_work_per_row: The work of the frozen layers before it, which only `fit` runs.
-        bytes_per_row: The size of one row of its inputs.
+        bytes_per_row: The size of one row of its inputs, as they lie on the device.
     """
 
     work_per_row: int
@@ -197,15 +219,26 @@ class Budget:
         return 3 * 4 * n_weights * n_folds <= self.sample
 
     def folds_are_cheap(
-        self, cost: TrainingCost, n_folds: int, n_rows: int, n_steps: int, n_epochs: int
+        self, cost: TrainingCost, n_folds: int, plan: TrainingPlan, pace: Pace = Pace.LOOP
     ) -> bool:
         """Whether folds add at most about a fit and a half, or about a minute on two cores."""
-        fit_work = cost.of_epoch(n_rows, n_steps)
-        fit_work += n_rows * cost.fixed_work_per_row + n_steps * _WORK_PER_FIT_STEP
-        fold_work = n_folds * cost.of_epoch(n_rows * (1 - 2 / 3 / n_folds), n_steps)
+        n_rows, n_steps, n_epochs, n_shapes = plan
         if n_rows * cost.bytes_per_row > self.sample or not self.folds_fit(cost.n_weights, n_folds):
             return False
-        return fold_work <= _CHEAP_FITS * fit_work or fold_work * n_epochs <= _WORK_PER_MINUTE
+        fit_step = _WORK_PER_FIT_STEP
+        if pace in (Pace.REPLAYED, Pace.EAGER):
+            fit_step += _WORK_PER_EAGER_VARIABLE * cost.n_variables
+        fold_step = {
+            Pace.REPLAYED: _WORK_PER_REPLAYED_VARIABLE * cost.n_variables,
+            Pace.EAGER: fit_step,
+        }.get(pace, 0)
+        fit_work = cost.of_epoch(n_rows, n_steps)
+        fit_work += n_rows * cost.fixed_work_per_row + n_steps * fit_step
+        fold_work = cost.of_epoch(n_rows * (1 - 2 / 3 / n_folds), n_steps) + n_steps * fold_step
+        fold_work *= n_folds * n_epochs
+        if pace is Pace.COMPILED_BY_SHAPE:
+            fold_work += n_shapes * _WORK_PER_COMPILED_VARIABLE * cost.n_variables
+        return fold_work <= max(_CHEAP_FITS * fit_work * n_epochs, _WORK_PER_MINUTE)
 
     def measured_stand_ins(self, cost: Cost, is_only_signal: bool) -> int:
         """The most stand-ins to measure in each epoch. Every two come with a training row."""

@@ -6,18 +6,16 @@ from typing import NamedTuple
 
 import keras
 import numpy as np
-from scipy import stats
 
 from keras_dbc.backends.base import Runtime
 from keras_dbc.data.columns import Column, split_inputs
 from keras_dbc.data.hashing import Identity, scan, with_labels
 from keras_dbc.data.streams import replica_shares
 from keras_dbc.held_out import RowFacts, Scores
+from keras_dbc.models import showing
 from keras_dbc.models.held_out import Recorded
-from keras_dbc.models.recipe import OutputLayout
 from keras_dbc.models.scoring import Predicted
 from keras_dbc.stopping.curves import VALIDATION
-from keras_dbc.stopping.standing import SURE
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.convert import to_numpy
@@ -27,7 +25,6 @@ from keras_dbc.utils.failures import attempt
 _HASHED_VALUES = 2048  # of each input's row
 _MOST_LEFT_OUT = 0.1  # of the rows, whose predictions are NaN
 _NAMED_ROWS = 5
-_NO_OUTPUTS = OutputLayout((), ())
 
 
 class RowHashes(NamedTuple):
@@ -77,7 +74,7 @@ class ValidationLog:
 
     def add(self, batch: Nested, logs: dict[str, Nested], shown: Nested) -> None:
         number = len(self.hashes)
-        predicted = None if shown is None else self._on_host(shown)
+        predicted = None if shown is None else showing.on_host(self._runtime.gathered(shown))
         hashes = self._known[number] if number < len(self._known) else self._hashes_of(batch)
         n_rows = len(hashes.inputs) if predicted is None else len(predicted.leaves[-1])
         ids = np.arange(self._n_rows, self._n_rows + n_rows)
@@ -88,7 +85,7 @@ class ValidationLog:
         self._n_rows += n_rows
         if not n_rows:
             return
-        predicted = predicted or Predicted((), [np.zeros(n_rows, "float32")], _NO_OUTPUTS)
+        predicted = predicted or showing.without_outputs(n_rows)
         part = _Part(number, ids, hashes, predicted)
         self._parts.append(part if self._stride == 1 else part.thinned(self._stride))
         self._n_bytes += self._parts[-1].n_bytes
@@ -96,20 +93,6 @@ class ValidationLog:
             self._stride *= 2
             self._parts = [part.thinned(self._stride) for part in self._parts]
             self._n_bytes = sum(part.n_bytes for part in self._parts)
-
-    def _on_host(self, shown: Nested) -> Predicted | None:
-        """None unless every target and output has an entry for each row."""
-        targets, outputs, attached = self._runtime.gathered(shown)
-        targets = keras.tree.map_structure(_as_array, targets)
-        attached = [tensor for pair in attached for tensor in pair]
-        nesting = keras.tree.map_structure(lambda _: 0, outputs)
-        layout = OutputLayout(nesting, tuple(tensor is not None for tensor in attached))
-        tensors = [*keras.tree.flatten(outputs), *(each for each in attached if each is not None)]
-        leaves = [_as_array(tensor) for tensor in tensors]
-        lengths = {leaf.shape[:1] for leaf in (*keras.tree.flatten(targets), *leaves)}
-        if len(lengths) > 1 or lengths == {()}:
-            return None
-        return Predicted(targets, [*leaves, np.zeros(len(leaves[0]), "float32")], layout)
 
     def _hashes_of(self, batch: Nested) -> RowHashes:
         inputs = []
@@ -131,7 +114,7 @@ class ValidationLog:
         parts = [part for part in self._parts if len(part.ids)]
         if not parts:
             raise LeftOutError("the validation data gave no rows")
-        predicted = _joined([part.predicted for part in parts])
+        predicted = showing.joined([part.predicted for part in parts])
         ids = np.concatenate([part.ids for part in parts])
         copies, ranks = map(np.concatenate, zip(*(part.hashes for part in parts), strict=True))
         if not (has_loss and predicted.layout.n_outputs):
@@ -160,22 +143,10 @@ class ValidationLog:
         )
 
     def _row_losses(self, batches: np.ndarray, mean: float) -> np.ndarray:
-        """Where only each batch's loss is known, values that vary as much as its rows' must."""
         sizes = np.array([len(hashes.inputs) for hashes in self.hashes])
         running = np.array([to_numpy(self._runtime.gathered(loss)).mean() for loss in self._losses])
-        losses = np.diff(running * np.cumsum(sizes), prepend=0) / sizes.clip(min=1)
-        deviations = ((losses - mean) * np.sqrt(sizes))[batches]
-        n_batches = len(sizes)
-        if n_batches > 1:  # A few batches tell little of their spread.
-            deviations *= stats.t.ppf(0.95, n_batches - 1) / SURE
-            deviations *= math.sqrt(n_batches / (n_batches - 1))
-        return (mean + deviations - deviations.mean()).astype("float32")
-
-
-def _as_array(tensor: Nested) -> np.ndarray:
-    """A copy, since a stream may fill the same memory again."""
-    array = to_numpy(tensor)
-    return np.array(array, "float32" if array.dtype == "float16" else None)
+        losses = showing.batch_losses(running, sizes)
+        return showing.row_losses(losses, sizes, batches, mean)
 
 
 def row_hashes(values: Nested) -> np.ndarray:
@@ -188,47 +159,6 @@ def row_hashes(values: Nested) -> np.ndarray:
             column = Column(flat[:, :: math.ceil(column.width / _HASHED_VALUES)])
         columns.append(column)
     return scan(columns, as_fed=True)[0]
-
-
-def _joined(parts: list[Predicted]) -> Predicted:
-    """Batches of other lengths are padded to the longest, under a mask."""
-    layout = parts[0].layout
-    if any(part.layout != layout for part in parts):
-        n_rows = sum(len(part.leaves[-1]) for part in parts)
-        return Predicted((), [np.zeros(n_rows, "float32")], _NO_OUTPUTS)
-    if len({tuple(leaf.shape[1:] for leaf in part.leaves) for part in parts}) > 1:
-        parts = [_with_masks(part) for part in parts]
-        layout = parts[0].layout
-    masks = {mask for mask, _ in layout.attached_in(range(len(parts[0].leaves)))}
-    leaves = [
-        _padded(arrays, "constant" if place in masks else "edge")
-        for place, arrays in enumerate(zip(*(part.leaves for part in parts), strict=True))
-    ]
-    all_targets = [part.targets for part in parts]
-    targets = keras.tree.map_structure(lambda *arrays: _padded(arrays, "edge"), *all_targets)
-    return Predicted(targets, leaves, layout)
-
-
-def _with_masks(part: Predicted) -> Predicted:
-    layout = part.layout
-    outputs = part.leaves[: layout.n_outputs]
-    attached = []
-    for output, (mask, logits) in zip(outputs, layout.attached_in(part.leaves), strict=True):
-        if mask is None and output.ndim > 2:
-            mask = np.ones(output.shape[:-1], bool)
-        attached += [mask, logits]
-    leaves = [*outputs, *(each for each in attached if each is not None), part.leaves[-1]]
-    is_attached = tuple(each is not None for each in attached)
-    return Predicted(part.targets, leaves, OutputLayout(layout.nesting, is_attached))
-
-
-def _padded(arrays: Sequence[np.ndarray], mode: str) -> np.ndarray:
-    shape = np.max([array.shape[1:] for array in arrays], axis=0).astype(int)
-    padded = []
-    for array in arrays:
-        widths = [(0, 0), *((0, gap) for gap in shape - array.shape[1:])]
-        padded.append(array if array.shape[1:] == tuple(shape) else np.pad(array, widths, mode))  # type: ignore[call-overload]
-    return np.concatenate(padded)
 
 
 def _on_left_out(ids: np.ndarray) -> str:

@@ -6,7 +6,7 @@ import keras
 
 from keras_dbc import backends
 from keras_dbc.backends import keras_internals
-from keras_dbc.utils import threads
+from keras_dbc.models import showing
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.failures import Failure
 
@@ -37,37 +37,16 @@ class ShowingStep:
         return attributes[_SHOWN]
 
     def _step(self, *arguments: Nested) -> Nested:
-        model = self._model
-        compute_loss = threads.seen_here(model, "compute_loss")
-        shown = []
-
-        def note(*args: Nested, **kwargs: Nested) -> Nested:
-            given = dict(zip(("x", "y", "y_pred", "sample_weight"), args, strict=False)) | kwargs
-            shown.append(given)
-            return compute_loss(*args, **kwargs)
-
-        with threads.overridden(model, "compute_loss", note):
+        with showing.noting_loss_calls(self._model) as calls:
             result = self._usual(*arguments)
         logs, *state = result if keras.config.backend() == "jax" else [result]
-        tensors = self._tensors_in(shown[0]) if len(shown) == 1 else None
-        if tensors is not None:
-            logs = {**logs, _SHOWN: tensors}
+        shown = showing.shown_in(calls)
+        if shown is not None:
+            logs = {**logs, _SHOWN: keras.tree.map_structure(self._whole, shown)}
         return (logs, *state) if state else logs
 
-    def _tensors_in(self, given: dict[str, Nested]) -> Nested:
-        """None unless the targets and the outputs are all plain tensors."""
-        y = given.get("y")
-        weights = given.get("sample_weight")
-        outputs = given.get("y_pred")
-        targets = (y,) if weights is None else (y, weights)
-        if not all(map(_is_plain, keras.tree.flatten((targets, outputs)))):
-            return None
-        attached = [keras_internals.attached_to(output) for output in keras.tree.flatten(outputs)]
-
-        def whole(tensor: Nested) -> Nested:
-            return None if tensor is None else self._runtime.from_all_replicas(tensor)
-
-        return keras.tree.map_structure(whole, (targets, outputs, attached))
+    def _whole(self, tensor: Nested) -> Nested:
+        return None if tensor is None else self._runtime.from_all_replicas(tensor)
 
     def take_next_call(self, show: Show) -> None:
         """In `on_test_batch_begin`. `show` must not raise."""
@@ -91,8 +70,3 @@ class ShowingStep:
                 return self._steps[0](state, batch)
             del self._steps[0]
         return self._steps[0](state, batch)
-
-
-def _is_plain(value: object) -> bool:
-    is_special = any(word in type(value).__name__ for word in ("Ragged", "Sparse", "BCOO"))
-    return keras.ops.is_tensor(value) and not is_special and "string" not in str(value.dtype)  # type: ignore[attr-defined]

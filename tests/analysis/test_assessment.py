@@ -37,9 +37,10 @@ def test_the_figures_are_those_of_the_fits_held_out_predictions(monkeypatch):
     monkeypatch.setattr(FoldModels, "train_epoch", None)
     found = assess(model, x, y)
     p = found.predictions[:, 0]
+    by_fold = found.fold_of == np.arange(5)[:, None]
     expected = {
         "accuracy": metrics.accuracy_score(y, p > 0.5),
-        "auc": metrics.roc_auc_score(y, p),
+        "auc": np.mean([metrics.roc_auc_score(y[own], p[own]) for own in by_fold]),
         "loss": metrics.log_loss(y, p),
     }
     assert found.metrics == pytest.approx(expected, abs=1e-3)

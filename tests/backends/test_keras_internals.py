@@ -141,10 +141,32 @@ def attached_mask():
 
 def losses():
     arguments = built_for_training(), np.ones((1, 1)), np.full((1, 1), 0.5, "float32"), None
-    model, *rest = arguments
-    found = keras_internals.compiled_loss(*arguments)
-    total = keras_internals.total_loss(model, None, *rest, training=False)
-    return [float(found), float(total)] == pytest.approx([np.log(2)] * 2)
+    return float(keras_internals.compiled_loss(*arguments)) == pytest.approx(np.log(2))
+
+
+def skips_input_checks():
+    model = keras.Sequential([keras.Input((6,)), keras.layers.ReLU()])
+    model.call = lambda x, **_: x
+    with keras_internals.without_input_checks(model):
+        return tuple(model(keras.ops.ones((2, 3))).shape) == (2, 3)
+
+
+def validation_iterator():
+    found, model = [], frozen(linear())
+    note = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: found.append(keras_internals.validation_iterator(model))
+    )
+    model.fit(X, Y, validation_split=0.25, callbacks=[note], verbose=0)
+    return found[0].num_batches == 1
+
+
+def has_loss_tracker():
+    class NoMetrics(keras.Sequential):
+        metrics = ()
+
+    model = NoMetrics([keras.Input((6,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    return [metric.name for metric in keras_internals.all_metrics(model)] == ["loss"]
 
 
 def compiled_alike():
@@ -234,7 +256,9 @@ CONTRACTS = {
     "_symbolic_build": lambda _: built_for_training().optimizer.built,
     "LossFunctionWrapper": lambda _: keras_internals.as_loss_object(keras.ops.add)(1.0, 2.0) == 3,
     "_compile_loss": lambda _: losses(),
-    "_compute_loss": lambda _: losses(),
+    "_assert_input_compatibility": lambda _: skips_input_checks(),
+    "_eval_epoch_iterator": lambda _: validation_iterator(),
+    "_loss_tracker": lambda _: has_loss_tracker(),
     "_keras_logits": lambda _: logits_reach_the_loss(),
     "set_keras_mask": lambda _: attached_mask(),
     "get_global_attribute": lambda _: global_seed(),

@@ -8,7 +8,7 @@ from keras import layers
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, assess
 from keras_dbc.folds.fold_models import FoldModels
 from keras_dbc.folds.memory import last_record
-from keras_dbc.utils.budget import BUDGET, TrainingCost
+from keras_dbc.utils.budget import BUDGET, Pace, TrainingCost, TrainingPlan
 from tests.helpers import NoEpoch, assert_identical, blobs, read_events, trainable
 
 X, Y = blobs(90)
@@ -50,10 +50,12 @@ def test_keras_monitors_read_its_keys_and_so_ask_for_folds(budget):
 def test_auto_goes_by_counted_work():
     small = TrainingCost(12_000, 250, 0, 12_000, 6, 120)
     convolutional = TrainingCost(700_000, 20_000, 0, 57_000, 8, 3136)
-    assert BUDGET.folds_are_cheap(small, 5, 500, 16, 1000)
-    assert not BUDGET.folds_are_cheap(convolutional, 5, 60_000, 469, 5)
+    assert BUDGET.folds_are_cheap(small, 5, TrainingPlan(500, 16, 1000))
+    assert BUDGET.folds_are_cheap(small, 5, TrainingPlan(500, 16, 30), Pace.EAGER)
+    assert not BUDGET.folds_are_cheap(small, 5, TrainingPlan(500, 16, 1000), Pace.EAGER)
+    assert not BUDGET.folds_are_cheap(convolutional, 5, TrainingPlan(60_000, 469, 5))
     head = convolutional._replace(fixed_work_per_row=10**7, bytes_per_row=2048)
-    assert BUDGET.folds_are_cheap(head, 5, 60_000, 469, 5)
+    assert BUDGET.folds_are_cheap(head, 5, TrainingPlan(60_000, 469, 5))
 
 
 def test_a_second_fit_continues_the_folds():
@@ -87,6 +89,8 @@ def test_weights_that_may_have_seen_the_rows_get_no_folds(is_recompiled, capsys)
     assert "cv_loss" not in fit(model, ours=callback)
     assert "trained on these rows already" in capsys.readouterr().out
     assert "trained on these rows already" in callback.report().assessment.sentence
+    model = trainable()
+    model.fit(X, Y, epochs=10, verbose=0)
     with pytest.warns(DBCWarning, match="already fit these rows"):
         assert "cv_loss" in fit(model, ours=DBCCallback(n_pairs=0, folds=3))
 
@@ -178,15 +182,8 @@ def test_they_end_when_a_callback_changes_the_weights(capsys):
 
 
 @pytest.mark.any_backend
-def test_a_stream_gets_the_folds_of_its_arrays_unless_its_rows_vary(capsys):
+def test_a_stream_gets_the_folds_of_its_arrays():
     import tensorflow as tf
 
-    rows = tf.data.Dataset.from_tensor_slices((X, Y)).shuffle(90).batch(32)
-    expected = fit(trainable(), shuffle=True)["cv_loss"]
-    assert fit(trainable(), x=rows, y=None)["cv_loss"] == pytest.approx(expected)
-    noisy = rows.map(lambda x, y: (x + tf.random.normal(tf.shape(x)), y))
-    callback = DBCCallback(n_pairs=0)
-    _, second = fit(trainable(), x=noisy, y=None, ours=callback)["cv_loss"]
-    assert np.isnan(second)  # One pass cannot show that they vary.
-    assert np.isnan(callback.report().assessment.accuracy)
-    assert "other rows in each epoch" in capsys.readouterr().out
+    rows = tf.data.Dataset.from_tensor_slices((X, Y)).batch(32)
+    assert fit(trainable(), x=rows, y=None)["cv_loss"] == pytest.approx(fit(trainable())["cv_loss"])

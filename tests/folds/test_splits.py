@@ -1,11 +1,14 @@
 """Splits that do not leak."""
 
+import keras
 import numpy as np
 import pytest
-from scipy import signal, sparse
+from keras import layers
+from scipy import ndimage, signal, sparse
 from sklearn import model_selection
 from sklearn.datasets import load_breast_cancer
 
+from keras_dbc.data.time_order import interleaved_series
 from keras_dbc.folds.choice import choose_splits
 from keras_dbc.folds.rows import rows_of_arrays
 from keras_dbc.models.options import Options
@@ -102,3 +105,102 @@ def test_a_splitter_is_taken_as_it_is():
         np.testing.assert_equal(list(map(tuple, found)), list(splitter.split(x, y, given)))
     with pytest.raises(NoFoldsError, match="from 1 to 100"):
         splits_of(*blobs(200), folds=model_selection.LeaveOneOut())
+
+
+def drifting(rng, n_rows, n_columns):
+    return signal.lfilter([0.2], [1, -0.98], rng.normal(size=(n_rows + 200, n_columns)), 0)[200:]
+
+
+def test_one_drifting_column_among_noise_shows_time_order():
+    rng = np.random.default_rng(0)
+    x = np.c_[drifting(rng, 800, 1), rng.normal(size=(800, 19))]
+    assert "blocks of consecutive rows" in splits_of(x, rng.integers(2, size=800)).sentence
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_independent_rows_show_no_time_order(seed):
+    rng = np.random.default_rng(seed)
+    n_rows = rng.integers(50, 600)
+    x = np.c_[rng.normal(size=(n_rows, 30)), rng.random((n_rows, 30)) < 0.03]
+    sentence = splits_of(x, rng.integers(3, size=n_rows)).sentence
+    assert sentence.startswith("The folds take rows to be independent")
+    assert "`groups=`" in sentence
+
+
+def test_series_that_take_turns_are_held_out_whole():
+    rng = np.random.default_rng(0)
+    x = drifting(rng, 100, 8 * 10).reshape(800, 10)
+    assert leaks(splits_of(x, rng.integers(2, size=800)), np.arange(800) % 8) == 0
+
+
+def test_classes_that_take_turns_in_one_series_are_held_out_in_blocks():
+    x = drifting(np.random.default_rng(0), 1200, 10)
+    assert "blocks of consecutive rows" in splits_of(x, np.arange(1200) % 6).sentence
+
+
+def splits_for(stack, x, y, loss="sparse_categorical_crossentropy", **options):
+    model = keras.Sequential([keras.Input(x.shape[1:], dtype=x.dtype.name), *stack])
+    model.compile("adam", loss)
+    options = Options(**options)
+    features = options.features(model, x, y)
+    return choose_splits(features, rows_of_arrays(features.inputs, y, None, None), options)
+
+
+def test_shuffled_windows_of_one_series_are_held_out_in_stretches():
+    rng = np.random.default_rng(0)
+    series = rng.normal(size=900).astype("float32")
+    starts = rng.permutation(850)
+    x = series[starts[:, None] + np.arange(32)]
+    splits = splits_for([layers.Dense(1)], x, series[starts + 32], "mse")
+    assert sorted(splits.held_out) == list(range(850))
+    for fold in splits.folds:
+        assert np.abs(starts[fold.held_out, None] - starts[fold.train]).min() > 24
+        assert len(fold.train) > 550
+
+
+def photos(rng, sources):
+    x = 128 + 175 * ndimage.gaussian_filter(rng.normal(size=(200, 16, 16, 3)), (0, 1.5, 1.5, 0))
+    x = (x[sources] + 3 * rng.normal(size=(len(sources), 16, 16, 3))).clip(0, 255).astype("uint8")
+    return x, [layers.Rescaling(1 / 255), layers.Conv2D(2, 3), layers.Flatten(), layers.Dense(2)]
+
+
+def texts(rng, sources):
+    """A copy has another word somewhere, and starts a word earlier or later."""
+    words = rng.integers(1, 2000, (200, 32))
+    x = words[sources[:, None], rng.integers(3, size=(len(sources), 1)) + np.arange(30)]
+    x[np.arange(len(x)), rng.integers(30, size=len(x))] = rng.integers(1, 2000, len(x))
+    return x, [layers.Embedding(2000, 4), layers.GlobalAveragePooling1D(), layers.Dense(2)]
+
+
+def counts(rng, sources):
+    tokens, _ = texts(rng, sources)
+    x = np.zeros((len(tokens), 2000), "float32")
+    np.put_along_axis(x, tokens, 1, axis=1)
+    return x, [layers.Dense(2)]
+
+
+@pytest.mark.parametrize("kind", [photos, texts, counts])
+def test_near_copies_of_any_kind_stay_together_and_distinct_rows_do_not(kind):
+    rng = np.random.default_rng(0)
+    sources = rng.permutation(np.arange(200).repeat(3))
+    x, stack = kind(rng, sources)
+    assert leaks(splits_for(stack, x, sources % 2), sources) == 0
+    x, stack = kind(rng, np.arange(200))
+    assert len(np.unique(splits_for(stack, x, np.arange(200) % 2).groups)) == 200
+
+
+def test_copies_in_other_groups_are_not_trained_on():
+    rng = np.random.default_rng(0)
+    x, y = blobs(150, d=10)
+    sources = rng.permutation(np.arange(150).repeat(2))
+    groups = rng.integers(20, size=300)
+    splits = splits_of(x[sources] + 0.01 * rng.normal(size=(300, 10)), y[sources], groups=groups)
+    assert leaks(splits, groups) == leaks(splits, sources) == 0
+    assert sorted(splits.held_out) == list(range(300))
+    assert "no copy" in splits.sentence
+
+
+def test_a_table_that_is_sorted_by_a_column_that_it_lacks_shows_no_time_order():
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.normal(size=(100, 1)), axis=0) + 0.1 * rng.normal(size=(100, 30))
+    assert not interleaved_series(x, np.zeros(100))

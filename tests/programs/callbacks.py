@@ -73,6 +73,18 @@ class ClipWeights(callbacks.Callback):
             weight.assign(ops.clip(weight, -0.5, 0.5))
 
 
+class FreshStatistics(callbacks.Callback):
+    """Keras builds a subclassed model on arbitrary memory, which reaches a module's statistics."""
+
+    is_done = False
+
+    def on_train_begin(self, logs=None):
+        for layer in [] if self.is_done else self.model.layers:
+            if hasattr(layer, "module"):
+                layer.module[1].reset_running_stats()
+        self.is_done = True
+
+
 def scheduler(setting):
     return callbacks.LearningRateScheduler(lambda epoch, rate: float(rate) * 0.7)
 
@@ -169,4 +181,5 @@ def arrange(setting, ours):
     others = [option.value(setting) for option in setting.choices.callbacks]
     random.Random(setting.choices.seed).shuffle(others)
     place = setting.choices.place.value(others)
-    return [*others[:place], *ours, *others[place:]]
+    fresh = [FreshStatistics()] if setting.choices.has("TorchModuleWrapper") else []
+    return [*others[:place], *ours, *others[place:], *fresh]

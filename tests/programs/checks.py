@@ -3,11 +3,14 @@
 import pickle
 from pathlib import Path
 
+import keras
 import numpy as np
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, assess
-from tests.programs import fitting
+from tests.programs import fitting, plain_folds
 from tests.programs.program import as_numpy
+
+MOST_SEEDS = 10
 
 
 def added(plain, ours):
@@ -174,12 +177,80 @@ CHECKS = [
 ]
 
 
+class NoteFolds(keras.callbacks.Callback):
+    """Keeps each fit's `fold_of`."""
+
+    def __init__(self, ours):
+        super().__init__()
+        self.report = ours.report
+        self.folds_of = []
+
+    def on_train_end(self, logs=None):
+        self.folds_of.append(self.report().assessment.fold_of)
+
+
+def fits_with_folds(program, ours, folder):
+    """For each: its epochs up to the folds' last, its `fold_of` and its last cv_ values."""
+    found = []
+    recorder = plain_folds.Recorder()
+    for index, history in enumerate(ours.histories):
+        n_epochs = np.isfinite(history.get("cv_loss", [])).sum()
+        fold_of = ours.callbacks[-1].folds_of[index]
+        is_whole = n_epochs == len(history["loss"])
+        assert fold_of is not None or not is_whole, "the report does not know of the folds"
+        if fold_of is None or not n_epochs:
+            break
+        if not recorder.fits:
+            program.run(folder, [recorder])
+        keys = [key for key in history if key.startswith("cv_")]
+        logged = {key.removeprefix("cv_"): history[key][n_epochs - 1] for key in keys}
+        found.append((recorder.fits[index][:n_epochs], fold_of, logged))
+        # The plain folds would have to go back to the epoch that the stopper restores.
+        if not is_whole or program.choices.has("EarlyStopping"):
+            break
+    return found
+
+
+def disagreement(logged, plain_runs, rounding, n_rows):
+    """None if each value is within rounding of the plain ones, or within their spread."""
+    for ours, *others in zip(logged, *plain_runs, strict=True):
+        assert ours.keys() == others[0].keys(), f"{list(ours)} are not {list(others[0])}"
+        for key, value in ours.items():
+            plain = np.array([scores[key] for scores in others])
+            allowed = rounding * np.abs(plain.mean(axis=0)) + 1e-6 + 4 * plain.std(axis=0)
+            if not key.endswith("loss"):  # Rounding may put a row on the other side of a threshold.
+                allowed += 1.01 / n_rows
+            if not np.all(np.abs(value - plain.mean(axis=0)) <= allowed):
+                return f"cv_{key} is {value}, and plain fits give {plain.tolist()}"
+    return None
+
+
+def check_folds(program, ours, folder):
+    """Returns how the folds were compared with plain ones, or None if there were none."""
+    has = program.choices.has
+    found = fits_with_folds(program, ours, folder)
+    if not found:
+        return None
+    if has("counter in an attribute") and not has("torch", "run_eagerly"):
+        return "not at all"  # It counts traces, of which a plain fit has one for each batch size.
+    fits, folds_of, logged = zip(*found, strict=True)
+    rounding = 1e-3 if has("full precision") else 2e-2
+    is_random = has("dropout", "TorchModuleWrapper", "variational")
+    plain_runs = []
+    for noise in range(MOST_SEEDS if is_random else 1):
+        plain_runs.append(plain_folds.cross_validate(program.choices, fits, folds_of, noise))
+        problem = disagreement(logged, plain_runs, rounding, len(folds_of[0]))
+        if problem is None:
+            return "within the spread of seeds" if noise else "to rounding"
+    raise AssertionError(problem)
+
+
 def our_callbacks(program, folder):
     log_dir = str(folder / "dbc") if program.choices.has("log_dir") else None
     callbacks = [DBCCallback(log_dir=log_dir)]
     if program.choices.has("DBCEarlyStopping"):
         callbacks.append(DBCEarlyStopping(restore_best_weights=False, verbose=0))
-    return callbacks
+    return [*callbacks, NoteFolds(callbacks[0])]
 
 
 def check(program, folder):
@@ -191,6 +262,7 @@ def check(program, folder):
         one_check(program, plain, ours)
     return {
         "keys": added_keys(plain, ours),
+        "folds": check_folds(program, ours, folder / "recorded"),
         "lines": [line for line in ours.lines if line not in plain.lines],
         "warnings": [str(w.message) for w in ours.warnings if issubclass(w.category, DBCWarning)],
     }

@@ -56,7 +56,9 @@ def test_a_backup_resumes_with_its_folds_and_its_earlier_epochs(tmp_path):
     expected = EXPECTED["resumed"]
     assert history.epoch[0] == 6
     for key in ("cv_loss", "cv_accuracy", "dbc_risk"):
-        assert history.history[key] == pytest.approx(expected["history"][key], rel=0.01)
+        # Release 4 cut the folds' rows into batches of its own.
+        tolerance = 0.03 if key.startswith("cv_") else 0.01
+        assert history.history[key] == pytest.approx(expected["history"][key], rel=tolerance)
     report = callback.report()
     assert list(report.curves["cv_accuracy"]) == list(range(12))
     assert report.status == expected["report"]["status"]

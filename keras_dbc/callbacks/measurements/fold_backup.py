@@ -1,5 +1,6 @@
 """The folds' weights and optimizers, in a file beside `BackupAndRestore`'s."""
 
+import keras
 import numpy as np
 
 from keras_dbc.backends.checksums import checksum
@@ -17,6 +18,9 @@ class FoldBackup:
 
     def __init__(self, callback_list: CallbackListAdapter) -> None:
         self._backup = Backup(callback_list, "dbc_folds")
+        self._start_backup = Backup(callback_list, "dbc_fold_start")
+        keras_backups = callback_list.of_type(keras.callbacks.BackupAndRestore)
+        self._saves_within_epochs = any(each.save_freq != "epoch" for each in keras_backups)
         self._stored = self._backup.load()
         self._states: dict[int, FoldState] = {}
 
@@ -24,20 +28,43 @@ class FoldBackup:
     def exists(self) -> bool:
         return self._stored is not None
 
+    @property
+    def places(self) -> list[int]:
+        """Those of the variables of which the stored folds have their own."""
+        _, arrays = self._stored or (None, {})
+        weights = [listed for name, listed in arrays.items() if name.endswith(" weights")]
+        return list(_by_place(weights[0])) if weights else []
+
+    def first_state(self, start: Weights, epoch: int, n_steps: int) -> Weights:
+        """The model's at the first step of this epoch, which is `start` unless that is resumed.
+
+        Keras may back the model up within an epoch, before there are any folds to back up.
+        """
+        if not self._saves_within_epochs or self.exists:
+            return start
+        label, arrays = self._start_backup.load() or (MetricHistory(), {})
+        if arrays and label.start == epoch and arrays["steps"][0] < n_steps:
+            stored = arrays["state"]
+            if [value.shape for value in stored] == [value.shape for value in start]:
+                return stored
+        arrays = {"state": start, "steps": [np.array(n_steps)]}
+        self._start_backup.save(MetricHistory(start=epoch), arrays)
+        return start
+
     def save(self, models: FoldModels, record: FoldRecord, epoch: int) -> None:
         label = _label(record, epoch)
         if not self._backup.lacks(label):
             return
         # Keras's backup may stay an epoch behind ours.
         self._states = {at: state for at, state in self._states.items() if at == epoch - 1}
-        self._states[epoch] = models.state()
+        self._states[epoch] = models.state().on_host()
         arrays: dict[str, Weights] = {}
         for at, state in self._states.items():
             arrays[f"{at} weights"] = _listed(state)
             arrays[f"{at} optimizer"] = state.optimizer
         for at, moment in record.moments.items():
             signature = moment.signature
-            arrays[f"{at} ended"] = _listed(moment.weights)
+            arrays[f"{at} ended"] = _listed(moment.weights.on_host())
             arrays[f"{at} signature"] = [np.array(signature.places), np.array(signature.checksum)]
         self._backup.save(label, arrays)
 

@@ -1,5 +1,6 @@
 """The folds of one running fit."""
 
+import functools
 import math
 import weakref
 from dataclasses import replace
@@ -9,36 +10,46 @@ import keras
 import numpy as np
 
 from keras_dbc.backends import keras_internals
+from keras_dbc.backends.base import overrides
+from keras_dbc.backends.checksums import quick_checksum
 from keras_dbc.callbacks.base import Logs
 from keras_dbc.callbacks.final_weights import Variable, as_if_ended, holding, training_state
 from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch, Measurement
 from keras_dbc.callbacks.measurements.fold_backup import FoldBackup
 from keras_dbc.callbacks.measurements.fold_rows import FoldRows
-from keras_dbc.folds import choice, memory
-from keras_dbc.folds.fold_models import FoldModels
+from keras_dbc.callbacks.measurements.fold_settings import CHANGED_WEIGHTS, Settings
+from keras_dbc.data import Dataset
+from keras_dbc.folds import choice, memory, starting_weights
+from keras_dbc.folds.batches import BatchLog
+from keras_dbc.folds.fold_models import FoldModels, Taken
 from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState, Moment
+from keras_dbc.folds.own_steps import OwnSteps, is_small
 from keras_dbc.folds.rows import DEFAULT_BATCH_SIZE, Rows
 from keras_dbc.folds.splits import Splits
-from keras_dbc.folds.starting_weights import may_have_seen
+from keras_dbc.folds.table import Table
 from keras_dbc.held_out import Scores
 from keras_dbc.held_out.error import ErrorMeter
-from keras_dbc.models.copied_part import CopiedPart
 from keras_dbc.models.features import Features
 from keras_dbc.models.held_out import HeldOutReader
 from keras_dbc.models.signature import Signature
 from keras_dbc.stopping.curves import CV_PREFIX, FOLDS, HELD_OUT_ERROR, HeldOutError
 from keras_dbc.utils import randomness
-from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.budget import BUDGET, TrainingPlan
 from keras_dbc.utils.errors import LeftOutError, NoFoldsError, warn
-from keras_dbc.utils.failures import Failure
+from keras_dbc.utils.failures import Failure, explained
 
 _EPOCHS_WITH_A_STOPPER = 100  # beyond which `epochs` is taken for a limit that is never reached
 _LOSS = f"{CV_PREFIX}loss"
-_SEEN = (
+_MAY_HAVE_SEEN = (
     "the model's starting weights may have been trained on these rows already, and no folds were "
     "kept from then. Use the callback from the first fit on, or pass folds=5 if the weights come "
     "from other data"
+)
+_NO_BACKUP = "the run is resumed, and the backup has no folds for these rows that can be read"
+_OTHER_SPLITS = (
+    "the earlier fit's folds do not obey this fit's `groups` or `folds`, and new ones would start "
+    "from weights that have seen their rows. Pass the same from the first fit on"
 )
 
 
@@ -66,23 +77,23 @@ class FoldsMeasurement(Measurement):
             # To monitor or tune on a key of the folds is to ask for them, whatever they cost.
             self._options = replace(fit.options, folds=choice.DEFAULT_FOLDS)
         self._backup = FoldBackup(fit.callback_list)
-        self._rows = FoldRows(fit)
+        self._rows = FoldRows(fit, choice.is_auto(self._options.folds))
         self._plan: _Plan | None = None  # if `check` has made it
         self._start: list[tuple[Variable, np.ndarray]] = []
-        self._rates: dict[int, float] = {}  # by step, if a callback may set them between steps
-        self._models: FoldModels | None = None  # until they end
-        self._signature: Signature | None = None  # of the weights that they have followed
+        self._first_values: dict[keras.Layer, bytes] = {}  # of the layers that the fit trains
+        self._settings: Settings | None = None  # until they end
+        self._models: FoldModels | None = None  # likewise
+        self._first_epoch: Taken | None = None  # until they have trained on it
+        self._features: Features | None = None  # if they start from a frozen backbone's
+        self._checksum: int | None = None  # of the weights that they have followed
         self._trained_epoch: int | None = None
         self._scores: Scores = {}
         self._error = HeldOutError()
         self._reader = HeldOutReader(fit.model, fit.options.model)
         self._meter = ErrorMeter()
-        if fit.callback_list.has_custom_step_hook:
-            fit.callback_list.add_hook("on_train_batch_begin", self._note_rate)
         with Failure():  # `begin` meets the same error.
             self._require_possible()
-            if fit.data.watch and not fit.model.optimizer.built:
-                fit.data.watch.peeks = True
+            self._rows.watch()
 
     @property
     def is_asked_for(self) -> bool:
@@ -115,9 +126,9 @@ class FoldsMeasurement(Measurement):
             need = f"A callback monitors {self._watched[0]!r}"
         try:
             self._require_possible()
-            self._copied_part(features)
+            choice.affordable_part(features, self._options.folds, self._size(features.inputs, None))
             if not self._rows.is_stream:
-                self._plan = self._make_plan(features)
+                self._plan = self._make_plan(features, self._rows.of_arrays(features))
         except NoFoldsError as error:
             raise ValueError(f"{need}, and there can be no folds, because {error}.") from error
         for key in set(self._watched) - {HELD_OUT_ERROR}:
@@ -128,28 +139,60 @@ class FoldsMeasurement(Measurement):
                 )
 
     def begin(self) -> None:
-        model = self.fit.model
+        fit = self.fit
+        model = fit.model
+        if fit.runtime.runs_alone and not fit.runtime.is_distributed:
+            layers = starting_weights.trained_layers(model)
+            self._first_values = {layer: starting_weights.first_values(layer) for layer in layers}
+            fit.callback_list.add_hook("on_epoch_end", self._note_training)
         self._require_possible()
+        self._rows.require_affordable()
         if not model.optimizer.built:
             raise NoFoldsError("the optimizer is built only inside the model's own eager step")
-        self._start = training_state(model)
+        variables, values = zip(*_starting_state(model), strict=True)
+        first = self._backup.first_state(list(values), fit.run.epoch, _n_steps(model))
+        self._start = list(zip(variables, first, strict=True))
+        self._settings = Settings(fit)
+        self._settings.before_step(0)
+        fit.callback_list.add_hook("on_train_batch_begin", self._before_step)
+
+    def _note_training(self, epoch: int, logs: Logs | None = None) -> None:
+        """With folds or without, so that a later fit's are not started from these layers."""
+        if self._first_values:
+            with Failure():
+                starting_weights.note_training(self._first_values, self.fit.data.dataset())
+        self._first_values = {}
+
+    def _before_step(self, step: int, logs: Logs | None = None) -> None:
+        if self._settings is None:
+            return
+        with Failure() as failure:
+            if step == 0:
+                self._check_weights()
+            if self._settings:
+                self._settings.before_step(step)
+        if failure and self._settings:
+            self._settings.obstacle = failure.reason
 
     def prepare(self) -> None:
         fit = self.fit
         features = fit.current_features()
-        part = self._copied_part(features)
-        plan = self._plan
-        if plan is None or plan.features is not features:
-            plan = self._make_plan(features)
+        taken = self._take_epoch()
         start = self._start
         self._start = []
-        with holding(start):
-            self._make_models(plan, part)
+        with holding(start), randomness.preserved():
+            self._make_models(features, taken)
+        self._first_epoch = taken
         fit.run.findings.record = self._record
         fit.run.findings.why_no_folds = None
         memory.remember(fit.model, self._record)
         if self._had_ended:
             self._end("they stopped before the run was interrupted")
+
+    def _take_epoch(self) -> Taken:
+        assert self._settings is not None
+        averages = keras_internals.moving_averages(self.fit.model, ())
+        return Taken(self._rows.take_batches(), self._settings.take(bool(averages)))
 
     @property
     def _had_ended(self) -> bool:
@@ -157,38 +200,122 @@ class FoldsMeasurement(Measurement):
         run = self.fit.run
         return run.is_resumed and math.isnan(run.history.values(_LOSS).get(run.epoch - 1, 0))
 
-    def _copied_part(self, features: Features) -> CopiedPart:
+    def _size(self, rows: Dataset, first: BatchLog | None) -> TrainingPlan:
         callback_list = self.fit.callback_list
         params = callback_list.owner.params
-        n_rows = int(features.inputs.counts.sum())
-        n_steps = params.get("steps") or math.ceil(n_rows / DEFAULT_BATCH_SIZE)
         n_epochs = params["epochs"]
         if callback_list.has_stopper:
             n_epochs = min(n_epochs, _EPOCHS_WITH_A_STOPPER)
-        return choice.affordable_part(features, self._options.folds, n_rows, n_steps, n_epochs)
+        n_rows = int(rows.counts.sum())
+        if first is None:
+            n_steps = params.get("steps") or math.ceil(n_rows / DEFAULT_BATCH_SIZE)
+            return TrainingPlan(n_rows, n_steps, n_epochs)
+        if self._rows.is_stream:
+            n_rows = first.n_rows
+        n_steps = max(len(first.sizes), params.get("steps") or 0)
+        # A fold's share of a batch varies by about the root of its size.
+        shapes = set(zip(first.sizes, first.shapes, strict=True))
+        n_shapes = sum(math.ceil(2 * math.sqrt(size)) for size, _ in shapes)
+        return TrainingPlan(n_rows, n_steps, n_epochs, n_shapes)
 
-    def _make_plan(self, features: Features) -> _Plan:
-        rows = self._rows.among(features.inputs)
+    def _make_plan(self, features: Features, rows: Rows) -> _Plan:
         return _Plan(features, rows, choice.choose_splits(features, rows, self._options))
 
-    def _make_models(self, plan: _Plan, part: CopiedPart) -> None:
+    def _make_models(self, known: Features, taken: Taken) -> None:
         """The model has the state of the first step."""
-        features, rows, splits = plan
-        epoch = self.fit.run.epoch
-        earlier = memory.recall(self.fit.model, rows)
-        is_suspect = earlier is None and may_have_seen(features.caller, rows)
-        is_refused = is_suspect and choice.is_auto(self._options.folds)
-        if is_refused and not (self._backup.exists or self._had_ended):
-            raise NoFoldsError(_SEEN)
-        if earlier is not None:
-            splits = earlier.splits.renumbered(earlier.numbers_in(rows))
-        schedule = self._rows.schedule(rows)
-        models = choice.make_fold_models(features, part, rows, splits, schedule, self._options.seed)
+        fit = self.fit
+        first = taken.batches
+        if not first.sizes:
+            raise NoFoldsError("the first epoch took no batch")
+        folds = self._options.folds
+        size = self._size(known.inputs, first)
+        part = choice.affordable_part(known, folds, size, is_whole=not first.has_one_shape)
+        features, rows = self._rows.of_epoch(known, first)
+        earlier = memory.recall(fit.model, rows)
+        own_places = self._places_kept_apart(earlier)
+        apart = starting_weights.layers_with(fit.model, own_places)
+        if features is not known or any(not layer.trainable_weights for layer in apart):
+            part = choice.affordable_part(features, folds, size, apart, not first.has_one_shape)
+        obstacle = None if earlier else self._why_not_from_these_weights(features, rows)
+        if obstacle and not (self._backup.exists or self._had_ended):
+            raise NoFoldsError(obstacle)
+        splits = self._splits(features, rows, earlier)
+        is_partial = self._rows.is_partial(first)
+        if is_partial and not splits.are_rows_independent:
+            raise NoFoldsError(
+                "related rows must stay together, and the first epoch showed only some of the "
+                "stream. Leave out `steps_per_epoch`, or pass arrays"
+            )
+        with explained(choice.cannot_copy):
+            table = Table(features, part.trained, rows, first, self._rows.n_spare(first))
+            recipe = OwnSteps(features.caller, part.trained, rows, table, own_places)
+            check_pace = functools.partial(choice.check_pace, part, folds, size)
+            test_size = self._rows.test_batch_size(first)
+            models = FoldModels(recipe, table, splits, test_size, self._options.seed, check_pace)
+            models.take_in(first)
+            models.prepare(taken)
+        self._features = known if part.trained else None
+        self._record = FoldRecord(
+            rows.identity,
+            rows.by_content,
+            rows.inputs,
+            rows.places if features is known else None,
+            splits,
+            rows.data.task,
+            rows.class_weight,
+            is_partial,
+        )
+        self._start_models(models, earlier, obstacle)
         self._models = models
-        self._record = models.record()
+
+    def _places_kept_apart(self, earlier: FoldRecord | None) -> list[int]:
+        """Those of the variables that earlier folds have trained, which may be frozen by now."""
+        epoch = earlier.epoch_of(self.fit.model) if earlier else None
+        if earlier is None or epoch is None:
+            return self._backup.places
+        return list(earlier.moments[epoch].weights.weights)
+
+    def _why_not_from_these_weights(self, features: Features, rows: Rows) -> str | None:
+        """Folds must not start from weights that have seen their held-out rows."""
+        fit = self.fit
+        if fit.run.is_resumed:
+            return _NO_BACKUP
+        seen = starting_weights.layers_that_saw(fit.model, rows.data)
+        if seen:
+            return (
+                f"the layer {seen[0].name!r} has been trained on these rows already, by an earlier "
+                "fit whose folds do not continue here. Use validation data, or new layers"
+            )
+        if not starting_weights.may_have_seen(features.caller, rows):
+            return None
+        if choice.is_auto(fit.options.folds) or self._backup.exists:
+            return _MAY_HAVE_SEEN
+        warn(
+            "The model's starting weights already fit these rows. If they were trained on "
+            "them, the folds have seen their held-out rows, and every cv_ value is too good."
+        )
+        return None
+
+    def _splits(self, features: Features, rows: Rows, earlier: FoldRecord | None) -> Splits:
+        if earlier is None:
+            is_planned = self._plan is not None and self._plan.features is features
+            plan = self._plan if self._plan and is_planned else self._make_plan(features, rows)
+            self._plan = None
+            return plan.splits
+        splits = earlier.splits.renumbered(earlier.numbers_in(rows))
+        if not choice.suits(splits, rows, self._options):
+            raise NoFoldsError(_OTHER_SPLITS)
+        return splits
+
+    def _start_models(
+        self, models: FoldModels, earlier: FoldRecord | None, obstacle: str | None
+    ) -> None:
+        """From the model's weights, an earlier fit's folds or a backup."""
+        epoch = self.fit.run.epoch
         if earlier is not None:
             self._continue(models, earlier, epoch)
-        first = choice.first_prediction(models)
+        with explained(choice.cannot_copy):
+            first = models.predict()
         self.keys = [CV_PREFIX + key for key in first.scores]
         if self._had_ended:
             losses = self.fit.run.history.values(_LOSS)
@@ -199,13 +326,8 @@ class FoldsMeasurement(Measurement):
             if self._is_read:
                 self._complete_history()
             return
-        if is_refused:
-            raise NoFoldsError(_SEEN)
-        if is_suspect:
-            warn(
-                "The model's starting weights already fit these rows. If they were trained on "
-                "them, the folds have seen their held-out rows, and every cv_ value is too good."
-            )
+        if obstacle:
+            raise NoFoldsError(obstacle)
         self._keep(models, epoch - 1, first)
         if self._is_read:
             self.fit.continuation.start_error = self._error
@@ -234,25 +356,7 @@ class FoldsMeasurement(Measurement):
 
     def begin_epoch(self) -> None:
         """It keeps the folds of the epochs whose weights the model may yet end with."""
-        self._rates = {}
-        self._check_weights()
         self._record.moments = self.fit.still_wanted(self._record.moments)
-
-    def _note_rate(self, step: int, logs: Logs | None = None) -> None:
-        if self._models or self._trained_epoch is None:
-            with Failure():  # `measure` meets the same error.
-                self._rates[step] = self._present_rate()
-
-    def _present_rate(self) -> float:
-        return float(keras.ops.convert_to_numpy(self.fit.model.optimizer.learning_rate))
-
-    def _step_rates(self, models: FoldModels) -> np.ndarray | float:
-        if models.recipe.rate is None:
-            return 0.0
-        if not self._rates:
-            return self._present_rate()
-        latest = np.searchsorted(list(self._rates), np.arange(models.schedule.n_steps), "right") - 1
-        return np.array(list(self._rates.values()))[latest]
 
     def is_due(self, epoch: Epoch) -> bool:
         return True
@@ -266,28 +370,49 @@ class FoldsMeasurement(Measurement):
             self._check_weights()
             return
         self._trained_epoch = epoch.number
+        taken = self._first_epoch
+        self._first_epoch = None
         try:
-            self._rows.require_same()
+            if taken is None:
+                taken = self._take_epoch()
+                models.take_in(taken.batches)
         except LeftOutError as error:
             self._withdraw(str(error))
             return
+        obstacle = self._obstacle()
+        if obstacle:
+            self._end(obstacle)
+            return
         with randomness.preserved():
-            models.train_epoch(epoch.number, self._step_rates(models))
+            try:
+                models.train_epoch(epoch.number, taken)
+            except choice.TooCostlyError as error:
+                self._end(str(error))
+                return
             self._keep(models, epoch.number, models.predict())
 
+    def _obstacle(self) -> str | None:
+        if self._features and self._features is not self.fit.current_features():
+            return CHANGED_WEIGHTS
+        return self._settings.obstacle if self._settings else None
+
     def _keep(self, models: FoldModels, epoch: int, held_out: FoldPredictions) -> None:
-        self._signature = self._present_signature()
+        with as_if_ended(self.fit.model, self.fit.callback_list.callbacks):
+            signature = Signature.of(self.fit.model)
+        self._checksum = self._present_checksum()
         self._scores = held_out.scores
-        self._record.moments[epoch] = Moment(self._signature, models.weights_as_ended(), held_out)
+        self._record.moments[epoch] = Moment(signature, models.weights_as_ended(), held_out)
         self._error = self._error_of(epoch)
 
-    def _present_signature(self) -> Signature:
-        with as_if_ended(self.fit.model, self.fit.callback_list.callbacks):
-            return Signature.of(self.fit.model)
+    def _present_checksum(self) -> int:
+        fit = self.fit
+        with as_if_ended(fit.model, fit.callback_list.callbacks):
+            weights = [weight.value for weight in fit.model.trainable_weights]
+            return quick_checksum(weights, fit.runtime.on_accelerator)
 
     def _check_weights(self) -> None:
-        if self._models and self._present_signature() != self._signature:
-            self._end("a callback changed or unfroze the model's weights, which they cannot follow")
+        if self._models and self._present_checksum() != self._checksum:
+            self._end(CHANGED_WEIGHTS)
 
     def _withdraw(self, reason: str) -> None:
         """Their earlier epochs then say nothing of this model either."""
@@ -326,13 +451,19 @@ class FoldsMeasurement(Measurement):
         if self._models:
             self._record.optimizer = weakref.ref(self.fit.model.optimizer)
             self._record.iterations = _n_steps(self.fit.model)
-            self._record.optimizer_state = self._models.state().optimizer
+            self._record.optimizer_state = self._models.state().on_host().optimizer
+            self._record.move_to_host()
 
     def close(self, reason: str) -> None:
         findings = self.fit.run.findings
         if self._models or findings.record is None:
             findings.why_no_folds = reason
+        if self._models:
+            self._record.move_to_host()
         self._models = None
+        self._settings = None
+        self._first_epoch = None
+        self._features = None
         self._plan = None
         self._trained_epoch = self.fit.run.epoch
         self._start = []
@@ -343,3 +474,14 @@ class FoldsMeasurement(Measurement):
 
 def _n_steps(model: keras.Model) -> int:
     return int(keras.ops.convert_to_numpy(model.optimizer.iterations))
+
+
+def _starting_state(model: keras.Model) -> list[tuple[Variable, np.ndarray]]:
+    """A frozen layer may count its calls, and the model's own step may change any weight."""
+    state = training_state(model)
+    known = {id(variable) for variable, _ in state}
+    has_own_step = overrides(model, "train_step")
+    for weight in model.weights:
+        if id(weight) not in known and (has_own_step or is_small(weight)):
+            state.append((weight, np.array(keras.ops.convert_to_numpy(weight))))
+    return state
