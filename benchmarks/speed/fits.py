@@ -1,21 +1,26 @@
-"""What the callback adds to a fit, beside what a validation split adds."""
+"""What the callback adds to a fit.
 
+Its work is timed where it happens. The difference of two fits would not do, since tf.data stalls
+for up to seconds between epochs, with or without the callback.
+"""
+
+import contextlib
 import importlib.util
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import keras
 import numpy as np
 
-from benchmarks.datasets.split import Split
-from benchmarks.speed.clock import steady, timed
+from benchmarks.speed.clock import timed
 from keras_dbc import DBCCallback
 
-VARIANTS = {"default": {}, "n_pairs=0": {"n_pairs": 0}}
 _CAN_LOG = importlib.util.find_spec("tensorboard") is not None
-SPLIT = "validation_split=0.2"
+# Those of a validation pass are timed with the pass. The callback has none at a step's end.
+_HOOKS = "on_train_begin", "on_epoch_begin", "on_train_batch_begin", "on_epoch_end", "on_train_end"
 
 
 def _finish_training(model: keras.Model) -> None:
@@ -23,112 +28,75 @@ def _finish_training(model: keras.Model) -> None:
     keras.ops.convert_to_numpy(model.trainable_variables[-1])
 
 
-class _Timed(keras.callbacks.Callback):
-    """Runs a callback in a list of its own, so that several can be timed in one fit."""
+@contextlib.contextmanager
+def _timed_hooks() -> Iterator[dict[str, list[float]]]:
+    """The seconds of each call of Keras's list of callbacks, by hook."""
+    seconds: dict[str, list[float]] = {name: [] for name in _HOOKS}
 
-    def __init__(self, callback: DBCCallback) -> None:
+    def timing(name: str, hook: Callable[..., None]) -> Callable[..., None]:
+        def run(callbacks: keras.callbacks.CallbackList, *args: Any, **kwargs: Any) -> None:
+            start = time.perf_counter()
+            hook(callbacks, *args, **kwargs)
+            seconds[name].append(time.perf_counter() - start)
+
+        return run
+
+    hooks = {name: timing(name, getattr(keras.callbacks.CallbackList, name)) for name in _HOOKS}
+    with mock.patch.multiple(keras.callbacks.CallbackList, **hooks):
+        yield seconds
+
+
+class _Passes(keras.callbacks.Callback):
+    """Times each validation pass."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self.callback, self.seconds = callback, list[float]()
-
-    def _time(self, hook: Any, *args: Any) -> None:
-        _finish_training(self.model)
-        self.seconds.append(timed(lambda: hook(*args))[0])
-
-    def on_train_begin(self, logs: dict) -> None:
-        self._list = keras.callbacks.CallbackList([self.callback], model=self.model, **self.params)
-        self._time(self._list.on_train_begin, {})
-
-    def on_epoch_begin(self, epoch: int, logs: dict) -> None:
-        self._list.on_epoch_begin(epoch)
-
-    def on_epoch_end(self, epoch: int, logs: dict) -> None:
-        self._time(self._list.on_epoch_end, epoch, dict(logs))
-
-    def on_train_end(self, logs: dict) -> None:
-        self._time(self._list.on_train_end, {})
-
-
-class _Validation(keras.callbacks.Callback):
-    seconds = 0.0
+        self.seconds: list[float] = []
 
     def on_test_begin(self, logs: dict) -> None:
         _finish_training(self.model)
-        self.seconds -= time.perf_counter()
+        self.seconds.append(-time.perf_counter())
 
     def on_test_end(self, logs: dict) -> None:
-        self.seconds += time.perf_counter()
+        self.seconds[-1] += time.perf_counter()
 
 
 class FitCost(NamedTuple):
     """Seconds."""
 
-    hooks: dict[str, list[float]]  # of each variant: set-up, each epoch, and the end
-    validation: float
-    bare: float
+    plain: float
+    epochs: list[float]  # at each one's end
+    other_hooks: float
+    validation: float  # beyond plain passes
+    n_with_dbc: int
 
     def __str__(self) -> str:
-        lines = [
-            f"training alone: {self.bare:.1f} s",
-            f"{SPLIT}: {self.validation / self.bare:.1%}",
-        ]
-        for name, (set_up, first, *later, end) in self.hooks.items():
-            lines.append(
-                f"{name}: {sum(self.hooks[name]) / self.bare:.1%} (set-up {set_up:.2f} s, first "
-                f"measurement {first:.2f} s, later ones {np.median(later):.3f} s, end {end:.2f} s)"
-            )
-        return "\n".join(lines)
+        ours = sum(self.epochs) + self.other_hooks + self.validation
+        return (
+            f"a plain fit takes {self.plain:.1f} s, and the callback adds {ours / self.plain:.1%}\n"
+            f"first epoch {self.epochs[0]:.2f} s, later ones {np.median(self.epochs):.3f} s, last "
+            f"{self.epochs[-1]:.2f} s, other hooks {self.other_hooks:.2f} s, validation passes "
+            f"{self.validation:.2f} s\nDBC in {self.n_with_dbc} of {len(self.epochs)} epochs"
+        )
 
 
 def fit_cost(model: keras.Model, x: np.ndarray, y: np.ndarray, **options: Any) -> FitCost:
-    """Each variant of the callback, with its logs, and validation, all timed within one fit.
-
-    At equal training steps, a split of 0.2 evaluates one row for every four that it trains on.
-    """
-    held, validation = (x[: len(x) // 4], y[: len(y) // 4]), _Validation()
-    with tempfile.TemporaryDirectory() as logs:
-        ours = {
-            name: _Timed(DBCCallback(x, y, log_dir=f"{logs}/{name}" if _CAN_LOG else None, **given))
-            for name, given in VARIANTS.items()
-        }
-        options |= {"callbacks": [validation, *ours.values()], "validation_data": held}
-        total, _ = timed(lambda: model.fit(x, y, verbose=0, **options))
-    hooks = {name: each.seconds for name, each in ours.items()}
-    bare = total - validation.seconds - sum(map(sum, hooks.values()))
-    return FitCost(hooks, validation.seconds, bare)
-
-
-class _Steps(keras.callbacks.Callback):
-    """Times each epoch's training steps but the first, before which there may be set-up."""
-
-    seconds = 0.0
-
-    def on_train_batch_begin(self, batch: int, logs: dict) -> None:
-        if batch == 1:
-            self.seconds -= time.perf_counter()
-
-    def on_test_begin(self, logs: dict) -> None:
-        _finish_training(self.model)
-        self.seconds += time.perf_counter()
-
-
-def cost_with_validation(
-    build: Callable[[], keras.Model], split: Split, epochs: int, batch_size: int
-) -> tuple[float, float]:
-    """Seconds of a fit with the callback, and of those parts of it that a plain fit has too.
-
-    Those are compiling, the training steps and plain validation passes. All else counts as ours.
-    """
-
-    def fit(model: keras.Model, rows: slice, **options: Any) -> float:
-        held = split.x_test[rows], split.y_test[rows]
-        options |= {"validation_data": held, "batch_size": batch_size, "verbose": 0}
-        return timed(lambda: model.fit(split.x[rows], split.y[rows], **options))[0]
-
-    compiling = fit(build(), slice(batch_size))
-    model = build()
-    steps = _Steps()
-    total = fit(model, slice(None), epochs=epochs, callbacks=[steps, DBCCallback()])
-    n_steps = steps.params["steps"]
-    training = steps.seconds * n_steps / (n_steps - 1)
-    one_pass = steady(lambda: model.evaluate(split.x_test, split.y_test, batch_size, verbose=0))
-    return total, compiling + training + epochs * one_pass
+    """The default callback, with its logs."""
+    passes = _Passes()
+    with tempfile.TemporaryDirectory() as logs, _timed_hooks() as hooks:
+        callback = DBCCallback(log_dir=logs if _CAN_LOG else None)
+        callbacks = [callback, passes] if "validation_data" in options else [callback]
+        total, history = timed(lambda: model.fit(x, y, verbose=0, callbacks=callbacks, **options))
+    validation = 0.0
+    if passes.seconds:
+        plain = _Passes()
+        for _ in range(5):  # The first compiles, as the fit's first did.
+            held_out = options["validation_data"]
+            model.evaluate(*held_out, options["batch_size"], verbose=0, callbacks=[plain])
+        later = np.median(plain.seconds[1:]) * (len(passes.seconds) - 1)
+        validation = sum(passes.seconds) - plain.seconds[0] - later
+    in_hooks = sum(map(sum, hooks.values()))
+    epochs = hooks["on_epoch_end"]
+    n_with_dbc = int(np.isfinite(history.history.get("dbc", [])).sum())
+    plain_fit = total - in_hooks - validation
+    return FitCost(plain_fit, epochs, in_hooks - sum(epochs), validation, n_with_dbc)

@@ -12,7 +12,7 @@ from benchmarks.minilm import as_word_pieces
 from benchmarks.resnet import resnet18
 from benchmarks.speed import baselines, cases, costs, scale, small
 from benchmarks.speed.clock import PeakMemory
-from benchmarks.speed.fits import cost_with_validation, fit_cost
+from benchmarks.speed.fits import fit_cost
 from benchmarks.speed.networks import small_vit
 from benchmarks.stopping import cases as stopping_cases
 from benchmarks.stopping import models as stopping_models
@@ -30,11 +30,10 @@ def callback_cost(name: str, args: Namespace) -> None:
 
 def fashion_with_validation(args: Namespace) -> None:
     case = cases.CASES["fashion"]
-    epochs = args.epochs or case.epochs
-    build = functools.partial(cases.build, "fashion")
-    total, plain = cost_with_validation(build, images.fashion(0), epochs, case.batch_size)
-    print(f"a plain fit with validation data: {plain:.1f} s")
-    print(f"the callback adds {total / plain - 1:.1%}")
+    split = images.fashion(0)
+    options = {"epochs": args.epochs or case.epochs, "batch_size": case.batch_size}
+    held_out = split.x_test, split.y_test
+    print(fit_cost(cases.build("fashion"), split.x, split.y, validation_data=held_out, **options))
 
 
 def text_model(args: Namespace) -> None:
