@@ -97,7 +97,7 @@ def all_points(history: MetricHistory) -> Signal:
     """Risk alone, or what stands in its place."""
     epochs = sorted(history.points)
     fields = itertools.chain.from_iterable(map(history.points.__getitem__, epochs))
-    risks, errors, *_ = np.fromiter(fields, float).reshape(-1, len(EpochMetrics._fields)).T
+    risks, errors, *_ = np.fromiter(fields, float).reshape(-1, len(EpochMetrics())).T
     learned = errors <= history.basis.learned_error
     can_tell = history.basis.can_tell
     return Signal(np.array(epochs, int), risks, errors, learned, {"risk": risks}, can_tell=can_tell)
