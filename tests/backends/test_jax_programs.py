@@ -18,7 +18,7 @@ def compilations(monkeypatch):
 
     calls, compile_ = [], jax.stages.Lowered.compile
     PROGRAMS.clear()
-    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda f: calls.append(1) or compile_(f))
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *a: calls.append(1) or compile_(*a))
     return calls
 
 

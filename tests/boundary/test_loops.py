@@ -231,6 +231,9 @@ def test_torchs_two_interfaces_to_tf32_both_keep_working(monkeypatch):
 
     if not hasattr(backends.cudnn, "conv"):
         pytest.skip("this torch has one")
+    with monkeypatch.context() as patch:  # After any `torch.export`, cuDNN's no longer follows.
+        patch.setattr(backends, "fp32_precision", "ieee")
+        usual = backends.cudnn.conv.fp32_precision
     spy = Spy()
     spy.note = lambda _: backends.cudnn.allow_tf32  # which raises where the two disagree
     assert_same_boundary(
@@ -240,7 +243,8 @@ def test_torchs_two_interfaces_to_tf32_both_keep_working(monkeypatch):
     local_dbc(curved(), *blobs(), **SMALL)
     assert backends.cuda.matmul.fp32_precision == "tf32"
     backends.fp32_precision = "ieee"
-    assert backends.cuda.matmul.fp32_precision == backends.cudnn.conv.fp32_precision == "ieee"
+    assert backends.cuda.matmul.fp32_precision == "ieee"
+    assert backends.cudnn.conv.fp32_precision == usual
 
 
 @only_on("tensorflow")

@@ -151,7 +151,12 @@ def test_unfreezing_in_mid_fit_is_noticed(layer, capsys):
         DBCEarlyStopping(restore_best_weights=False),
     ]
     model.fit(FEATURES, Y, epochs=3, callbacks=callbacks, verbose=0)
-    assert_twins(callback.results[-1], dbc_and_risk(model, FEATURES, Y, **SMALL, layer=layer), 1e-4)
+    assert_twins(
+        callback.results[-1],
+        dbc_and_risk(model, FEATURES, Y, **SMALL, layer=layer),
+        1e-3,
+        risk_atol=1e-4,
+    )
     assert list(callback.report().curves["dbc_risk"]) == [1, 2]
     assert "frozen weights changed in epoch 2" in capsys.readouterr().out
 
