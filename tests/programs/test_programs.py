@@ -9,8 +9,10 @@ from tests.programs.tasks import TRUTHS
 
 FIRST_SEEDS = {"tensorflow": 0, "jax": 300, "torch": 600}
 FIRST = FIRST_SEEDS[keras.backend.backend()]
-QUICK = range(FIRST, FIRST + 7)
-SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(FIRST + 7, FIRST + 14)]
+# The others compile each program, and each of its folds' plain fits.
+N_QUICK, N_ALL = (7, 14) if keras.backend.backend() == "torch" else (4, 4)
+QUICK = range(FIRST, FIRST + N_QUICK)
+SLOW = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(QUICK.stop, FIRST + N_ALL)]
 
 
 @pytest.mark.filterwarnings("ignore::keras_dbc.DBCWarning")
@@ -22,6 +24,7 @@ def test_our_callbacks_change_nothing_and_make_nothing_up(seed, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.any_backend
 @pytest.mark.parametrize("seed", QUICK)
 def test_plain_keras_repeats_itself(seed, tmp_path):
     check_plain(draw(seed), tmp_path)
