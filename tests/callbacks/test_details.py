@@ -19,6 +19,7 @@ def details(folder):
     return {step: json.loads(value.item()) for steps in records for step, value in steps.items()}
 
 
+@pytest.mark.any_backend
 @pytest.mark.parametrize("stop", [(), None])
 def test_pictures_are_for_a_few_epochs_and_the_best_has_its_own_weights(tmp_path, stop):
     run = fit(tmp_path, 11, [POOR] * 5 + [GOOD, POOR], stop)
