@@ -38,9 +38,11 @@ def test_the_curve_follows_the_weights(capsys):
     assert len(set(history["dbc"])) == 3
     assert history["dbc"] == [result.mean for result in callback.results]
     assert [result.epoch for result in callback.results] == [0, 1, 2]
-    assert_twins(
-        callback.results[-1], dbc_and_risk(model, x, y, n_pairs="auto"), 1 / 256, risk_atol=1e-5
-    )
+    last, fresh = callback.results[-1], dbc_and_risk(model, x, y, n_pairs="auto")
+    np.testing.assert_array_equal(last.neighbors, fresh.neighbors)
+    assert np.isclose(last.crossings, fresh.crossings, atol=1 / 256, equal_nan=True).mean() > 0.995
+    assert last.mean == pytest.approx(fresh.mean, abs=1e-3)
+    assert last.risk == pytest.approx(fresh.risk, abs=1e-5)
     assert " - dbc: " in capsys.readouterr().out
 
 

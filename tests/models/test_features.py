@@ -12,6 +12,7 @@ from tests.helpers import (
     NO_SCORE,
     SMALL,
     NoEpoch,
+    assert_same_boundary,
     assert_trains_the_same,
     assert_twins,
     blobs,
@@ -77,7 +78,7 @@ def test_raw_text_in_training_and_in_every_function(text_twin):
     assert_trains_the_same(make, lambda: (TEXTS, Y))
     with pytest.warns(DBCWarning, match="Cannot tell which model is best"):
         compared = compare({"a": make()}, TEXTS.astype(str), Y, **SMALL)
-    assert_twins(compared.results["a"], text_twin)
+    assert_same_boundary(compared.results["a"], text_twin)
     assert global_dbc(make(), list(TEXTS), Y, n_pairs=9).score == pytest.approx(
         global_dbc(text_head(), IDS, Y, n_pairs=9).score
     )

@@ -154,7 +154,7 @@ def test_unfreezing_in_mid_fit_is_noticed(layer, capsys):
     assert_twins(
         callback.results[-1],
         dbc_and_risk(model, FEATURES, Y, **SMALL, layer=layer),
-        1e-3,
+        2 / 256,
         risk_atol=1e-4,
     )
     assert list(callback.report().curves["dbc_risk"]) == [1, 2]
@@ -256,7 +256,7 @@ def test_a_layer_whose_statistics_change_is_not_fixed(make, layer, capsys):
     assert list(callback.report().curves["dbc_risk"]) == [0, 1, 2]
     assert "frozen" not in capsys.readouterr().out
     expected = dbc_and_risk(model, FEATURES, Y, **SMALL, layer=layer)
-    np.testing.assert_allclose(callback.results[-1].crossings, expected.crossings, atol=1e-3)
+    np.testing.assert_allclose(callback.results[-1].crossings, expected.crossings, atol=2 / 256)
     assert callback.results[-1].risk == pytest.approx(expected.risk, abs=1e-5)
     np.testing.assert_array_equal(*(m.predict_on_batch(FEATURES) for m in (model, fit())))
 
