@@ -8,7 +8,6 @@ from keras_dbc.stopping.curves import (
     BEND_STDERR,
     DBC,
     DBC_FLAT,
-    DBC_SKIPPED,
     DBC_STDERR,
     ROWS_CHANGED,
     MetricHistory,
@@ -84,9 +83,8 @@ def _on_changes(history: MetricHistory, first: int, last: int) -> str:
 
 
 def _on_gaps(history: MetricHistory) -> str:
-    """Each measurement notes a flat reference, if only NaN."""
-    n_measured = len(history.values(DBC_FLAT))
-    if history.values(DBC_SKIPPED).keys() <= history.values(DBC_FLAT).keys():
+    if not history.without_dbc:
         return ""
+    n_measured = len(history.values(DBC_FLAT))
     n_epochs = len(history.values(DBC))
     return f"DBC is costly for this model, so it was measured in {n_measured} of {n_epochs} epochs."

@@ -201,6 +201,11 @@ class MetricHistory:
     def values(self, key: str) -> dict[int, float]:
         return self.logs.get(key, {})
 
+    @property
+    def without_dbc(self) -> set[int]:
+        """The epochs that were skipped for its cost. Each measurement notes a flat reference."""
+        return self.values(DBC_SKIPPED).keys() - self.values(DBC_FLAT).keys()
+
     def has_learned(self, epoch: int) -> bool:
         return self.points.get(epoch, EpochMetrics()).error <= self.basis.learned_error
 

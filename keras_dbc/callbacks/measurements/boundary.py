@@ -56,7 +56,6 @@ class BoundaryMeasurement(Measurement):
         is_training_stream = fit.data.is_watched and not isinstance(fit.data, ValidationStream)
         if is_training_stream and fit.data.watch and fit.options.n_pairs != 0:
             self._changing_rows = ChangingRows(fit.data.watch)
-        self._skipped: set[int] = set()  # for their cost
 
     @property
     def is_asked_for(self) -> bool:
@@ -127,9 +126,7 @@ class BoundaryMeasurement(Measurement):
         if not epoch.is_due:
             return False
         if self._is_needed(epoch):
-            self._skipped.discard(epoch.number)
             return True
-        self._skipped.add(epoch.number)
         self.fit.run.note({DBC_SKIPPED: 1})
         with Failure():  # Without memory for the copy, the epoch goes unmeasured.
             self.fit.candidates.hold()
@@ -186,9 +183,8 @@ class BoundaryMeasurement(Measurement):
     def measure_skipped(self, epoch: int) -> Boundary | None:
         """Measure an earlier epoch and add it to the history, if it was skipped for its cost."""
         fit = self.fit
-        if epoch not in self._skipped or epoch not in fit.candidates:
+        if epoch not in fit.run.history.without_dbc or epoch not in fit.candidates:
             return None
-        self._skipped.remove(epoch)
         boundary = Boundary.of_no_sets(fit.options.n_neighbors)
         result = None
         with Failure(), fit.candidates.loaded(epoch):
