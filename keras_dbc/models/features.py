@@ -14,7 +14,7 @@ from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.profile import DataProfile
 from keras_dbc.models.caller import Caller, cannot_call
 from keras_dbc.models.examples import note_example
-from keras_dbc.models.fixed_part import TrainedPart, find_trained_part, with_sublayers
+from keras_dbc.models.fixed_part import TrainedPart, find_trained_part
 from keras_dbc.models.logits import Classifier
 from keras_dbc.models.model_options import Augment, InputKey, ModelOptions, StandInNames
 from keras_dbc.models.tables import Read
@@ -164,16 +164,6 @@ class Features:
             if isinstance(layer, keras.layers.Masking):
                 return layer.mask_value
         return None
-
-    @property
-    def reads_layout(self) -> bool:
-        """Whether the trained part can use the order of a series' steps or an image's pixels."""
-        fixed = with_sublayers(self.trained.fixed_layers) if self.trained else []
-        for layer in self.caller.layers:
-            slides = hasattr(layer, "kernel_size") or isinstance(layer, keras.layers.RNN)
-            if slides and layer not in fixed:
-                return True
-        return any(len(column.shape) > 2 for column in self.data.columns)
 
     @property
     def input_names(self) -> dict[InputKey, int]:

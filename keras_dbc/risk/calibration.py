@@ -44,12 +44,6 @@ class Calibration(NamedTuple):
         return (1 - self.noise) * chances + self.noise / scores.shape[-1]
 
 
-def leads_of(logits: np.ndarray) -> np.ndarray:
-    """How far the largest logit is ahead of the runner-up, along the last axis."""
-    ordered = np.partition(logits, -2, axis=-1)
-    return ordered[..., -1] - ordered[..., -2]
-
-
 class _Loss(NamedTuple):
     """A negative log likelihood, and its gradients."""
 

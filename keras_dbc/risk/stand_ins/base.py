@@ -86,15 +86,6 @@ class StandIns:
         """The row behind each point that is measured: the stand-ins, and then `measured_rows`."""
         return np.concatenate([self.rows, self.measured_rows])
 
-    @property
-    def vouched_for(self) -> np.ndarray:
-        """For each measured row, whether the referee gives its label to half its stand-ins."""
-        if self.opinion is None:
-            return np.zeros(len(self.measured_rows), bool)
-        agrees = (self.opinion.answers == self.features.targets(self.rows)).all(axis=1)
-        votes = np.bincount(self.rows, np.where(agrees, 1, -1))
-        return votes[self.measured_rows] >= 0
-
     def points(self, which: np.ndarray) -> list[np.ndarray]:
         """The features at these indices of `point_rows`."""
         is_stand_in = which < len(self.rows)
