@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.stopping.report import Run
 from keras_dbc.folds.choice import DEFAULT_FOLDS
-from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState, Moment
+from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState, Checkpoint
 from keras_dbc.folds.splits import Fold, Splits
 from keras_dbc.held_out.estimates import Estimates
 from keras_dbc.models.held_out import HeldOutReader
@@ -94,7 +94,7 @@ class Candidate:
             places=numbers,
             splits=Splits(folds, run.read("groups")),
             curves={key: dict(enumerate(own[key] for own in figures)) for key in figures[0]},
-            moments={self.epoch: Moment(Signature([], 0), FoldState({}, []), held_out)},
+            checkpoints={self.epoch: Checkpoint(Signature([], 0), FoldState({}, []), held_out)},
         )
         model = _scoring_model(leaves[0].shape[1])
         read = HeldOutReader(model, ModelOptions())

@@ -64,8 +64,8 @@ class _Watcher(keras.callbacks.Callback):
         for name, values in varying.items():
             self.by_epoch[name].append(values)
         record = last_record(model)
-        if record and epoch in record.moments:
-            moment = record.moments[epoch]
+        if record and epoch in record.checkpoints:
+            moment = record.checkpoints[epoch]
             self.by_epoch["held_out_logits"].append(moment.held_out.predicted.leaves[0])
             first_fold = [(model.variables[i], w[0]) for i, w in moment.weights.weights.items()]
             with holding(first_fold):

@@ -75,18 +75,18 @@ def train_afresh(features: Features, rows: Rows, options: Options, verbose: bool
     with explained(_cannot_train), randomness.preserved(), Progress(verbose, "Folds") as progress:
         # Keras seeds an initializer from Python's generator.
         random.seed(int(Seed.NEW_WEIGHTS.rng(options.seed).integers(2**31)))
-        twin = _untrained(model)
-        keras_internals.compile_like(twin, model)
-        _undo_decay(twin, model)
+        clone = _untrained(model)
+        keras_internals.compile_like(clone, model)
+        _undo_decay(clone, model)
         bar = keras.callbacks.LambdaCallback(
             on_epoch_end=lambda *_: progress.advance(1 / _MOST_EPOCHS)
         )
         callbacks = [callback, DBCEarlyStopping(verbose=0), bar]
-        twin.fit(
+        clone.fit(
             x, rows.y, batch_size, _MOST_EPOCHS, 0, callbacks, sample_weight=rows.sample_weight
         )
-    record = memory.last_record(twin)
-    epoch = record.epoch_of(twin) if record else None
+    record = memory.last_record(clone)
+    epoch = record.epoch_of(clone) if record else None
     if record is None or epoch is None:
         raise NoFoldsError("they failed when the architecture was trained afresh")
     note = (
@@ -103,12 +103,12 @@ def _cannot_train(error: Exception) -> Exception:
     return NoFoldsError(f"the architecture cannot be trained afresh, because {as_reason(error)}")
 
 
-def _undo_decay(twin: keras.Model, model: keras.Model) -> None:
+def _undo_decay(clone: keras.Model, model: keras.Model) -> None:
     """A callback may have left the rate too low to learn at. Keras's own log each epoch's rate."""
     rates = getattr(getattr(model, "history", None), "history", {}).get("learning_rate")
     is_current = int(model.optimizer.iterations.numpy()) > 0  # or it has been compiled again
-    if rates and is_current and isinstance(twin.optimizer.learning_rate, keras.Variable):
-        twin.optimizer.learning_rate = float(max(rates))
+    if rates and is_current and isinstance(clone.optimizer.learning_rate, keras.Variable):
+        clone.optimizer.learning_rate = float(max(rates))
 
 
 def _untrained(model: keras.Model) -> keras.Model:

@@ -16,7 +16,7 @@ def fold_weights(model: keras.Model) -> list[dict[int, np.ndarray]] | None:
     epoch = record.epoch_of(model) if record else None
     if record is None or epoch is None:
         return None
-    by_place = record.moments[epoch].weights.on_host().weights
+    by_place = record.checkpoints[epoch].weights.on_host().weights
     place_of = {id(variable): place for place, variable in enumerate(model.variables)}
     places = [place_of[id(weight)] for weight in model.weights]
     stacked = {index: by_place[place] for index, place in enumerate(places) if place in by_place}

@@ -54,9 +54,9 @@ def judge_without_folds(features: Features, options: Options) -> Opinions:
     # Only the distinct rows were judged, so each row takes the result of the one that it equals.
     index_in_order = np.empty(len(data.labels), np.int64)
     index_in_order[data.order] = np.arange(len(data.order))
-    rows = np.flatnonzero(data.twins >= 0)
-    by_model = by_model[index_in_order[data.twins[rows]]]
-    by_referee = by_referee[index_in_order[data.twins[rows]]]
+    rows = np.flatnonzero(data.originals >= 0)
+    by_model = by_model[index_in_order[data.originals[rows]]]
+    by_referee = by_referee[index_in_order[data.originals[rows]]]
     targets = data.targets(rows)
     if referee.reads_pixels and has_memorised(by_model, targets):
         raise LeftOutError(

@@ -198,10 +198,10 @@ def traced_train_step(model: keras.Model) -> KerasPrivate:
     return inspect.unwrap(step, stop=lambda function: hasattr(function, "get_concrete_function"))
 
 
-def compile_like(twin: keras.Model, model: keras.Model) -> None:
+def compile_like(clone: keras.Model, model: keras.Model) -> None:
     """With the same loss and metrics, and a new optimizer of the same settings."""
     optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
-    twin.compile(**model._compile_config.config | {"optimizer": optimizer})
+    clone.compile(**model._compile_config.config | {"optimizer": optimizer})
 
 
 def build_metrics(model: keras.Model, y: Nested, y_pred: Nested) -> None:

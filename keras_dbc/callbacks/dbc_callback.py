@@ -200,13 +200,13 @@ class DBCCallback(MeasuringCallback):
         # The copy shares these, as they are only read, may be huge, and cannot always be copied.
         for shared in (self._data, self._options.augment):
             memo[id(shared)] = shared
-        twin = object.__new__(type(self))
-        memo[id(self)] = twin
-        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        clone = object.__new__(type(self))
+        memo[id(self)] = clone
+        clone.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         # The pickled state leaves out the rows, and keeps only the name of a layer.
         options = replace(self._options, model=self._options.model.for_a_copy())
-        twin.__dict__.update(_data=self._data, _options=options)
-        return twin
+        clone.__dict__.update(_data=self._data, _options=options)
+        return clone
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)

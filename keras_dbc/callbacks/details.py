@@ -167,7 +167,7 @@ class Details:
                 return [row_hashes(features.inputs.take(row)).item() for row in places[:, None]]
             assert findings.validation is not None
             rows = findings.validation.epochs[epoch].recorded.rows
-            return rows.copies[np.searchsorted(rows.ids, ids)].tolist()
+            return rows.duplicates[np.searchsorted(rows.ids, ids)].tolist()
 
         data = call.x if source == FOLDS else call.validation_data
         if is_stream(data):

@@ -49,7 +49,7 @@ class Dataset:
         order: The usable rows, by label and then by content. Repeats of a row are left out, so
             any shuffle or repetition of the same data gives the same sequence.
         counts, weights: (N,) for each row of `order`, as in `RowFacts`, with its repeats included.
-        twins: (N,) the row of `order` that equals each row, or −1 for one that is left out.
+        originals: (N,) the row of `order` that equals each row, or −1 for one that is left out.
         incomplete_rows: The usable rows that hold a NaN or an infinite value.
         identity, input_identity: Of the rows with their labels, and without.
         labels, source_rows, task, label_width, groups: As in `RowFacts`.
@@ -58,7 +58,7 @@ class Dataset:
     structure: Nested
     columns: Sequence[Column]
     order: np.ndarray
-    twins: np.ndarray
+    originals: np.ndarray
     incomplete_rows: np.ndarray
     identity: Identity
     input_identity: Identity
@@ -83,13 +83,13 @@ class Dataset:
 
         counts = np.zeros(len(hashes), np.int64)
         counts[distinct] = np.bincount(inverse, facts.counts[usable])
-        twins = np.full(len(hashes), -1)
-        twins[usable] = distinct[inverse]
+        originals = np.full(len(hashes), -1)
+        originals[usable] = distinct[inverse]
         return cls(
             structure=structure,
             columns=columns,
             order=distinct[np.lexsort((positions[distinct], facts.labels[distinct]))],
-            twins=twins,
+            originals=originals,
             incomplete_rows=usable[~np.isfinite(positions[usable])],
             identity=Identity.of(distinct_hashes),
             input_identity=Identity.of(with_labels(input_hashes[distinct], 0)),
@@ -157,9 +157,9 @@ class Dataset:
         return self.task.members(self.labels, self.order)
 
     @functools.cached_property
-    def peers(self) -> np.ndarray:
-        """(N,) equal for rows that may be copies of each other."""
-        return self.task.peers(self.labels)
+    def label_groups(self) -> np.ndarray:
+        """(N,) equal for rows that may be duplicates of each other."""
+        return self.task.label_groups(self.labels)
 
     def targets(self, rows: np.ndarray) -> np.ndarray:
         """(n, decisions) the right answers for these rows."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_dbc.backends.checksums import checksum
 from keras_dbc.data import Dataset
-from keras_dbc.data.copies import without_interpolated
+from keras_dbc.data.duplicates import without_interpolated
 from keras_dbc.data.draw import Draw, Strategy
 from keras_dbc.data.geometry import Geometry
 from keras_dbc.data.kinds import Kind, gives_label_away, kinds_of

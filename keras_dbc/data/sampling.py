@@ -45,11 +45,11 @@ class Sampler:
             self._pool = Pool(sum(map(_bytes_per_row, leaves)))
         self._check_shapes(columns)
         labels, weights = self._reader.read(as_arrays(y, as_fed=True), weights, len(columns[0]))
-        peers = self._reader.task(labels).peers(labels)
+        label_groups = self._reader.task(labels).label_groups(labels)
         input_hashes, _ = scan(columns, as_fed=True)
         hashes = with_labels(input_hashes, labels).tolist()
         for i in np.flatnonzero(weights).tolist():
-            pool_label = int(peers[i])
+            pool_label = int(label_groups[i])
             if self._pool.wants(pool_label, hashes[i], weights[i]):
                 self._last_new_row = self.n_read + i
                 copies = [leaf[i : i + 1].copy() for leaf in leaves]

@@ -65,7 +65,7 @@ def _stacked(by_fold: Tensor) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Moment:
+class Checkpoint:
     """The folds at the end of one epoch."""
 
     signature: Signature  # of the model's own weights then
@@ -82,7 +82,7 @@ class FoldRecord:
         task: As the rows were read, and the model's output bore out.
         is_partial: Whether the rows are only the first of a stream's.
         curves: {key: {epoch: value}} of the scores.
-        moments: By epoch, those whose weights the model may end with.
+        checkpoints: By epoch, those whose weights the model may end with.
         optimizer, iterations, optimizer_state: The model's, its steps, and the folds' at the end.
     """
 
@@ -95,30 +95,30 @@ class FoldRecord:
     class_weight: Mapping[int, float] | None = None
     is_partial: bool = False
     curves: dict[str, dict[int, float]] = field(default_factory=dict)
-    moments: dict[int, Moment] = field(default_factory=dict)
+    checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
     optimizer: "weakref.ref[keras.Optimizer] | None" = None
     iterations: int = 0
     optimizer_state: list[np.ndarray] = field(default_factory=list)
 
     def move_to_host(self) -> None:
-        self.moments = {
-            epoch: replace(moment, weights=moment.weights.on_host())
-            for epoch, moment in self.moments.items()
+        self.checkpoints = {
+            epoch: replace(checkpoint, weights=checkpoint.weights.on_host())
+            for epoch, checkpoint in self.checkpoints.items()
         }
 
     def epoch_of(self, model: keras.Model) -> int | None:
         """The latest whose weights the model has now."""
-        return latest_match(model, {at: each.signature for at, each in self.moments.items()})
+        return latest_match(model, {at: each.signature for at, each in self.checkpoints.items()})
 
     @functools.cached_property
     def _row_facts(self) -> RowFacts:
-        """Rows that repeat by chance may differ in class. They share no group, so are no copies."""
+        """Rows that repeat by chance may differ in class. They share no group, so are no duplicates."""
         groups = self.splits.groups
-        _, copies = np.unique(self.inputs * (groups.max() + 1) + groups, return_inverse=True)
-        return RowFacts(np.arange(len(groups)), np.argsort(self.by_content), groups, copies)
+        _, duplicates = np.unique(self.inputs * (groups.max() + 1) + groups, return_inverse=True)
+        return RowFacts(np.arange(len(groups)), np.argsort(self.by_content), groups, duplicates)
 
     def recorded(self, epoch: int) -> Recorded:
-        found = self.moments[epoch].held_out
+        found = self.checkpoints[epoch].held_out
         notes = [self.splits.sentence]
         if self.is_partial:
             notes.append(f"They hold out only the {len(self.inputs):,} rows of the first epoch.")

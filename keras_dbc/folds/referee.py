@@ -17,6 +17,6 @@ def referee_for(features: Features, places: np.ndarray, options: Options) -> Ref
 
     def probabilities(ids: np.ndarray) -> np.ndarray:
         referee = SecondOpinion(features, profile_of(features, options), options.seed)
-        return special.softmax(referee.logits(data.twins[places[ids]]), axis=2)
+        return special.softmax(referee.logits(data.originals[places[ids]]), axis=2)
 
     return (lambda ids: attempt(lambda: probabilities(ids))) if data.task.has_risk else None

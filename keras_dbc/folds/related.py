@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, stats
 from scipy.sparse import csgraph
 
-from keras_dbc.data import Dataset, copies
+from keras_dbc.data import Dataset, duplicates
 from keras_dbc.data.kinds import Kind
 from keras_dbc.data.neighbors import Vectors
 from keras_dbc.data.profile import DataProfile
@@ -32,7 +32,7 @@ class Relations(NamedTuple):
         note: What was found, in words that can follow "The folds".
         gap, in_time: So many rows before and after a held-out one, in this order of the rows, are
             not trained on.
-        copies: (N,) numbers. No row with a held-out row's number is trained on.
+        duplicates: (N,) numbers. No row with a held-out row's number is trained on.
         only_equal_rows: Whether no rows are related but equal ones.
     """
 
@@ -41,7 +41,7 @@ class Relations(NamedTuple):
     note: str = ""
     gap: int = 0
     in_time: np.ndarray | None = None
-    copies: np.ndarray | None = None
+    duplicates: np.ndarray | None = None
     only_equal_rows: bool = False
 
 
@@ -65,24 +65,24 @@ def find_relations(
         gap = int(_GAP_SHARE * is_real.sum() / n_blocks)
         return Relations(blocks, sources, note, gap, np.arange(n_rows))
 
-    places = np.where(places >= 0, profile.data.twins[places], -1)
-    found, are_windows = profile.once("copies", lambda: _near_copies(profile))
+    places = np.where(places >= 0, profile.data.originals[places], -1)
+    found, are_windows = profile.once("duplicates", lambda: _near_duplicates(profile))
     near = np.arange(n_rows)
     if found is not None:
         near = np.where(places >= 0, n_rows + found[places], near)
     is_too_long = are_windows & (np.bincount(near)[near] > n_rows / n_folds)
     if rows.groups is not None:
         near = np.where(is_too_long, np.arange(n_rows), near)
-        alike = _joined(_exact_copies(rows), near)
+        alike = _joined(_exact_duplicates(rows), near)
         note = "keep each of `groups` whole"
         if _joined(rows.groups, alike).max() + 1 < len(np.unique(rows.groups)):
-            note += ", and train on no copy of a row that they hold out"
-        return Relations(rows.groups, sources, note, copies=alike)
+            note += ", and train on no duplicate of a row that they hold out"
+        return Relations(rows.groups, sources, note, duplicates=alike)
     if is_too_long.any():
         return _stretches(profile, places, near, is_too_long, sources, n_folds)
-    groups = _joined(_exact_copies(rows), near)
-    has_copies = len(np.unique(groups)) < n_rows or not is_real.all()
-    note = "keep copies of a row together" if has_copies else ""
+    groups = _joined(_exact_duplicates(rows), near)
+    has_duplicates = len(np.unique(groups)) < n_rows or not is_real.all()
+    note = "keep duplicates of a row together" if has_duplicates else ""
     is_exact = bool(is_real.all()) and found is None
     return Relations(groups, sources, note, only_equal_rows=is_exact)
 
@@ -101,7 +101,9 @@ def _stretches(
     gap = 0
     for number in np.unique(series[is_too_long]):
         own = np.flatnonzero(series == number)
-        starts[own] = copies.window_starts(profile.data, profile.columns(Kind.NUMBERS), places[own])
+        starts[own] = duplicates.window_starts(
+            profile.data, profile.columns(Kind.NUMBERS), places[own]
+        )
         groups[own] += (stats.rankdata(starts[own], "min") - 1) * n_folds // len(own)
         n_overlapping = len(own) / np.ptp(starts[own])
         gap = max(gap, int(min(n_overlapping, _WIDEST_GAP * len(own) / n_folds)))
@@ -113,38 +115,38 @@ def _as_features(rows: Rows, input_rows: np.ndarray) -> np.ndarray:
     """(N,) the row of the features that equals each row, or −1 if it is not among them."""
     places = np.full(len(rows.data.labels), -1)
     places[input_rows] = np.arange(len(input_rows))
-    return np.where(rows.is_used, places[rows.twins], -1)
+    return np.where(rows.is_used, places[rows.originals], -1)
 
 
 def _n_series(features: Dataset, places: np.ndarray) -> int:
     most_rows = min(_MOST_TIMED_ROWS, BUDGET.sample // (32 * features.n_features))
     known = places[places >= 0][:most_rows]
-    return interleaved_series(features.flat(known), features.peers[known])
+    return interleaved_series(features.flat(known), features.label_groups[known])
 
 
-def _exact_copies(rows: Rows) -> np.ndarray:
+def _exact_duplicates(rows: Rows) -> np.ndarray:
     """Keeping together rows that repeat by chance would hide from a fold what new rows show."""
     data = rows.data
     _, first, groups, counts = np.unique(
         rows.inputs, return_index=True, return_inverse=True, return_counts=True
     )
-    is_copied = counts > 1
-    if is_copied.any() and len(first) > 1 and data.holds_only_numbers:
+    is_duplicated = counts > 1
+    if is_duplicated.any() and len(first) > 1 and data.holds_only_numbers:
         distinct = rows.places[first]
-        is_copied[is_copied] = ~copies.repeat_by_chance(
-            data, distinct[is_copied], np.unique(distinct)
+        is_duplicated[is_duplicated] = ~duplicates.repeat_by_chance(
+            data, distinct[is_duplicated], np.unique(distinct)
         )
-    return np.where(is_copied[groups] & rows.is_used, first[groups], np.arange(len(rows)))
+    return np.where(is_duplicated[groups] & rows.is_used, first[groups], np.arange(len(rows)))
 
 
-def _near_copies(profile: DataProfile) -> tuple[np.ndarray | None, bool]:
+def _near_duplicates(profile: DataProfile) -> tuple[np.ndarray | None, bool]:
     """A group for each row of the features, if any, and whether those are of windows."""
     data = profile.data
     shuffled = profile.real_rows
-    windows = copies.window_groups(data, profile.columns(Kind.NUMBERS), shuffled)
+    windows = duplicates.window_groups(data, profile.columns(Kind.NUMBERS), shuffled)
     if windows is not None:
         return windows, True
-    return copies.near_copies(data, _points_of(profile), shuffled), False
+    return duplicates.near_duplicates(data, _points_of(profile), shuffled), False
 
 
 def _points_of(profile: DataProfile) -> Vectors:
@@ -177,7 +179,7 @@ def _text_points(profile: DataProfile, texts: list[int], rows: np.ndarray) -> np
             values = column.matrix[rows]
         owners, places = values.nonzero()
         ids = values[owners, places] if profile.kinds[index] is Kind.TOKENS else places
-        points.append(copies.word_points(ids, owners, len(rows)))
+        points.append(duplicates.word_points(ids, owners, len(rows)))
     return np.hstack(points, dtype=float)
 
 
@@ -197,13 +199,13 @@ def _sources(rows: Rows, profile: DataProfile, input_rows: np.ndarray) -> np.nda
     if not len(made) or not any(column.dtype.kind == "f" for column in rows.fed):
         return sources
     ends = np.full((len(features.labels), 2), -1)
-    for label in np.unique(features.peers[made]):
-        own = made[features.peers[made] == label]
-        real = profile.real_rows[features.peers[profile.real_rows] == label]
-        ends[own] = copies.line_ends(profile.geometry(), own, real)
+    for label in np.unique(features.label_groups[made]):
+        own = made[features.label_groups[made] == label]
+        real = profile.real_rows[features.label_groups[profile.real_rows] == label]
+        ends[own] = duplicates.line_ends(profile.geometry(), own, real)
     places = _as_features(rows, input_rows)
     known = np.flatnonzero(places >= 0)
-    places = features.twins[places[known]]
+    places = features.originals[places[known]]
     row_at = np.zeros(len(features.labels), int)
     row_at[places] = known
     is_made = ends[places, 0] >= 0

@@ -59,9 +59,9 @@ class Rows:
         return len(self.places)
 
     @property
-    def twins(self) -> np.ndarray:
+    def originals(self) -> np.ndarray:
         """(N,) the first of the rows of `data` that equal each row."""
-        return np.where(self.is_used, self.data.twins[self.places], self.places)
+        return np.where(self.is_used, self.data.originals[self.places], self.places)
 
     @property
     def labels(self) -> np.ndarray:
@@ -80,7 +80,7 @@ class Rows:
     def identity(self) -> str:
         """Equal for the same rows in any order."""
         data = self.data
-        counts = np.bincount(self.twins[self.is_used], minlength=len(data.labels))
+        counts = np.bincount(self.originals[self.is_used], minlength=len(data.labels))
         return f"{data.fingerprint}-{checksum([counts[data.order]])}-{len(self)}"
 
     @property
@@ -88,7 +88,7 @@ class Rows:
         """All N, in an order that is the same however the user's are sorted."""
         ranks = np.full(len(self.data.labels), len(self.data.order))
         ranks[self.data.order] = np.arange(len(self.data.order))
-        return np.argsort(ranks[self.twins], kind="stable")
+        return np.argsort(ranks[self.originals], kind="stable")
 
 
 def rows_of_arrays(
@@ -98,7 +98,7 @@ def rows_of_arrays(
     y = as_arrays(y)
     sample_weight = _loss_weights(y, sample_weight, class_weight)
     places = np.arange(len(known.labels))
-    return Rows(known, places, known.twins >= 0, known.columns, y, sample_weight, known.groups)
+    return Rows(known, places, known.originals >= 0, known.columns, y, sample_weight, known.groups)
 
 
 def _loss_weights(

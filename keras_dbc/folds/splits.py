@@ -100,8 +100,8 @@ def _near(is_held: np.ndarray, relations: Relations) -> np.ndarray:
     in_time = relations.in_time
     if in_time is not None:
         is_near[in_time] = ndimage.maximum_filter1d(is_held[in_time], 2 * relations.gap + 1)
-    if relations.copies is not None:
-        is_near |= np.isin(relations.copies, relations.copies[is_held])
+    if relations.duplicates is not None:
+        is_near |= np.isin(relations.duplicates, relations.duplicates[is_held])
     return is_near
 
 

@@ -70,7 +70,7 @@ class Table:
     def _of_features(self, trained: TrainedPart) -> list[np.ndarray]:
         """Of equal rows, only the first has its features computed."""
         rows = self._rows
-        inputs = self._features.inputs_of(trained, rows.twins)
+        inputs = self._features.inputs_of(trained, rows.originals)
         unused = np.flatnonzero(~rows.is_used)
         if len(unused):  # The data may lack them, and they still reach batch normalisation.
             inputs = [leaf.copy() for leaf in inputs]

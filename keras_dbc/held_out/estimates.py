@@ -155,7 +155,9 @@ class Estimates:
             levels = np.unique((weights / weights.max()).round(4).astype("float32"))
             basis += f"-{zlib.crc32(levels.tobytes())}"
         _, sizes = held_out.by_group
-        group_size = 2 ** round(math.log2(sizes.mean()))  # A few near-copies make no difference.
+        group_size = 2 ** round(
+            math.log2(sizes.mean())
+        )  # A few near-duplicates make no difference.
         return basis if group_size == 1 else f"{basis}-groups of {group_size}"
 
     @functools.cached_property

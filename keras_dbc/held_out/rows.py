@@ -46,13 +46,13 @@ class RowFacts(NamedTuple):
         ids: Its row's number in the user's data. Folds may predict a row twice.
         ranks: In an order of the rows that depends on their content alone.
         groups: Rows of one group are not independent.
-        copies: Equal for rows with the same inputs.
+        duplicates: Equal for rows with the same inputs.
     """
 
     ids: np.ndarray
     ranks: np.ndarray
     groups: np.ndarray
-    copies: np.ndarray
+    duplicates: np.ndarray
 
     def take(self, which: np.ndarray) -> "RowFacts":
         return RowFacts(*(field[which] for field in self))

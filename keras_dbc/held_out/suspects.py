@@ -48,7 +48,7 @@ def suspects_of(
     places = _judged_once(held_out, predictions)
     ids = held_out.rows.ids[places]
     evidence = Evidence(
-        copies=held_out.rows.copies[places],
+        duplicates=held_out.rows.duplicates[places],
         own_outputs=None if own_outputs is None else own_outputs[ids],
         referee=referee(ids) if referee else None,
     )
@@ -68,7 +68,7 @@ def wrong_labels(held_out: HeldOut) -> WrongLabels:
     places = places[:: math.ceil(len(places) / most_rows)]
     choices = task.choices(Predictions(*(part[places] for part in predictions)))
     found = judge_labels(
-        choices.probabilities[:, 0], choices.labels[:, 0], held_out.rows.copies[places]
+        choices.probabilities[:, 0], choices.labels[:, 0], held_out.rows.duplicates[places]
     )
     if found.n_wrong is None:
         return WrongLabels()

@@ -21,7 +21,7 @@ AUTO = "auto"
 
 @dataclass(frozen=True)
 class CopiedLayer:
-    """A layer in a copy of a callback, which may be used with the same model or with a twin."""
+    """A layer in a copy of a callback, which may be used with the same model or with a clone."""
 
     name: str
     original: keras.Layer | None = None
@@ -79,7 +79,7 @@ class ModelOptions:
         return self.threshold is not None or self.from_logits is not None
 
     def for_a_copy(self) -> Self:
-        """A copy of a callback may be used with a twin of the model, whose layers are others."""
+        """A copy of a callback may be used with a clone of the model, whose layers are others."""
         if isinstance(self.layer, keras.Layer):
             return replace(self, layer=CopiedLayer(self.layer.name, self.layer))
         return self

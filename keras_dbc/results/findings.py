@@ -95,7 +95,9 @@ class Findings:
     def _evidence(self, source: str, epoch: int) -> Evidence | None:
         folds = self.record
         validation = self.validation
-        kept = (folds and folds.moments) if source == FOLDS else (validation and validation.epochs)
+        kept = (
+            (folds and folds.checkpoints) if source == FOLDS else (validation and validation.epochs)
+        )
         if self.model is None or not kept or epoch not in kept:
             return None
         key = epoch, max(kept)  # Later epochs show how lucky this one was.

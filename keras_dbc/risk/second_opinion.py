@@ -86,7 +86,7 @@ class SecondOpinion:
 
 
 def _groups_of(features: Features, neighborhood: Neighborhood | None) -> np.ndarray:
-    """Each row's group: the user's, or else that of its near-copies, or else one of its own."""
+    """Each row's group: the user's, or else that of its near-duplicates, or else one of its own."""
     data = features.inputs
     if data.groups is not None:
         return data.groups

@@ -24,12 +24,12 @@ class Evidence(NamedTuple):
     """What bears on n rows' labels, besides the held-out predictions.
 
     Attributes:
-        copies: (n,) equal for rows with the same inputs.
+        duplicates: (n,) equal for rows with the same inputs.
         own_outputs: Those of the user's model, if it may not have trained on these rows either.
         referee: (n, decisions, choices) the referee's held-out probabilities.
     """
 
-    copies: np.ndarray
+    duplicates: np.ndarray
     own_outputs: np.ndarray | None = None
     referee: np.ndarray | None = None
 
@@ -107,8 +107,8 @@ class Task(abc.ABC):
         """(n, decisions) the right answers."""
         return np.empty((len(labels), 0), np.int64)
 
-    def peers(self, labels: np.ndarray) -> np.ndarray:
-        """Equal for rows that may be copies of each other."""
+    def label_groups(self, labels: np.ndarray) -> np.ndarray:
+        """Equal for rows that may be duplicates of each other."""
         return np.zeros_like(labels)
 
     def strata(self, labels: np.ndarray) -> np.ndarray:

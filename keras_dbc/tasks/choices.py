@@ -82,7 +82,7 @@ class ChoiceTask(Task):
             judge_labels(
                 probabilities[:, decision],
                 labels,
-                evidence.copies,
+                evidence.duplicates,
                 own=None if own is None else own[:, decision],
                 referee=None if evidence.referee is None else evidence.referee[:, decision],
             )

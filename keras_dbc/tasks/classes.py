@@ -21,7 +21,7 @@ class Classes(ChoiceTask):
     def targets(self, labels: np.ndarray) -> np.ndarray:
         return labels[:, None]
 
-    def peers(self, labels: np.ndarray) -> np.ndarray:
+    def label_groups(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
     def strata(self, labels: np.ndarray) -> np.ndarray:

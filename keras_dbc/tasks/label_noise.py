@@ -46,7 +46,7 @@ class _Noise(NamedTuple):
 def judge_labels(
     probabilities: np.ndarray,
     labels: np.ndarray,
-    copies: np.ndarray,
+    duplicates: np.ndarray,
     own: np.ndarray | None = None,
     referee: np.ndarray | None = None,
 ) -> Judgement:
@@ -54,17 +54,17 @@ def judge_labels(
     Args:
         probabilities: (n, K) held out.
         labels: (n,) as they were given.
-        copies: (n,) equal for rows with the same inputs, whose labels are evidence for each other.
+        duplicates: (n,) equal for rows with the same inputs, whose labels are evidence for each other.
         own: (n, K) by a model that may not have trained on these rows either.
         referee: (n, K) held out, by the referee.
     """
-    by_folds = _judge(probabilities, labels, copies)
+    by_folds = _judge(probabilities, labels, duplicates)
     if referee is not None:
-        by_folds = _with_referee(by_folds, _judge(referee, labels, copies))
+        by_folds = _with_referee(by_folds, _judge(referee, labels, duplicates))
     if own is None or has_memorised(own, labels):
         return by_folds
     # A model that disputes labels has not memorised them all, and may know more than the folds.
-    by_own = _judge(own, labels, copies)
+    by_own = _judge(own, labels, duplicates)
     both = np.stack([by_folds.scores, by_own.scores])
     wrong = special.logsumexp(special.log_expit(both), axis=0, b=_SHARES)
     right = special.logsumexp(special.log_expit(-both), axis=0, b=_SHARES)
@@ -94,7 +94,7 @@ def _with_referee(by_folds: Judgement, by_referee: Judgement) -> Judgement:
     return by_folds._replace(scores=scores, suggested=suggested, n_wrong=n_wrong)
 
 
-def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> Judgement:
+def _judge(probabilities: np.ndarray, labels: np.ndarray, duplicates: np.ndarray) -> Judgement:
     logits = np.log(probabilities.astype(float).clip(_LEAST_PROBABILITY))
     logits -= logits.mean(axis=1, keepdims=True)
     surest = _surest(logits)
@@ -102,12 +102,12 @@ def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) ->
 
     # A table that all but rules out other mistakes would put one weak pattern above them all.
     cautious_table = noise.table.clip(min=_LEAST_RANKED_RATE / len(noise.table))
-    scores, suggested = _log_odds(noise._replace(table=cautious_table), logits, labels, copies)
-    posterior = special.softmax(_log_posterior(noise, logits, labels, copies), axis=1)
+    scores, suggested = _log_odds(noise._replace(table=cautious_table), logits, labels, duplicates)
+    posterior = special.softmax(_log_posterior(noise, logits, labels, duplicates), axis=1)
     are_right = posterior[np.arange(len(labels)), logits.argmax(axis=1)]
     if gain < _LEAST_EVIDENCE:
         return Judgement(scores, suggested, None, gain, are_right)
-    fitted_scores, _ = _log_odds(noise, logits, labels, copies)
+    fitted_scores, _ = _log_odds(noise, logits, labels, duplicates)
     chances = special.expit(fitted_scores)
     likeliest = chances.sum()
     low = chances[fitted_scores > 0].sum()
@@ -118,20 +118,20 @@ def _judge(probabilities: np.ndarray, labels: np.ndarray, copies: np.ndarray) ->
 
 
 def _log_posterior(
-    noise: _Noise, logits: np.ndarray, labels: np.ndarray, copies: np.ndarray
+    noise: _Noise, logits: np.ndarray, labels: np.ndarray, duplicates: np.ndarray
 ) -> np.ndarray:
     """Of each row's true class, up to a constant."""
-    _, copies = np.unique(copies, return_inverse=True)
-    evidence = np.zeros((copies.max() + 1, logits.shape[1]))
-    np.add.at(evidence, copies, np.log(noise.table.T[labels]))
-    return noise.log_priors(logits) + evidence[copies]
+    _, duplicates = np.unique(duplicates, return_inverse=True)
+    evidence = np.zeros((duplicates.max() + 1, logits.shape[1]))
+    np.add.at(evidence, duplicates, np.log(noise.table.T[labels]))
+    return noise.log_priors(logits) + evidence[duplicates]
 
 
 def _log_odds(
-    noise: _Noise, logits: np.ndarray, labels: np.ndarray, copies: np.ndarray
+    noise: _Noise, logits: np.ndarray, labels: np.ndarray, duplicates: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """That each label is wrong, and the likeliest other class."""
-    posterior = _log_posterior(noise, logits, labels, copies)
+    posterior = _log_posterior(noise, logits, labels, duplicates)
     given = np.arange(len(labels)), labels
     right = posterior[given]
     posterior[given] = -np.inf

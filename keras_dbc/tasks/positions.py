@@ -52,7 +52,7 @@ class Positions(ChoiceTask):
         own = None
         if evidence.own_outputs is not None:
             own = self.probabilities(evidence.own_outputs)[is_real]
-        same_place = evidence.copies[rows] * labels.shape[1] + places
+        same_place = evidence.duplicates[rows] * labels.shape[1] + places
         found = judge_labels(
             special.softmax(logits[is_real], axis=1), labels[is_real], same_place, own
         )

@@ -21,7 +21,7 @@ class Tags(ChoiceTask):
     def targets(self, labels: np.ndarray) -> np.ndarray:
         return self._table[np.searchsorted(self._known_labels, labels)].astype(np.int64)
 
-    def peers(self, labels: np.ndarray) -> np.ndarray:
+    def label_groups(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
     def strata(self, labels: np.ndarray) -> np.ndarray:

@@ -116,13 +116,13 @@ class ValidationLog:
             raise LeftOutError("the validation data gave no rows")
         predicted = showing.joined([part.predicted for part in parts])
         ids = np.concatenate([part.ids for part in parts])
-        copies, ranks = map(np.concatenate, zip(*(part.hashes for part in parts), strict=True))
+        duplicates, ranks = map(np.concatenate, zip(*(part.hashes for part in parts), strict=True))
         if not (has_loss and predicted.layout.n_outputs):
             if "loss" not in scores:
                 raise LeftOutError("the model's own test_step logs no loss")
             batches = np.repeat([part.batch for part in parts], [len(part.ids) for part in parts])
             predicted.leaves[-1] = self._row_losses(batches, scores["loss"])
-        rows = RowFacts(ids, ranks, ids if groups is None else groups[ids], copies)
+        rows = RowFacts(ids, ranks, ids if groups is None else groups[ids], duplicates)
 
         is_known = np.ones(len(ids), bool)
         for outputs in (*predicted.leaves[: predicted.layout.n_outputs], predicted.leaves[-1]):

@@ -150,8 +150,8 @@ def test_copies_before_during_and_after_use(tmp_path):
     copies += [copy.deepcopy(callbacks[:2]), pickle.loads(pickle.dumps(callbacks[:2]))]
     assert copies[-1][0].results[0].mean == expected[0]
     assert copies[-1][0].model is None
-    for twins in copies:
-        assert model.fit(*blobs(), callbacks=twins, verbose=0).history["dbc"] == expected
+    for originals in copies:
+        assert model.fit(*blobs(), callbacks=originals, verbose=0).history["dbc"] == expected
 
 
 @pytest.mark.any_backend

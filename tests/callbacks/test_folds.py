@@ -38,7 +38,7 @@ def test_keras_monitors_read_its_keys_and_so_ask_for_folds(budget):
     stopper = keras.callbacks.EarlyStopping("cv_loss", patience=2, restore_best_weights=True)
     logs = fit(model, stopper, epochs=40)
     assert len(logs["loss"]) == np.argmin(logs["cv_loss"]) + 3
-    held_out = last_record(model).moments[last_record(model).epoch_of(model)].held_out
+    held_out = last_record(model).checkpoints[last_record(model).epoch_of(model)].held_out
     assert held_out.scores["loss"] == min(logs["cv_loss"])
     with pytest.raises(ValueError, match=r"monitors 'cv_loss'.*folds=0"):
         fit(trainable(), NoEpoch(), stopper, ours=DBCCallback(folds=0))
@@ -151,7 +151,7 @@ def test_only_a_few_epochs_are_held(monkeypatch):
     model = trainable()
     sizes = []
     count = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda *_: sizes.append(len(last_record(model).moments))
+        on_epoch_end=lambda *_: sizes.append(len(last_record(model).checkpoints))
     )
     fit(model, count, DBCEarlyStopping(patience=60, verbose=0), epochs=60)
     assert max(sizes) <= 7

@@ -104,8 +104,8 @@ def test_a_validation_stream_is_measured_from_its_first_pass_and_not_disturbed(h
 
     plain, _, plain_losses = run()
     unnamed = [DBCCallback(**SMALL)] if has_unnamed else []
-    twins = [DBCCallback(name=name, **SMALL) for name in ("val", "val_too")]
-    model, logs, losses = run(*twins, *unnamed)
+    originals = [DBCCallback(name=name, **SMALL) for name in ("val", "val_too")]
+    model, logs, losses = run(*originals, *unnamed)
     assert_identical(model.get_weights(), plain.get_weights())
     np.testing.assert_allclose(losses, plain_losses, rtol=1e-5)
     assert np.isfinite(logs["val_dbc"]).tolist() == [False, True, True, True]

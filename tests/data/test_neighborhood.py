@@ -1,4 +1,4 @@
-"""Rows that are copies of each other never stand in for each other."""
+"""Rows that are duplicates of each other never stand in for each other."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from sklearn.metrics import pairwise_distances
 
 from keras_dbc import DBCCallback, assess, suspect_labels
 from keras_dbc.data import load
-from keras_dbc.data.copies import window_groups
+from keras_dbc.data.duplicates import window_groups
 from tests.helpers import (
     SMALL,
     NoEpoch,

@@ -494,7 +494,7 @@ def test_predictions_that_would_not_fit_are_scored_in_parts(budget):
     budget(predictions=2000, step=1)
     model = make()
     in_parts = model.fit(x, y, callbacks=[DBCCallback(folds=2)], verbose=0, shuffle=False).history
-    assert last_record(model).moments[0].held_out.share <= 0.5
+    assert last_record(model).checkpoints[0].held_out.share <= 0.5
     budget(predictions=2**26)
     whole = make().fit(x, y, callbacks=[DBCCallback(folds=2)], verbose=0, shuffle=False).history
     assert in_parts["cv_accuracy"] == pytest.approx(whole["cv_accuracy"], abs=1e-6)

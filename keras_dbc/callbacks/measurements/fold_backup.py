@@ -8,7 +8,7 @@ from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.state import Weights
 from keras_dbc.folds.fold_models import FoldModels
-from keras_dbc.folds.memory import FoldRecord, FoldState, Moment
+from keras_dbc.folds.memory import FoldRecord, FoldState, Checkpoint
 from keras_dbc.models.signature import Signature
 from keras_dbc.stopping.curves import MeasurementConfig, MetricHistory
 
@@ -62,9 +62,9 @@ class FoldBackup:
         for at, state in self._states.items():
             arrays[f"{at} weights"] = _listed(state)
             arrays[f"{at} optimizer"] = state.optimizer
-        for at, moment in record.moments.items():
-            signature = moment.signature
-            arrays[f"{at} ended"] = _listed(moment.weights.on_host())
+        for at, checkpoint in record.checkpoints.items():
+            signature = checkpoint.signature
+            arrays[f"{at} ended"] = _listed(checkpoint.weights.on_host())
             arrays[f"{at} signature"] = [np.array(signature.places), np.array(signature.checksum)]
         self._backup.save(label, arrays)
 
@@ -81,7 +81,7 @@ class FoldBackup:
                 weights = FoldState(_by_place(arrays[name]), [])
                 models.load(weights)
                 signature = Signature(places.tolist(), int(value))
-                record.moments[int(at)] = Moment(signature, weights, models.predict())
+                record.checkpoints[int(at)] = Checkpoint(signature, weights, models.predict())
         state = FoldState(_by_place(arrays[f"{epoch} weights"]), arrays[f"{epoch} optimizer"])
         self._states = {epoch: state}
         models.load(state)

@@ -23,7 +23,7 @@ from keras_dbc.data import Dataset
 from keras_dbc.folds import choice, memory, starting_weights
 from keras_dbc.folds.batches import BatchLog
 from keras_dbc.folds.fold_models import FoldModels, Taken
-from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState, Moment
+from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState, Checkpoint
 from keras_dbc.folds.own_steps import OwnSteps, is_small
 from keras_dbc.folds.rows import DEFAULT_BATCH_SIZE, Rows
 from keras_dbc.folds.splits import Splits
@@ -273,7 +273,7 @@ class FoldsMeasurement(Measurement):
         epoch = earlier.epoch_of(self.fit.model) if earlier else None
         if earlier is None or epoch is None:
             return self._backup.places
-        return list(earlier.moments[epoch].weights.weights)
+        return list(earlier.checkpoints[epoch].weights.weights)
 
     def _why_not_from_these_weights(self, features: Features, rows: Rows) -> str | None:
         """Folds must not start from weights that have seen their held-out rows."""
@@ -335,7 +335,7 @@ class FoldsMeasurement(Measurement):
     def _complete_history(self) -> None:
         """A backup of format 4 has the folds of the epochs that may be kept, and no errors."""
         run = self.fit.run
-        for epoch in self._record.moments.keys() - run.history.held_out.get(FOLDS, {}).keys():
+        for epoch in self._record.checkpoints.keys() - run.history.held_out.get(FOLDS, {}).keys():
             run.history = run.history.with_held_out(FOLDS, epoch, self._error_of(epoch))
 
     def _error_of(self, epoch: int) -> HeldOutError:
@@ -349,14 +349,16 @@ class FoldsMeasurement(Measurement):
         is_same = earlier.optimizer is not None and earlier.optimizer() is model.optimizer
         is_same = is_same and earlier.iterations == _n_steps(model)
         slots = earlier.optimizer_state if is_same else []
-        models.load(FoldState(earlier.moments[epoch].weights.weights, slots))
+        models.load(FoldState(earlier.checkpoints[epoch].weights.weights, slots))
         if first_epoch > 0 and np.array_equal(earlier.by_content, self._record.by_content):
-            moments = earlier.moments
-            self._record.moments = {at: moments[at] for at in moments if at < first_epoch}
+            checkpoints = earlier.checkpoints
+            self._record.checkpoints = {
+                at: checkpoints[at] for at in checkpoints if at < first_epoch
+            }
 
     def begin_epoch(self) -> None:
         """It keeps the folds of the epochs whose weights the model may yet end with."""
-        self._record.moments = self.fit.still_wanted(self._record.moments)
+        self._record.checkpoints = self.fit.still_wanted(self._record.checkpoints)
 
     def is_due(self, epoch: Epoch) -> bool:
         return True
@@ -401,7 +403,7 @@ class FoldsMeasurement(Measurement):
             signature = Signature.of(self.fit.model)
         self._checksum = self._present_checksum()
         self._scores = held_out.scores
-        self._record.moments[epoch] = Moment(signature, models.weights_as_ended(), held_out)
+        self._record.checkpoints[epoch] = Checkpoint(signature, models.weights_as_ended(), held_out)
         self._error = self._error_of(epoch)
 
     def _present_checksum(self) -> int:
@@ -417,7 +419,7 @@ class FoldsMeasurement(Measurement):
     def _withdraw(self, reason: str) -> None:
         """Their earlier epochs then say nothing of this model either."""
         self._end(reason)
-        self._record.moments = {}
+        self._record.checkpoints = {}
         self.fit.run.findings.record = None
 
     def _end(self, reason: str, is_failure: bool = False) -> None:

@@ -18,7 +18,9 @@ from keras_dbc.utils.budget import BUDGET
 
 _LEAK = "an input gives the label away, so a model need not learn from the rest"
 _NO_SKILL = "a row's label cannot be told from the rows near it"
-_COPIES = ", once its near-copies are left out (pass `groups=` to say which rows are copies)"
+_DUPLICATES = (
+    ", once its near-duplicates are left out (pass `groups=` to say which rows are duplicates)"
+)
 
 
 def draw_stand_ins(profile: DataProfile, with_referee: bool = True) -> StandIns:
@@ -48,7 +50,7 @@ def draw_stand_ins(profile: DataProfile, with_referee: bool = True) -> StandIns:
         # A variant of the row itself keeps its label, which the referee would only spoil.
         return variants if predictions is None else stand_ins
     if predictions is None:
-        reason = _NO_SKILL + (_COPIES if neighborhood.has_copies else "")
+        reason = _NO_SKILL + (_DUPLICATES if neighborhood.has_duplicates else "")
         return replace(variants, blind_because=reason)
     return replace(stand_ins, opinion=predictions)
 

@@ -1,6 +1,6 @@
-"""Finds rows that only copy others.
+"""Finds rows that only duplicate others.
 
-A model that has memorised a row gets its copies right too, so they show nothing. Each way to tell
+A model that has memorised a row gets its duplicates right too, so they show nothing. Each way to tell
 them counts only where it holds for many rows, so that a coincidence changes nothing.
 """
 
@@ -17,9 +17,9 @@ from keras_dbc.data.hashing import flatten
 from keras_dbc.data.neighbors import Vectors, nearest, nearest_with_distances
 from keras_dbc.utils.budget import BUDGET, in_steps
 
-SEARCHED = 48  # This many neighbours of a row are searched, and half of them may be copies.
-_USUAL = 1 / 3  # If this share of the rows has copies, they are a habit of the data.
-_GAP = 12  # Copies end at a gap that is this many times the row's usual one.
+SEARCHED = 48  # This many neighbours of a row are searched, and half of them may be duplicates.
+_USUAL = 1 / 3  # If this share of the rows has duplicates, they are a habit of the data.
+_GAP = 12  # Duplicates end at a gap that is this many times the row's usual one.
 _LEAST_GAP = 1.2  # The distances on the two sides of that gap have at least this ratio.
 _PROBED_ROWS = 64
 _ROWS_FOR_A_RADIUS = 512
@@ -32,22 +32,22 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _NO_RUN = np.iinfo(np.uint64).max
 
 
-def copy_radius(data: Dataset, rows: np.ndarray, distances: np.ndarray) -> float:
-    """The distance within which rows are copies, as a patient's visits are, or 0 if none are.
+def duplicate_radius(data: Dataset, rows: np.ndarray, distances: np.ndarray) -> float:
+    """The distance within which rows are duplicates, as a patient's visits are, or 0 if none are.
 
     `distances` has each row's distances to its neighbours, sorted.
     """
     if distances.shape[1] < SEARCHED:
         return 0.0
     is_gap = _is_followed_by_a_gap(distances)
-    last_copy = is_gap.argmax(axis=1)
-    # A small class that lies close together is no group of copies.
-    _, class_of, class_sizes = np.unique(data.peers, return_inverse=True, return_counts=True)
-    most_copies = np.minimum(SEARCHED / 2, class_sizes[class_of[rows]] / 4)
-    with_copies = np.flatnonzero(is_gap.any(axis=1) & (last_copy < most_copies))
-    inner = distances[with_copies, last_copy[with_copies]]
-    outer = distances[with_copies, last_copy[with_copies] + 1]
-    radius = np.sqrt(np.median(inner * outer)) if len(with_copies) else 0.0
+    last_duplicate = is_gap.argmax(axis=1)
+    # A small class that lies close together is no group of duplicates.
+    _, class_of, class_sizes = np.unique(data.label_groups, return_inverse=True, return_counts=True)
+    most_duplicates = np.minimum(SEARCHED / 2, class_sizes[class_of[rows]] / 4)
+    with_duplicates = np.flatnonzero(is_gap.any(axis=1) & (last_duplicate < most_duplicates))
+    inner = distances[with_duplicates, last_duplicate[with_duplicates]]
+    outer = distances[with_duplicates, last_duplicate[with_duplicates] + 1]
+    radius = np.sqrt(np.median(inner * outer)) if len(with_duplicates) else 0.0
     # Gaps that come by chance lie each at another distance.
     n_agreeing = np.count_nonzero((inner < radius) & (radius < outer))
     return float(radius) if n_agreeing > _USUAL * len(rows) else 0.0
@@ -73,8 +73,8 @@ def without_interpolated(data: Dataset, geometry: Geometry, shuffled: np.ndarray
     """The rows that do not lie between two others of their class, as those of SMOTE do."""
     if data.n_features > BUDGET.referee_width and not data.is_sparse:
         return shuffled
-    labels = data.peers[shuffled]
-    is_real = np.ones(len(data.peers), bool)
+    labels = data.label_groups[shuffled]
+    is_real = np.ones(len(data.label_groups), bool)
     most_rows = BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features)
     for label in np.unique(labels[:_PROBED_ROWS]):
         members = shuffled[labels == label]
@@ -144,14 +144,14 @@ def _straightest(
     return np.take_along_axis(near, pairs, axis=1), by_pair.min(axis=1)
 
 
-def near_copies(data: Dataset, points: Vectors, shuffled: np.ndarray) -> np.ndarray | None:
-    """A group for each row of `data`, if near-copies are a habit among the `shuffled` rows."""
+def near_duplicates(data: Dataset, points: Vectors, shuffled: np.ndarray) -> np.ndarray | None:
+    """A group for each row of `data`, if near-duplicates are a habit among the `shuffled` rows."""
     if len(shuffled) <= SEARCHED:
         return None
     probed = shuffled[:_ROWS_FOR_A_RADIUS]
     candidates = shuffled[: BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features)]
     _, distances = nearest_with_distances(points, probed, np.union1d(probed, candidates), SEARCHED)
-    radius = copy_radius(data, probed, distances)
+    radius = duplicate_radius(data, probed, distances)
     if not radius:
         return None
     groups = np.arange(len(data.labels))
@@ -180,9 +180,9 @@ def _groups_within(points: Vectors, rows: np.ndarray, radius: float) -> np.ndarr
     k = min(SEARCHED // 2, len(rows) - 1)
     near, distances = nearest_with_distances(points, rows, rows, k)
     leaders = np.full(rows.max() + 1, -1)
-    for row, others, is_copy in zip(rows, near, distances < radius, strict=True):
+    for row, others, is_duplicate in zip(rows, near, distances < radius, strict=True):
         if leaders[row] < 0:
-            members = np.r_[row, others[is_copy]]
+            members = np.r_[row, others[is_duplicate]]
             unassigned = members[leaders[members] < 0]
             leaders[unassigned] = row
     return leaders[rows]
@@ -213,7 +213,7 @@ def window_groups(data: Dataset, numbers: Sequence[int], rows: np.ndarray) -> np
     for share in shares:
         probed = rows[: int(share * len(rows))]
         sources, targets, _ = _overlaps(data, numbers, probed, width)
-        _, groups = csgraph.connected_components(_graph(sources, targets, len(data.peers)))
+        _, groups = csgraph.connected_components(_graph(sources, targets, len(data.label_groups)))
         has_partner = np.bincount(groups)[groups[probed]] > 1
         if np.mean(has_partner) <= _USUAL * share:
             return None
@@ -226,9 +226,9 @@ def window_starts(data: Dataset, numbers: Sequence[int], rows: np.ndarray) -> np
     sources, targets, shifts = _overlaps(data, numbers, rows, width)
     links = np.r_[sources, targets], np.r_[targets, sources]
     shift_of = dict(zip(zip(*links, strict=True), np.r_[shifts, -shifts], strict=True))
-    graph = _graph(sources, targets, len(data.peers))
+    graph = _graph(sources, targets, len(data.label_groups))
     reached, before = csgraph.breadth_first_order(graph, rows[0], directed=False)
-    starts = np.zeros(len(data.peers))
+    starts = np.zeros(len(data.label_groups))
     for row in reached[1:]:
         starts[row] = starts[before[row]] + shift_of[before[row], row]
     return starts[rows] / width
@@ -252,14 +252,14 @@ def _overlaps(
 
     hashes, places = np.hstack(list(in_steps(runs_of, len(rows), 6 * width))).reshape(2, -1)
     owners = rows.repeat(_RUNS_PER_ROW)
-    order = np.lexsort([places, data.peers[owners], hashes])
+    order = np.lexsort([places, data.label_groups[owners], hashes])
     hashes = hashes[order]
     places = places[order]
     owners = owners[order]
 
     is_same_run = (np.diff(hashes) == 0) & (hashes[1:] != _NO_RUN)
     is_shifted = np.diff(places) != 0
-    is_same_class = np.diff(data.peers[owners]) == 0
+    is_same_class = np.diff(data.label_groups[owners]) == 0
     is_link = is_same_run & is_shifted & is_same_class
     shifts = -np.diff(places.astype(np.int64))
     return owners[:-1][is_link], owners[1:][is_link], shifts[is_link]
