@@ -10,14 +10,14 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.stopping.report import Run
 from keras_dbc.folds.choice import DEFAULT_FOLDS
-from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState, Checkpoint
+from keras_dbc.folds.memory import Checkpoint, FoldPredictions, FoldRecord, FoldState
 from keras_dbc.folds.splits import Fold, Splits
 from keras_dbc.held_out.estimates import Estimates
 from keras_dbc.models.held_out import HeldOutReader
 from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.models.scoring import OutputLayout, Predicted
 from keras_dbc.models.signature import Signature
-from keras_dbc.stopping.standing import Standing
+from keras_dbc.stopping.ranking import Bootstrap
 
 
 def probabilities_of(logits: np.ndarray) -> np.ndarray:
@@ -91,7 +91,7 @@ class Candidate:
             identity="",
             by_content=numbers,
             inputs=numbers,
-            places=numbers,
+            indices=numbers,
             splits=Splits(folds, run.read("groups")),
             curves={key: dict(enumerate(own[key] for own in figures)) for key in figures[0]},
             checkpoints={self.epoch: Checkpoint(Signature([], 0), FoldState({}, []), held_out)},
@@ -101,8 +101,8 @@ class Candidate:
         return Estimates(read(record.recorded(self.epoch)), self.seed, record.curves, self.epoch)
 
     @functools.cached_property
-    def standing(self) -> Standing:
-        return self.estimates.standings()["accuracy"]
+    def standing(self) -> Bootstrap:
+        return self.estimates.bootstraps()["accuracy"]
 
 
 Contest = list[Candidate]

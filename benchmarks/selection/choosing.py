@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.selection.candidate import Candidate, Contest
 from benchmarks.stopping.cases import KINDS
 from benchmarks.stopping.report import print_table
-from keras_dbc.stopping.standing import rank
+from keras_dbc.stopping.ranking import rank
 
 Method = Callable[[Contest], float]
 

@@ -71,7 +71,7 @@ def train_afresh(features: Features, rows: Rows, options: Options, verbose: bool
         groups=rows.groups,
         stand_ins=options.stand_ins,
     )
-    x = features.caller.packed(rows.data.take(rows.places), as_ragged=False)
+    x = features.caller.packed(rows.data.take(rows.indices), as_ragged=False)
     with explained(_cannot_train), randomness.preserved(), Progress(verbose, "Folds") as progress:
         # Keras seeds an initializer from Python's generator.
         random.seed(int(Seed.NEW_WEIGHTS.rng(options.seed).integers(2**31)))

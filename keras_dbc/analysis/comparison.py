@@ -27,7 +27,7 @@ from keras_dbc.results.dbc import LocalDBC, local_result, why_no_score
 from keras_dbc.results.findings import Evidence
 from keras_dbc.results.shared_sets import shared_scores, summary_of
 from keras_dbc.stopping.curves import FOLDS, VALIDATION
-from keras_dbc.stopping.standing import rank, shared_metric
+from keras_dbc.stopping.ranking import rank, shared_metric
 from keras_dbc.utils import printing
 from keras_dbc.utils.aliases import FitData, Record, UserArray
 from keras_dbc.utils.errors import LeftOutError, warn
@@ -282,7 +282,7 @@ def _verdict(measured: dict[ModelName, _Measured], metric: str | None) -> _Verdi
         caveat = f"Cannot tell which model is best: {error}."
         warn(caveat)
         return _Verdict(None, metric or "", None, tuple(measured), caveat)
-    by_model = {name: each.estimates.standings() for name, each in evidence.items()}
+    by_model = {name: each.estimates.bootstraps() for name, each in evidence.items()}
     metric = metric or shared_metric([list(by_key) for by_key in by_model.values()])
     for name, by_key in by_model.items():
         if metric not in by_key:
@@ -290,9 +290,9 @@ def _verdict(measured: dict[ModelName, _Measured], metric: str | None) -> _Verdi
                 f"The model {name!r} has no metric {metric!r} that is one number and says "
                 f"which way is better. Compile one, or pass one of {list(by_key)}."
             )
-    standings = {name: by_key[metric] for name, by_key in by_model.items()}
-    best, too_close = rank(standings)
-    errors = {name: standing.error for name, standing in standings.items()}
+    bootstraps = {name: by_key[metric] for name, by_key in by_model.items()}
+    best, too_close = rank(bootstraps)
+    errors = {name: bootstrap.error for name, bootstrap in bootstraps.items()}
     is_score = evidence[best].estimates.held_out.metrics.mode(metric) == "max"
     heading = printing.printable(f"1 - {metric}" if is_score else metric)
     is_afresh = any(each.recorded.is_afresh for each in evidence.values())

@@ -16,10 +16,14 @@ def fold_weights(model: keras.Model) -> list[dict[int, np.ndarray]] | None:
     epoch = record.epoch_of(model) if record else None
     if record is None or epoch is None:
         return None
-    by_place = record.checkpoints[epoch].weights.on_host().weights
-    place_of = {id(variable): place for place, variable in enumerate(model.variables)}
-    places = [place_of[id(weight)] for weight in model.weights]
-    stacked = {index: by_place[place] for index, place in enumerate(places) if place in by_place}
+    by_position = record.checkpoints[epoch].weights.on_host().weights
+    position_of = {id(variable): position for position, variable in enumerate(model.variables)}
+    indices = [position_of[id(weight)] for weight in model.weights]
+    stacked = {
+        index: by_position[position]
+        for index, position in enumerate(indices)
+        if position in by_position
+    }
     return [
         {index: np.array(values[fold]) for index, values in stacked.items()}
         for fold in range(len(record.splits.folds))

@@ -85,20 +85,20 @@ def predictor(
     with randomness.preserved():
         inputs = new_inputs(model) if inputs is None else inputs
         graph = as_graph(model, inputs)
-        places = _chosen_places(model, graph.outputs, output)
+        indices = _chosen_indices(model, graph.outputs, output)
         ensemble = Ensemble(members, [tensor.name for tensor in keras.tree.flatten(inputs)])
         names = [ensemble.unique_name(name) for name in _names_of(model, graph.outputs)]
         scalings = {
-            place: _scaling(held_out_outputs[place], names[place], len(names))
-            for place in keras.tree.flatten(places)
+            position: _scaling(held_out_outputs[position], names[position], len(names))
+            for position in keras.tree.flatten(indices)
         }
         by_member = [keras.tree.flatten(each) for each in ensemble.outputs(graph, inputs)]
 
-        def output_at(place: int) -> keras.KerasTensor:
-            tensors = [outputs[place] for outputs in by_member]
-            return combined(tensors, scalings[place], names[place], ensemble.unique_name)
+        def output_at(position: int) -> keras.KerasTensor:
+            tensors = [outputs[position] for outputs in by_member]
+            return combined(tensors, scalings[position], names[position], ensemble.unique_name)
 
-        outputs = keras.tree.map_structure(output_at, places)
+        outputs = keras.tree.map_structure(output_at, indices)
         return keras.Model(inputs, outputs, name=f"{model.name}_predictor")
 
 
@@ -141,12 +141,12 @@ def _scaling(output: Output, name: str, n_outputs: int) -> Scaling | None:
     )
 
 
-def _chosen_places(model: keras.Model, outputs: Nested, output: int | str | None) -> Nested:
+def _chosen_indices(model: keras.Model, outputs: Nested, output: int | str | None) -> Nested:
     """Among the flattened outputs, nested as the predictor's are."""
-    places = keras.tree.pack_sequence_as(outputs, range(len(keras.tree.flatten(outputs))))
+    indices = keras.tree.pack_sequence_as(outputs, range(len(keras.tree.flatten(outputs))))
     if output is None:
-        return places
-    return choose_output(places, output, output_names(model), "The model's output")
+        return indices
+    return choose_output(indices, output, output_names(model), "The model's output")
 
 
 def _names_of(model: keras.Model, outputs: Nested) -> list[str]:

@@ -33,7 +33,7 @@ class Opinions(NamedTuple):
 def own_outputs(features: Features, rows: Rows) -> np.ndarray:
     """The model's, for each of the rows."""
     model = features.caller.model
-    x = features.caller.packed(rows.data.take(rows.places), as_ragged=False)
+    x = features.caller.packed(rows.data.take(rows.indices), as_ragged=False)
     with randomness.preserved():
         outputs = model.predict(x, verbose=0)
     return choose_output(outputs, features.caller.output, output_names(model), "The model's output")

@@ -153,7 +153,7 @@ def suspect_labels(
 
     For training rows, those are the folds of the model's fit. A light model that has none gets
     them, by training its architecture afresh. The referee also has a say on a classifier's labels,
-    and with no folds it takes their place.
+    and with no folds it takes their index.
 
     Args:
         model: A trained Keras model.
@@ -193,13 +193,15 @@ def suspect_labels(
     if data.task.output is not None:
         raise ValueError(_NAME_AN_OUTPUT)
     try:
-        found, places, numbers = _among_training_rows(
+        found, indices, numbers = _among_training_rows(
             features, source.stream, y, options, n, verbose
         )
     except LeftOutError as error:
         return _no_ranking(str(error))
     if not source.is_numbered():
-        return replace(found, inputs=keras.tree.pack_sequence_as(data.structure, data.take(places)))
+        return replace(
+            found, inputs=keras.tree.pack_sequence_as(data.structure, data.take(indices))
+        )
     return _numbered(found, numbers, source, (x, y))
 
 
@@ -217,15 +219,15 @@ def _among_training_rows(
         suspects, by_model, by_referee = judge_without_folds(features, options)
         found, order = _ranked(suspects, n)
         found = replace(found, model_scores=by_model[order], referee_scores=by_referee[order])
-        places = suspects.rows[order]
-        return found, places, features.inputs.source_rows[places]
+        indices = suspects.rows[order]
+        return found, indices, features.inputs.source_rows[indices]
     evidence, rows = folds
     # New folds may know less than the model, as they do of pretrained weights.
     own = own_outputs(features, rows) if evidence.recorded.is_afresh else None
-    referee = referee_for(features, rows.places, options)
+    referee = referee_for(features, rows.indices, options)
     suspects = suspects_of(evidence.estimates.held_out, referee, own)
     found, order = _ranked(suspects, n)
-    return found, rows.places[suspects.rows[order]], suspects.rows[order]
+    return found, rows.indices[suspects.rows[order]], suspects.rows[order]
 
 
 def _among_validation_rows(
@@ -253,7 +255,7 @@ def _among_validation_rows(
 def _numbered(
     found: SuspectLabels, numbers: np.ndarray, source: Addressed, data: FitData
 ) -> SuspectLabels:
-    """`numbers` are places in a pass over the source."""
+    """`numbers` are indices in a pass over the source."""
     if source.numbers is not None:
         numbers = source.numbers[numbers]
     paths = None if source.paths is None else np.array(source.paths, object)[numbers]
@@ -270,7 +272,7 @@ def _no_ranking(reason: str) -> SuspectLabels:
 
 
 def _ranked(suspects: Suspects, n: int | str | None) -> tuple[SuspectLabels, np.ndarray]:
-    """The `n` most suspect, as yet without row numbers, and their places among `suspects`."""
+    """The `n` most suspect, as yet without row numbers, and their indices among `suspects`."""
     if suspects.n_wrong is None or suspects.n_wrong_in_all is None:
         raise LeftOutError("the held-out predictions are no better than a constant guess")
     if n == "auto":

@@ -40,9 +40,9 @@ class Arrays:
     def cast(self, values: Tensor, dtype: DType) -> Tensor:
         return values.astype(dtype)
 
-    def put(self, values: Tensor, places: Tensor, new: Tensor) -> Tensor:
-        """`values` with `new` at `places`. The original may be changed."""
-        values[places] = new
+    def put(self, values: Tensor, indices: Tensor, new: Tensor) -> Tensor:
+        """`values` with `new` at `indices`. The original may be changed."""
+        values[indices] = new
         return values
 
     def weighted_sums(self, values: Tensor, rows: Tensor, weights: Tensor) -> Tensor:

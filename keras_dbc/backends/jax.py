@@ -19,8 +19,8 @@ from keras_dbc.utils.failures import attempt
 class _Arrays(Arrays):
     library = jax.numpy
 
-    def put(self, values: Tensor, places: Tensor, new: Tensor) -> Tensor:
-        return values.at[places].set(new)
+    def put(self, values: Tensor, indices: Tensor, new: Tensor) -> Tensor:
+        return values.at[indices].set(new)
 
 
 class BackendRuntime(Runtime):

@@ -33,8 +33,8 @@ class _Arrays(Arrays):
     def cast(self, values: Tensor, dtype: DType) -> Tensor:
         return tf.cast(values, dtype)
 
-    def put(self, values: Tensor, places: Tensor, new: Tensor) -> Tensor:
-        return tf.tensor_scatter_nd_update(values, places[:, None], new)
+    def put(self, values: Tensor, indices: Tensor, new: Tensor) -> Tensor:
+        return tf.tensor_scatter_nd_update(values, indices[:, None], new)
 
 
 class _CompiledKernel:

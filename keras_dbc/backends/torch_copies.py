@@ -76,8 +76,8 @@ class BackendCopies(Copies):
             self._train_step(inputs)
 
     def _batch(self, rows: np.ndarray, widths: Widths) -> Tensors:
-        places = torch.as_tensor(rows, device=self._device)
-        batch = cut([leaf.index_select(0, places) for leaf in self._table], widths)
+        indices = torch.as_tensor(rows, device=self._device)
+        batch = cut([leaf.index_select(0, indices) for leaf in self._table], widths)
         return [leaf.contiguous() for leaf in batch]
 
     @contextlib.contextmanager

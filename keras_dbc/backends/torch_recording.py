@@ -40,9 +40,9 @@ def _view_of(tensor: Tensor) -> Hashable:
 
 def _written_by(operator: Nested, args: Sequence[Nested], kwargs: dict[str, Nested]) -> set[int]:
     written = []
-    for place, argument in enumerate(operator._schema.arguments):
+    for index, argument in enumerate(operator._schema.arguments):
         if argument.is_write:
-            written.append(args[place] if place < len(args) else kwargs.get(argument.name))
+            written.append(args[index] if index < len(args) else kwargs.get(argument.name))
     return set(map(_memory_of, _tensors_in(written)))
 
 
@@ -106,7 +106,7 @@ class _Call(NamedTuple):
     args: Nested
     kwargs: Nested
     inputs: list[_Value]
-    outputs: dict[int | None, _Value]  # the new ones, by their place if there are several
+    outputs: dict[int | None, _Value]  # the new ones, by their index if there are several
     written: set[int]
 
 
@@ -151,8 +151,8 @@ class _Recorder(TorchDispatchMode):
         result = operator(*args, **kwargs)
         results = enumerate(result) if isinstance(result, list | tuple) else [(None, result)]
         outputs = {
-            place: self._new(tensor)
-            for place, tensor in results
+            index: self._new(tensor)
+            for index, tensor in results
             if isinstance(tensor, torch.Tensor) and _view_of(tensor) not in self._values
         }
         written = _written_by(operator, args, kwargs)
@@ -301,7 +301,7 @@ def of_all_copies(function: Function, inputs: Tensors) -> Recording:
 
 def _compiled(calls: list[_Call], inputs: list[_Value], outputs: list[_Value]) -> Operator:
     graph = fx.Graph()
-    nodes = {value: graph.placeholder(f"input_{place}") for place, value in enumerate(inputs)}
+    nodes = {value: graph.placeholder(f"input_{index}") for index, value in enumerate(inputs)}
 
     def node_for(argument: Nested) -> Nested:
         return nodes[argument] if isinstance(argument, _Value) else argument
@@ -309,7 +309,7 @@ def _compiled(calls: list[_Call], inputs: list[_Value], outputs: list[_Value]) -
     for call in calls:
         kwargs = {name: _mapped(node_for, value) for name, value in call.kwargs.items()}
         node = graph.call_function(call.operator, tuple(_mapped(node_for, call.args)), kwargs)
-        for place, value in call.outputs.items():
-            nodes[value] = node if place is None else fx.Proxy(node)[place].node
+        for index, value in call.outputs.items():
+            nodes[value] = node if index is None else fx.Proxy(node)[index].node
     graph.output([nodes[value] for value in outputs])
     return fx.GraphModule(torch.nn.Module(), graph).forward

@@ -13,7 +13,7 @@ _ROUNDS = (0.3, 1, 1.25, 2)
 
 
 class Candidates(NamedTuple):
-    """The rows that P sets may take, as places in a table."""
+    """The rows that P sets may take, as indices in a table."""
 
     anchors: np.ndarray  # (P, A) in order of preference
     neighbors: np.ndarray  # (P, L) nearest first

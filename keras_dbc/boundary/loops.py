@@ -198,10 +198,10 @@ def on_device(
         brackets = step(xp, logits_at, Brackets(*slots), method)
         closed = is_closed(brackets)
         found = crossings_in(xp, brackets)
-        places = xp.where(closed & (segments < count), segments, spare)
-        t = xp.put(t, places, found.t)
-        rivals = xp.put(rivals, places, xp.cast(found.rivals, rivals.dtype))
-        slopes = xp.put(slopes, places, found.slopes)
+        indices = xp.where(closed & (segments < count), segments, spare)
+        t = xp.put(t, indices, found.t)
+        rivals = xp.put(rivals, indices, xp.cast(found.rivals, rivals.dtype))
+        slopes = xp.put(slopes, indices, found.slopes)
 
         # The slots whose brackets have closed take the next segments of the queue.
         following = xp.amax(segments, 0) + xp.cumsum(xp.cast(closed, segments.dtype), 0)

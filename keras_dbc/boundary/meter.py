@@ -88,7 +88,7 @@ class BoundaryMeter:
         earlier = hints if hints and is_of_like_sets else Hints.unknown(self._hints_shape)
 
         def measure_block(block: Block, table: Tensors) -> None:
-            """`table` has the block's rows on the device, and `block.local` each set's places."""
+            """`table` has the block's rows on the device, and `block.local` each set's indices."""
             sets = block.groups
             crossings = cross_sets(
                 self._solver,
@@ -135,7 +135,7 @@ class BoundaryMeter:
         is_stale = has_moved & np.isfinite(crossings.t[:, 0])
         if is_stale.any():
             leaves = [to_numpy(leaf) for leaf in self._coordinates(table)]
-            places = crossings.rows[is_stale]
-            grams[is_stale] = gram_matrices(leaves, places[:, 0], places[:, 1:])
+            indices = crossings.rows[is_stale]
+            grams[is_stale] = gram_matrices(leaves, indices[:, 0], indices[:, 1:])
             known_rows[is_stale] = rows[is_stale]
         return grams

@@ -46,10 +46,10 @@ def set_picture(meter: BoundaryMeter, boundary: Boundary) -> tuple[int, Picture 
     predicted = meter.engine.logits_of(meter.data.take(triples.ravel())).argmax(axis=2)
     is_right = predicted == meter.data.targets(triples.ravel())
     is_right = is_right.reshape(*triples.shape, -1)
-    for place, index in enumerate(tried.tolist()):
+    for position, index in enumerate(tried.tolist()):
         decision = sets.classes[1, index] // _n_choices(meter)
-        if is_right[place, :, decision].all():
-            return index, _draw(meter, triples[[place]], [decision])[0]
+        if is_right[position, :, decision].all():
+            return index, _draw(meter, triples[[position]], [decision])[0]
     return 0, Absent()
 
 
@@ -128,10 +128,10 @@ def _draw(
     engine = meter.engine
     side = _side(meter)
     weights = np.vstack([np.eye(3), grid_weights(side)])
-    places = np.arange(triples.size).reshape(-1, 3).repeat(len(weights), axis=0)
+    indices = np.arange(triples.size).reshape(-1, 3).repeat(len(weights), axis=0)
     with engine.measuring():
         table = engine.points(meter.data.take(triples.ravel()))
-        logits = engine.mixed_logits(table, places, np.tile(weights, (len(triples), 1)))
+        logits = engine.mixed_logits(table, indices, np.tile(weights, (len(triples), 1)))
     parts = zip(np.split(logits, len(triples)), triples, decisions, strict=True)
     return [
         _picture(part, meter.data.targets(rows), decision, side) for part, rows, decision in parts

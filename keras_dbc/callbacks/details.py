@@ -133,10 +133,10 @@ class Details:
             source, found = judged
             rows = None
             if source == FOLDS and findings.record:
-                places = findings.record.places
-                if fit.display.shows_rows and fit.features and places is not None:
+                indices = findings.record.indices
+                if fit.display.shows_rows and fit.features and indices is not None:
                     rows = fit.features.inputs
-                record = diagnostics.suspects(found, rows, places, not fit.data.is_stream)
+                record = diagnostics.suspects(found, rows, indices, not fit.data.is_stream)
             else:
                 if fit.display.shows_rows:
                     rows = attempt(fit.data.validation_rows)
@@ -161,10 +161,10 @@ class Details:
 
         def hashes_of(ids: np.ndarray) -> list[int]:
             if source == FOLDS and findings.record:
-                if findings.record.places is None:
+                if findings.record.indices is None:
                     raise LeftOutError("only a sample of the rows is at hand")
-                places = findings.record.places[ids]
-                return [row_hashes(features.inputs.take(row)).item() for row in places[:, None]]
+                indices = findings.record.indices[ids]
+                return [row_hashes(features.inputs.take(row)).item() for row in indices[:, None]]
             assert findings.validation is not None
             rows = findings.validation.epochs[epoch].recorded.rows
             return rows.duplicates[np.searchsorted(rows.ids, ids)].tolist()

@@ -83,9 +83,9 @@ def _plane(picture: Picture | Absent) -> schema.Plane | None:
 
 
 def suspects(
-    found: Suspects, data: Dataset | None, places: np.ndarray | None, is_numbered: bool
+    found: Suspects, data: Dataset | None, indices: np.ndarray | None, is_numbered: bool
 ) -> schema.Diagnostics:
-    """As many as look wrong. Their rows are shown from `data`, at any `places` behind their ids."""
+    """As many as look wrong. Their rows are shown from `data`, at any `indices` by id."""
     if found.n_wrong is None or found.n_wrong_in_all is None:
         why = "the held-out predictions are no better than a constant guess"
         return {"suspects": [], "no_suspects": why}
@@ -93,15 +93,15 @@ def suspects(
     for rank, entry in enumerate(_worst(found)):
         row = int(found.rows[entry])
         first_class = 0 if found.tags is None else 2 * int(found.tags[entry])
-        place = row if places is None else places[row]
+        index = row if indices is None else indices[row]
         pictured = data if rank < _THUMBNAILS else None
         suspect: schema.Suspect = {
             "row": row if is_numbered else None,
             "given": first_class + found.given[entry].item(),
             "suggested": first_class + found.suggested[entry].item(),
             "score": round(float(found.scores[entry]), 3),
-            "text": _text(data, place) if data else None,
-            "image": images(pictured, np.array([place]), _THUMBNAIL_PIXELS) if pictured else None,
+            "text": _text(data, index) if data else None,
+            "image": images(pictured, np.array([index]), _THUMBNAIL_PIXELS) if pictured else None,
         }
         if found.positions is not None:
             suspect["position"] = np.ravel(found.positions[entry]).tolist()

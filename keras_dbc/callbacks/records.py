@@ -118,11 +118,11 @@ def verdict_record(
         kept = _logs_at(run, shown_epoch(history))
         record["kept_boundary"] = {key: kept.get(key) for key in schema.BOUNDARY_CURVES}
         record["assessment"] = _assessment_record(*run.findings.assessments(history))
-        standings = run.findings.standings(epoch)
-        if standings:
-            record["outcome"]["estimates"] = _single_numbers(standings.metrics)
-            record["standings"] = {key: packed(each) for key, each in standings.by_key.items()}
-            record["standings_basis"] = standings.basis
+        bootstraps = run.findings.bootstraps(epoch)
+        if bootstraps:
+            record["outcome"]["estimates"] = _single_numbers(bootstraps.metrics)
+            record["standings"] = {key: packed(each) for key, each in bootstraps.by_key.items()}
+            record["standings_basis"] = bootstraps.basis
     return record
 
 

@@ -34,8 +34,8 @@ def files_of(
     if not source.paths or not hashes:
         return {}
     wanted = collections.defaultdict(list)
-    for place, key in enumerate(zip(hashes, classes, strict=True)):
-        wanted[key].append(place)
+    for index, key in enumerate(zip(hashes, classes, strict=True)):
+        wanted[key].append(index)
     root = os.path.commonpath(source.paths) or os.curdir
     found: dict[int, File] = {}
     n_read = 0
@@ -46,14 +46,14 @@ def files_of(
             keys = list(zip(row_hashes(x).tolist(), _classes_in(as_arrays(y)), strict=True))
             for row, key in enumerate(keys):
                 if wanted.get(key):
-                    place = wanted[key].pop(0)
+                    index = wanted[key].pop(0)
                     number = (
                         n_read + row if source.numbers is None else source.numbers[n_read + row]
                     )
                     inputs = None
-                    if place < n_with_inputs:
+                    if index < n_with_inputs:
                         inputs = split_inputs(x)[1][0].take(np.array([row]))[0]
-                    found[place] = File(os.path.relpath(source.paths[number], root), inputs)
+                    found[index] = File(os.path.relpath(source.paths[number], root), inputs)
             n_read += len(keys)
             if len(found) == len(hashes):
                 break

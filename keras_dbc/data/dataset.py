@@ -175,8 +175,8 @@ class Dataset:
 
     def first_of(self, shuffled: np.ndarray, n_rows: int) -> np.ndarray:
         """A sample of `n_rows` from the rows that `shuffled_by_turns` gave."""
-        places = self.task.sample(self.labels[shuffled], n_rows, BUDGET.class_rows(n_rows))
-        return shuffled[places]
+        indices = self.task.sample(self.labels[shuffled], n_rows, BUDGET.class_rows(n_rows))
+        return shuffled[indices]
 
     @functools.cached_property
     def text_lengths(self) -> np.ndarray:

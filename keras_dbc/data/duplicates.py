@@ -1,7 +1,7 @@
 """Finds rows that only duplicate others.
 
-A model that has memorised a row gets its duplicates right too, so they show nothing. Each way to tell
-them counts only where it holds for many rows, so that a coincidence changes nothing.
+A model that has memorised a row gets its duplicates right too, so they show nothing. Each way to
+tell them counts only where it holds for many rows, so that a coincidence changes nothing.
 """
 
 import functools
@@ -164,8 +164,8 @@ def word_points(ids: np.ndarray, rows: np.ndarray, n_rows: int) -> np.ndarray:
 
     Word `ids[i]` occurs in text `rows[i]`.
     """
-    places = rows, ids.astype(np.int64) % _WORD_CODES
-    has_word = sparse.csr_array((np.ones(len(ids), bool), places), (n_rows, _WORD_CODES))
+    indices = rows, ids.astype(np.int64) % _WORD_CODES
+    has_word = sparse.csr_array((np.ones(len(ids), bool), indices), (n_rows, _WORD_CODES))
     points = has_word @ _word_codes()
     return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-30)
 
@@ -250,18 +250,18 @@ def _overlaps(
     def runs_of(part: slice) -> np.ndarray:
         return _smallest_runs(flatten([data.columns[index].take(rows[part]) for index in numbers]))
 
-    hashes, places = np.hstack(list(in_steps(runs_of, len(rows), 6 * width))).reshape(2, -1)
+    hashes, indices = np.hstack(list(in_steps(runs_of, len(rows), 6 * width))).reshape(2, -1)
     owners = rows.repeat(_RUNS_PER_ROW)
-    order = np.lexsort([places, data.label_groups[owners], hashes])
+    order = np.lexsort([indices, data.label_groups[owners], hashes])
     hashes = hashes[order]
-    places = places[order]
+    indices = indices[order]
     owners = owners[order]
 
     is_same_run = (np.diff(hashes) == 0) & (hashes[1:] != _NO_RUN)
-    is_shifted = np.diff(places) != 0
+    is_shifted = np.diff(indices) != 0
     is_same_class = np.diff(data.label_groups[owners]) == 0
     is_link = is_same_run & is_shifted & is_same_class
-    shifts = -np.diff(places.astype(np.int64))
+    shifts = -np.diff(indices.astype(np.int64))
     return owners[:-1][is_link], owners[1:][is_link], shifts[is_link]
 
 
@@ -276,5 +276,5 @@ def _smallest_runs(x: np.ndarray) -> np.ndarray:
     is_new = (x[:, 2:] != x[:, 1:-1]) & (x[:, 2:] != x[:, :-2])
     variety = ndimage.uniform_filter1d(is_new, _RUN - 2, output="f", origin=1 - _RUN // 2)
     hashes[variety[:, : hashes.shape[1]] < 0.75] = _NO_RUN
-    places = np.argpartition(hashes, _RUNS_PER_ROW, axis=1)[:, :_RUNS_PER_ROW]
-    return np.stack([np.take_along_axis(hashes, places, axis=1), places.astype(np.uint64)])
+    indices = np.argpartition(hashes, _RUNS_PER_ROW, axis=1)[:, :_RUNS_PER_ROW]
+    return np.stack([np.take_along_axis(hashes, indices, axis=1), indices.astype(np.uint64)])

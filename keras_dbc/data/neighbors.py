@@ -57,8 +57,8 @@ def nearest_with_distances(
     row_parts, distance_parts = zip(*chunks.map(search, len(distinct)), strict=True)
     rows = np.concatenate(row_parts)
     distances = np.concatenate(distance_parts)
-    places = by_number[np.searchsorted(distinct, queries, sorter=by_number)]
-    return rows[places], distances[places]
+    indices = by_number[np.searchsorted(distinct, queries, sorter=by_number)]
+    return rows[indices], distances[indices]
 
 
 def _nearest_to(

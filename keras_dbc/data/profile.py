@@ -8,8 +8,8 @@ import numpy as np
 
 from keras_dbc.backends.checksums import checksum
 from keras_dbc.data import Dataset
-from keras_dbc.data.duplicates import without_interpolated
 from keras_dbc.data.draw import Draw, Strategy
+from keras_dbc.data.duplicates import without_interpolated
 from keras_dbc.data.geometry import Geometry
 from keras_dbc.data.kinds import Kind, gives_label_away, kinds_of
 from keras_dbc.data.neighborhood import Neighborhood, find_neighborhood
@@ -61,7 +61,7 @@ class DataProfile:
         kinds: The `Kind` of each feature.
         real_rows: All but those that were interpolated between others, shuffled.
         draw: The row that each stand-in is for.
-        places: For each stand-in, its row's place in `draw.shuffled`.
+        indices: For each stand-in, its row's index in `draw.shuffled`.
         swaps: The strategies for the features that are texts with rare words.
         has_leak: Whether an input gives the label away.
     """
@@ -92,8 +92,8 @@ class DataProfile:
         self._n_rows = min(n_rows, len(self.real_rows))
         # Stand-ins come in mirrored pairs, so the second half is for the same rows as the first.
         first_half = np.arange(n_stand_ins // 2) % self._n_rows
-        self.places = np.tile(first_half, 2)
-        self.draw = Draw(data, self.real_rows, self.real_rows[self.places], rng)
+        self.indices = np.tile(first_half, 2)
+        self.draw = Draw(data, self.real_rows, self.real_rows[self.indices], rng)
         self.swaps = self._word_swaps(named)
 
     def _cache_key(self, seed: int, named: Mapping[int, str]) -> Hashable:

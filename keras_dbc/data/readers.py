@@ -96,11 +96,11 @@ class NumberReader(Reader):
         return labels
 
     def task(self, labels: np.ndarray) -> tasks.Task:
-        known, places = np.unique(labels, return_inverse=True)
+        known, indices = np.unique(labels, return_inverse=True)
         values = np.array([self._value_by_label[label] for label in known.tolist()])
         threshold = self._format.threshold
         if threshold is None:
-            threshold = float(np.nanmedian(values[places]))
+            threshold = float(np.nanmedian(values[indices]))
             lower = values[values < threshold]
             # No row would lie above a median that is the largest value.
             if threshold == np.nanmax(values) and len(lower):

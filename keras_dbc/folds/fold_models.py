@@ -165,7 +165,7 @@ class FoldModels:
         has_attributes = any(
             each.attributes not in (None, recipe.seen_attributes) for each in settings
         )
-        return has_attributes or any(index < len(recipe.places) for index in indices)
+        return has_attributes or any(index < len(recipe.indices) for index in indices)
 
     def _train(self, way: Way, runs: list[_Run]) -> bool:
         for setting, steps in runs:
@@ -242,7 +242,7 @@ class FoldModels:
         return passes.together(held_out[ranks], ranks, recipe.model.loss is not None)
 
     def _ranks(self) -> Iterator[np.ndarray]:
-        """Each fold's rows are scored in their own order. These are their places in `held_out`."""
+        """Each fold's rows are scored in their own order. These are their indices in `held_out`."""
         start = 0
         for fold in self.splits.folds:
             yield start + np.argsort(fold.held_out, kind="stable")
@@ -250,25 +250,25 @@ class FoldModels:
 
     def weights_as_ended(self) -> FoldState:
         recipe = self.recipe
-        pairs = zip(recipe.places, recipe.as_ended, strict=False)
-        return FoldState({place: self._copies.read(index) for place, index in pairs}, [])
+        pairs = zip(recipe.indices, recipe.as_ended, strict=False)
+        return FoldState({position: self._copies.read(index) for position, index in pairs}, [])
 
     def _optimizer_indices(self) -> list[int]:
         """The learning rate is left out, as the folds take the model's."""
         recipe = self.recipe
         rate = getattr(recipe.model.optimizer, "learning_rate", None)  # MultiOptimizer has none.
-        indices = range(len(recipe.places), recipe.n_lasting)
+        indices = range(len(recipe.indices), recipe.n_lasting)
         return [index for index in indices if recipe.variables[index] is not rate]
 
     def state(self) -> FoldState:
-        weights = {place: self._copies.read(i) for i, place in enumerate(self.recipe.places)}
+        weights = {position: self._copies.read(i) for i, position in enumerate(self.recipe.indices)}
         return FoldState(weights, [self._copies.read(i) for i in self._optimizer_indices()])
 
     def load(self, state: FoldState) -> None:
         """A weight that `state` lacks was frozen, so it keeps the model's value."""
-        for index, place in enumerate(self.recipe.places):
-            if place in state.weights:
+        for index, position in enumerate(self.recipe.indices):
+            if position in state.weights:
                 for written in {index, self.recipe.as_ended[index]}:
-                    self._copies.write(written, state.weights[place])
+                    self._copies.write(written, state.weights[position])
         for index, values in zip(self._optimizer_indices(), state.optimizer, strict=False):
             self._copies.write(index, values)

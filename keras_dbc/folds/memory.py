@@ -46,7 +46,7 @@ class FoldState:
     """Each value has an entry for each fold. While the folds train, it stays on their device.
 
     Attributes:
-        weights: By place among the model's variables and buffers.
+        weights: By index among the model's variables and buffers.
         optimizer: Empty if it was not asked for.
     """
 
@@ -54,7 +54,7 @@ class FoldState:
     optimizer: list[Tensor]
 
     def on_host(self) -> "FoldState":
-        weights = {place: _stacked(values) for place, values in self.weights.items()}
+        weights = {index: _stacked(values) for index, values in self.weights.items()}
         return FoldState(weights, [_stacked(values) for values in self.optimizer])
 
 
@@ -78,7 +78,7 @@ class FoldRecord:
     """
     Attributes:
         identity, by_content, inputs, class_weight: Those of the `Rows`.
-        places: Likewise, or None if the fit's other measurements have only a sample of the rows.
+        indices: Likewise, or None if the fit's other measurements have only a sample of the rows.
         task: As the rows were read, and the model's output bore out.
         is_partial: Whether the rows are only the first of a stream's.
         curves: {key: {epoch: value}} of the scores.
@@ -89,7 +89,7 @@ class FoldRecord:
     identity: str
     by_content: np.ndarray
     inputs: np.ndarray
-    places: np.ndarray | None
+    indices: np.ndarray | None
     splits: Splits
     task: Task | None = None
     class_weight: Mapping[int, float] | None = None
@@ -112,7 +112,7 @@ class FoldRecord:
 
     @functools.cached_property
     def _row_facts(self) -> RowFacts:
-        """Rows that repeat by chance may differ in class. They share no group, so are no duplicates."""
+        """Rows that repeat by chance may differ in class. They are no duplicates."""
         groups = self.splits.groups
         _, duplicates = np.unique(self.inputs * (groups.max() + 1) + groups, return_inverse=True)
         return RowFacts(np.arange(len(groups)), np.argsort(self.by_content), groups, duplicates)

@@ -56,11 +56,11 @@ class OwnSteps:
         caller: The whole model.
         trained: Its trained part, if the table holds features in place of inputs.
         rows, table: What it trains on.
-        own_places: Those of variables that need copies even if they are frozen.
+        own_indices: Those of variables that need copies even if they are frozen.
 
     Attributes:
         variables: The model's, then the optimizer's, and last those that start each pass afresh.
-        places: The place of each of the model's among all its variables and buffers.
+        indices: The index of each of the model's among all its variables and buffers.
         n_lasting: How many of `variables` are the model's or the optimizer's.
         seen_attributes: As `fit`'s step saw them.
         tested: How to read what `test` gave last.
@@ -74,7 +74,7 @@ class OwnSteps:
         trained: TrainedPart | None,
         rows: Rows,
         table: Table,
-        own_places: Collection[int] = (),
+        own_indices: Collection[int] = (),
     ) -> None:
         model = caller.model
         self.model = model
@@ -93,12 +93,12 @@ class OwnSteps:
 
         everything = [*model.variables, *caller.runtime.buffers(model)]
         shared = self._shared_weights(example)
-        self.places = [
-            place
-            for place, variable in enumerate(everything)
-            if id(variable) not in shared or place in own_places
+        self.indices = [
+            position
+            for position, variable in enumerate(everything)
+            if id(variable) not in shared or position in own_indices
         ]
-        self.variables = [everything[place] for place in self.places]
+        self.variables = [everything[position] for position in self.indices]
         self.variables += model.optimizer.variables
         self.n_lasting = len(self.variables)
         metrics = keras_internals.all_metrics(model)

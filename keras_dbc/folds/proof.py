@@ -39,11 +39,11 @@ class Proof:
         self._on_accelerator = on_accelerator
         self._n_variables = len(recipe.variables)
         trainable = set(map(id, recipe.model.trainable_variables))
-        own = range(len(recipe.places))
+        own = range(len(recipe.indices))
         self._groups = [
             [index for index in own if id(recipe.variables[index]) in trainable],
             [index for index in own if id(recipe.variables[index]) not in trainable],
-            list(range(len(recipe.places), recipe.n_lasting)),
+            list(range(len(recipe.indices), recipe.n_lasting)),
         ]
         layers = keras_internals.all_layers(recipe.model)
         is_half = any("16" in layer.compute_dtype for layer in layers)

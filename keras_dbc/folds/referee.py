@@ -11,12 +11,12 @@ from keras_dbc.risk.second_opinion import SecondOpinion
 from keras_dbc.utils.failures import attempt
 
 
-def referee_for(features: Features, places: np.ndarray, options: Options) -> Referee | None:
-    """`places` has the row of `features.inputs` behind each id. None if the task has no referee."""
+def referee_for(features: Features, indices: np.ndarray, options: Options) -> Referee | None:
+    """`indices` has the row of `features.inputs` behind each id. None if the task has none."""
     data = features.inputs
 
     def probabilities(ids: np.ndarray) -> np.ndarray:
         referee = SecondOpinion(features, profile_of(features, options), options.seed)
-        return special.softmax(referee.logits(data.originals[places[ids]]), axis=2)
+        return special.softmax(referee.logits(data.originals[indices[ids]]), axis=2)
 
     return (lambda ids: attempt(lambda: probabilities(ids))) if data.task.has_risk else None

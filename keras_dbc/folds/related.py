@@ -52,9 +52,9 @@ def find_relations(
     n_rows = len(rows)
     sources = _sources(rows, profile, input_rows)
     is_real = sources[:, 0] == np.arange(n_rows)
-    places = _as_features(rows, input_rows)
-    n_series = 0 if rows.groups is not None else _n_series(profile.data, places)
-    if n_series >= n_folds and (places >= 0).all():
+    indices = _as_features(rows, input_rows)
+    n_series = 0 if rows.groups is not None else _n_series(profile.data, indices)
+    if n_series >= n_folds and (indices >= 0).all():
         note = f"hold out whole series, as {n_series} of them take turns in the rows"
         return Relations(np.arange(n_rows) % n_series, sources, note)
     if n_series:
@@ -65,11 +65,11 @@ def find_relations(
         gap = int(_GAP_SHARE * is_real.sum() / n_blocks)
         return Relations(blocks, sources, note, gap, np.arange(n_rows))
 
-    places = np.where(places >= 0, profile.data.originals[places], -1)
+    indices = np.where(indices >= 0, profile.data.originals[indices], -1)
     found, are_windows = profile.once("duplicates", lambda: _near_duplicates(profile))
     near = np.arange(n_rows)
     if found is not None:
-        near = np.where(places >= 0, n_rows + found[places], near)
+        near = np.where(indices >= 0, n_rows + found[indices], near)
     is_too_long = are_windows & (np.bincount(near)[near] > n_rows / n_folds)
     if rows.groups is not None:
         near = np.where(is_too_long, np.arange(n_rows), near)
@@ -79,7 +79,7 @@ def find_relations(
             note += ", and train on no duplicate of a row that they hold out"
         return Relations(rows.groups, sources, note, duplicates=alike)
     if is_too_long.any():
-        return _stretches(profile, places, near, is_too_long, sources, n_folds)
+        return _stretches(profile, indices, near, is_too_long, sources, n_folds)
     groups = _joined(_exact_duplicates(rows), near)
     has_duplicates = len(np.unique(groups)) < n_rows or not is_real.all()
     note = "keep duplicates of a row together" if has_duplicates else ""
@@ -89,20 +89,20 @@ def find_relations(
 
 def _stretches(
     profile: DataProfile,
-    places: np.ndarray,
+    indices: np.ndarray,
     series: np.ndarray,
     is_too_long: np.ndarray,
     sources: np.ndarray,
     n_folds: int,
 ) -> Relations:
     """Shuffled windows of a series that no fold could hold whole. Each fold gets a stretch."""
-    starts = np.zeros(len(places))
+    starts = np.zeros(len(indices))
     groups = series * n_folds
     gap = 0
     for number in np.unique(series[is_too_long]):
         own = np.flatnonzero(series == number)
         starts[own] = duplicates.window_starts(
-            profile.data, profile.columns(Kind.NUMBERS), places[own]
+            profile.data, profile.columns(Kind.NUMBERS), indices[own]
         )
         groups[own] += (stats.rankdata(starts[own], "min") - 1) * n_folds // len(own)
         n_overlapping = len(own) / np.ptp(starts[own])
@@ -113,14 +113,14 @@ def _stretches(
 
 def _as_features(rows: Rows, input_rows: np.ndarray) -> np.ndarray:
     """(N,) the row of the features that equals each row, or −1 if it is not among them."""
-    places = np.full(len(rows.data.labels), -1)
-    places[input_rows] = np.arange(len(input_rows))
-    return np.where(rows.is_used, places[rows.originals], -1)
+    indices = np.full(len(rows.data.labels), -1)
+    indices[input_rows] = np.arange(len(input_rows))
+    return np.where(rows.is_used, indices[rows.originals], -1)
 
 
-def _n_series(features: Dataset, places: np.ndarray) -> int:
+def _n_series(features: Dataset, indices: np.ndarray) -> int:
     most_rows = min(_MOST_TIMED_ROWS, BUDGET.sample // (32 * features.n_features))
-    known = places[places >= 0][:most_rows]
+    known = indices[indices >= 0][:most_rows]
     return interleaved_series(features.flat(known), features.label_groups[known])
 
 
@@ -132,7 +132,7 @@ def _exact_duplicates(rows: Rows) -> np.ndarray:
     )
     is_duplicated = counts > 1
     if is_duplicated.any() and len(first) > 1 and data.holds_only_numbers:
-        distinct = rows.places[first]
+        distinct = rows.indices[first]
         is_duplicated[is_duplicated] = ~duplicates.repeat_by_chance(
             data, distinct[is_duplicated], np.unique(distinct)
         )
@@ -177,8 +177,8 @@ def _text_points(profile: DataProfile, texts: list[int], rows: np.ndarray) -> np
             values = column.take(rows).reshape(len(rows), -1)
         else:
             values = column.matrix[rows]
-        owners, places = values.nonzero()
-        ids = values[owners, places] if profile.kinds[index] is Kind.TOKENS else places
+        owners, indices = values.nonzero()
+        ids = values[owners, indices] if profile.kinds[index] is Kind.TOKENS else indices
         points.append(duplicates.word_points(ids, owners, len(rows)))
     return np.hstack(points, dtype=float)
 
@@ -203,11 +203,11 @@ def _sources(rows: Rows, profile: DataProfile, input_rows: np.ndarray) -> np.nda
         own = made[features.label_groups[made] == label]
         real = profile.real_rows[features.label_groups[profile.real_rows] == label]
         ends[own] = duplicates.line_ends(profile.geometry(), own, real)
-    places = _as_features(rows, input_rows)
-    known = np.flatnonzero(places >= 0)
-    places = features.originals[places[known]]
+    indices = _as_features(rows, input_rows)
+    known = np.flatnonzero(indices >= 0)
+    indices = features.originals[indices[known]]
     row_at = np.zeros(len(features.labels), int)
-    row_at[places] = known
-    is_made = ends[places, 0] >= 0
-    sources[known[is_made]] = row_at[ends[places[is_made]]]
+    row_at[indices] = known
+    is_made = ends[indices, 0] >= 0
+    sources[known[is_made]] = row_at[ends[indices[is_made]]]
     return sources

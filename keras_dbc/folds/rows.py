@@ -38,7 +38,7 @@ class Rows:
 
     Attributes:
         data: Their distinct inputs and labels.
-        places: (N,) the row of `data` that holds each one's inputs.
+        indices: (N,) the row of `data` that holds each one's inputs.
         is_used: (N,) False where the loss passes over the row.
         fed: Their inputs, as `fit` gets them.
         y, sample_weight: As arrays. The weights include any class weights, and may be None.
@@ -47,7 +47,7 @@ class Rows:
     """
 
     data: Dataset
-    places: np.ndarray
+    indices: np.ndarray
     is_used: np.ndarray
     fed: Sequence[Column]
     y: Nested
@@ -56,16 +56,16 @@ class Rows:
     class_weight: Mapping[int, float] | None = None
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.indices)
 
     @property
     def originals(self) -> np.ndarray:
         """(N,) the first of the rows of `data` that equal each row."""
-        return np.where(self.is_used, self.data.originals[self.places], self.places)
+        return np.where(self.is_used, self.data.originals[self.indices], self.indices)
 
     @property
     def labels(self) -> np.ndarray:
-        return self.data.labels[self.places]
+        return self.data.labels[self.indices]
 
     @property
     def targets(self) -> tuple[Nested, ...]:
@@ -97,8 +97,8 @@ def rows_of_arrays(
     """`known` was loaded from these very rows."""
     y = as_arrays(y)
     sample_weight = _loss_weights(y, sample_weight, class_weight)
-    places = np.arange(len(known.labels))
-    return Rows(known, places, known.originals >= 0, known.columns, y, sample_weight, known.groups)
+    indices = np.arange(len(known.labels))
+    return Rows(known, indices, known.originals >= 0, known.columns, y, sample_weight, known.groups)
 
 
 def _loss_weights(
@@ -133,11 +133,11 @@ def rows_among(
     found = sorter[np.searchsorted(theirs, own, sorter=sorter).clip(max=len(theirs) - 1)]
     if (theirs[found] != own)[is_used].any() or len(np.setdiff1d(theirs, own)) > n_missing:
         raise NoFoldsError(why_not)
-    places = known.order[np.where(is_used, found, 0)]
-    groups = None if known.groups is None else known.groups[places]
+    indices = known.order[np.where(is_used, found, 0)]
+    groups = None if known.groups is None else known.groups[indices]
     y = as_arrays(y)
     sample_weight = _loss_weights(y, sample_weight, labels.class_weight)
-    return Rows(known, places, is_used, columns, y, sample_weight, groups)
+    return Rows(known, indices, is_used, columns, y, sample_weight, groups)
 
 
 def rows_of_other_arrays(known: Dataset, data: tuple[FitData, ...], labels: LabelFormat) -> Rows:

@@ -42,7 +42,7 @@ class Passes:
         self._stride = 0
         self._n_seen = 0
         self._parts: list[Predicted] = []
-        self._places: list[np.ndarray] = []
+        self._indices: list[np.ndarray] = []
         self._sizes: list[np.ndarray] = []  # of each fold's batches
         self._losses: list[list[Tensor]] = []  # so far, after each of those
         self._by_fold: list[Scores] = []
@@ -80,7 +80,7 @@ class Passes:
         kept = np.arange(-self._n_seen % self._stride, n_rows, self._stride)
         if len(kept):
             self._parts.append(predicted if len(kept) == n_rows else predicted.take(kept))
-            self._places.append(self._n_seen + kept)
+            self._indices.append(self._n_seen + kept)
         self._n_seen += n_rows
 
     @property
@@ -95,7 +95,7 @@ class Passes:
         """
         Args:
             ids: The rows, in the order in which they were scored.
-            ranks: Each one's place in the order in which the predictions are wanted.
+            ranks: Each one's index in the order in which the predictions are wanted.
             has_loss: Whether the model has a compiled loss.
         """
         weights = [sizes.sum() for sizes in self._sizes]
@@ -107,23 +107,23 @@ class Passes:
         if predicted.targets:
             targets = keras.tree.pack_sequence_as(self._tested().targets, predicted.targets)
             predicted = predicted._replace(targets=targets)
-        places = np.concatenate(self._places)
+        indices = np.concatenate(self._indices)
         if not (has_loss and predicted.layout.n_outputs):
             if not math.isfinite(scores["loss"]):
                 raise DivergedError
-            predicted.leaves[-1] = self._row_losses(places, scores["loss"])
-        order = np.argsort(ranks[places])
-        share = len(places) / self._n_rows
+            predicted.leaves[-1] = self._row_losses(indices, scores["loss"])
+        order = np.argsort(ranks[indices])
+        share = len(indices) / self._n_rows
         by_fold = tuple(self._by_fold)
-        return FoldPredictions(ids[places[order]], predicted.take(order), share, scores, by_fold)
+        return FoldPredictions(ids[indices[order]], predicted.take(order), share, scores, by_fold)
 
-    def _row_losses(self, places: np.ndarray, mean: float) -> np.ndarray:
+    def _row_losses(self, indices: np.ndarray, mean: float) -> np.ndarray:
         losses = [
             showing.batch_losses(np.array([to_numpy(loss).mean() for loss in running]), sizes)
             for running, sizes in zip(self._losses, self._sizes, strict=True)
         ]
         sizes = np.concatenate(self._sizes)
-        batches = np.arange(len(sizes)).repeat(sizes)[places]
+        batches = np.arange(len(sizes)).repeat(sizes)[indices]
         return showing.row_losses(np.concatenate(losses), sizes, batches, mean)
 
 

@@ -137,7 +137,7 @@ def _are_in_one_fold(labels: np.ndarray, assigned: np.ndarray) -> np.ndarray:
 def splitter_splits(rows: Rows, splitter: Splitter) -> Splits:
     """Those of the user's own splitter, as they are."""
     n_rows = len(rows)
-    x = rows.data.columns[0].take(rows.places)
+    x = rows.data.columns[0].take(rows.indices)
     # Scikit-learn's splitters take class numbers, and no one-hot labels or several arrays.
     is_plain = isinstance(rows.y, np.ndarray) and not rows.data.task.has_one_class
     y = rows.y if is_plain else rows.data.task.strata(rows.labels)

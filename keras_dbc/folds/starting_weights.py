@@ -43,9 +43,9 @@ def trained_layers(model: keras.Model) -> list[keras.Layer]:
     return [layer for layer in layers if any(w.trainable for w in own_weights(layer))]
 
 
-def layers_with(model: keras.Model, places: Collection[int]) -> list[keras.Layer]:
-    """Those that hold one of the variables at these places."""
-    ids = {id(variable) for place, variable in enumerate(model.variables) if place in places}
+def layers_with(model: keras.Model, indices: Collection[int]) -> list[keras.Layer]:
+    """Those that hold one of the variables at these indices."""
+    ids = {id(variable) for index, variable in enumerate(model.variables) if index in indices}
     layers = keras_internals.all_layers(model) if ids else []
     return [layer for layer in layers if not ids.isdisjoint(map(id, own_weights(layer)))]
 
@@ -112,7 +112,7 @@ def _has_new_head(model: keras.Model) -> bool:
 def _beats_a_constant(caller: Caller, rows: Rows) -> bool:
     order = rows.by_content
     sample = order[:: max(1, len(order) // _CHECKED_ROWS)]
-    inputs = caller.as_in_fit(rows.data.take(rows.places[sample]))
+    inputs = caller.as_in_fit(rows.data.take(rows.indices[sample]))
     labels = caller.as_in_fit([leaf[sample] for leaf in keras.tree.flatten(rows.y)])
 
     def losses(leaves: Tensors) -> Tensors:

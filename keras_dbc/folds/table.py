@@ -98,7 +98,7 @@ class Table:
         Only a stream that gives other rows on each pass has more than there is room for.
         """
         has_grown = self._widen(log)
-        is_new = self._sorted[self._first_place(log.hashes)] != log.hashes
+        is_new = self._sorted[self._first_index(log.hashes)] != log.hashes
         if not is_new.any():
             return has_grown
         hashes, first = np.unique(log.hashes[is_new], return_index=True)
@@ -129,12 +129,12 @@ class Table:
                 self.leaves[index] = concatenate_padded([leaf, wider])
         return before != [leaf.shape for leaf in self.leaves]
 
-    def _first_place(self, hashes: np.ndarray) -> np.ndarray:
+    def _first_index(self, hashes: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._sorted, hashes).clip(max=len(self._sorted) - 1)
 
     def ids_in(self, log: BatchLog, is_peek: bool = False) -> np.ndarray:
         """Equal rows cannot be told apart, so they take turns, unless this is only a peek."""
-        starts = self._first_place(log.hashes)
+        starts = self._first_index(log.hashes)
         counts = np.searchsorted(self._sorted, log.hashes, "right") - starts
         first_ids = self._by_hash[starts]
         if is_peek or counts.max(initial=1) == 1:

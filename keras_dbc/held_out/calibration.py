@@ -64,7 +64,7 @@ class Calibration(TypedDict):
 
 
 class _Labels(NamedTuple):
-    """Those that count, each with the place of its row."""
+    """Those that count, each with the index of its row."""
 
     logits: np.ndarray  # (labels, choices)
     given: np.ndarray

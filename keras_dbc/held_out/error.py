@@ -47,9 +47,9 @@ def _n_blocks(held_out: HeldOut) -> int:
 
 def _equal_blocks(held_out: HeldOut) -> list[np.ndarray]:
     """A loss may sum or pair its rows, so it is taken of whole blocks. They need one program."""
-    places, _ = held_out.by_group
+    indices, _ = held_out.by_group
     n_blocks = _n_blocks(held_out)
-    return list(np.resize(places, (n_blocks, math.ceil(len(places) / n_blocks))))
+    return list(np.resize(indices, (n_blocks, math.ceil(len(indices) / n_blocks))))
 
 
 def _losses_of_a_constant(held_out: HeldOut) -> np.ndarray | None:
@@ -65,8 +65,8 @@ def _by_group(held_out: HeldOut, choices: Choices) -> Choices:
     if held_out.row_weights is not None:
         weights = np.broadcast_to(held_out.row_weights[:, None], choices.labels.shape)
         choices = choices._replace(weights=weights)
-    places, _ = held_out.by_group
-    return Choices(*(part[places] for part in choices))
+    indices, _ = held_out.by_group
+    return Choices(*(part[indices] for part in choices))
 
 
 def error_of_choices(choices: Choices, n_blocks: int) -> HeldOutError:

@@ -12,8 +12,8 @@ import numpy as np
 from keras_dbc.held_out.rows import HeldOut, Scores
 from keras_dbc.held_out.suspects import WrongLabels, wrong_labels
 from keras_dbc.stopping.curves import FOLDS, VALIDATION
+from keras_dbc.stopping.ranking import SURE, Bootstrap
 from keras_dbc.stopping.sources import REACH
-from keras_dbc.stopping.standing import SURE, Standing
 from keras_dbc.tasks import Predictions
 from keras_dbc.utils.budget import BUDGET
 from keras_dbc.utils.seeds import Seed
@@ -123,7 +123,7 @@ class Estimates:
         resampled = np.array([task.accuracy(sample, threshold) for sample in samples])
         return value, self._interval(key, value, resampled)
 
-    def standings(self) -> dict[str, Standing]:
+    def bootstraps(self) -> dict[str, Bootstrap]:
         """By each metric that is one number with a direction. Rows count as they do in training."""
         weights = self.held_out.row_weights
 
@@ -133,21 +133,21 @@ class Estimates:
             return self._metrics.plain(which)
 
         resampled = [score(which) for which in self._resamples()]
-        standings = {}
+        bootstraps = {}
         for key, value in score(self._all).items():
             mode = self._metrics.mode(key)
             if mode and np.ndim(value) == 0:
                 deviations = self._narrowing * np.array([each[key] - value for each in resampled])
                 value -= self.optimism(key)
                 if mode == "max":
-                    standings[key] = Standing(1 - value, -deviations)
+                    bootstraps[key] = Bootstrap(1 - value, -deviations)
                 else:
-                    standings[key] = Standing(value, deviations)
-        return standings
+                    bootstraps[key] = Bootstrap(value, deviations)
+        return bootstraps
 
     @property
     def basis(self) -> str:
-        """Equal where standings compare: for the same rows, in the same groups, weighted alike."""
+        """Equal where errors compare: for the same rows, in the same groups, weighted alike."""
         held_out = self.held_out
         basis = held_out.identity
         weights = held_out.row_weights
@@ -172,7 +172,7 @@ class Estimates:
         return math.sqrt(self._resample_size * self.held_out.share / len(self.held_out))
 
     def _resamples(self) -> Iterator[np.ndarray]:
-        """Of whole groups, as places in `held_out`. All have one size, and so need one program."""
+        """Of whole groups, as indices in `held_out`. All have one size, and so need one program."""
         members, sizes = self.held_out.by_group
         starts = np.cumsum(sizes) - sizes
         rng = Seed.BOOTSTRAP.rng(self._seed)

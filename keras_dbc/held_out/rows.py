@@ -21,7 +21,7 @@ class Output(NamedTuple):
 
 
 class Metrics(Protocol):
-    """The model's compiled loss and metrics, on any of the predictions, by their places."""
+    """The model's compiled loss and metrics, on any of the predictions, by their indices."""
 
     def as_reported(self, which: np.ndarray) -> Scores:
         """As `evaluate` gives them."""
@@ -95,7 +95,7 @@ class HeldOut:
 
     @functools.cached_property
     def by_group(self) -> tuple[np.ndarray, np.ndarray]:
-        """The places, group by group, and each group's size. Any order of rows gives the same."""
+        """The indices, group by group, and each group's size. Any order of rows gives the same."""
         by_content = np.argsort(self.rows.ranks, kind="stable")
         _, first, groups = np.unique(
             self.rows.groups[by_content], return_index=True, return_inverse=True

@@ -34,7 +34,7 @@ class WrongLabels(NamedTuple):
 
 
 def _judged_once(held_out: HeldOut, predictions: Predictions) -> np.ndarray:
-    """The place of each row that counts, however often it was held out."""
+    """The index of each row that counts, however often it was held out."""
     _, first = np.unique(held_out.rows.ids, return_index=True)
     return first[predictions.weights[first].reshape(len(first), -1).any(axis=1)]
 
@@ -45,14 +45,14 @@ def suspects_of(
     """Its rows are ids. `own_outputs` are by id, from a model that may have trained on them."""
     assert held_out.chosen is not None
     task, predictions = held_out.chosen
-    places = _judged_once(held_out, predictions)
-    ids = held_out.rows.ids[places]
+    indices = _judged_once(held_out, predictions)
+    ids = held_out.rows.ids[indices]
     evidence = Evidence(
-        duplicates=held_out.rows.duplicates[places],
+        duplicates=held_out.rows.duplicates[indices],
         own_outputs=None if own_outputs is None else own_outputs[ids],
         referee=referee(ids) if referee else None,
     )
-    found = task.suspects(Predictions(*(part[places] for part in predictions)), evidence)
+    found = task.suspects(Predictions(*(part[indices] for part in predictions)), evidence)
     coverage = len(np.unique(held_out.rows.ids)) / held_out.n_rows
     return found._replace(rows=ids[found.rows], coverage=coverage)
 
@@ -63,16 +63,16 @@ def wrong_labels(held_out: HeldOut) -> WrongLabels:
         return WrongLabels()
     task, predictions = held_out.chosen
     assert isinstance(task, Classes)
-    places = _judged_once(held_out, predictions)
+    indices = _judged_once(held_out, predictions)
     most_rows = min(_MOST_JUDGED, _MOST_PROBABILITIES / predictions.outputs[0].size)
-    places = places[:: math.ceil(len(places) / most_rows)]
-    choices = task.choices(Predictions(*(part[places] for part in predictions)))
+    indices = indices[:: math.ceil(len(indices) / most_rows)]
+    choices = task.choices(Predictions(*(part[indices] for part in predictions)))
     found = judge_labels(
-        choices.probabilities[:, 0], choices.labels[:, 0], held_out.rows.duplicates[places]
+        choices.probabilities[:, 0], choices.labels[:, 0], held_out.rows.duplicates[indices]
     )
     if found.n_wrong is None:
         return WrongLabels()
-    low, share, high = (count / len(places) for count in found.n_wrong)
+    low, share, high = (count / len(indices) for count in found.n_wrong)
     if low < _MANY or found.gain < _SURE_GAIN:
         return WrongLabels()
     if high > _TOO_MANY or found.gain < _GAIN_FOR_A_FIGURE:

@@ -38,8 +38,8 @@ class BinaryPredictions(NamedTuple):
 
     def _thresholds(self) -> np.ndarray:
         """Midway between two rows. Within a run of one label, the best lies at an end."""
-        values, places = np.unique(self.probabilities, return_inverse=True)
-        shares = np.bincount(places, self.labels) / np.bincount(places)
+        values, indices = np.unique(self.probabilities, return_inverse=True)
+        shares = np.bincount(indices, self.labels) / np.bincount(indices)
         is_change = (shares[1:] != shares[:-1]) | (shares[1:] % 1 > 0)
         between = ((values[1:] + values[:-1]) / 2)[is_change]
         step = 1 + len(between) // _MOST_TRIED

@@ -47,7 +47,7 @@ def verdict_from_curves(
     return {"status": verdict.status if points else None, "sentence": verdict.sentence, **choice}
 
 
-class StoredStanding(NamedTuple):
+class StandInScore(NamedTuple):
     """A run's errors on the stand-ins, by independent group of them, in format 3."""
 
     error: float

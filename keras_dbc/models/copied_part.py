@@ -61,7 +61,7 @@ def _random_in_training(features: Features, trained: TrainedPart) -> list[keras.
     Dropout and augmentation go on in frozen layers, unless those get `training=False`.
     """
     fixed = trained.fixed_layers
-    learned = [place for place, layer in enumerate(fixed) if has_learned_weights(layer)]
+    learned = [index for index, layer in enumerate(fixed) if has_learned_weights(layer)]
     in_backbone = with_sublayers(fixed[learned[0] : learned[-1] + 1])
     caller = features.caller
     candidates = [

@@ -167,14 +167,14 @@ class Features:
 
     @property
     def input_names(self) -> dict[InputKey, int]:
-        """Each input's place, by its key or index in `x`, and by the name of its `Input`."""
+        """Each input's index, by its key or index in `x`, and by the name of its `Input`."""
         paths = [path for path, _ in keras.tree.flatten_with_path(self.inputs.structure)]
         declared = keras.tree.flatten(getattr(self.caller.model, "inputs", None) or [])
         names = {tensor.name: index for index, tensor in enumerate(declared[: len(paths)])}
         return names | {path[-1]: index for index, path in enumerate(paths) if path}
 
     def by_input(self, stand_ins: StandInNames | None) -> dict[int, str]:
-        """The user's choice of stand-ins, by the place of each input."""
+        """The user's choice of stand-ins, by the index of each input."""
         if stand_ins is None:
             return {}
         if not isinstance(stand_ins, Mapping):

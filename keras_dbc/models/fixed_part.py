@@ -157,10 +157,10 @@ class _Division:
             self.skipped[number] = keras.tree.map_structure(_first_row, call.outputs)
 
     def add_trained_call(self, number: int, fixed_arguments: dict[int, np.ndarray]) -> None:
-        for place, values in fixed_arguments.items():
+        for index, values in fixed_arguments.items():
             if self._has_rows(values):
                 self.crossing[id(values)] = values
-                self.taken.setdefault(number, {})[place] = list(self.crossing).index(id(values))
+                self.taken.setdefault(number, {})[index] = list(self.crossing).index(id(values))
 
     def features(self) -> list[np.ndarray]:
         """The values that cross, each in the shape in which it was first made."""
@@ -190,9 +190,9 @@ def _divide(
     division = _Division(rows)
     for number, (call, nan_call) in enumerate(zip(trace.calls, nan_trace.calls, strict=True)):
         fixed_arguments = {
-            place: values
-            for place, values in call.tensors.items()
-            if _same(values, nan_call.tensors.get(place))
+            index: values
+            for index, values in call.tensors.items()
+            if _same(values, nan_call.tensors.get(index))
         }
         if len(fixed_arguments) == len(call.tensors) and not is_trained(call.layer):
             division.add_fixed_call(number, call)
@@ -204,7 +204,7 @@ def _divide(
         return None, trace
     crossing_ids = list(division.crossing)
     given = {
-        number: _places(trace.calls[number].outputs, crossing_ids) for number in division.skipped
+        number: _indices(trace.calls[number].outputs, crossing_ids) for number in division.skipped
     }
     split = ModelSplit(
         caller,
@@ -234,10 +234,10 @@ def _only_masks_ids(trace: Trace, taken: dict[int, dict[int, int]]) -> bool:
     Masks are cheap to make again, and may be made only after trained layers have run.
     """
     embedded = set()
-    for number, places in taken.items():
+    for number, indices in taken.items():
         layer, tensors, _ = trace.calls[number]
-        for place in places:
-            values = tensors[place]
+        for index in indices:
+            values = tensors[index]
             equal_inputs = {
                 i for i, leaf in enumerate(trace.leaves) if np.array_equal(leaf, values)
             }
@@ -254,10 +254,10 @@ def _only_embeds(layer: keras.Operation) -> bool:
     return embeds and not any(map(does_arithmetic, parts))
 
 
-def _places(outputs: Nested, wanted: list[int]) -> dict[int, int]:
-    """For each output whose id is in `wanted`, map its place among the outputs to that there."""
+def _indices(outputs: Nested, wanted: list[int]) -> dict[int, int]:
+    """For each output whose id is in `wanted`, map its index among the outputs to that there."""
     ids = map(id, keras.tree.flatten(outputs))
-    return {place: wanted.index(each) for place, each in enumerate(ids) if each in wanted}
+    return {index: wanted.index(each) for index, each in enumerate(ids) if each in wanted}
 
 
 def _steps(model: keras.Model, is_trained: Predicate) -> list[keras.Operation]:

@@ -57,14 +57,14 @@ class HeldOutReader:
 
     def __call__(self, recorded: Recorded) -> HeldOut:
         predicted = recorded.predicted
-        outputs = [self._output(recorded, place) for place in range(predicted.layout.n_outputs)]
+        outputs = [self._output(recorded, index) for index in range(predicted.layout.n_outputs)]
         class_weights = None
         if recorded.class_weight and outputs:
             by_row = keras_internals.weights_by_class(predicted.targets[0], recorded.class_weight)
             class_weights = np.asarray(by_row, "float32")
         chosen = outputs[0] if len(outputs) == 1 else None
         if len(outputs) > 1 and self._options.output is not None:
-            chosen = outputs[self._place_of(self._options.output, predicted)]
+            chosen = outputs[self._index_of(self._options.output, predicted)]
         return HeldOut(
             source=recorded.source,
             identity=recorded.identity,
@@ -81,41 +81,41 @@ class HeldOutReader:
             notes=recorded.notes,
         )
 
-    def _place_of(self, output: int | str, predicted: Predicted) -> int:
-        places = predicted.layout.outputs_in(range(predicted.layout.n_outputs))
-        return choose_output(places, output, output_names(self._model), "The model's output")
+    def _index_of(self, output: int | str, predicted: Predicted) -> int:
+        indices = predicted.layout.outputs_in(range(predicted.layout.n_outputs))
+        return choose_output(indices, output, output_names(self._model), "The model's output")
 
-    def _output(self, recorded: Recorded, place: int) -> Output:
+    def _output(self, recorded: Recorded, index: int) -> Output:
         """An output that has no targets of its own counts as opaque."""
         with Failure() as failure:
-            return self._read(recorded, place)
-        outputs = recorded.predicted.leaves[place]
+            return self._read(recorded, index)
+        outputs = recorded.predicted.leaves[index]
         return Output(
             Opaque(failure.description), Predictions(outputs, outputs, np.ones(len(outputs)))
         )
 
-    def _read(self, recorded: Recorded, place: int) -> Output:
+    def _read(self, recorded: Recorded, index: int) -> Output:
         predicted = recorded.predicted
         layout = predicted.layout
-        nested_places = layout.outputs_in(range(layout.n_outputs))
-        key = dict(map(reversed, keras.tree.flatten_with_path(nested_places)))[place]
+        nested_indices = layout.outputs_in(range(layout.n_outputs))
+        key = dict(map(reversed, keras.tree.flatten_with_path(nested_indices)))[index]
         output = key[0] if key else None
         names = output_names(self._model)
         y, weights = unpack_targets(predicted.targets, keras.tree.flatten(predicted.targets))
         y = choose_output(y, output, names, "y")
-        outputs = predicted.leaves[place]
+        outputs = predicted.leaves[index]
         if weights is None:
             weights = np.ones(len(y))
         weights = choose_output(weights, output, names, "sample_weight")
-        mask, _ = layout.attached_in(predicted.leaves)[place]
+        mask, _ = layout.attached_in(predicted.leaves)[index]
         if mask is not None:
             weights = _times(weights, mask)
 
         options = replace(self._options, output=output, threshold=None)
-        if place not in self._tasks:
+        if index not in self._tasks:
             trained = recorded.task if layout.n_outputs == 1 else None
-            self._tasks[place] = self._task_of(options, y, outputs, trained)
-        task = self._tasks[place]
+            self._tasks[index] = self._task_of(options, y, outputs, trained)
+        task = self._tasks[index]
         if task.has_one_class:  # The loss passes over some labels.
             labels = replace(options, task="classes").label_format(self._model)
             weights = _times(weights, LabelReader(labels).read(y, None, len(y))[1])
@@ -195,12 +195,12 @@ class _Metrics:
     def of_constants(self, constants: Sequence[np.ndarray]) -> "_Metrics":
         leaves = list(self.predicted.leaves)
         attached = self.predicted.layout.attached_in(range(len(leaves)))
-        for place, constant in enumerate(constants):
-            outputs = leaves[place]
-            leaves[place] = np.broadcast_to(constant.astype(outputs.dtype), outputs.shape)
-            _, logits = attached[place]
+        for index, constant in enumerate(constants):
+            outputs = leaves[index]
+            leaves[index] = np.broadcast_to(constant.astype(outputs.dtype), outputs.shape)
+            _, logits = attached[index]
             if logits is not None:
-                leaves[logits] = _logits_of(leaves[place], outputs)
+                leaves[logits] = _logits_of(leaves[index], outputs)
         leaves[-1] = np.full_like(leaves[-1], np.nan if self.model.loss is None else 0)
         return replace(self, predicted=self.predicted._replace(leaves=leaves))
 

@@ -38,7 +38,7 @@ class ModelSplit:
         caller: The model.
         steps: The layers and operations whose calls are numbered. Empty for a split at the inputs.
         shapes: The shape of one row of each tensor that crosses.
-        taken: By call, the crossing tensors that it takes, as {place among its flattened
+        taken: By call, the crossing tensors that it takes, as {index among its flattened
             arguments: index}.
         skipped: By call, what it gives without running: the indices of crossing tensors, or one
             row of values.
@@ -46,7 +46,7 @@ class ModelSplit:
         filler: One row of inputs, to call the model with. None if the layers before the split also
             make a padding mask: then each point carries the inputs of its segment's nearer end.
         fixed_weights: The weights that set a row's coordinates, or None if training moves them.
-        given: By call, the crossing tensors that it is known to make, as {place among its outputs:
+        given: By call, the crossing tensors that it is known to make, as {index among its outputs:
             index}. A mask may be taken only at the model's end, and need not wait for that.
     """
 
@@ -72,8 +72,8 @@ class ModelSplit:
         def collect(
             number: int, _: keras.Operation, call: patches.LayerCall, arguments: patches.Arguments
         ) -> Nested:
-            for place, index in self.taken.get(number, {}).items():
-                found[index] = keras.tree.flatten(arguments)[place]
+            for position, index in self.taken.get(number, {}).items():
+                found[index] = keras.tree.flatten(arguments)[position]
             if len(found) == len(self.shapes):
                 raise _Reached
             args, kwargs = arguments
@@ -99,8 +99,8 @@ class ModelSplit:
         for replacement, output in zip(replacements, flat_outputs, strict=False):
             if isinstance(replacement, int):
                 crossing[replacement] = _dense_and_precise(output, inputs)
-        for place, index in self.given.get(number, {}).items():
-            crossing[index] = flat_outputs[place]
+        for position, index in self.given.get(number, {}).items():
+            crossing[index] = flat_outputs[position]
         return crossing
 
     def all_outputs(self, point: Tensors, training: bool = False) -> Nested:
@@ -132,8 +132,8 @@ class ModelSplit:
         if number not in self.taken:
             return call(*args, **kwargs)
         flat = keras.tree.flatten(arguments)
-        for place, index in self.taken[number].items():
-            flat[place] = point[index]
+        for position, index in self.taken[number].items():
+            flat[position] = point[index]
         args, kwargs = keras.tree.pack_sequence_as(arguments, flat)
         # Going through `__call__` makes Keras take the masks from the point.
         return layer(*args, **kwargs)

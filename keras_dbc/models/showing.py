@@ -11,7 +11,7 @@ from scipy import stats
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.base import Tensors
 from keras_dbc.models.scoring import OutputLayout, Predicted
-from keras_dbc.stopping.standing import SURE
+from keras_dbc.stopping.ranking import SURE
 from keras_dbc.utils import threads
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.convert import to_numpy
@@ -113,8 +113,8 @@ def joined(parts: list[Predicted]) -> Predicted:
         layout = parts[0].layout
     masks = {mask for mask, _ in layout.attached_in(range(len(parts[0].leaves)))}
     leaves = [
-        _padded(arrays, "constant" if place in masks else "edge")
-        for place, arrays in enumerate(zip(*(part.leaves for part in parts), strict=True))
+        _padded(arrays, "constant" if index in masks else "edge")
+        for index, arrays in enumerate(zip(*(part.leaves for part in parts), strict=True))
     ]
     all_targets = [part.targets for part in parts]
     targets = keras.tree.map_structure(lambda *arrays: _padded(arrays, "edge"), *all_targets)

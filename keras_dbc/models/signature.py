@@ -12,21 +12,21 @@ from keras_dbc.backends.checksums import checksum
 class Signature:
     """Frozen weights are not read."""
 
-    places: list[int]  # in `model.weights`
+    indices: list[int]  # in `model.weights`
     checksum: int
 
     @classmethod
     def of(cls, model: keras.Model) -> "Signature":
-        places = [place for place, weight in enumerate(model.weights) if weight.trainable]
-        return cls(places, _checksum(model, places))
+        indices = [index for index, weight in enumerate(model.weights) if weight.trainable]
+        return cls(indices, _checksum(model, indices))
 
     def matches(self, model: keras.Model) -> bool:
-        return _checksum(model, self.places) == self.checksum
+        return _checksum(model, self.indices) == self.checksum
 
 
-def _checksum(model: keras.Model, places: list[int]) -> int:
+def _checksum(model: keras.Model, indices: list[int]) -> int:
     weights = model.weights
-    return checksum(weights[place] for place in places)
+    return checksum(weights[index] for index in indices)
 
 
 def latest_match(model: keras.Model, signatures: Mapping[int, Signature]) -> int | None:

@@ -28,7 +28,7 @@ class Block:
     Attributes:
         groups: Which of all the groups these are.
         rows: Their distinct rows.
-        local: The groups, as places in `rows`.
+        local: The groups, as indices in `rows`.
     """
 
     groups: slice

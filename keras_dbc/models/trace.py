@@ -32,7 +32,7 @@ class Call(NamedTuple):
 
     Attributes:
         layer: The layer, or an operation.
-        tensors: Its tensor arguments, by their place among the flattened arguments.
+        tensors: Its tensor arguments, by their index among the flattened arguments.
         outputs: What it returned.
     """
 
@@ -42,7 +42,7 @@ class Call(NamedTuple):
 
 
 class _Recording:
-    """The calls of a `Trace` while it runs. Each tensor is named by its place in the result."""
+    """The calls of a `Trace` while it runs. Each tensor is named by its index in the result."""
 
     def __init__(
         self, caller: Caller, steps: Sequence[keras.Operation] | None, gives_nan: Predicate | None
@@ -56,29 +56,29 @@ class _Recording:
         """Gives the recorded tensors, and then the output."""
         caller = self._caller
         kept: list[Tensor | None] = []
-        places: dict[int, tuple[weakref.ref[Tensor], int]] = {}
+        indices: dict[int, tuple[weakref.ref[Tensor], int]] = {}
         self.calls = []
 
-        def place_of(tensor: object) -> int | None:
+        def index_of(tensor: object) -> int | None:
             if not keras.ops.is_tensor(tensor):
                 return None
-            if id(tensor) in places:
-                reference, place = places[id(tensor)]
+            if id(tensor) in indices:
+                reference, index = indices[id(tensor)]
                 # A new tensor may have the id of one that has been freed.
                 if reference() is tensor:
-                    return place
-            place = len(kept)
-            places[id(tensor)] = (weakref.ref(tensor), place)
+                    return index
+            index = len(kept)
+            indices[id(tensor)] = (weakref.ref(tensor), index)
             kept.append(caller.runtime.keep(tensor))
-            return place
+            return index
 
         def record(
             _: int, layer: keras.Operation, call: patches.LayerCall, arguments: patches.Arguments
         ) -> Nested:
             args, kwargs = arguments
             outputs = call(*args, **kwargs)
-            taken = {i: place_of(tensor) for i, tensor in _tensors_in(arguments).items()}
-            self.calls.append(Call(layer, taken, keras.tree.map_structure(place_of, outputs)))
+            taken = {i: index_of(tensor) for i, tensor in _tensors_in(arguments).items()}
+            self.calls.append(Call(layer, taken, keras.tree.map_structure(index_of, outputs)))
             if self._gives_nan and self._gives_nan(layer):
                 return keras.tree.map_structure(_nan, outputs)
             return outputs
@@ -106,14 +106,14 @@ def _trainable_weights_outside(
 
 
 def _tensors_in(arguments: patches.Arguments) -> dict[int, Tensor]:
-    """The tensors by their place, without the masks that travel attached to another tensor."""
+    """The tensors by their index, without the masks that travel attached to another tensor."""
     flat = keras.tree.flatten(arguments)
-    tensors = {place: value for place, value in enumerate(flat) if keras.ops.is_tensor(value)}
+    tensors = {index: value for index, value in enumerate(flat) if keras.ops.is_tensor(value)}
     masks = {id(keras_internals.mask_of(tensor)) for tensor in tensors.values()}
     if patches.has_attached_mask(arguments):
         _, kwargs = arguments
         masks.add(id(kwargs["mask"]))
-    return {place: tensor for place, tensor in tensors.items() if id(tensor) not in masks}
+    return {index: tensor for index, tensor in tensors.items() if id(tensor) not in masks}
 
 
 class Trace:
@@ -142,13 +142,13 @@ class Trace:
         *values, outputs = caller.runtime.run_once(recording.run, leaves)
         arrays = [None if value is None else to_numpy(value) for value in values]
 
-        def array_at(place: int | None) -> np.ndarray | None:
-            return None if place is None else arrays[place]
+        def array_at(index: int | None) -> np.ndarray | None:
+            return None if index is None else arrays[index]
 
         self.outputs = to_numpy(outputs).astype(np.float64)
         self.calls: list[Call] = []
         for call in recording.calls:
-            tensors = {argument: arrays[place] for argument, place in call.tensors.items()}
+            tensors = {argument: arrays[index] for argument, index in call.tensors.items()}
             results = keras.tree.map_structure(array_at, call.outputs)
             self.calls.append(Call(call.layer, tensors, results))
 

@@ -27,7 +27,7 @@ from keras_dbc.stopping.curves import (
     MetricHistory,
 )
 from keras_dbc.stopping.decision import decide
-from keras_dbc.stopping.standing import Standing
+from keras_dbc.stopping.ranking import Bootstrap
 from keras_dbc.tasks import Suspects
 from keras_dbc.utils import printing
 from keras_dbc.utils.budget import BUDGET
@@ -60,8 +60,8 @@ class Evidence(NamedTuple):
         return assessment_of(self.estimates, self.recorded, options.model.threshold)
 
 
-class Standings(NamedTuple):
-    by_key: dict[str, Standing]
+class Bootstraps(NamedTuple):
+    by_key: dict[str, Bootstrap]
     basis: str
     metrics: Scores
 
@@ -160,13 +160,13 @@ class Findings:
             return "the folds were not kept for that epoch"
         return f"`fit` had no validation data, and there are no folds, because {self.why_no_folds}"
 
-    def standings(self, epoch: int) -> Standings | None:
+    def bootstraps(self, epoch: int) -> Bootstraps | None:
         """`compare` ranks the weights that a model ends with, which may not be the best epoch's."""
         with Failure():
             evidence = self._best_evidence(epoch)
             if evidence:
                 estimates = evidence.estimates
-                return Standings(estimates.standings(), estimates.basis, estimates.metrics)
+                return Bootstraps(estimates.bootstraps(), estimates.basis, estimates.metrics)
         return None
 
     def confusions(self, epoch: int) -> Confusions | None:
@@ -191,8 +191,13 @@ class Findings:
             return None
         held_out = evidence.estimates.held_out
         referee = None
-        if held_out.source == FOLDS and self.record and self.record.places is not None and features:
-            referee = referee_for(features, self.record.places, self.options)
+        if (
+            held_out.source == FOLDS
+            and self.record
+            and self.record.indices is not None
+            and features
+        ):
+            referee = referee_for(features, self.record.indices, self.options)
         return held_out.source, suspects_of(held_out, referee)
 
 

@@ -218,7 +218,7 @@ class Referee:
 def _held_out_groups(distances: np.ndarray, groups: np.ndarray, radius: float) -> np.ndarray:
     """A number for each row. Rows of one group or cluster share it, and so do equal rows."""
     if radius:
-        # The linkage is by average, since duplicates of near rows would otherwise form one long chain.
+        # The linkage is by average, since duplicates of near rows would otherwise form a chain.
         tree = hierarchy.average(squareform(np.sqrt(distances), checks=False))
         groups = hierarchy.fcluster(tree, radius, "distance")
     are_together = (distances == 0) | (groups[:, None] == groups)

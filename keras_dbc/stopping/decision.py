@@ -94,7 +94,7 @@ def _by_evidence(history: MetricHistory, signal: Signal, rule: Rule) -> Stopping
         decision = weigh_evidence(with_values, int(signal.epochs[0]), rule.min_delta)
     if known[-1:] == epochs[-1:]:
         return decision
-    since = epochs[eligible.place(known[-1]) + 1 if known else 0]
+    since = epochs[eligible.index_of(known[-1]) + 1 if known else 0]
     has_risk = math.isfinite(history.points[epochs[-1]].risk) or not history.basis.has_risk
     name = HELD_OUT_ERROR if has_risk else "risk"
     if history.points[epochs[-1]].has_diverged:

@@ -80,14 +80,14 @@ def weigh_evidence(signal: Signal, first_epoch: int, min_delta: float) -> Stoppi
 
 
 def last_gain_in(values: np.ndarray, min_delta: float) -> int:
-    """The place of the best value as Keras finds it, where a gain must exceed `min_delta`."""
+    """The index of the best value as Keras finds it, where a gain must exceed `min_delta`."""
     if min_delta == 0:
         return int(values.argmin())
     best = int(np.isfinite(values).argmax())
     # Only a value that is below all before it can be a gain.
-    for place in np.flatnonzero(values[1:] < np.minimum.accumulate(values)[:-1]) + 1:
-        if values[best] - values[place] > min_delta:
-            best = int(place)
+    for index in np.flatnonzero(values[1:] < np.minimum.accumulate(values)[:-1]) + 1:
+        if values[best] - values[index] > min_delta:
+            best = int(index)
     return best
 
 
@@ -122,7 +122,9 @@ def _after_a_rise(
     signal: Signal, lowest: int, best: int, since: "_Changes", first_epoch: int
 ) -> StoppingDecision:
     last = int(signal.epochs[-1])
-    risen = [name for name, curve in signal.logged.items() if curve[-1] > curve[signal.place(best)]]
+    risen = [
+        name for name, curve in signal.logged.items() if curve[-1] > curve[signal.index_of(best)]
+    ]
     name = next(iter(risen), signal.name)
     rise = f"{_subject(name)} rose from {_at(signal, best, name)} to {_at(signal, last, name)}"
     if since.errors[-1] >= since.values[-1] / 2:
@@ -158,10 +160,10 @@ class _Changes(NamedTuple):
 
 def _changes(signal: Signal, start: int, is_end: np.ndarray) -> _Changes:
     """A slow rise is judged by the median of the last few ends. Any other counts at once."""
-    place = signal.place(start)
+    index = signal.index_of(start)
     ends = signal.epochs[is_end]
-    values = signal.values[is_end] - signal.values[place]
-    errors = signal.errors[is_end] - signal.errors[place]
+    values = signal.values[is_end] - signal.values[index]
+    errors = signal.errors[is_end] - signal.errors[index]
     noise = signal.noise(start, ends)
     is_slow_rise = (values > 0) & (values < _SHARP_RISE * noise)
     for changes in (values, errors):

@@ -54,7 +54,7 @@ class Signal:
     def is_loss(self) -> bool:
         return self.held_out is not None and self.held_out.is_loss
 
-    def place(self, epoch: int) -> int:
+    def index_of(self, epoch: int) -> int:
         return int(self.epochs.searchsorted(epoch))
 
     def noise(self, epoch: int, others: np.ndarray) -> np.ndarray:
@@ -71,7 +71,7 @@ class Signal:
         return self.held_out.standard_error(epoch) / 2
 
     def shown(self, epoch: int, name: str | None = None) -> str:
-        value = self.logged[name or self.name][self.place(epoch)]
+        value = self.logged[name or self.name][self.index_of(epoch)]
         return format(value, ".4g" if self.is_loss else ".3f")
 
     def where(self, is_kept: np.ndarray) -> "Signal":
@@ -112,10 +112,10 @@ def signal_of(history: MetricHistory, with_folds: bool = True) -> Signal:
     if held_out is None or not is_held_out.any():
         return points.where(np.full(len(points.epochs), history.basis.has_risk))
 
-    places = np.searchsorted(held_out.epochs, points.epochs).clip(max=len(held_out.epochs) - 1)
-    smoothed = held_out.smoothed()[places]
+    indices = np.searchsorted(held_out.epochs, points.epochs).clip(max=len(held_out.epochs) - 1)
+    smoothed = held_out.smoothed()[indices]
     logged = at_epochs(history.values(HELD_OUT_ERROR), points.epochs)
-    logged = np.where(is_held_out & ~np.isfinite(logged), held_out.values[places], logged)
+    logged = np.where(is_held_out & ~np.isfinite(logged), held_out.values[indices], logged)
     provisional = frozenset(epoch for epoch in held_out.provisional if epoch in history.points)
     signal = replace(points, held_out=held_out, can_tell=True, provisional=provisional)
     if not history.basis.has_risk:
@@ -143,7 +143,7 @@ def signal_of(history: MetricHistory, with_folds: bool = True) -> Signal:
     return replace(
         signal,
         values=values,
-        learned=points.learned | (is_held_out & (held_out.skills[places] >= _SURE_SKILL)),
+        learned=points.learned | (is_held_out & (held_out.skills[indices] >= _SURE_SKILL)),
         logged={HELD_OUT_ERROR: logged, RISK: risks, "the training error": points.errors},
         risk_share=share,
     ).where(is_held_out | is_start)

@@ -45,9 +45,9 @@ def simplest_as_good_as(
     contenders = learned.epochs[is_sent & (learned.values <= lowest + tolerance)].tolist()
 
     chosen = default
-    highest_error = signal.errors[signal.place(default)] + tolerance
+    highest_error = signal.errors[signal.index_of(default)] + tolerance
     for epoch in sorted(contenders, reverse=True):
-        fits_as_well = signal.errors[signal.place(epoch)] <= highest_error
+        fits_as_well = signal.errors[signal.index_of(epoch)] <= highest_error
         if fits_as_well and _is_simpler(history, rule.monitor, epoch, chosen):
             chosen = epoch
     return Simplest(chosen, frozenset(contenders))

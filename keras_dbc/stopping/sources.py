@@ -28,9 +28,9 @@ class _Source:
         self.n_rows: int = max(n_rows)
         self.is_loss = any(are_losses)
 
-    def variances(self, place: int, others: np.ndarray | None) -> np.ndarray:
+    def variances(self, index: int, others: np.ndarray | None) -> np.ndarray:
         """Of one epoch's value, or of its differences from others' on the same rows."""
-        blocks = np.array(self._blocks[place])
+        blocks = np.array(self._blocks[index])
         if len(blocks) < 2:
             return np.zeros(1 if others is None else len(others))
         paired = np.zeros((1 if others is None else len(others), len(blocks)))
@@ -82,10 +82,10 @@ class HeldOutCurve:
         counts = np.ones(len(values))
         for distance in range(1, REACH + 1):
             sides = self._epochs + np.array([[-distance], [distance]])
-            places = self._epochs.searchsorted(sides).clip(max=len(values) - 1)
-            reaches = reaches & ((self._epochs[places] == sides) & is_trained[places]).all(axis=0)
+            indices = self._epochs.searchsorted(sides).clip(max=len(values) - 1)
+            reaches = reaches & ((self._epochs[indices] == sides) & is_trained[indices]).all(axis=0)
             # Summing the gaps leaves a level stretch exactly level.
-            gaps += np.where(reaches, (values[places] - values).sum(axis=0), 0)
+            gaps += np.where(reaches, (values[indices] - values).sum(axis=0), 0)
             counts += 2 * reaches
         return values + gaps / counts
 
@@ -111,10 +111,10 @@ class HeldOutCurve:
         return float(self.standard_errors(epoch, None if other is None else np.array([other]))[0])
 
     def standard_errors(self, epoch: int, others: np.ndarray | None) -> np.ndarray:
-        place = int(self._epochs.searchsorted(epoch))
-        places = None if others is None else self._epochs.searchsorted(others)
+        index = int(self._epochs.searchsorted(epoch))
+        indices = None if others is None else self._epochs.searchsorted(others)
         parts = [
-            self._shares[name] ** 2 * source.variances(place, places)
+            self._shares[name] ** 2 * source.variances(index, indices)
             for name, source in self._sources.items()
         ]
         return np.sqrt(np.sum(parts, axis=0))

@@ -38,7 +38,7 @@ class Suspects(NamedTuple):
     """An entry for each label that was judged.
 
     Attributes:
-        rows: Places in the `Predictions`.
+        rows: Indices in the `Predictions`.
         scores: Over zero, the label is more likely wrong than right.
         n_wrong: A low, the likeliest and a high count, or None if the ranking tells nothing.
         coverage: The share of all the rows that was judged.
@@ -122,7 +122,7 @@ class Task(abc.ABC):
         return rng.permutation(order)
 
     def sample(self, labels: np.ndarray, n_rows: int, class_rows: int) -> np.ndarray:
-        """The places of so many of the `shuffled` rows."""
+        """The indices of so many of the `shuffled` rows."""
         return np.arange(min(n_rows, len(labels)))
 
     def represented(

@@ -54,7 +54,7 @@ def judge_labels(
     Args:
         probabilities: (n, K) held out.
         labels: (n,) as they were given.
-        duplicates: (n,) equal for rows with the same inputs, whose labels are evidence for each other.
+        duplicates: (n,) equal for rows with the same inputs, whose labels bear on each other.
         own: (n, K) by a model that may not have trained on these rows either.
         referee: (n, K) held out, by the referee.
     """

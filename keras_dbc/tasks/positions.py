@@ -48,15 +48,15 @@ class Positions(ChoiceTask):
     def suspects(self, predictions: Predictions, evidence: Evidence) -> Suspects:
         logits, labels, weights = self.choices(predictions)
         is_real = weights > 0
-        rows, places = np.nonzero(is_real)
+        rows, indices = np.nonzero(is_real)
         own = None
         if evidence.own_outputs is not None:
             own = self.probabilities(evidence.own_outputs)[is_real]
-        same_place = evidence.duplicates[rows] * labels.shape[1] + places
+        same_position = evidence.duplicates[rows] * labels.shape[1] + indices
         found = judge_labels(
-            special.softmax(logits[is_real], axis=1), labels[is_real], same_place, own
+            special.softmax(logits[is_real], axis=1), labels[is_real], same_position, own
         )
-        positions = np.column_stack(np.unravel_index(places, self._shape_of(predictions.outputs)))
+        positions = np.column_stack(np.unravel_index(indices, self._shape_of(predictions.outputs)))
         positions = positions[:, 0] if positions.shape[1] == 1 else positions
         return Suspects(
             rows, found.scores, labels[is_real], found.suggested, found.n_wrong, None, positions

@@ -3,9 +3,9 @@
 import collections
 from typing import NotRequired, TypedDict
 
-from keras_dbc.legacy.events import StoredStanding
+from keras_dbc.legacy.events import StandInScore
 from keras_dbc.stopping.curves import HELD_OUT_ERROR
-from keras_dbc.stopping.standing import rank, shared_metric
+from keras_dbc.stopping.ranking import rank, shared_metric
 from keras_dbc.tensorboard.encoding import unpacked, unpacked_from_format_3
 from keras_dbc.tensorboard.runs import Reader
 from keras_dbc.tensorboard.verdicts import FIRST_WITH_FOLDS, Summary
@@ -56,8 +56,8 @@ def against(
     ranking = _by_folds(runs, name, metric)
     if _is_from_before_folds(runs[name]):
         stored = _by_stand_ins(reader, runs, name)
-        has_peer = any("lead" in relation for relation in stored["relations"].values())
-        if has_peer or ranking["best"] is None:
+        has_rival = any("lead" in relation for relation in stored["relations"].values())
+        if has_rival or ranking["best"] is None:
             ranking = stored
     return ranking
 
@@ -86,7 +86,7 @@ def _by_folds(runs: dict[str, Summary], name: str, metric: str | None) -> Rankin
     metrics = list(dict.fromkeys(key for by_key in rivals.values() for key in by_key))
     if metric is None or metric not in metrics:
         metric = shared_metric([list(by_key) for by_key in rivals.values()])
-    standings = {
+    bootstraps = {
         other: unpacked(by_key[metric]) for other, by_key in rivals.items() if metric in by_key
     }
     reference = runs[next(iter(rivals))]
@@ -94,7 +94,7 @@ def _by_folds(runs: dict[str, Summary], name: str, metric: str | None) -> Rankin
         if other not in rivals:
             difference = _how_data_differs(reference, runs[other])
             obstacles[other] = difference or _how_rows_differ(basis, bases[other])
-        elif other not in standings:
+        elif other not in bootstraps:
             obstacles[other] = "lacks this metric"
 
     ranking: Ranking = {
@@ -103,10 +103,10 @@ def _by_folds(runs: dict[str, Summary], name: str, metric: str | None) -> Rankin
         "metric": metric,
         "metrics": metrics,
     }
-    if len(standings) > 1:
-        ranking["best"], ranking["too_close"] = rank(standings)
-        ranking["n_ranked"] = len(standings)
-        ranking["errors"] = {other: standing.error for other, standing in standings.items()}
+    if len(bootstraps) > 1:
+        ranking["best"], ranking["too_close"] = rank(bootstraps)
+        ranking["n_ranked"] = len(bootstraps)
+        ranking["errors"] = {other: bootstrap.error for other, bootstrap in bootstraps.items()}
     return ranking
 
 
@@ -150,7 +150,7 @@ def _how_data_differs(run: Summary, other: Summary) -> str | None:
 def _by_stand_ins(reader: Reader, runs: dict[str, Summary], name: str) -> Ranking:
     obstacles = {other: obstacle(runs[name], run) for other, run in runs.items()}
     details = reader.details({other: runs[other]["kept"] for other in runs if not obstacles[other]})
-    standings = {
+    bootstraps = {
         other: unpacked_from_format_3(detail["standing"])
         for other, detail in details.items()
         if detail.get("standing")
@@ -161,19 +161,19 @@ def _by_stand_ins(reader: Reader, runs: dict[str, Summary], name: str) -> Rankin
             continue
         if why:
             relations[other] = _cannot_say(why)
-        elif name in standings and other in standings:
-            relations[other] = _tested(standings[other], standings[name])
+        elif name in bootstraps and other in bootstraps:
+            relations[other] = _tested(bootstraps[other], bootstraps[name])
         else:
             relations[other] = _by_risk(runs[other], runs[name])
-    if len(standings) < 2:
+    if len(bootstraps) < 2:
         return {"relations": relations, "best": None}
 
-    errors = {other: standing.error for other, standing in standings.items()}
+    errors = {other: bootstrap.error for other, bootstrap in bootstraps.items()}
     best = min(errors, key=errors.__getitem__)
     too_close = [
         other
-        for other, standing in standings.items()
-        if other != best and not standings[best].is_surely_better_than(standing)
+        for other, bootstrap in bootstraps.items()
+        if other != best and not bootstraps[best].is_surely_better_than(bootstrap)
     ]
     return {
         "relations": relations,
@@ -207,7 +207,7 @@ def _risk(run: Summary) -> float | None:
     return None if run["kept"] is None else run["outcome"]["logs"].get("dbc_risk")
 
 
-def _tested(other: StoredStanding, own: StoredStanding) -> Relation:
+def _tested(other: StandInScore, own: StandInScore) -> Relation:
     lead = own.error - other.error
     size = f"{abs(100 * lead):.1f} points"
     if other.is_surely_better_than(own) or own.is_surely_better_than(other):

@@ -133,8 +133,8 @@ class Diagnostics(TypedDict, total=False):
 NO_SCORE = 1e30  # is stored for an error that is NaN
 
 
-class StandingRecord(TypedDict):
-    """`stopping.standing.Standing` describes the fields."""
+class BootstrapRecord(TypedDict):
+    """`stopping.ranking.Bootstrap` describes the fields."""
 
     error: float
     deviations: list[float]
@@ -211,5 +211,5 @@ class VerdictRecord(TypedDict):
     has_validation: NotRequired[bool]
     why_no_folds: NotRequired[str | None]  # in words that can follow "because"
     assessment: NotRequired[AssessmentRecord | None]  # since format 4, once the fit has ended
-    standings: NotRequired[dict[str, StandingRecord]]  # of the outcome, likewise, with a source
+    standings: NotRequired[dict[str, BootstrapRecord]]  # of the outcome, likewise, with a source
     standings_basis: NotRequired[str]  # standings compare only where this is equal

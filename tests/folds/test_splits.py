@@ -189,7 +189,7 @@ def test_near_copies_of_any_kind_stay_together_and_distinct_rows_do_not(kind):
     assert len(np.unique(splits_for(stack, x, np.arange(200) % 2).groups)) == 200
 
 
-def test_copies_in_other_groups_are_not_trained_on():
+def test_duplicates_in_other_groups_are_not_trained_on():
     rng = np.random.default_rng(0)
     x, y = blobs(150, d=10)
     sources = rng.permutation(np.arange(150).repeat(2))
@@ -197,7 +197,7 @@ def test_copies_in_other_groups_are_not_trained_on():
     splits = splits_of(x[sources] + 0.01 * rng.normal(size=(300, 10)), y[sources], groups=groups)
     assert leaks(splits, groups) == leaks(splits, sources) == 0
     assert sorted(splits.held_out) == list(range(300))
-    assert "no copy" in splits.sentence
+    assert "no duplicate" in splits.sentence
 
 
 def test_a_table_that_is_sorted_by_a_column_that_it_lacks_shows_no_time_order():

@@ -8,7 +8,7 @@ from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.state import Weights
 from keras_dbc.folds.fold_models import FoldModels
-from keras_dbc.folds.memory import FoldRecord, FoldState, Checkpoint
+from keras_dbc.folds.memory import Checkpoint, FoldRecord, FoldState
 from keras_dbc.models.signature import Signature
 from keras_dbc.stopping.curves import MeasurementConfig, MetricHistory
 
@@ -29,11 +29,11 @@ class FoldBackup:
         return self._stored is not None
 
     @property
-    def places(self) -> list[int]:
+    def indices(self) -> list[int]:
         """Those of the variables of which the stored folds have their own."""
         _, arrays = self._stored or (None, {})
         weights = [listed for name, listed in arrays.items() if name.endswith(" weights")]
-        return list(_by_place(weights[0])) if weights else []
+        return list(_by_index(weights[0])) if weights else []
 
     def first_state(self, start: Weights, epoch: int, n_steps: int) -> Weights:
         """The model's at the first step of this epoch, which is `start` unless that is resumed.
@@ -65,7 +65,7 @@ class FoldBackup:
         for at, checkpoint in record.checkpoints.items():
             signature = checkpoint.signature
             arrays[f"{at} ended"] = _listed(checkpoint.weights.on_host())
-            arrays[f"{at} signature"] = [np.array(signature.places), np.array(signature.checksum)]
+            arrays[f"{at} signature"] = [np.array(signature.indices), np.array(signature.checksum)]
         self._backup.save(label, arrays)
 
     def restore(self, models: FoldModels, record: FoldRecord, epoch: int) -> bool:
@@ -77,12 +77,12 @@ class FoldBackup:
         for name in arrays:
             at, part = name.split()
             if part == "ended" and int(at) <= epoch:
-                places, value = arrays[f"{at} signature"]
-                weights = FoldState(_by_place(arrays[name]), [])
+                indices, value = arrays[f"{at} signature"]
+                weights = FoldState(_by_index(arrays[name]), [])
                 models.load(weights)
-                signature = Signature(places.tolist(), int(value))
+                signature = Signature(indices.tolist(), int(value))
                 record.checkpoints[int(at)] = Checkpoint(signature, weights, models.predict())
-        state = FoldState(_by_place(arrays[f"{epoch} weights"]), arrays[f"{epoch} optimizer"])
+        state = FoldState(_by_index(arrays[f"{epoch} weights"]), arrays[f"{epoch} optimizer"])
         self._states = {epoch: state}
         models.load(state)
         return True
@@ -99,5 +99,5 @@ def _listed(state: FoldState) -> Weights:
     return [np.array(list(state.weights)), *state.weights.values()]
 
 
-def _by_place(listed: Weights) -> dict[int, np.ndarray]:
+def _by_index(listed: Weights) -> dict[int, np.ndarray]:
     return dict(zip(listed[0].tolist(), listed[1:], strict=True))

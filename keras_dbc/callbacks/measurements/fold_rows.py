@@ -131,8 +131,8 @@ class FoldRows:
         """The last batch of an endless stream may be filled up with rows of its second pass."""
         if self._call.n_batches or not self._call.steps_per_epoch:
             return first.n_rows
-        _, first_places = np.unique(first.hashes, return_index=True)
-        return max(first_places.max(), first.n_rows - first.sizes[-1]) + 1
+        _, first_indices = np.unique(first.hashes, return_index=True)
+        return max(first_indices.max(), first.n_rows - first.sizes[-1]) + 1
 
     def _rest_of_pass(self, first: BatchLog) -> int:
         """The most rows that a short first epoch has not reached."""

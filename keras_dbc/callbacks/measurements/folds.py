@@ -23,7 +23,7 @@ from keras_dbc.data import Dataset
 from keras_dbc.folds import choice, memory, starting_weights
 from keras_dbc.folds.batches import BatchLog
 from keras_dbc.folds.fold_models import FoldModels, Taken
-from keras_dbc.folds.memory import FoldPredictions, FoldRecord, FoldState, Checkpoint
+from keras_dbc.folds.memory import Checkpoint, FoldPredictions, FoldRecord, FoldState
 from keras_dbc.folds.own_steps import OwnSteps, is_small
 from keras_dbc.folds.rows import DEFAULT_BATCH_SIZE, Rows
 from keras_dbc.folds.splits import Splits
@@ -232,8 +232,8 @@ class FoldsMeasurement(Measurement):
         part = choice.affordable_part(known, folds, size, is_whole=not first.has_one_shape)
         features, rows = self._rows.of_epoch(known, first)
         earlier = memory.recall(fit.model, rows)
-        own_places = self._places_kept_apart(earlier)
-        apart = starting_weights.layers_with(fit.model, own_places)
+        own_indices = self._indices_kept_apart(earlier)
+        apart = starting_weights.layers_with(fit.model, own_indices)
         if features is not known or any(not layer.trainable_weights for layer in apart):
             part = choice.affordable_part(features, folds, size, apart, not first.has_one_shape)
         obstacle = None if earlier else self._why_not_from_these_weights(features, rows)
@@ -248,7 +248,7 @@ class FoldsMeasurement(Measurement):
             )
         with explained(choice.cannot_copy):
             table = Table(features, part.trained, rows, first, self._rows.n_spare(first))
-            recipe = OwnSteps(features.caller, part.trained, rows, table, own_places)
+            recipe = OwnSteps(features.caller, part.trained, rows, table, own_indices)
             check_pace = functools.partial(choice.check_pace, part, folds, size)
             test_size = self._rows.test_batch_size(first)
             models = FoldModels(recipe, table, splits, test_size, self._options.seed, check_pace)
@@ -259,7 +259,7 @@ class FoldsMeasurement(Measurement):
             rows.identity,
             rows.by_content,
             rows.inputs,
-            rows.places if features is known else None,
+            rows.indices if features is known else None,
             splits,
             rows.data.task,
             rows.class_weight,
@@ -268,11 +268,11 @@ class FoldsMeasurement(Measurement):
         self._start_models(models, earlier, obstacle)
         self._models = models
 
-    def _places_kept_apart(self, earlier: FoldRecord | None) -> list[int]:
+    def _indices_kept_apart(self, earlier: FoldRecord | None) -> list[int]:
         """Those of the variables that earlier folds have trained, which may be frozen by now."""
         epoch = earlier.epoch_of(self.fit.model) if earlier else None
         if earlier is None or epoch is None:
-            return self._backup.places
+            return self._backup.indices
         return list(earlier.checkpoints[epoch].weights.weights)
 
     def _why_not_from_these_weights(self, features: Features, rows: Rows) -> str | None:

@@ -56,7 +56,7 @@ def draw_stand_ins(profile: DataProfile, with_referee: bool = True) -> StandIns:
 
 
 def _strategies_from_neighbors(profile: DataProfile, neighborhood: Neighborhood) -> list[Strategy]:
-    neighbors = neighborhood.neighbors[profile.places]
+    neighbors = neighborhood.neighbors[profile.indices]
     strategies: list[Strategy] = []
     number_columns = profile.columns(Kind.NUMBERS)
     if number_columns:

@@ -10,7 +10,7 @@ _WIDENING = 1.25  # for what resampling rows does not show: another seed, and al
 _Name = TypeVar("_Name", bound=Hashable)
 
 
-class Standing(NamedTuple):
+class Bootstrap(NamedTuple):
     """By one metric. Lower is better.
 
     Attributes:
@@ -21,19 +21,19 @@ class Standing(NamedTuple):
     error: float
     deviations: np.ndarray
 
-    def is_surely_better_than(self, other: "Standing") -> bool:
+    def is_surely_better_than(self, other: "Bootstrap") -> bool:
         """By a paired test."""
         spread = _WIDENING * np.std(other.deviations - self.deviations)
         return bool(other.error - self.error > SURE * spread)
 
 
-def rank(standings: Mapping[_Name, Standing]) -> tuple[_Name, list[_Name]]:
+def rank(bootstraps: Mapping[_Name, Bootstrap]) -> tuple[_Name, list[_Name]]:
     """The best, and those that the data cannot tell from it."""
-    best = min(standings, key=lambda name: standings[name].error)
+    best = min(bootstraps, key=lambda name: bootstraps[name].error)
     too_close = [
         name
-        for name, standing in standings.items()
-        if name != best and not standings[best].is_surely_better_than(standing)
+        for name, bootstrap in bootstraps.items()
+        if name != best and not bootstraps[best].is_surely_better_than(bootstrap)
     ]
     return best, too_close
 
