@@ -14,12 +14,12 @@ from keras_dbc.callbacks import named
 from keras_dbc.callbacks.base import Logs, MeasuringCallback, PickledState
 from keras_dbc.callbacks.callback_list import CallbackListAdapter, find_fit
 from keras_dbc.callbacks.continuing import Continuation
+from keras_dbc.callbacks.log_folder import destination
 from keras_dbc.callbacks.measured_fit import Display, MeasuredFit
 from keras_dbc.callbacks.recorder import Recorder
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.callbacks.training_data import TrainingData
 from keras_dbc.callbacks.validation_rows import validation_rows
-from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.data.groups import group_numbers
 from keras_dbc.legacy.callbacks import callback_in_format_4
 from keras_dbc.models.attributes import counters_preserved
@@ -29,6 +29,7 @@ from keras_dbc.results.assessment import without_rows
 from keras_dbc.results.dbc import LocalDBC, PairRecord
 from keras_dbc.results.report import Report, report_on
 from keras_dbc.stopping.curves import MetricHistory
+from keras_dbc.tensorboard.writing.writer import LogWriter
 from keras_dbc.utils import checks
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.formats import public
@@ -246,7 +247,7 @@ class DBCCallback(MeasuringCallback):
         self._report = None
         self.results = []
         named.check_list(callback_list)
-        writer = LogWriter(self.log_dir, callback_list)
+        writer = LogWriter(destination(self.log_dir, callback_list))
         options = self._options
         data = self._rows(callback_list)
         run.is_measured = True

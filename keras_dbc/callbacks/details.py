@@ -5,10 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
-from keras_dbc.callbacks import diagnostics, records
 from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
-from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.data.streams import is_stream
 from keras_dbc.results.findings import shown_epoch
 from keras_dbc.risk.error import Risk
@@ -16,6 +14,8 @@ from keras_dbc.stopping.curves import FOLDS, Confusions, MeasurementConfig
 from keras_dbc.stopping.decision import decide
 from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema
+from keras_dbc.tensorboard.writing import diagnostics, records
+from keras_dbc.tensorboard.writing.writer import LogWriter
 from keras_dbc.utils.errors import LeftOutError
 from keras_dbc.utils.failures import Failure, attempt
 from keras_dbc.validation.log import row_hashes

@@ -8,7 +8,6 @@ import numpy as np
 
 from keras_dbc import backends
 from keras_dbc.backends.checksums import Checksum
-from keras_dbc.callbacks import records
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.callbacks.candidates import CandidateWeights
 from keras_dbc.callbacks.continuing import Continuation
@@ -21,6 +20,7 @@ from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
 from keras_dbc.results.assessment import missing_classes
 from keras_dbc.stopping.decision import decide
+from keras_dbc.tensorboard.writing import records
 from keras_dbc.utils.errors import LeftOutError
 from keras_dbc.utils.failures import Failure
 

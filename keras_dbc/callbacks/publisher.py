@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection
 
 from keras_dbc.boundary.meter import Boundary
-from keras_dbc.callbacks import records
 from keras_dbc.callbacks.base import Logs
 from keras_dbc.callbacks.details import Details, EpochResult
 from keras_dbc.callbacks.keys import FIXED_KEYS
@@ -13,11 +12,12 @@ from keras_dbc.callbacks.measurements.base import Epoch
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
 from keras_dbc.callbacks.measurements.risk import RiskMeasurement
 from keras_dbc.callbacks.named import ONLY_THE_BOUNDARY
-from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.results.dbc import LocalDBC, local_result, with_risk_of
 from keras_dbc.results.findings import shown_epoch
 from keras_dbc.risk.error import Risk
 from keras_dbc.stopping.curves import DBC, DBC_SAME_SETS, RISK
+from keras_dbc.tensorboard.writing.verdict import Progress, verdict_record
+from keras_dbc.tensorboard.writing.writer import LogWriter
 from keras_dbc.utils.keys import split_key
 
 
@@ -127,7 +127,9 @@ class Publisher:
             self._add_kept_boundary()
             self._details.add_best()
         if self._writer.active:
-            verdict = records.verdict_record(fit.run, has_ended, fit.callback_list.callbacks)
+            run = fit.run
+            progress = Progress(run.epoch, has_ended, run.restores, fit.callback_list.callbacks)
+            verdict = verdict_record(run.history, run.findings, progress)
             if self._risk is None:
                 verdict |= {"status": "cannot tell", "sentence": ONLY_THE_BOUNDARY}
                 verdict["why_no_folds"] = None

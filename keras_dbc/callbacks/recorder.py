@@ -25,11 +25,11 @@ from keras_dbc.callbacks.measurements.risk import RiskMeasurement
 from keras_dbc.callbacks.measurements.validation import ValidationMeasurement
 from keras_dbc.callbacks.publisher import Publisher
 from keras_dbc.callbacks.validation_rows import ValidationStream
-from keras_dbc.callbacks.writer import LogWriter
 from keras_dbc.models.attributes import counters_preserved
 from keras_dbc.models.warm_up import warm_up_epochs
 from keras_dbc.results.findings import Findings
 from keras_dbc.stopping.curves import RISK, VALIDATION, MeasurementConfig
+from keras_dbc.tensorboard.writing.writer import LogWriter
 from keras_dbc.utils.errors import warn
 from keras_dbc.utils.failures import Failure
 

@@ -1,1 +1,1 @@
-"""The stored format, and the plugin that shows it. Nothing here imports Keras."""
+"""The stored format, its writer, and the plugin that shows it. Only `writing/` imports Keras."""

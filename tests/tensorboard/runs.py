@@ -13,11 +13,11 @@ from sklearn.datasets import load_digits
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, compare, suspect_labels
 from keras_dbc.backends.keras_internals import files
-from keras_dbc.callbacks import diagnostics, summaries
-from keras_dbc.callbacks.events import EventFile
 from keras_dbc.data import load
 from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema
+from keras_dbc.tensorboard.writing import diagnostics, summaries
+from keras_dbc.tensorboard.writing.events import EventFile
 from tests.helpers import SetWeights, blobs, frozen, linear, nearest_centre, untrained
 from tests.release_1.write_fixtures import STORED
 from tests.release_2.write_fixtures import STORED as STORED_2

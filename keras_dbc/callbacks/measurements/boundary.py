@@ -8,7 +8,6 @@ from keras_dbc.boundary.hints import Hints
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.boundary.preparing import find_feature_space, plan_sets, prepare_boundary
 from keras_dbc.boundary.score import bends
-from keras_dbc.callbacks import records
 from keras_dbc.callbacks.base import Logs
 from keras_dbc.callbacks.changing_rows import ChangingRows
 from keras_dbc.callbacks.keys import BOUNDARY_KEYS, KEYS
@@ -29,6 +28,7 @@ from keras_dbc.stopping.curves import (
     START,
 )
 from keras_dbc.stopping.decision import decide
+from keras_dbc.tensorboard.writing import records
 from keras_dbc.utils.errors import NotWantedError, warn
 from keras_dbc.utils.failures import Failure
 from keras_dbc.utils.statistics import mean_of, stderr_of

@@ -2,7 +2,6 @@
 
 import math
 
-from keras_dbc.callbacks import records
 from keras_dbc.callbacks.backup import Backup
 from keras_dbc.callbacks.base import Logs
 from keras_dbc.callbacks.final_weights import holding, state_of
@@ -21,6 +20,7 @@ from keras_dbc.stopping.curves import (
     MeasurementConfig,
     MetricHistory,
 )
+from keras_dbc.tensorboard.writing import records
 from keras_dbc.utils.errors import NotWantedError, warn
 from keras_dbc.utils.failures import Failure
 

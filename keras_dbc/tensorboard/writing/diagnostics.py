@@ -8,13 +8,13 @@ import numpy as np
 
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.boundary.picture import Absent, Picture, pair_pictures, set_picture
-from keras_dbc.callbacks.suspect_files import files_of
 from keras_dbc.data import Dataset
 from keras_dbc.stopping.curves import Confusions
 from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema
 from keras_dbc.tensorboard.encoding import rounded
 from keras_dbc.tensorboard.pairs import most_complex
+from keras_dbc.tensorboard.writing.suspect_files import files_of
 from keras_dbc.utils.aliases import Stream
 
 _CONFUSIONS = 3

@@ -3,17 +3,13 @@
 import collections
 import contextlib
 import numbers
-import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import keras
 import lazy_loader
 import numpy as np
 
-from keras_dbc import backends
 from keras_dbc.backends.keras_internals import SharedWriter, files
-from keras_dbc.callbacks.callback_list import CallbackListAdapter
 from keras_dbc.results.dbc import LocalDBC
 from keras_dbc.stopping.curves import DBC_FLAT, DBC_SAME_SETS
 from keras_dbc.tensorboard import schema
@@ -22,36 +18,19 @@ from keras_dbc.utils.failures import Failure
 from keras_dbc.utils.statistics import quantile_of
 
 if TYPE_CHECKING:
-    from keras_dbc.callbacks import events, summaries
+    from keras_dbc.tensorboard.writing import events, summaries
 else:
     # A fit that writes no logs does not import TensorBoard.
-    events = lazy_loader.load("keras_dbc.callbacks.events", suppress_warning=True)
-    summaries = lazy_loader.load("keras_dbc.callbacks.summaries", suppress_warning=True)
+    events = lazy_loader.load("keras_dbc.tensorboard.writing.events", suppress_warning=True)
+    summaries = lazy_loader.load("keras_dbc.tensorboard.writing.summaries", suppress_warning=True)
 
 
 class LogWriter:
-    """Writes to `log_dir`, or into the run of a `keras.callbacks.TensorBoard` in `callback_list`.
+    """Writes to a folder, or into the run of Keras's own callback, or with None nothing."""
 
-    Of several workers, only the chief writes. Of several `DBCCallback`s with one folder, only the
-    first does, and it takes the others' values from Keras's logs.
-    """
-
-    def __init__(self, log_dir: str | None, callback_list: CallbackListAdapter) -> None:
-        self._shared: SharedWriter | None = None
-        self._folder = None if log_dir is None else os.path.expanduser(log_dir)
-        trial = callback_list.trial
-        board = _board_for(self._folder, callback_list)
-        if board is not None:
-            self._folder = os.fspath(board.log_dir)
-            if trial is None or trial.has_own_folder(self._folder):
-                self._shared = SharedWriter(board)
-                self._folder = None
-        if self._folder and trial and not trial.has_own_folder(self._folder):
-            self._folder = files.join(self._folder, f"trial_{trial.trial_id}")
-        if not backends.runtime_for(callback_list.owner.model).is_chief:
-            self._stop_writing()
-        if not _is_first_in_its_folder(log_dir, callback_list):
-            self._stop_writing()
+    def __init__(self, destination: str | SharedWriter | None) -> None:
+        self._shared = destination if isinstance(destination, SharedWriter) else None
+        self._folder = destination if isinstance(destination, str) else None
         self._files: dict[str, events.EventFile] = {}
         self._suffix: str | None = None  # of the run's name, once the first epoch is known
         self._run_record: schema.RunRecord | None = None  # the last that was written
@@ -162,24 +141,3 @@ class LogWriter:
             self._verdict = record
             with self._guarded():
                 self._write([summaries.record(schema.VERDICT_TAG, record)], epoch)
-
-
-def _board_for(
-    folder: str | None, callback_list: CallbackListAdapter
-) -> keras.callbacks.TensorBoard | None:
-    """The first of Keras's own callbacks that writes to `folder`, or with no folder to any."""
-    for board in callback_list.of_type(keras.callbacks.TensorBoard):
-        if folder is None or os.path.realpath(folder) == os.path.realpath(board.log_dir):
-            return board
-    return None
-
-
-def _is_first_in_its_folder(log_dir: str | None, callback_list: CallbackListAdapter) -> bool:
-    def destination(given: str | None) -> str | None:
-        board = _board_for(None, callback_list)
-        folder = board.log_dir if given is None and board else given
-        return folder and os.path.realpath(os.path.expanduser(folder))
-
-    own = destination(log_dir)
-    first = next(each for each in callback_list.measuring if destination(each.log_dir) == own)
-    return first is callback_list.owner

@@ -3,7 +3,7 @@
 import pytest
 
 from keras_dbc.backends.keras_internals import files
-from keras_dbc.callbacks.events import claim_new_run
+from keras_dbc.tensorboard.writing.events import claim_new_run
 
 pytestmark = pytest.mark.any_backend
 

@@ -11,7 +11,7 @@ import pytest
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning
 from keras_dbc.backends.keras_internals import files
-from keras_dbc.callbacks.events import EventFile
+from keras_dbc.tensorboard.writing.events import EventFile
 from tests.helpers import KEYS, SMALL, blobs, curved, frozen, only_on, read_events, trainable
 from tests.release_1.server import answer, plugin_routes
 

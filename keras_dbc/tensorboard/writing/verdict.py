@@ -1,101 +1,43 @@
-"""A measurement as the records that the DBC tab reads."""
+"""What the DBC tab says of a whole run."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
-from keras_dbc.boundary.meter import Boundary, BoundaryMeter
-from keras_dbc.callbacks.diagnostics import images
-from keras_dbc.callbacks.state import TrainingState
-from keras_dbc.models.features import Features
 from keras_dbc.results.assessment import Assessment
 from keras_dbc.results.dbc_sentence import dbc_sentence
-from keras_dbc.results.findings import shown_epoch
-from keras_dbc.risk.error import FORMULA
-from keras_dbc.risk.meter import RiskMeter
-from keras_dbc.stopping.curves import EpochMetrics
+from keras_dbc.results.findings import Findings, shown_epoch
+from keras_dbc.stopping.curves import EpochMetrics, MetricHistory
 from keras_dbc.stopping.decision import decide
 from keras_dbc.stopping.sources import held_out_curve
 from keras_dbc.tensorboard import schema
-from keras_dbc.tensorboard.encoding import packed, rounded
-
-_IMAGE_PAIRS = 8
-_THUMBNAIL_PIXELS = 48
+from keras_dbc.tensorboard.encoding import packed
 
 
-def blank_run_record() -> schema.RunRecord:
-    """Of a run in which nothing is measured."""
-    return {
-        "data": "",
-        "n_classes": 0,
-        "class_names": None,
-        "warning": None,
-        "sets": None,
-        "layers": [],
-        "anchor_classes": [],
-        "neighbor_classes": [],
-        "images": None,
-    }
+class Progress(NamedTuple):
+    """How far a fit has come.
 
+    Attributes:
+        restores: Whether our stopper is to restore the best epoch's weights.
+        callbacks: All of the fit's, among which may be Keras's stoppers.
+    """
 
-def of_rows(features: Features, class_names: list[str] | None, log_rows: bool) -> Any:
-    """Fields of a `RunRecord`. A row's hash would confirm a guess of that row."""
-    data = features.inputs
-    return {
-        "task": type(data.task).__name__,
-        "data": data.fingerprint,
-        "sketch": data.identity.sketch if log_rows else [],
-        "inputs": data.input_identity.fingerprint,
-        "input_sketch": data.input_identity.sketch if log_rows else [],
-        "n_classes": features.classifier.head.n_classes if data.task.has_boundary else 0,
-        "class_names": class_names,
-    }
-
-
-def of_risk(meter: RiskMeter, fixed_weights: int, warning: str | None) -> Any:
-    """Fields of a `RunRecord`."""
-    return {
-        "warning": warning,
-        "fixed_weights": fixed_weights,
-        "stand_ins": list(meter.stand_ins.names),
-        "risk_formula": FORMULA,
-        "risk_id": meter.risk_id,
-    }
-
-
-def of_boundary(meter: BoundaryMeter, layers: Sequence[keras.Layer], thumbnails: bool) -> Any:
-    """Fields of a `RunRecord`."""
-    sets = meter.sets
-    columns = sets.bend_columns[:_IMAGE_PAIRS, 0]
-    indices = np.arange(len(columns))
-    ends = np.column_stack([sets.anchors[indices], sets.neighbors[indices, columns]]).ravel()
-    return {
-        "sets": sets.fingerprint,
-        "layers": [layer.name for layer in layers],
-        "anchor_classes": sets.classes[0].tolist(),
-        "neighbor_classes": sets.classes[1].tolist(),
-        "images": images(meter.data, ends, _THUMBNAIL_PIXELS) if thumbnails else None,
-    }
-
-
-def epoch_record(boundary: Boundary, diagnosed_at: int) -> schema.EpochRecord:
-    return {
-        "scores": rounded(boundary.scores),
-        "image_crossings": rounded(boundary.bend_crossings[:_IMAGE_PAIRS, 0], 4),
-        "exhibits_at": diagnosed_at,
-    }
+    epoch: int
+    has_ended: bool
+    restores: bool
+    callbacks: Sequence[keras.callbacks.Callback]
 
 
 def verdict_record(
-    run: TrainingState, has_ended: bool, callbacks: Sequence[keras.callbacks.Callback]
+    history: MetricHistory, findings: Findings, progress: Progress
 ) -> schema.VerdictRecord:
-    history = run.history
+    has_ended = progress.has_ended
     decision = decide(history)
     last = history.points.get(max(history.points, default=0), EpochMetrics())
-    epoch = _final_epoch(run, callbacks) if has_ended else shown_epoch(history)
+    epoch = _final_epoch(history, progress) if has_ended else shown_epoch(history)
     held_out = held_out_curve(history)
     record: schema.VerdictRecord = {
         "epoch": decision.best_epoch,
@@ -106,19 +48,19 @@ def verdict_record(
         "is_error_a_loss": held_out is not None and held_out.is_loss,
         "has_diverged": last.has_diverged,
         "has_ended": has_ended,
-        "last_epoch": run.epoch if has_ended else None,
-        "restores": run.restores,
+        "last_epoch": progress.epoch if has_ended else None,
+        "restores": progress.restores,
         "nan_loss_since": schema.nan_since(history.values("loss")),
-        "outcome": {"epoch": epoch, "logs": _logs_at(run, epoch), "estimates": {}},
-        "keras_stopper": _keras_stopper(callbacks) if has_ended else None,
-        "why_no_folds": run.findings.why_no_folds,
-        "has_validation": run.findings.has_validation,
+        "outcome": {"epoch": epoch, "logs": _logs_at(history, epoch), "estimates": {}},
+        "keras_stopper": _keras_stopper(progress.callbacks) if has_ended else None,
+        "why_no_folds": findings.why_no_folds,
+        "has_validation": findings.has_validation,
     }
     if has_ended and history.points:
-        kept = _logs_at(run, shown_epoch(history))
+        kept = _logs_at(history, shown_epoch(history))
         record["kept_boundary"] = {key: kept.get(key) for key in schema.BOUNDARY_CURVES}
-        record["assessment"] = _assessment_record(*run.findings.assessments(history))
-        bootstraps = run.findings.bootstraps(epoch)
+        record["assessment"] = _assessment_record(*findings.assessments(history))
+        bootstraps = findings.bootstraps(epoch)
         if bootstraps:
             record["outcome"]["estimates"] = _single_numbers(bootstraps.metrics)
             record["standings"] = {key: packed(each) for key, each in bootstraps.by_key.items()}
@@ -135,12 +77,12 @@ def _restorer(callbacks: Sequence[keras.callbacks.Callback]) -> keras.callbacks.
     return None
 
 
-def _final_epoch(run: TrainingState, callbacks: Sequence[keras.callbacks.Callback]) -> int:
-    restorer = _restorer(callbacks)
+def _final_epoch(history: MetricHistory, progress: Progress) -> int:
+    restorer = _restorer(progress.callbacks)
     if isinstance(restorer, keras.callbacks.EarlyStopping):
         return int(restorer.best_epoch)
-    best = decide(run.history).best_epoch
-    return best if run.restores and best is not None else run.epoch
+    best = decide(history).best_epoch
+    return best if progress.restores and best is not None else progress.epoch
 
 
 def _keras_stopper(callbacks: Sequence[keras.callbacks.Callback]) -> schema.KerasStopper | None:
@@ -158,8 +100,8 @@ def _keras_stopper(callbacks: Sequence[keras.callbacks.Callback]) -> schema.Kera
     return None
 
 
-def _logs_at(run: TrainingState, epoch: int) -> dict[str, float | None]:
-    logs = {key: values[epoch] for key, values in run.history.logs.items() if epoch in values}
+def _logs_at(history: MetricHistory, epoch: int) -> dict[str, float | None]:
+    logs = {key: values[epoch] for key, values in history.logs.items() if epoch in values}
     return _single_numbers(logs)
 
 

@@ -1,0 +1,1 @@
+"""Turns measurements into the records of `tensorboard/schema.py`, and those into event files."""
