@@ -12,6 +12,7 @@ from keras_dbc.folds.rows import Rows
 from keras_dbc.models.features import Features
 from keras_dbc.models.losses import output_names
 from keras_dbc.models.options import Options
+from keras_dbc.models.profiling import profile_of
 from keras_dbc.risk.second_opinion import SecondOpinion
 from keras_dbc.tasks import Classes, Evidence, Predictions, Suspects, Tags
 from keras_dbc.tasks.label_noise import has_memorised
@@ -47,7 +48,7 @@ def judge_without_folds(features: Features, options: Options) -> Opinions:
     if 4 * len(data.labels) * features.classifier.head.n_classes > BUDGET.sample:
         raise LeftOutError(f"the predictions for so many rows and classes would not fit. {_WAYS}")
     referee = SecondOpinion(
-        features, features.profile(options.seed, options.stand_ins), options.seed
+        features, profile_of(features, options.seed, options.stand_ins), options.seed
     )
     by_model, by_referee = for_all_rows(features, lambda at, logits: (logits, referee.logits(at)))
 

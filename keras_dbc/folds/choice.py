@@ -15,6 +15,7 @@ from keras_dbc.folds.splits import Splits, splitter_splits, stratified_splits
 from keras_dbc.models.copied_part import CopiedPart, find_copied_part
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import FoldsChoice, Options
+from keras_dbc.models.profiling import profile_of
 from keras_dbc.utils.budget import BUDGET, Pace, TrainingPlan
 from keras_dbc.utils.convert import library_of
 from keras_dbc.utils.errors import NoFoldsError, describe
@@ -97,9 +98,11 @@ def check_pace(part: CopiedPart, folds: FoldsChoice, plan: TrainingPlan, pace: P
         raise TooCostlyError
 
 
-def profile_of(features: Features, options: Options) -> DataProfile:
+def profile_for(features: Features, options: Options) -> DataProfile:
     """`augment` takes the place of any stand-ins that the user has named."""
-    return features.profile(options.seed, options.stand_ins if options.augment is None else None)
+    return profile_of(
+        features, options.seed, options.stand_ins if options.augment is None else None
+    )
 
 
 def choose_splits(features: Features, rows: Rows, options: Options) -> Splits:
@@ -107,7 +110,7 @@ def choose_splits(features: Features, rows: Rows, options: Options) -> Splits:
     if not isinstance(folds, str | int | np.integer):
         return splitter_splits(rows, folds)
     n_folds = DEFAULT_FOLDS if is_auto(folds) else int(folds)
-    relations = find_relations(rows, profile_of(features, options), features.input_rows, n_folds)
+    relations = find_relations(rows, profile_for(features, options), features.input_rows, n_folds)
     return stratified_splits(rows, relations, n_folds, options.seed)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from keras_dbc.folds.choice import profile_of
+from keras_dbc.folds.choice import profile_for
 from keras_dbc.held_out.suspects import Referee
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
@@ -16,7 +16,7 @@ def referee_for(features: Features, indices: np.ndarray, options: Options) -> Re
     data = features.inputs
 
     def probabilities(ids: np.ndarray) -> np.ndarray:
-        referee = SecondOpinion(features, profile_of(features, options), options.seed)
+        referee = SecondOpinion(features, profile_for(features, options), options.seed)
         return special.softmax(referee.logits(data.originals[indices[ids]]), axis=2)
 
     return (lambda ids: attempt(lambda: probabilities(ids))) if data.task.has_risk else None

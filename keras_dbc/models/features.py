@@ -1,30 +1,24 @@
 """A model's trained part, and the features that its fixed part makes of the data, once."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import keras
 import numpy as np
 
-from keras_dbc.backends import keras_internals
-from keras_dbc.backends.arrays import Tensor
 from keras_dbc.data import Dataset
-from keras_dbc.data.columns import split_inputs
-from keras_dbc.data.profile import DataProfile
 from keras_dbc.models.caller import Caller, cannot_call
 from keras_dbc.models.examples import note_example
 from keras_dbc.models.fixed_part import TrainedPart, find_trained_part
 from keras_dbc.models.logits import Classifier
-from keras_dbc.models.model_options import Augment, InputKey, ModelOptions, StandInNames
+from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.models.tables import Read
 from keras_dbc.models.trace import rows_to_trace
 from keras_dbc.tasks import Opaque
-from keras_dbc.utils import randomness
-from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET, Chunks, Cost, round_up
 from keras_dbc.utils.convert import concatenate_padded
-from keras_dbc.utils.errors import TargetsError, describe, warn
+from keras_dbc.utils.errors import TargetsError, warn
 from keras_dbc.utils.failures import explained
 from keras_dbc.utils.seeds import Seed
 
@@ -157,118 +151,11 @@ class Features:
             return 0
         return sum(math.prod(weight.shape) for weight in self.fixed_weights)
 
-    @property
-    def mask_value(self) -> float | None:
-        """What the model takes for padding in a sequence of numbers."""
-        for layer in self.caller.layers:
-            if isinstance(layer, keras.layers.Masking):
-                return layer.mask_value
-        return None
-
-    @property
-    def input_names(self) -> dict[InputKey, int]:
-        """Each input's index, by its key or index in `x`, and by the name of its `Input`."""
-        paths = [path for path, _ in keras.tree.flatten_with_path(self.inputs.structure)]
-        declared = keras.tree.flatten(getattr(self.caller.model, "inputs", None) or [])
-        names = {tensor.name: index for index, tensor in enumerate(declared[: len(paths)])}
-        return names | {path[-1]: index for index, path in enumerate(paths) if path}
-
-    def by_input(self, stand_ins: StandInNames | None) -> dict[int, str]:
-        """The user's choice of stand-ins, by the index of each input."""
-        if stand_ins is None:
-            return {}
-        if not isinstance(stand_ins, Mapping):
-            return dict.fromkeys(range(len(self.inputs.columns)), stand_ins)
-        names = self.input_names
-        for key in stand_ins:
-            if key not in names:
-                raise ValueError(f"`stand_ins` names the input {key!r}. Pass one of {list(names)}.")
-        return {names[key]: name for key, name in stand_ins.items()}
-
-    def profile(self, seed: int, stand_ins: StandInNames | None) -> DataProfile:
-        """What the features are like, given the user's choice of stand-ins."""
-        named = {}
-        if isinstance(stand_ins, Mapping):
-            for input_index, name in self.by_input(stand_ins).items():
-                for feature_index in self.made_from(input_index):
-                    named[feature_index] = name
-        elif stand_ins:
-            named = dict.fromkeys(range(len(self.data.columns)), stand_ins)
-        return DataProfile(self.data, self.classifier.discrete, seed, named, self.mask_value)
-
-    def made_from(self, index: int) -> list[int]:
-        """The features that change with this input."""
-        if self.trained is None:
-            return [index]
-        order = self.inputs.order
-        rows = order[:: max(1, len(order) // 16)]
-        original = self.inputs.take(rows)
-        altered = list(original)
-        altered[index] = np.roll(original[index], len(rows) // 2, axis=0)
-        pairs = zip(self.trained.features(original), self.trained.features(altered), strict=True)
-        return [i for i, (before, after) in enumerate(pairs) if not np.array_equal(before, after)]
-
     def of_rows(self, rows: np.ndarray) -> list[np.ndarray]:
         """The features of any rows of `inputs`, whether they are in the sample or not."""
         if self.trained is None or np.isin(rows, self.input_rows).all():
             return self.data.take(np.searchsorted(self.input_rows, rows))
         return self.run(rows, self.inputs.take)
-
-    def of_variants(self, augment: Augment, rows: np.ndarray) -> list[np.ndarray]:
-        """The features of what `augment` makes of these rows of `data`."""
-        augmenter = _Augmenter(augment, self.inputs, self.caller)
-        with randomness.preserved(augment):
-            features = self.run(self.input_rows[rows], augmenter.variants)
-        if not augmenter.has_changed_a_row:
-            raise ValueError(
-                "`augment` returned its inputs unchanged, so its variants could not show "
-                "overfitting. Call random layers with training=True, or leave `augment` out."
-            )
-        return features
-
-
-class _Augmenter:
-    """Applies the user's `augment` to batches of rows, and checks what it returns."""
-
-    def __init__(self, augment: Augment, inputs: Dataset, caller: Caller) -> None:
-        self._augment = augment
-        self._inputs = inputs
-        self._caller = caller
-        # Its random layers may be the model's own, so their seeds advance only in here.
-        self._seed_states: dict[int, Tensor] = {}
-        self.has_changed_a_row = False
-
-    def variants(self, rows: np.ndarray) -> list[np.ndarray]:
-        given = self._caller.as_in_fit(self._inputs.take(rows))
-        batch = keras.tree.pack_sequence_as(self._inputs.structure, [x.copy() for x in given])
-        with explained(_cannot_augment):
-            with keras.StatelessScope() as scope:
-                keras_internals.assigned_in(scope).update(self._seed_states)
-                _, columns = split_inputs(self._call(batch), "What `augment` returned")
-            self._seed_states.update(keras_internals.assigned_in(scope))
-        leaves = [column.take(slice(None)) for column in columns]
-        shapes = [leaf.shape for leaf in leaves]
-        wanted = [leaf.shape for leaf in given]
-        if shapes != wanted:
-            raise ValueError(
-                f"`augment` turned inputs of shape {wanted} into {shapes}. It must return one "
-                "variant for each row, in the same shape, without labels."
-            )
-        if not _all_equal(leaves, given):
-            self.has_changed_a_row = True
-        return leaves
-
-    def _call(self, batch: Nested) -> Nested:
-        if isinstance(self._augment, keras.Layer):
-            return self._augment(batch, training=True)
-        return self._augment(batch)
-
-
-def _cannot_augment(error: Exception) -> ValueError:
-    return ValueError(
-        f"`augment` fails on a batch of x ({describe(error)}). Pass a function from a "
-        "batch of inputs, without labels, to a variant of each."
-    )
 
 
 def _all_equal(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:

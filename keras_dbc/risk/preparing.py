@@ -8,9 +8,11 @@ import numpy as np
 from keras_dbc.backends.checksums import checksum
 from keras_dbc.models.features import Features
 from keras_dbc.models.options import Options
+from keras_dbc.models.profiling import profile_of
 from keras_dbc.risk.error import FORMULA, Risk
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.risk.stand_ins.augmented import Augmented, VariantStore, rows_to_augment
+from keras_dbc.risk.stand_ins.augmenter import variants_of
 from keras_dbc.risk.stand_ins.base import StandIns
 from keras_dbc.risk.stand_ins.choice import draw_stand_ins
 from keras_dbc.utils.budget import BUDGET
@@ -37,12 +39,12 @@ def prepare_risk(
     """
     data = features.data
     if options.augment is not None:
-        make_variants = functools.partial(features.of_variants, options.augment)
+        make_variants = functools.partial(variants_of, features, options.augment)
         variants = (store or VariantStore()).get(data, options.seed, make_variants)
         stand_ins = StandIns(data, rows_to_augment(data, options.seed), [Augmented(variants)])
         id_suffix = f" {checksum(variants)}"
     else:
-        profile = features.profile(options.seed, options.stand_ins)
+        profile = profile_of(features, options.seed, options.stand_ins)
         stand_ins = draw_stand_ins(profile, with_referee)
         id_suffix = "" if with_referee else " no referee"
     if is_budgeted:

@@ -9,10 +9,12 @@ from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch, Measurement
 from keras_dbc.callbacks.state import Weights
 from keras_dbc.models.features import Features
+from keras_dbc.models.profiling import profile_of
 from keras_dbc.risk.error import Risk
 from keras_dbc.risk.meter import RiskMeter
 from keras_dbc.risk.preparing import prepare_risk
 from keras_dbc.risk.stand_ins.augmented import VariantStore
+from keras_dbc.risk.stand_ins.augmenter import variants_of
 from keras_dbc.stopping.curves import (
     RISK,
     Confusions,
@@ -65,9 +67,9 @@ class RiskMeasurement(Measurement):
                 'only for classes and tags. Monitor "held_out_error".'
             )
         if task.has_risk and options.augment is not None:
-            features.of_variants(options.augment, features.data.order[:32])
+            variants_of(features, options.augment, features.data.order[:32])
         elif task.has_risk:
-            features.profile(options.seed, options.stand_ins)
+            profile_of(features, options.seed, options.stand_ins)
 
     def prepare(self) -> None:
         task = self.fit.current_features().inputs.task
