@@ -15,7 +15,6 @@ OLD_NAMES = {
     "callbacks.measurer": {"Display": f"{_CLASSES}:Display"},
     "callbacks.monitoring": {"Display": f"{_CLASSES}:Display"},
     "callbacks.run": {"Run": _ATTRIBUTES},
-    "checks": {"DBCWarning": "keras_dbc:DBCWarning"},
     "classifier": {},
     "classifier.classifier": {"Reading": _ATTRIBUTES},
     "classifier.options": {"ModelOptions": _ATTRIBUTES, "CopiedLayer": f"{_CLASSES}:CopiedLayer"},
