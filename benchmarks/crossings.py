@@ -40,10 +40,8 @@ CASES = [
 def share_exact(meter: BoundaryMeter, found: Boundary) -> float:
     """The share of crossings within `TOLERANCE` of which the model gives both answers."""
     is_valid = np.isfinite(found.scores)
-    by_source = np.argsort(meter.data.source_rows)
-    rows = by_source[
-        np.searchsorted(meter.data.source_rows, found.rows[is_valid], sorter=by_source)
-    ]
+    by_source = np.argsort(meter.data.ids)
+    rows = by_source[np.searchsorted(meter.data.ids, found.rows[is_valid], sorter=by_source)]
     distinct, places = np.unique(rows, return_inverse=True)
     ends = places[:, 1:].ravel()
     size = found.crossings.shape[1]

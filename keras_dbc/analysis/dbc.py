@@ -130,7 +130,7 @@ def global_dbc(
             f"Global DBC is NaN: {len(points)} of {n_pairs} pairs straddle the boundary, and the "
             "score needs two distinct points with two features. Check that the model has learned."
         )
-    return GlobalDBC(score, eigenvalues, data.source_rows[pairs.T], t)
+    return GlobalDBC(score, eigenvalues, data.ids[pairs.T], t)
 
 
 def check_points_fit(n_pairs: int, size: int) -> None:

@@ -220,7 +220,7 @@ def _among_training_rows(
         found, order = _ranked(suspects, n)
         found = replace(found, model_scores=by_model[order], referee_scores=by_referee[order])
         indices = suspects.rows[order]
-        return found, indices, features.inputs.source_rows[indices]
+        return found, indices, features.inputs.ids[indices]
     evidence, rows = folds
     # New folds may know less than the model, as they do of pretrained weights.
     own = own_outputs(features, rows) if evidence.recorded.is_afresh else None

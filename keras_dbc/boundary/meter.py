@@ -67,7 +67,7 @@ class BoundaryMeter:
         spares = np.where(sets.spare_neighbors < 0, sets.neighbors[:, :1], sets.spare_neighbors)
         candidates = np.column_stack([sets.anchors, sets.spare_anchors, sets.neighbors, spares])
         self._tables = Tables(self.engine, candidates, data.take, data.is_sparse)
-        self._first_rows = data.source_rows[np.column_stack([sets.anchors, sets.neighbors])]
+        self._first_rows = data.ids[np.column_stack([sets.anchors, sets.neighbors])]
         n_sets, size = sets.neighbors.shape
         self._hints_shape = n_sets, size + spares.shape[1] + 1
         self._grams = np.zeros((n_sets, size, size))
@@ -102,7 +102,7 @@ class BoundaryMeter:
             n_features = sum(math.prod(leaf.shape[1:]) for leaf in self._coordinates(table))
             scores = gram_scores(grams, crossings.t, n_features)
             flat_scores = gram_scores(grams, crossings.flat_t, n_features)
-            result.rows[sets] = self.data.source_rows[block.rows[crossings.rows]]
+            result.rows[sets] = self.data.ids[block.rows[crossings.rows]]
             result.crossings[sets] = crossings.t
             result.bend_crossings[sets] = crossings.bends
             result.scores[sets] = scores

@@ -17,14 +17,15 @@ from keras_dbc.utils.budget import BUDGET
 _SMALLEST_IMAGE = 8  # An image has at least this many pixels along each side.
 
 
-class RowFacts(NamedTuple):
+class RowLabels(NamedTuple):
     """What is known of N rows besides their inputs.
 
     Attributes:
         labels: (N,) as `LabelReader` gives them.
         counts: (N,) how often each row occurs in training, or 0 if it is left out.
         weights: (N,) its weight in the loss, summed over all those times.
-        source_rows: (N,) its number in what the user passed.
+        ids: (N,) its number in what the user passed, or in the first pass over a stream. Held-out
+            predictions and results name a row by the same id.
         task: What the model predicts.
         label_width: The length of a one-hot label.
         groups: (N,) numbers from 0, if the user gave any.
@@ -33,7 +34,7 @@ class RowFacts(NamedTuple):
     labels: np.ndarray
     counts: np.ndarray
     weights: np.ndarray
-    source_rows: np.ndarray
+    ids: np.ndarray
     task: Task
     label_width: int = 1
     groups: np.ndarray | None = None
@@ -48,11 +49,11 @@ class Dataset:
         columns: One per input array.
         order: The usable rows, by label and then by content. Repeats of a row are left out, so
             any shuffle or repetition of the same data gives the same sequence.
-        counts, weights: (N,) for each row of `order`, as in `RowFacts`, with its repeats included.
+        counts, weights: (N,) for each row of `order`, as in `RowLabels`, with its repeats included.
         originals: (N,) the row of `order` that equals each row, or −1 for one that is left out.
         incomplete_rows: The usable rows that hold a NaN or an infinite value.
         identity, input_identity: Of the rows with their labels, and without.
-        labels, source_rows, task, label_width, groups: As in `RowFacts`.
+        labels, ids, task, label_width, groups: As in `RowLabels`.
     """
 
     structure: Nested
@@ -65,13 +66,13 @@ class Dataset:
     labels: np.ndarray
     counts: np.ndarray
     weights: np.ndarray
-    source_rows: np.ndarray
+    ids: np.ndarray
     task: Task
     label_width: int
     groups: np.ndarray | None
 
     @classmethod
-    def build(cls, structure: Nested, columns: Sequence[Column], facts: RowFacts) -> "Dataset":
+    def build(cls, structure: Nested, columns: Sequence[Column], facts: RowLabels) -> "Dataset":
         """Read the inputs once, in order to merge equal rows and to sort them."""
         input_hashes, positions = scan(columns)
         hashes = with_labels(input_hashes, facts.labels)
@@ -96,7 +97,7 @@ class Dataset:
             labels=facts.labels,
             counts=counts,
             weights=np.bincount(distinct[inverse], facts.weights[usable], len(hashes)),
-            source_rows=facts.source_rows,
+            ids=facts.ids,
             task=facts.task,
             label_width=facts.label_width,
             groups=facts.groups,
@@ -108,11 +109,11 @@ class Dataset:
 
     def with_inputs(self, rows: np.ndarray, leaves: list[np.ndarray]) -> "Dataset":
         """Some of the rows, with `leaves` in place of their inputs."""
-        facts = RowFacts(
+        facts = RowLabels(
             labels=self.labels[rows],
             counts=self.counts[rows],
             weights=self.weights[rows],
-            source_rows=self.source_rows[rows],
+            ids=self.ids[rows],
             task=self.task,
             label_width=self.label_width,
             groups=None if self.groups is None else self.groups[rows],

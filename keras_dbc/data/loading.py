@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_dbc.data.columns import split_inputs
-from keras_dbc.data.dataset import Dataset, RowFacts
+from keras_dbc.data.dataset import Dataset, RowLabels
 from keras_dbc.data.groups import group_numbers
 from keras_dbc.data.label_format import LabelFormat
 from keras_dbc.data.labels import LabelReader
@@ -56,18 +56,18 @@ def load(
     data.require_two_classes()
     if groups is None:
         return data
-    return replace(data, groups=groups[data.source_rows])
+    return replace(data, groups=groups[data.ids])
 
 
 def _from_arrays(x: Nested, y: Nested, sample_weight: Nested, label_format: LabelFormat) -> Dataset:
     structure, columns = split_inputs(x)
     reader = LabelReader(label_format)
     labels, weights = reader.read(y, sample_weight, len(columns[0]))
-    facts = RowFacts(
+    facts = RowLabels(
         labels=labels,
         counts=weights > 0,
         weights=weights,
-        source_rows=np.arange(len(labels)),
+        ids=np.arange(len(labels)),
         task=reader.task(labels),
         label_width=reader.width,
     )

@@ -11,7 +11,7 @@ from keras_dbc.utils.budget import BUDGET
 class Row:
     leaves: list[Matrix]  # Each input has a batch of one row.
     label: int
-    source_row: int
+    id: int
     weight: float
     count: int = 1
 

@@ -5,7 +5,7 @@ import numpy as np
 from scipy import sparse
 
 from keras_dbc.data.columns import Column, split_inputs
-from keras_dbc.data.dataset import Dataset, RowFacts
+from keras_dbc.data.dataset import Dataset, RowLabels
 from keras_dbc.data.hashing import rounded, scan, with_labels
 from keras_dbc.data.label_format import LabelFormat
 from keras_dbc.data.labels import LabelReader
@@ -93,11 +93,11 @@ class Sampler:
             # The rows let go of their arrays, so that each is freed once it has been copied.
             parts = [row.leaves.pop(0) for row in rows]
             columns.append(_joined(parts, first))
-        facts = RowFacts(
+        facts = RowLabels(
             labels=labels,
             counts=counts,
             weights=mean_weights * counts,
-            source_rows=np.array([row.source_row for row in rows]),
+            ids=np.array([row.id for row in rows]),
             task=self._reader.task(labels),
             label_width=self._reader.width,
         )

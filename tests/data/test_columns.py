@@ -88,7 +88,7 @@ FORMS = {
 def test_containers_hold_the_same_rows(form):
     found, expected = data.load(*FORMS[form]()), data.load(X, Y)
     assert found.fingerprint == expected.fingerprint
-    np.testing.assert_array_equal(found.source_rows[found.order], expected.order)
+    np.testing.assert_array_equal(found.ids[found.order], expected.order)
     np.testing.assert_array_equal(found.take(found.order)[0], X[expected.order])
 
 

@@ -162,7 +162,7 @@ def test_the_pool_is_capped_fair_to_classes_and_blind_to_order(limit, value, bud
     x, y = blobs(3000)[0], np.repeat([0, 1, 2], [2000, 990, 10])
     ordered = data.load(tf_rows(x, y).batch(64))
     assert [len(rows) for rows in ordered.members.values()] == [45, 45, 10]
-    rows = ordered.source_rows[ordered.order]
+    rows = ordered.ids[ordered.order]
     np.testing.assert_array_equal(ordered.take(ordered.order)[0], x[rows])
     assert np.ptp(rows[:45]) > 1500
     assert data.load(tf_rows(x, y).shuffle(3000).batch(50)).fingerprint == ordered.fingerprint
