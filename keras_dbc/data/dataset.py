@@ -140,7 +140,7 @@ class Dataset:
                 )
         if len(self.incomplete_rows):
             raise ValueError(
-                f"Row {self.source_rows[self.incomplete_rows].min()} of x holds a NaN or infinite "
+                f"Row {self.ids[self.incomplete_rows].min()} of x holds a NaN or infinite "
                 "value, so no segment can be drawn to it. Impute or drop such values."
             )
 

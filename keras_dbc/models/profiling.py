@@ -11,7 +11,7 @@ from keras_dbc.models.model_options import InputKey, StandInNames
 
 
 def profile_of(features: Features, seed: int, stand_ins: StandInNames | None) -> DataProfile:
-    named = {}
+    named: dict[int, str] = {}
     if isinstance(stand_ins, Mapping):
         for input_index, name in _by_input(features, stand_ins).items():
             named |= dict.fromkeys(_made_from(features, input_index), name)
