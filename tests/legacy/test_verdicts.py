@@ -8,7 +8,7 @@ import pytest
 from keras_dbc import legacy
 from keras_dbc.legacy.classes import Basis, History, Point, Rule
 from keras_dbc.legacy.verdicts import basis_before_release_3, stored_verdict
-from keras_dbc.stopping import evidence, standing
+from keras_dbc.stopping import evidence, ranking
 from tests.release_1.test_compatibility import assert_holds, assert_same_answers
 from tests.release_2 import test_compatibility as release_2
 from tests.release_3 import test_compatibility as release_3
@@ -48,7 +48,7 @@ def test_curves_of_every_shape_get_the_verdict_that_release_3_gave():
 
 def test_another_rule_today_changes_no_stored_run(monkeypatch):
     monkeypatch.setattr(evidence, "_CLEAR_RISE", 9)
-    monkeypatch.setattr(standing, "SURE", 9)
+    monkeypatch.setattr(ranking, "SURE", 9)
     for release in (release_2, release_3):
         assert_same_answers(release.STORED / "logs", release.EXPECTED["answers"])
         report = release_3.as_json(release.unpickled("DBCCallback").report())
