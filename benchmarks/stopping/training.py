@@ -65,9 +65,11 @@ class _Watcher(keras.callbacks.Callback):
             self.by_epoch[name].append(values)
         record = last_record(model)
         if record and epoch in record.checkpoints:
-            moment = record.checkpoints[epoch]
-            self.by_epoch["held_out_logits"].append(moment.held_out.predicted.leaves[0])
-            first_fold = [(model.variables[i], w[0]) for i, w in moment.weights.weights.items()]
+            checkpoint = record.checkpoints[epoch]
+            self.by_epoch["held_out_logits"].append(checkpoint.held_out.predicted.leaves[0])
+            # JAX's `predict` uses up the arrays that it is given.
+            by_index = checkpoint.weights.on_host().weights
+            first_fold = [(model.variables[i], w[0]) for i, w in by_index.items()]
             with holding(first_fold):
                 logits = logits_of(model, split.x_test, len(split.y_test))
             self.by_epoch["first_fold_test_accuracy"].append(accuracy(split, logits))
