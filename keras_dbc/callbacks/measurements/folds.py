@@ -461,7 +461,10 @@ class FoldsMeasurement(Measurement):
         if self._models or findings.record is None:
             findings.why_no_folds = reason
         if self._models:
-            self._record.move_to_host()
+            with Failure() as failure:
+                self._record.move_to_host()
+            if failure:  # What ended them may have cost the device their weights.
+                self._record.checkpoints = {}
         self._models = None
         self._settings = None
         self._first_epoch = None
