@@ -28,6 +28,21 @@ def stopper():
 # Stopping
 
 
+def test_sites_with_unlike_shares_of_positives_do_not_undo_training():
+    """Held out whole, such sites make a trained model look worse than its starting weights."""
+    rng = np.random.default_rng(2)
+    sites = rng.integers(5, size=4500)
+    y = (rng.random(4500) < np.linspace(0.15, 0.85, 5)[sites]).astype(int)
+    x = rng.normal(size=(4500, 5)).astype("float32")
+    x[:, 0] += 0.5 * y
+    keras.utils.set_random_seed(2)
+    model = keras.Sequential([keras.Input((5,)), layers.Dense(1, "sigmoid")])
+    model.compile(keras.optimizers.Adam(0.03), "binary_crossentropy")
+    fitted(model, x[:1500], y[:1500], 15, stopper(), groups=sites[:1500])
+    best_possible = roc_auc_score(y[1500:], x[1500:, 0])
+    assert roc_auc_score(y[1500:], model.predict(x[1500:], 3000, 0)) > best_possible - 0.03
+
+
 def test_training_goes_on_while_batch_normalisation_warms_up():
     def waves(n, seed):
         y = np.arange(n) % 4

@@ -32,6 +32,7 @@ class FoldPredictions(NamedTuple):
         share: Of all the held-out rows. Where their predictions would not fit, it is below 1.
         scores: The mean of `by_fold`, weighted by the folds' rows.
         by_fold: What `evaluate` gives for each.
+        batches: For each prediction, the number of its batch among those of all the folds.
     """
 
     rows: np.ndarray
@@ -39,6 +40,7 @@ class FoldPredictions(NamedTuple):
     share: float
     scores: Scores
     by_fold: tuple[Scores, ...] = ()
+    batches: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,7 @@ class FoldRecord:
             notes=tuple(notes),
             by_fold=found.by_fold,
             fold_of=self.splits.fold_of,
+            batches=found.batches,
         )
 
     def numbers_in(self, rows: Rows) -> np.ndarray:

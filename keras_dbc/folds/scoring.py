@@ -108,22 +108,24 @@ class Passes:
             targets = keras.tree.pack_sequence_as(self._tested().targets, predicted.targets)
             predicted = predicted._replace(targets=targets)
         indices = np.concatenate(self._indices)
+        sizes = np.concatenate(self._sizes)
+        batches = np.arange(len(sizes), dtype="int32").repeat(sizes)[indices]
         if not (has_loss and predicted.layout.n_outputs):
             if not math.isfinite(scores["loss"]):
                 raise DivergedError
-            predicted.leaves[-1] = self._row_losses(indices, scores["loss"])
+            predicted.leaves[-1] = self._row_losses(batches, scores["loss"])
         order = np.argsort(ranks[indices])
         share = len(indices) / self._n_rows
         by_fold = tuple(self._by_fold)
-        return FoldPredictions(ids[indices[order]], predicted.take(order), share, scores, by_fold)
+        rows = ids[indices[order]]
+        return FoldPredictions(rows, predicted.take(order), share, scores, by_fold, batches[order])
 
-    def _row_losses(self, indices: np.ndarray, mean: float) -> np.ndarray:
+    def _row_losses(self, batches: np.ndarray, mean: float) -> np.ndarray:
         losses = [
             showing.batch_losses(np.array([to_numpy(loss).mean() for loss in running]), sizes)
             for running, sizes in zip(self._losses, self._sizes, strict=True)
         ]
         sizes = np.concatenate(self._sizes)
-        batches = np.arange(len(sizes)).repeat(sizes)[indices]
         return showing.row_losses(np.concatenate(losses), sizes, batches, mean)
 
 

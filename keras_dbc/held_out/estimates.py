@@ -94,20 +94,25 @@ class Estimates:
 
     @functools.cached_property
     def baseline(self) -> Scores:
-        """It is empty if the best constant is not known for every output."""
-        constants = self.held_out.constants()
-        if constants is None:
+        """Of the best constant. Where that is not known, it is of the model's mean output."""
+        constants = []
+        for task, predictions in self.held_out.outputs:
+            best = task.constant(predictions)
+            constants.append(predictions.outputs.mean(axis=0) if best is None else best)
+        if not constants:
             return {}
-        scores = self._metrics.of_constants(constants).as_reported(self._all)
-        # A loss that sums its batch is logged on another scale than that of all the rows at once.
-        if self._is_loss_summed():
-            scores["loss"] *= self.metrics["loss"] / self._metrics.as_reported(self._all)["loss"]
+        metrics = self._metrics.of_constants(constants)
+        scores = metrics.as_reported(self._all)
+        if self._loss_depends_on_batch():
+            scores = {key: scores[key] for key in scores if not key.endswith("loss")}
+            scores = metrics.in_batches() | scores
         return {key: value for key, value in scores.items() if np.isfinite(value).all()}
 
-    def _is_loss_summed(self) -> bool:
+    def _loss_depends_on_batch(self) -> bool:
+        """As it does if it sums its rows, pairs them or reads their order."""
         few = self._all[:64]
-        once = self._metrics.training_loss(few)
-        return abs(self._metrics.training_loss(np.tile(few, 2))) > _OTHER_SCALE * abs(once)
+        twice = self._metrics.training_loss(np.tile(few, 2))
+        return not math.isclose(self._metrics.training_loss(few), twice, rel_tol=1e-2)
 
     def accuracy(self, threshold: float | None) -> tuple[float, Interval]:
         """Whether it is a compiled metric or not. NaN for numbers."""

@@ -26,6 +26,9 @@ class Metrics(Protocol):
     def as_reported(self, which: np.ndarray) -> Scores:
         """As `evaluate` gives them."""
 
+    def in_batches(self) -> Scores:
+        """Likewise, of the batches in which they were first scored. Empty if those are lost."""
+
     def plain(self, which: np.ndarray) -> Scores:
         """With no penalty, and with all the rows counted alike."""
 

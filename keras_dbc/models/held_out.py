@@ -1,6 +1,7 @@
 """Reads what folds or a validation pass recorded as a `HeldOut`, which knows nothing of Keras."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import keras
@@ -18,6 +19,9 @@ from keras_dbc.tasks import Classes, Opaque, Predictions, Tags, Task
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.failures import Failure
 
+_MOST_MISSING = 0.1  # of the predictions, if their batches are to count as whole
+_MOST_BATCHES = 512  # that are scored again
+
 
 @dataclass(frozen=True, eq=False)
 class Recorded:
@@ -28,6 +32,7 @@ class Recorded:
         task: That of the training rows, if they were read.
         is_afresh: Whether they are of the model's architecture, trained afresh.
         by_fold, fold_of: As in `Assessment`.
+        batches: For each prediction, the number of the batch in which it was scored.
     """
 
     source: str
@@ -44,6 +49,14 @@ class Recorded:
     is_afresh: bool = False
     by_fold: tuple[Scores, ...] = ()
     fold_of: np.ndarray | None = None
+    batches: np.ndarray | None = None
+
+    def by_batch(self) -> list[np.ndarray]:
+        """The indices of each batch, in its order. There are none if rows were thinned out."""
+        if self.batches is None or self.share < 1 - _MOST_MISSING:
+            return []
+        order = np.lexsort([self.rows.ids, self.batches])
+        return np.split(order, np.flatnonzero(np.diff(self.batches[order])) + 1)
 
 
 class HeldOutReader:
@@ -75,7 +88,9 @@ class HeldOutReader:
             chosen=None if chosen is None or isinstance(chosen.task, Opaque) else chosen,
             row_weights=_row_weights(predicted, chosen, class_weights),
             is_weighted=len(predicted.targets) > 1,
-            metrics=_Metrics(self._model, self._scorer, predicted, class_weights),
+            metrics=_Metrics(
+                self._model, self._scorer, predicted, class_weights, recorded.by_batch
+            ),
             scores=recorded.scores,
             n_models=recorded.n_models,
             notes=recorded.notes,
@@ -167,9 +182,17 @@ class _Metrics:
     scorer: Scorer
     predicted: Predicted
     class_weights: np.ndarray | None
+    by_batch: Callable[[], list[np.ndarray]]
 
     def as_reported(self, which: np.ndarray) -> Scores:
         return self.scorer([self.predicted.take(which)])
+
+    def in_batches(self) -> Scores:
+        batches = self.by_batch()
+        if not batches:
+            return {}
+        stride = math.ceil(len(batches) / _MOST_BATCHES)
+        return self.scorer(map(self.predicted.take, batches[::stride]))
 
     def _without_penalty(self, which: np.ndarray) -> Predicted:
         """Where no compiled loss is seen, the penalty is all the loss that there is."""

@@ -42,7 +42,8 @@ class Assessment(FrozenResult):
         metrics: By Keras's key, such as "loss" and "auc", the estimate for new rows. As in Keras's
             validation, sample weights count and `class_weight` does not.
         intervals: Likewise (low, high), which holds the true figure nine times in ten.
-        baseline: Likewise, what the best constant prediction gets.
+        baseline: Likewise, what the best constant prediction gets. For opaque targets that
+            constant is the model's mean output.
         validation: Likewise, the figures on `fit`'s validation data, in a report.
         accuracy, accuracy_interval: Whether it is a compiled metric or not. NaN for numbers and
             for opaque targets.

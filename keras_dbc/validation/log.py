@@ -117,10 +117,10 @@ class ValidationLog:
         predicted = showing.joined([part.predicted for part in parts])
         ids = np.concatenate([part.ids for part in parts])
         duplicates, ranks = map(np.concatenate, zip(*(part.hashes for part in parts), strict=True))
+        batches = np.repeat([part.batch for part in parts], [len(part.ids) for part in parts])
         if not (has_loss and predicted.layout.n_outputs):
             if "loss" not in scores:
                 raise LeftOutError("the model's own test_step logs no loss")
-            batches = np.repeat([part.batch for part in parts], [len(part.ids) for part in parts])
             predicted.leaves[-1] = self._row_losses(batches, scores["loss"])
         rows = RowFacts(ids, ranks, ids if groups is None else groups[ids], duplicates)
 
@@ -140,6 +140,7 @@ class ValidationLog:
             predicted=predicted.take(is_known) if n_unknown else predicted,
             scores={} if n_unknown else scores,
             notes=(_on_left_out(ids[~is_known]),) if n_unknown else (),
+            batches=batches[is_known],
         )
 
     def _row_losses(self, batches: np.ndarray, mean: float) -> np.ndarray:

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers, ops
+from scipy import stats
 
 from keras_dbc import DBCCallback, DBCWarning, assess
 from keras_dbc.folds.memory import last_record
@@ -445,8 +446,30 @@ def test_a_summed_loss_is_on_the_scale_of_val_loss(size):
     y = np.where(RNG.random(1000) < 0.5, y, RNG.integers(3, size=1000))
     model = stack(loss=keras.losses.SparseCategoricalCrossentropy(reduction="sum"))
     options = {"validation_split": 0.5, "validation_batch_size": size, "verbose": 0}
-    logs = model.fit(x, y, epochs=2, callbacks=[DBCCallback(n_pairs=0)], **options).history
+    callback = DBCCallback(n_pairs=0)
+    logs = model.fit(x, y, epochs=2, callbacks=[callback], **options).history
     assert logs["cv_loss"][-1] == pytest.approx(logs["val_loss"][-1], rel=0.15)
+    report = callback.report()
+    for found, labels in ((report.assessment, y[:500]), (report.validation, y[500:])):
+        entropy = stats.entropy(np.bincount(labels))
+        assert found.baseline["loss"] == pytest.approx(size * entropy, rel=0.02)
+
+
+@pytest.mark.any_backend
+def test_a_constant_is_scored_in_the_batches_of_a_loss_that_reads_their_order():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 6)).astype("float32")
+    x = x[np.argsort(-rng.exponential(np.exp(-2 * x[:, 0])))]
+    events = (rng.random((200, 1)) < 0.8).astype("float32")
+    model = stack(last=lambda: layers.Dense(1), loss=partial_likelihood, metrics=())
+    callback = DBCCallback(n_pairs=0)
+    model.fit(x, events, 200, 40, 0, [callback], shuffle=False)
+    found = callback.report().assessment
+    by_fold = [events[found.fold_of == fold] for fold in range(5)]
+    losses = [float(partial_likelihood(own, 0 * own)) for own in map(ops.array, by_fold)]
+    expected = np.average(losses, weights=list(map(len, by_fold)))
+    assert found.baseline["loss"] == pytest.approx(expected, rel=1e-4)
+    assert found.metrics["loss"] < expected
 
 
 @pytest.mark.any_backend
