@@ -1,6 +1,7 @@
 """Small data and models with known answers."""
 
 import re
+import sys
 from typing import NamedTuple
 
 import keras
@@ -269,3 +270,24 @@ def drawn(x, y, discrete=(False,), named=None, mask_value=None, **options):
     stand_ins = draw_stand_ins(DataProfile(load(x, y, **options), discrete, 0, named, mask_value))
     made = stand_ins.make(np.arange(len(stand_ins.rows)))
     return stand_ins, made, stand_ins.features.take(stand_ins.rows)
+
+
+class PythonSteps:
+    """Counts the lines of our package that run in a block. Unlike a time, that never varies."""
+
+    def __enter__(self):
+        self.count = 0
+        self._outer = sys.gettrace()
+        sys.settrace(self._on_call)
+        return self
+
+    def __exit__(self, *_):
+        sys.settrace(self._outer)
+
+    def _on_call(self, frame, *_):
+        is_ours = frame.f_globals.get("__name__", "").startswith("keras_dbc")
+        return self._on_line if is_ours else None
+
+    def _on_line(self, *_):
+        self.count += 1
+        return self._on_line

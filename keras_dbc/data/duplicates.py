@@ -14,7 +14,7 @@ from scipy.sparse import csgraph
 from keras_dbc.data import Dataset
 from keras_dbc.data.geometry import Geometry
 from keras_dbc.data.hashing import flatten
-from keras_dbc.data.neighbors import Vectors, nearest, nearest_with_distances
+from keras_dbc.data.neighbors import Vectors, close_pairs, nearest, nearest_with_distances
 from keras_dbc.utils.budget import BUDGET, in_steps
 
 SEARCHED = 48  # This many neighbours of a row are searched, and half of them may be duplicates.
@@ -23,6 +23,7 @@ _GAP = 12  # Duplicates end at a gap that is this many times the row's usual one
 _LEAST_GAP = 1.2  # The distances on the two sides of that gap have at least this ratio.
 _PROBED_ROWS = 64
 _ROWS_FOR_A_RADIUS = 512
+_REGIONS = 8
 _WORD_CODES = 8191  # This is a prime, so that few words share a code.
 _WORD_CODE_LENGTH = 128
 _STRAIGHT = 1e-6  # An angle whose cosine is this close to −1 is no accident.
@@ -112,10 +113,7 @@ def _reach(candidates: np.ndarray) -> int:
 
 def line_ends(geometry: Geometry, rows: np.ndarray, real: np.ndarray) -> np.ndarray:
     """(n, 2) the `real` rows between which each of these interpolated rows lies, nearer first."""
-    groups = np.zeros(1 + max(rows.max(), real.max()), int)
-    groups[real] = 1  # No interpolated row may be another's neighbour.
-    k = min(_reach(real), len(real))
-    near, _ = nearest_with_distances(geometry.of_rows, rows, np.r_[real, rows], k, groups)
+    near = nearest(geometry.of_rows, rows, real, min(_reach(real), len(real)))
     ends, _ = _straightest(geometry, rows, near)
     return ends
 
@@ -148,15 +146,29 @@ def near_duplicates(data: Dataset, points: Vectors, shuffled: np.ndarray) -> np.
     """A group for each row of `data`, if near-duplicates are a habit among the `shuffled` rows."""
     if len(shuffled) <= SEARCHED:
         return None
-    probed = shuffled[:_ROWS_FOR_A_RADIUS]
-    candidates = shuffled[: BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features)]
-    _, distances = nearest_with_distances(points, probed, np.union1d(probed, candidates), SEARCHED)
-    radius = duplicate_radius(data, probed, distances)
+    radius = duplicate_radius(data, *_probe(data, points, shuffled))
     if not radius:
         return None
     groups = np.arange(len(data.labels))
     groups[data.order] = _groups_within(points, data.order, radius)
     return groups
+
+
+def _probe(data: Dataset, points: Vectors, shuffled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the rows, and the distances to their neighbours.
+
+    A sample of many rows would seldom hold a row's duplicates, so it is made of a few regions.
+    """
+    n_searched = BUDGET.neighbor_rows(1 if data.is_sparse else data.n_features)
+    if len(shuffled) <= max(n_searched, _REGIONS * _ROWS_FOR_A_RADIUS):
+        probed = shuffled[:_ROWS_FOR_A_RADIUS]
+        candidates = np.union1d(probed, shuffled[:n_searched])
+        return probed, nearest_with_distances(points, probed, candidates, SEARCHED)[1]
+    regions = nearest(points, shuffled[:_REGIONS], shuffled, _ROWS_FOR_A_RADIUS)
+    probed = regions[:, : _ROWS_FOR_A_RADIUS // _REGIONS]
+    pairs = zip(probed, regions, strict=True)
+    distances = [nearest_with_distances(points, *pair, SEARCHED)[1] for pair in pairs]
+    return probed.ravel(), np.concatenate(distances)
 
 
 def word_points(ids: np.ndarray, rows: np.ndarray, n_rows: int) -> np.ndarray:
@@ -177,14 +189,16 @@ def _word_codes() -> np.ndarray:
 
 def _groups_within(points: Vectors, rows: np.ndarray, radius: float) -> np.ndarray:
     """For each row, the first that lies within `radius`. Chains of near rows are not followed."""
-    k = min(SEARCHED // 2, len(rows) - 1)
-    near, distances = nearest_with_distances(points, rows, rows, k)
+    firsts, others = close_pairs(
+        points, rows, rows, SEARCHED // 2, lambda _, __, distances: distances < radius
+    )
+    starts = np.searchsorted(firsts, np.arange(rows.max() + 2))
     leaders = np.full(rows.max() + 1, -1)
-    for row, others, is_duplicate in zip(rows, near, distances < radius, strict=True):
+    for row in rows.tolist():
         if leaders[row] < 0:
-            members = np.r_[row, others[is_duplicate]]
-            unassigned = members[leaders[members] < 0]
-            leaders[unassigned] = row
+            members = others[starts[row] : starts[row + 1]]
+            leaders[members[leaders[members] < 0]] = row
+            leaders[row] = row
     return leaders[rows]
 
 
@@ -193,14 +207,17 @@ def repeat_by_chance(data: Dataset, repeated: np.ndarray, distinct: np.ndarray) 
 
     Where rows do, others differ from them in a single column, which is two values if one-hot.
     """
-    others = nearest(data.vectors, repeated, distinct, 1)[:, 0]
-
-    def n_differing(part: slice) -> np.ndarray:
-        return (data.flat(repeated[part]) != data.flat(others[part])).sum(axis=1)
-
-    counts = np.concatenate(list(in_steps(n_differing, len(repeated), 2 * data.n_features)))
     values_per_column = 1 if data.n_features < 4 else 2
-    return counts <= values_per_column
+
+    def differ_in_one_column(rows: np.ndarray, others: np.ndarray, _: np.ndarray) -> np.ndarray:
+        def n_differing(part: slice) -> np.ndarray:
+            return (data.flat(rows[part]) != data.flat(others[part])).sum(axis=1)
+
+        counts = np.concatenate(list(in_steps(n_differing, len(rows), 2 * data.n_features)))
+        return counts <= values_per_column
+
+    found, _ = close_pairs(data.vectors, repeated, distinct, 1, differ_in_one_column)
+    return np.isin(repeated, found)
 
 
 def window_groups(data: Dataset, numbers: Sequence[int], rows: np.ndarray) -> np.ndarray | None:

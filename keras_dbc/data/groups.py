@@ -4,6 +4,7 @@ import numpy as np
 
 from keras_dbc.utils.aliases import UserArray
 from keras_dbc.utils.convert import to_numpy
+from keras_dbc.utils.sorting import numbered_as_they_occur
 
 _MISSING = {"nan", "None", "<NA>", "NaT"}
 
@@ -28,6 +29,4 @@ def group_numbers(groups: UserArray) -> np.ndarray:
         raise ValueError(
             f"`groups` holds {missing.pop()}. Give each row without a group an id of its own."
         )
-    # Numbered as they first occur, they keep nothing of the ids, not even their order.
-    rank_by_first_row = first_rows.argsort().argsort()
-    return rank_by_first_row[sorted_numbers.ravel()]
+    return numbered_as_they_occur(sorted_numbers.ravel())

@@ -13,6 +13,7 @@ from keras_dbc.data.columns import Column
 from keras_dbc.utils.aliases import Matrix
 from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.caches import Cache
+from keras_dbc.utils.sorting import distinct_values
 
 # The constants of the SplitMix64 generator, which spread a number's bits evenly.
 _LABEL_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -36,7 +37,7 @@ class Identity(NamedTuple):
 
     @classmethod
     def of(cls, hashes: np.ndarray) -> "Identity":
-        distinct = np.unique(hashes)
+        distinct = distinct_values(hashes)
         sketch = [f"{hash_:016x}"[:12] for hash_ in distinct[:_SKETCH_ROWS].tolist()]
         fingerprint = hashlib.sha256(distinct.tobytes()).hexdigest()[:16]
         return cls(fingerprint, sketch)

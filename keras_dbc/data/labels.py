@@ -13,6 +13,7 @@ from keras_dbc.data.recognising import reader_for
 from keras_dbc.utils.aliases import Nested, UserArray
 from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.errors import TargetsError
+from keras_dbc.utils.sorting import distinct_values
 
 # A class keeps this weight if the loss ignores it, as it still has a boundary.
 _LEAST_WEIGHT = 1e-9
@@ -112,7 +113,7 @@ class _SeveralReader(Reader):
         return labels
 
     def task(self, labels: np.ndarray) -> tasks.Task:
-        known = np.unique(labels)
+        known = distinct_values(labels)
         first_labels = np.array([self._first_labels[label] for label in known.tolist()])
         strata = self._first.task(first_labels).strata(first_labels)
         return tasks.SeveralOutputs(known, strata)

@@ -12,6 +12,7 @@ from keras_dbc.data.label_format import LabelFormat
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.errors import TargetsError
+from keras_dbc.utils.sorting import distinct_values
 
 _SUM_TOLERANCE = 0.02  # In half precision, a one-hot label's sum may be this far from 1.
 _LARGEST_CLASS = 2**31  # Labels above this are digests of targets.
@@ -168,7 +169,7 @@ class ClassReader(Reader):
         has_tags = self._combinations or (self._format.task == "tags" and self._width > 1)
         if not has_tags:
             return tasks.Classes(self._format.takes_logits)
-        known = np.unique(labels)
+        known = distinct_values(labels)
         tags = np.arange(self._width)
         table = [self._combinations.get(label, tags == label) for label in known.tolist()]
         return tasks.Tags(known, np.array(table), self._format.takes_logits)

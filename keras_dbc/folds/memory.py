@@ -19,6 +19,7 @@ from keras_dbc.models.signature import Signature, latest_match
 from keras_dbc.stopping.curves import FOLDS
 from keras_dbc.tasks import Task
 from keras_dbc.utils.convert import to_numpy
+from keras_dbc.utils.sorting import inverse_permutation
 
 # A record lives as long as its model, and holds no reference to it.
 _RECORDS: weakref.WeakKeyDictionary[keras.Model, "FoldRecord"] = weakref.WeakKeyDictionary()
@@ -117,7 +118,7 @@ class FoldRecord:
         """Rows that repeat by chance may differ in class. They are no duplicates."""
         groups = self.splits.groups
         _, duplicates = np.unique(self.inputs * (groups.max() + 1) + groups, return_inverse=True)
-        return RowFacts(np.arange(len(groups)), np.argsort(self.by_content), groups, duplicates)
+        return RowFacts(np.arange(len(groups)), inverse_permutation(self.by_content), groups, duplicates)
 
     def recorded(self, epoch: int) -> Recorded:
         found = self.checkpoints[epoch].held_out
@@ -143,7 +144,7 @@ class FoldRecord:
 
     def numbers_in(self, rows: Rows) -> np.ndarray:
         """Each recorded row's number among the same rows in another order."""
-        return rows.by_content[np.argsort(self.by_content)]
+        return rows.by_content[inverse_permutation(self.by_content)]
 
 
 def remember(model: keras.Model, record: FoldRecord) -> None:

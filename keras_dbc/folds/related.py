@@ -14,6 +14,7 @@ from keras_dbc.data.profile import DataProfile
 from keras_dbc.data.time_order import interleaved_series
 from keras_dbc.folds.rows import Rows
 from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.sorting import distinct_values
 
 _BLOCKS_PER_FOLD = 4
 _GAP_SHARE = 0.1  # of a block, which is left out of training on either side of it
@@ -75,13 +76,13 @@ def find_relations(
         near = np.where(is_too_long, np.arange(n_rows), near)
         alike = _joined(_exact_duplicates(rows), near)
         note = "keep each of `groups` whole"
-        if _joined(rows.groups, alike).max() + 1 < len(np.unique(rows.groups)):
+        if _joined(rows.groups, alike).max() + 1 < len(distinct_values(rows.groups)):
             note += ", and train on no duplicate of a row that they hold out"
         return Relations(rows.groups, sources, note, duplicates=alike)
     if is_too_long.any():
         return _stretches(profile, indices, near, is_too_long, sources, n_folds)
     groups = _joined(_exact_duplicates(rows), near)
-    has_duplicates = len(np.unique(groups)) < n_rows or not is_real.all()
+    has_duplicates = groups.max() + 1 < n_rows or not is_real.all()
     note = "keep duplicates of a row together" if has_duplicates else ""
     is_exact = bool(is_real.all()) and found is None
     return Relations(groups, sources, note, only_equal_rows=is_exact)
@@ -134,7 +135,7 @@ def _exact_duplicates(rows: Rows) -> np.ndarray:
     if is_duplicated.any() and len(first) > 1 and data.holds_only_numbers:
         distinct = rows.indices[first]
         is_duplicated[is_duplicated] = ~duplicates.repeat_by_chance(
-            data, distinct[is_duplicated], np.unique(distinct)
+            data, distinct[is_duplicated], distinct_values(distinct)
         )
     return np.where(is_duplicated[groups] & rows.is_used, first[groups], np.arange(len(rows)))
 
@@ -194,7 +195,7 @@ def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def _sources(rows: Rows, profile: DataProfile, input_rows: np.ndarray) -> np.ndarray:
     sources = np.arange(len(rows)).repeat(2).reshape(-1, 2)
     features = profile.data
-    made = np.setdiff1d(features.order, profile.real_rows)
+    made = np.sort(features.order[~np.isin(features.order, profile.real_rows)])
     # Features of ids or texts may lie on a line, but no such row was made from two others.
     if not len(made) or not any(column.dtype.kind == "f" for column in rows.fed):
         return sources

@@ -2,11 +2,12 @@
 
 import functools
 import itertools
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 from keras_dbc.folds.related import Relations
 from keras_dbc.folds.rows import Rows
@@ -14,8 +15,11 @@ from keras_dbc.models.options import MAX_FOLDS, Splitter
 from keras_dbc.utils.errors import NoFoldsError, describe
 from keras_dbc.utils.failures import explained
 from keras_dbc.utils.seeds import Seed
+from keras_dbc.utils.sorting import inverse_permutation, numbered_as_they_occur
 
 _FEWEST_HELD_OUT = 0.5  # of the rows, once rare classes have been left in training
+_MOST_DEALT = 10_000  # groups, one by one. More are dealt in bundles.
+_BUNDLES = 2000
 
 
 class Fold(NamedTuple):
@@ -64,7 +68,7 @@ class Splits:
     def renumbered(self, numbers: np.ndarray) -> "Splits":
         """`numbers` has each row's new one."""
         folds = [Fold(numbers[fold.train], numbers[fold.held_out]) for fold in self.folds]
-        return replace(self, folds=folds, groups=self.groups[np.argsort(numbers)])
+        return replace(self, folds=folds, groups=self.groups[inverse_permutation(numbers)])
 
 
 def stratified_splits(rows: Rows, relations: Relations, n_folds: int, seed: int) -> Splits:
@@ -111,27 +115,55 @@ def _deal(groups: np.ndarray, labels: np.ndarray, n_folds: int, seed: int) -> np
     scikit-learn's splitters refuse a class with fewer rows than folds, and take a millisecond a
     group.
     """
-    _, first_rows, groups = np.unique(groups, return_index=True, return_inverse=True)
+    groups = numbered_as_they_occur(groups)
     _, labels = np.unique(labels, return_inverse=True)
-    members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
-    shuffled = Seed.FOLDS.rng(seed).permutation(np.argsort(first_rows))
-    by_class = np.zeros((labels.max() + 1, n_folds), int)
+    groups = inverse_permutation(Seed.FOLDS.rng(seed).permutation(groups.max() + 1))[groups]
+    counts = _class_counts(groups, labels)
+    if counts.shape[0] > _MOST_DEALT:
+        groups = _bundles(counts, n_folds)[groups]
+        counts = _class_counts(groups, labels)
+    group_sizes = counts.sum(axis=1)
+    usual = _usual_classes(counts)
+    by_class = np.zeros((counts.shape[1], n_folds), int)
     sizes = np.zeros(n_folds, int)
-    assigned = np.empty(len(groups), int)
-    for rows in sorted((members[group] for group in shuffled), key=len, reverse=True):
-        usual = np.bincount(labels[rows]).argmax()
-        fold = np.argmin(by_class[usual] * len(groups) + sizes)
-        assigned[rows] = fold
-        np.add.at(by_class, (labels[rows], fold), 1)
-        sizes[fold] += len(rows)
-    return assigned
+    assigned = np.empty(len(group_sizes), int)
+    for group in np.argsort(-group_sizes, kind="stable").tolist():
+        fold = (by_class[usual[group]] * len(groups) + sizes).argmin()
+        own = slice(counts.indptr[group], counts.indptr[group + 1])
+        assigned[group] = fold
+        by_class[counts.indices[own], fold] += counts.data[own]
+        sizes[fold] += group_sizes[group]
+    return assigned[groups]
+
+
+def _class_counts(groups: np.ndarray, labels: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(groups), int), (groups, labels)))
+
+
+def _usual_classes(counts: sparse.csr_array) -> np.ndarray:
+    """Each group's commonest, and of several the lowest."""
+    n_classes = counts.shape[1]
+    merits = counts.data * n_classes - counts.indices
+    return -np.maximum.reduceat(merits, counts.indptr[:-1]) % n_classes
+
+
+def _bundles(counts: sparse.csr_array, n_folds: int) -> np.ndarray:
+    """A number for each group. Those of a usual class take turns to join a few like bundles."""
+    n_classes = counts.shape[1]
+    per_class = n_folds * math.ceil(_BUNDLES / (n_folds * n_classes))
+    usual = _usual_classes(counts)
+    sizes = counts.sum(axis=1)
+    turns = inverse_permutation(np.argsort(usual * (sizes.max() + 1) - sizes, kind="stable"))
+    bundles = usual * per_class + turns % per_class
+    return (np.cumsum(np.bincount(bundles) > 0) - 1)[bundles]
 
 
 def _are_in_one_fold(labels: np.ndarray, assigned: np.ndarray) -> np.ndarray:
     """The rows of a class that would be missing from training if they were held out."""
-    present = np.unique(np.column_stack([labels, assigned]), axis=0)[:, 0]
-    classes, n_folds = np.unique(present, return_counts=True)
-    return np.isin(labels, classes[n_folds == 1])
+    _, labels = np.unique(labels, return_inverse=True)
+    is_present = np.zeros((labels.max() + 1, assigned.max() + 1), bool)
+    is_present[labels, assigned] = True
+    return (is_present.sum(axis=1) == 1)[labels]
 
 
 def splitter_splits(rows: Rows, splitter: Splitter) -> Splits:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from keras_dbc.tasks import Predictions, Task
+from keras_dbc.utils.sorting import numbered_as_they_occur
 
 Scores = dict[str, Any]
 """By Keras's key: a float, or an array for a metric that has a value for each class."""
@@ -100,10 +101,7 @@ class HeldOut:
     def by_group(self) -> tuple[np.ndarray, np.ndarray]:
         """The indices, group by group, and each group's size. Any order of rows gives the same."""
         by_content = np.argsort(self.rows.ranks, kind="stable")
-        _, first, groups = np.unique(
-            self.rows.groups[by_content], return_index=True, return_inverse=True
-        )
-        groups = first.argsort().argsort()[groups]  # numbered as they occur
+        groups = numbered_as_they_occur(self.rows.groups[by_content])
         return by_content[np.argsort(groups, kind="stable")], np.bincount(groups)
 
     def constants(self) -> list[np.ndarray] | None:

@@ -9,6 +9,7 @@ import numpy as np
 from keras_dbc.held_out.rows import HeldOut
 from keras_dbc.tasks import Classes, Evidence, Predictions, Suspects
 from keras_dbc.tasks.label_noise import judge_labels
+from keras_dbc.utils.sorting import distinct_values
 
 Referee = Callable[[np.ndarray], np.ndarray | None]
 """Gives its held-out probabilities for the rows with these ids, if it can."""
@@ -53,7 +54,7 @@ def suspects_of(
         referee=referee(ids) if referee else None,
     )
     found = task.suspects(Predictions(*(part[indices] for part in predictions)), evidence)
-    coverage = len(np.unique(held_out.rows.ids)) / held_out.n_rows
+    coverage = len(distinct_values(held_out.rows.ids)) / held_out.n_rows
     return found._replace(rows=ids[found.rows], coverage=coverage)
 
 

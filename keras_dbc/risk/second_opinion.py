@@ -12,6 +12,7 @@ from keras_dbc.models.features import Features
 from keras_dbc.risk.referee import Matrix, Referee
 from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.seeds import Seed
+from keras_dbc.utils.sorting import numbered_as_they_occur
 
 # Words are hashed into a prime number of slots, so that those of several texts seldom share one.
 _WORD_SLOTS = 2**20 - 3
@@ -98,11 +99,8 @@ def _groups_of(features: Features, neighborhood: Neighborhood | None) -> np.ndar
 
 def _random_halves(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """0 or 1 for each row, and the same for all the rows of a group."""
-    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
-    # Groups are numbered as they first appear, so that the user's ids do not affect the draw.
-    order_of_appearance = first_rows.argsort().argsort()
-    half_of_group = rng.permutation(len(first_rows))[order_of_appearance] % 2
-    return half_of_group[group_of_row]
+    numbers = numbered_as_they_occur(groups)  # The user's ids must not affect the draw.
+    return rng.permutation(numbers.max() + 1)[numbers] % 2
 
 
 def _vectorizers(

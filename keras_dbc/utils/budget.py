@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_dbc.utils.errors import is_out_of_memory
 from keras_dbc.utils.failures import tolerating
+from keras_dbc.utils.sorting import distinct_values
 
 _T = TypeVar("_T")
 
@@ -173,7 +174,7 @@ class Budget:
             allowance //= 8  # Such rows take far more room in a table than in the data.
         elif groups.shape[1] == 1:
             allowance //= 4  # Single rows share no work, so small blocks lose nothing.
-        if len(np.unique(groups)) * row_bytes <= allowance:
+        if len(distinct_values(groups)) * row_bytes <= allowance:
             return len(groups)
         block_bytes = min(0.3 * allowance, self.step) if groups.shape[1] == 1 else 0.3 * allowance
         return int(block_bytes) // (row_bytes * groups.shape[1])

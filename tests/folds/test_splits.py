@@ -1,5 +1,7 @@
 """Splits that do not leak."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -8,12 +10,14 @@ from scipy import ndimage, signal, sparse
 from sklearn import model_selection
 from sklearn.datasets import load_breast_cancer
 
+from keras_dbc.data import neighbors
 from keras_dbc.data.time_order import interleaved_series
 from keras_dbc.folds.choice import choose_splits
 from keras_dbc.folds.rows import rows_of_arrays
+from keras_dbc.folds.splits import _deal
 from keras_dbc.models.options import Options
 from keras_dbc.utils.errors import NoFoldsError
-from tests.helpers import blobs, linear
+from tests.helpers import PythonSteps, blobs, linear
 
 pytestmark = pytest.mark.any_backend
 
@@ -204,3 +208,43 @@ def test_a_table_that_is_sorted_by_a_column_that_it_lacks_shows_no_time_order():
     rng = np.random.default_rng(0)
     x = np.sort(rng.normal(size=(100, 1)), axis=0) + 0.1 * rng.normal(size=(100, 30))
     assert not interleaved_series(x, np.zeros(100))
+
+
+def visits(n_rows, noise):
+    """Four of each patient."""
+    rng = np.random.default_rng(0)
+    patients = rng.permutation(n_rows) // 4
+    x = rng.normal(size=(n_rows // 4, 20))[patients] + noise * rng.normal(size=(n_rows, 20))
+    return x.astype("float32"), patients % 3, patients
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_the_search_for_duplicates_grows_as_the_rows_do(noise, monkeypatch, budget):
+    """The limits are scaled down with the rows, so that a sample seldom holds two duplicates."""
+    monkeypatch.setattr(neighbors, "_MOST_PAIRS", 200**2)
+    budget(neighbor_rows=lambda _: 1000)
+    n_distances = []
+    for n_rows in (2000, 16_000):
+        x, y, patients = visits(n_rows, noise)
+        with mock.patch.object(neighbors, "products", wraps=neighbors.products) as products:
+            splits = splits_of(x, y)
+        n_distances.append(sum(len(a) * len(b) for (a, b), _ in products.call_args_list))
+        assert leaks(splits, patients) <= n_rows / 1000
+        assert len(np.unique(splits.groups)) >= n_rows / 4
+    assert n_distances[1] <= 12 * n_distances[0]
+
+
+def test_many_groups_are_dealt_evenly_in_no_more_steps_than_few():
+    n_steps = []
+    for n_rows in (40_000, 200_000):
+        rng = np.random.default_rng(0)
+        groups = rng.integers(n_rows // 2, size=n_rows)
+        groups[: n_rows // 10] = 0
+        labels = rng.choice(3, n_rows, p=[0.9, 0.09, 0.01])[groups]
+        with PythonSteps() as steps:
+            folds = _deal(groups, labels, 5, seed=0)
+        n_steps.append(steps.count)
+        assert len(np.unique(groups * 5 + folds)) == len(np.unique(groups))
+        counts = np.bincount(labels * 5 + folds).reshape(3, 5)
+        np.testing.assert_allclose(counts / counts.mean(axis=1, keepdims=True), 1, atol=0.02)
+    assert n_steps[1] < 1.5 * n_steps[0]

@@ -11,6 +11,7 @@ from keras_dbc.folds.fold_models import FoldModels
 from keras_dbc.folds.memory import Checkpoint, FoldRecord, FoldState
 from keras_dbc.models.signature import Signature
 from keras_dbc.stopping.curves import MeasurementConfig, MetricHistory
+from keras_dbc.utils.sorting import inverse_permutation
 
 
 class FoldBackup:
@@ -90,7 +91,7 @@ class FoldBackup:
 
 def _label(record: FoldRecord, epoch: int) -> MetricHistory:
     """It says which rows and folds the file is of, and when it was saved."""
-    ranks = np.argsort(record.by_content)
+    ranks = inverse_permutation(record.by_content)
     folds = checksum(ranks[fold.held_out] for fold in record.splits.folds)
     return MetricHistory(MeasurementConfig(f"{record.identity}-{folds}"), start=epoch)
 
