@@ -241,6 +241,7 @@ def test_many_groups_are_dealt_evenly_in_no_more_steps_than_few():
         groups = rng.integers(n_rows // 2, size=n_rows)
         groups[: n_rows // 10] = 0
         labels = rng.choice(3, n_rows, p=[0.9, 0.09, 0.01])[groups]
+        labels[groups == 0] = 0  # The one large group fits in a fold's share of this class.
         with PythonSteps() as steps:
             folds = _deal(groups, labels, 5, seed=0)
         n_steps.append(steps.count)
