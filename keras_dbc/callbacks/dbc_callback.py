@@ -37,36 +37,44 @@ from keras_dbc.utils.formats import public
 
 @public
 class DBCCallback(MeasuringCallback):
-    """Cross-validates the model inside `fit`, and logs the complexity of its decision boundary.
+    """Logs how complex the model's decision boundary is, and how the model does on unseen samples.
 
-    Adds `dbc`, `dbc_stderr`, `dbc_median`, `dbc_valid`, `dbc_bend` and `dbc_risk` to every epoch's
-    logs, with NaN for a value that is undefined or was not measured. With folds, it also adds
-    `cv_loss`, and `cv_` of each compiled metric. With folds or validation data, it adds
-    `held_out_error`. The progress bar shows `dbc`, the `cv_` keys and any that is monitored. What
-    cannot be measured is left out, with a line that says why, and the model trains as it would
-    without the callback.
+    It adds these keys to the logs, with NaN for a value that is undefined or was not measured:
+
+    - `dbc`, `dbc_stderr`, `dbc_median`, `dbc_valid` and `dbc_bend`, for classes, tags or one number
+    - `dbc_risk`, for classes or tags
+    - `held_out_error`, with validation data or folds
+    - `cv_loss`, and `cv_` of each compiled metric, with folds
+
+    The progress bar shows `dbc`, the `cv_` keys and any that is monitored. What cannot be measured
+    is left out, and a printed line or `report()` says why. The model trains as it would without
+    the callback, though on TensorFlow its weights can differ slightly with `steps_per_execution`,
+    or with Keras 3.13 and a data set of unknown length.
 
     Args:
         x, y: The data to measure on. By default, what `fit` trains on.
-        name: For a further callback, which measures only the boundary, on its own rows or `layer`.
+        name: For a further callback, which measures only the boundary, on its own data or `layer`.
             Its keys are `<name>_dbc`, `<name>_dbc_stderr` and so on. With "val", or a name that
             begins with "val_", the default data is `fit`'s validation data.
-        folds: How many copies of the model to train beside it, each without one fold of the rows.
+        folds: How many copies of the model to train beside it, each without a share of the samples.
             "auto" is 5 where they are cheap or a callback monitors their keys, and else none. Also
             0, or any object with scikit-learn's `split(x, y, groups)`.
-        n_pairs: The number of local sets. "auto" takes hundreds, or fewer for a costly model, and
-            passes over rows that are predicted wrongly. With 0, the boundary is left out.
+        n_pairs: The number of local sets, each of which is one patch of the boundary. "auto" takes
+            hundreds, or fewer for a costly model, and passes over samples that are predicted
+            wrongly. With 0, the boundary is left out.
         n_neighbors: k. Each set has k+1 segments.
-        every: Measure in epochs 0, `every`, 2 · `every` and so on, and in a fit's first and last.
+        every: Measure DBC and risk in epochs 0, `every`, 2 · `every` and so on, and in a fit's
+            first and last.
         log_dir: A local or remote folder for TensorBoard logs. By default, into the run of a
             `keras.callbacks.TensorBoard` in the same list, or nowhere.
         layer, seed, from_logits, threshold, output, task, method: As for `local_dbc`.
         groups, stand_ins: As for `assess`.
         class_names: Names for the report and the DBC tab, in label order. For tags, theirs. By
             default, those of a data set that reads a folder for each class.
-        pictures: Whether the logs get pictures of the boundary. With False, they get no rows.
-        log_rows: Whether the logs get thumbnails, text or file names of some rows, and a pickle
-            of this callback holds `x` and `y`. Leave it off if you share them.
+        pictures: Whether the logs get pictures of the boundary. With False they also get no
+            thumbnails or text, whatever `log_rows` is.
+        log_rows: Whether the logs get labels, thumbnails, text or file names of some samples, and
+            a pickle of this callback holds `x` and `y`. Leave it off if you share them.
         augment: A function from a batch of inputs to variants of them with the same labels, such
             as your augmentation layers. Risk is then measured on those variants.
 
@@ -138,7 +146,7 @@ class DBCCallback(MeasuringCallback):
         self._report: Report | None = None  # Only a run from a pickle has one here.
 
     def report(self) -> Report:
-        """Whether the latest run overfitted, the epoch to keep, and the most confused classes."""
+        """The latest fit's verdict, the epoch to keep, the metrics to expect, and its DBC."""
         if self._run is None:
             raise ValueError(
                 "This DBCCallback has no fit to report on. Pass it to `fit` in `callbacks` first."
@@ -179,7 +187,7 @@ class DBCCallback(MeasuringCallback):
         }
 
     def _stored_report(self) -> Report:
-        """Predictions and labels tell of the rows, so they go only with `log_rows`."""
+        """Predictions and labels tell of the samples, so they go only with `log_rows`."""
         report = self.report()
         if self._display.log_rows or report is self._report:
             return report
@@ -204,7 +212,7 @@ class DBCCallback(MeasuringCallback):
         clone = object.__new__(type(self))
         memo[id(self)] = clone
         clone.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        # The pickled state leaves out the rows, and keeps only the name of a layer.
+        # The pickled state leaves out the samples, and keeps only the name of a layer.
         options = replace(self._options, model=self._options.model.for_a_copy())
         clone.__dict__.update(_data=self._data, _options=options)
         return clone
@@ -222,7 +230,7 @@ class DBCCallback(MeasuringCallback):
             "This DBCCallback comes from a pickle, which holds `x` and `y` only with log_rows=True"
         )
         if self._options.groups is not None:
-            raise ValueError(f"{cause}, and its `groups` are for those rows. Make a new one.")
+            raise ValueError(f"{cause}, and its `groups` are for those samples. Make a new one.")
         warn(f"{cause}. It measures the data of this fit instead.")
         return None, None
 
@@ -268,6 +276,6 @@ class DBCCallback(MeasuringCallback):
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         fit = self._fit
-        self._fit = None  # This frees the measured rows.
+        self._fit = None  # This frees the measured samples.
         if fit:
             fit.end()

@@ -125,7 +125,7 @@ class DBCEarlyStopping(CopyableCallback):
         best_epoch: The kept epoch, from 0. None if no epoch learned, or beat the starting weights.
         best: Its value, which by default is its `held_out_error` if it has one.
         best_weights: Its weights. After Ctrl-C, pass them to `model.set_weights`.
-        stopped_epoch: The epoch in which it stopped training, or 0.
+        stopped_epoch: The epoch, from 0, in which it stopped training. It is 0 if it did not.
         reason: Which epoch was kept and why, in words. Epochs count from 1 here, as Keras prints.
 
     Examples:

@@ -1,4 +1,4 @@
-"""How a trained model will do on new rows, from rows that were held out."""
+"""How a trained model will do on new samples, from samples that were held out."""
 
 import math
 import textwrap
@@ -34,13 +34,13 @@ _NO_SPREAD = "an interval needs a smaller `validation_batch_size`"
 class Assessment(FrozenResult):
     """What `assess` found. It prints in a terminal and in a notebook.
 
-    With no held-out rows there is no figure: those are NaN or empty, and `sentence` says why.
+    With no held-out samples there is no figure: those are NaN or empty, and `sentence` says why.
 
     Attributes:
         sentence: The figures in words.
         source: "folds", "validation", or None if there is no figure.
-        metrics: By Keras's key, such as "loss" and "auc", the estimate for new rows. As in Keras's
-            validation, sample weights count and `class_weight` does not.
+        metrics: By Keras's key, such as "loss" and "auc", the estimate for new samples. As in
+            Keras's validation, sample weights count and `class_weight` does not.
         intervals: Likewise (low, high), which holds the true figure nine times in ten.
         baseline: Likewise, what the best constant prediction gets. For opaque targets that
             constant is the model's mean output.
@@ -53,14 +53,14 @@ class Assessment(FrozenResult):
             probability of the predicted class, `accuracy` is how often that is right, and `stderr`
             is that of their difference. `predictor` applies `temperature` and `smoothing`.
             `before` and `after` that are the curves of `plots.reliability`.
-        predictions: Each row's held-out prediction, in the order of `x` or of the validation data,
-            and shaped as `predict` gives it. NaN for a row that has none. None past 64 MiB.
-        by_fold: For each fold, what `evaluate` gives on the rows that it held out. Empty for
+        predictions: Each sample's held-out prediction, in the order of `x` or of the validation
+            data, and shaped as `predict` gives it. NaN for one that has none. None past 64 MiB.
+        by_fold: For each fold, what `evaluate` gives on the samples that it held out. Empty for
             validation data.
-        fold_of: For each row, in the order of `predictions`, the fold that held it out, or −1 if
+        fold_of: For each sample, in the order of `predictions`, the fold that held it out, or −1 if
             none did. None for validation data.
-        training_accuracy: The model's accuracy on the rows that it was trained on.
-        risk: The soft error rate on stand-ins for unseen rows, as `dbc_risk` is.
+        training_accuracy: The model's accuracy on the samples that it was trained on.
+        risk: The soft error rate on stand-ins for unseen samples, as `dbc_risk` is.
         stand_ins: The names of the ways in which the stand-ins were made.
     """
 
@@ -86,7 +86,7 @@ class Assessment(FrozenResult):
     _has_lost_rows: bool = False
 
     def best_threshold(self, metric: str | Metric = "f1", *, calibrated: bool = False) -> float:
-        """The probability of class 1 above which held-out rows get the best `metric`.
+        """The probability of class 1 above which held-out samples get the best `metric`.
 
         Args:
             metric: "f1", "accuracy", "balanced_accuracy" or "matthews_corrcoef", or a function of
@@ -122,13 +122,13 @@ class Assessment(FrozenResult):
         figures = {key: (value, self.intervals[key]) for key, value in self.metrics.items()}
         if not math.isnan(self.accuracy) and "accuracy" not in figures:
             figures["accuracy"] = self.accuracy, self.accuracy_interval
-        table = [["Metric", "On new rows", "90% interval", "A constant gets", "Validation"]]
+        table = [["Metric", "On new samples", "90% interval", "A constant gets", "Validation"]]
         for key, (value, (low, high)) in figures.items():
             others = [
-                printing.number(by_key.get(key)) for by_key in (self.baseline, self.validation)
+                printing.metric(key, by_key.get(key)) for by_key in (self.baseline, self.validation)
             ]
-            interval = f"{printing.number(low)} to {printing.number(high)}"
-            table.append([printing.printable(key), printing.number(value), interval, *others])
+            interval = f"{printing.metric(key, low)} to {printing.metric(key, high)}"
+            table.append([printing.printable(key), printing.metric(key, value), interval, *others])
         n_columns = 5 if self.validation and self.source == FOLDS else 4
         return [row[:n_columns] for row in table] if figures else []
 
@@ -148,7 +148,7 @@ def without_rows(assessment: Assessment) -> Assessment:
 
 
 def no_assessment(obstacle: str) -> Assessment:
-    return Assessment(f"There is no figure for new rows, because {obstacle}.")
+    return Assessment(f"There is no figure for new samples, because {obstacle}.")
 
 
 def assessment_of(estimates: Estimates, recorded: Recorded, threshold: float | None) -> Assessment:
@@ -179,7 +179,7 @@ def assessment_of(estimates: Estimates, recorded: Recorded, threshold: float | N
 
 
 def _by_row(recorded: Recorded) -> Nested:
-    """The outputs in the rows' order, with NaN for a row that has none."""
+    """The outputs in the samples' order, with NaN for a sample that has none."""
     if recorded.share < 1 or not recorded.predicted.layout.n_outputs:
         return None
     ids = recorded.rows.ids
@@ -207,12 +207,12 @@ def _on_the_figure(found: Assessment, held_out: HeldOut) -> str:
     weighted = ", with their sample weights" if held_out.is_weighted else ""
     if held_out.source == FOLDS:
         return (
-            f"By {held_out.n_models} folds, expect {figure} ({interval}) on new rows like "
+            f"By {held_out.n_models} folds, expect {figure} ({interval}) on new samples like "
             f"these{weighted}."
         )
     return (
-        f"By {held_out.n_rows:,} validation rows, expect {figure} ({interval}) on new rows like "
-        f"those{weighted}."
+        f"By {held_out.n_rows:,} validation samples, expect {figure} ({interval}) on new "
+        f"samples like those{weighted}."
     )
 
 
@@ -222,11 +222,13 @@ def _on_wrong_labels(wrong: WrongLabels) -> str:
     sentence = f"About {wrong.share:.0%} of the labels look wrong, which caps that figure."
     if math.isnan(wrong.true_accuracy):
         return sentence
-    return f"{sentence} Against right labels, expect about {wrong.true_accuracy:.0%}."
+    return (
+        f"{sentence} If the new samples' labels are right, expect about {wrong.true_accuracy:.0%}."
+    )
 
 
 def missing_classes(features: Features) -> str:
-    """A sentence on the classes that the model predicts and that no training row has, or ""."""
+    """A sentence on the classes that the model predicts and that no training sample has, or ""."""
     data = features.inputs
     if not data.task.has_one_class:
         return ""
@@ -234,6 +236,6 @@ def missing_classes(features: Features) -> str:
     if not missing:
         return ""
     return (
-        f"Classes {missing[:10]} have no training rows, and the figures leave them out. If the "
-        "rows are sorted by class, shuffle them before `validation_split` cuts off the last."
+        f"Classes {missing[:10]} have no training samples, and the figures leave them out. If "
+        "the data is sorted by class, shuffle them before `validation_split` cuts off its end."
     )

@@ -14,8 +14,8 @@ from keras_dbc.stopping.curves import (
 )
 
 CHANGING_ROWS = (
-    "The stream gave other rows in its second epoch. If it mixes or augments them, DBC is that of "
-    "the altered rows. To measure plain ones, pass them: DBCCallback(x, y)."
+    "The stream gave other samples in its second epoch. If it mixes or augments them, DBC is that "
+    "of the altered samples. To measure plain ones, pass them: DBCCallback(x, y)."
 )
 _STANDARD_ERRORS = 2
 _LEAST_CHANGE = 0.001  # The search's own error can move a mean by this much.
@@ -77,8 +77,8 @@ def _on_changes(history: MetricHistory, first: int, last: int) -> str:
             )
     if bend and bend.is_clear:
         degree = "more" if bend.last > bend.first else "less"
-        sentences.append(f"By bend, it has become {degree} curved.")
-    sentences.append("That describes the boundary, and not whether the model got better or worse.")
+        sentences.append(f"So the boundary has become {degree} curved.")
+    sentences.append("That describes its shape, and not whether the model got better or worse.")
     return " ".join(sentences)
 
 

@@ -1,4 +1,4 @@
-"""What a fit's held-out rows say of an epoch. The report and the tab both ask here."""
+"""What a fit's held-out samples say of an epoch. The report and the tab both ask here."""
 
 import math
 from collections.abc import Iterator
@@ -75,7 +75,7 @@ class Findings:
         validation: None until there has been a pass over validation data.
         why_no_folds: In words that can follow "because".
         stand_ins: The names of the ways in which they were made.
-        note: On the training rows, such as a class that they lack.
+        note: On the training samples, such as a class that they lack.
     """
 
     model: keras.Model | None = None
@@ -185,7 +185,7 @@ class Findings:
         return BUDGET.suspects_are_cheap(predictions.outputs.size, n_refereed, fit_work)
 
     def suspects(self, epoch: int, features: Features | None) -> tuple[str, Suspects] | None:
-        """And their source. None if there are no held-out rows, or no targets to judge."""
+        """And their source. None if there are no held-out samples, or no targets to judge."""
         evidence = self._best_evidence(epoch)
         if evidence is None or evidence.estimates.held_out.chosen is None:
             return None
@@ -209,7 +209,9 @@ def _on_validation(found: Assessment, validation: Assessment | None) -> str:
     if not keys:
         return ""
     quoted = keys[:_MOST_QUOTED]
-    figures = [f"{printing.printable(key)} is {printing.number(logged[key])}" for key in quoted]
+    figures = [
+        f"{printing.printable(key)} is {printing.metric(key, logged[key])}" for key in quoted
+    ]
     sentence = f"On the validation data, {' and '.join(figures)}"
     key = keys[0]
     if validation is None or key not in found.intervals or key not in validation.intervals:
@@ -218,8 +220,8 @@ def _on_validation(found: Assessment, validation: Assessment | None) -> str:
     if not abs(logged[key] - found.metrics[key]) > _DISAGREEMENT * math.hypot(*half_widths):
         return f"{sentence}."
     return (
-        f"{sentence}, which disagrees with the folds. Its rows may be unlike the training "
-        "rows, or those may come in groups that `groups=` should name."
+        f"{sentence}, which disagrees with the folds. Its samples may be unlike the training "
+        "samples, or those may come in groups that `groups=` should name."
     )
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SHOWN_PAIRS = 3
+_RATES = {"Risk": ("Risk", ".3f"), "Share": ("Share of all labels", ".1%")}
 _TITLE_CHARACTERS_PER_INCH = 11
 
 
@@ -45,14 +46,14 @@ class Report(FrozenResult):
         confusions: Pairs of class numbers, most confused first, at `best_epoch`. With multi-label
             data, tag t is the pair (2t, 2t + 1).
         confusion_rates: For each pair, the share of held-out labels that were taken for the other
-            of the two. With no held-out rows, the part of the risk that comes from that.
+            of the two. With no held-out samples, the part of the risk that comes from that.
         class_names: As they are printed.
         stand_ins: The names of the ways in which the stand-ins were made.
         curves: {key: {epoch: value}} of the model's metrics, the risk, the training error, and
             `dbc` with its standard error and flat reference.
         assessment: As `assess` gives it, at `best_epoch` or else the last. Its training accuracy
-            is that of up to 1,024 rows. None in a report that an earlier release stored. It is
-            that of the folds, or else `validation`.
+            is that of up to 1,024 samples. It is that of the folds, or else `validation`. None for
+            a named callback, and in a report that an early release stored.
         validation: The same of the validation data, or None.
         dbc_sentence: Whether DBC and bend changed by more than their noise, and what that means.
     """
@@ -116,7 +117,7 @@ class Report(FrozenResult):
         if math.isfinite(stderr):
             sentence += f" ± {stderr:.3f}"
         if math.isfinite(flat):
-            sentence += f", against a flat reference of {flat:.3f}"
+            sentence += f", where a flat boundary would score {flat:.3f}"
         return f"{sentence}. {self.dbc_sentence}".strip()
 
     def _table(self) -> list[list[str]]:
@@ -124,8 +125,9 @@ class Report(FrozenResult):
             return printing.printable(self.class_names[label] if self.class_names else label)
 
         shown = zip(self.confusions[:_SHOWN_PAIRS], self.confusion_rates, strict=False)
-        rows = [[f"{name(a)} and {name(b)}", f"{rate:.3f}"] for (a, b), rate in shown if rate]
-        return [["Most confused", self._rate_name], *rows] if len(rows) > 1 else []
+        head, style = _RATES[self._rate_name]
+        rows = [[f"{name(a)} and {name(b)}", format(rate, style)] for (a, b), rate in shown if rate]
+        return [["Most confused", head], *rows] if len(rows) > 1 else []
 
     def __repr__(self) -> str:
         lines = [textwrap.fill(text, printing.LINE_LENGTH) for text in self._paragraphs()]

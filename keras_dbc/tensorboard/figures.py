@@ -1,6 +1,5 @@
 """Every figure that the page shows, as text. The page itself rounds nothing."""
 
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -16,10 +15,6 @@ if TYPE_CHECKING:
 MISSING = "–"
 
 
-def is_percentage(key: str) -> bool:
-    return re.search("acc(uracy)?$", key, re.IGNORECASE) is not None
-
-
 def written(key: str, value: float | None, is_error_a_loss: bool = False) -> str:
     """A logged key's value, with the digits that the report's sentences give it."""
     _, plain = split_key(key)
@@ -29,7 +24,7 @@ def written(key: str, value: float | None, is_error_a_loss: bool = False) -> str
         return format(value, ".4g" if is_error_a_loss else ".3f")
     if plain.startswith("dbc"):
         return format(value, ".4f" if plain == "dbc_bend" else ".3f")
-    return f"{value:.1%}" if is_percentage(key) else printing.number(value)
+    return printing.metric(key, value)
 
 
 def all_written(values: Mapping[str, float | None]) -> dict[str, str]:
@@ -37,7 +32,7 @@ def all_written(values: Mapping[str, float | None]) -> dict[str, str]:
 
 
 class Estimate(TypedDict):
-    """One metric's figures for new rows.
+    """One metric's figures for new samples.
 
     Attributes:
         summary: The report's sentences, if those are on another metric than `sentence` is.
@@ -68,7 +63,7 @@ def estimates(assessment: Record, logs: Mapping[str, float | None]) -> dict[str,
         if not is_its_subject:
             source = "the validation data" if is_validated else "the folds"
             bounds = f" (90% interval {interval})" if interval else ""
-            sentence = f"By {source}, expect {key} of about {value}{bounds} on new rows."
+            sentence = f"By {source}, expect {key} of about {value}{bounds} on new samples."
         on_validation = None if is_validated else logs.get(f"val_{key}")
         found[key] = {
             "value": value,
@@ -92,12 +87,12 @@ def _on_validation(key: str, metric: Record, value: float | None) -> str | None:
     outside = f"Validation, at {written(key, value)}, lies outside the folds' interval"
     own = metric.get("validation_interval", [None, None])
     if None in own:
-        return f"{outside}. Its rows may be few, or unlike the training rows."
+        return f"{outside}. Its samples may be few, or unlike the training samples."
     if own[0] <= high and low <= own[1]:
         return f"{outside}, but its own ({_interval(key, own)}) overlaps it, so that may be chance."
     return (
-        f"{outside}, and so does all of its own ({_interval(key, own)}). Check that its rows are "
-        "like the training rows, and that those have no groups."
+        f"{outside}, and so does all of its own ({_interval(key, own)}). Are its samples "
+        "like the training samples? If those come in groups, pass groups=."
     )
 
 
@@ -141,8 +136,9 @@ def ranking_errors(errors: Mapping[str, float]) -> dict[str, str]:
 
 def add_to_detail(detail: Record) -> None:
     """Give each figure in an epoch's record its text, under a name that begins with "shown"."""
+    is_share = detail.get("are_confusions_held_out")  # or else a part of the risk
     for confusion in detail.get("confusions", []):
-        confusion["shown"] = f"{confusion['rate']:.3f}"
+        confusion["shown"] = format(confusion["rate"], ".1%" if is_share else ".3f")
     for pair in detail["complex_pairs"]:
         pair["shown"] = written("dbc", pair["mean"])
     for suspect in detail.get("suspects", []):

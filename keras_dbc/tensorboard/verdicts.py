@@ -7,6 +7,7 @@ from keras_dbc.legacy.events import VERDICT_CURVES, verdict_from_curves
 from keras_dbc.stopping.curves import DBC, START, name_epoch, name_weights
 from keras_dbc.tensorboard import figures, schema
 from keras_dbc.tensorboard.runs import METRIC, Reader, Record, Series
+from keras_dbc.utils import printing
 from keras_dbc.utils.keys import split_key
 
 FIRST_WITH_FOLDS = 4  # of the formats
@@ -92,7 +93,7 @@ def _charted(summary: Summary, curves: dict[str, Series], is_error_a_loss: bool)
             for key, curve in curves.items()
         },
         "metrics": [key for key in curves if key.startswith(METRIC)],
-        "percentages": list(filter(figures.is_percentage, curves)),
+        "percentages": list(filter(printing.is_percentage, curves)),
         "named": [prefix for prefix, key in map(split_key, curves) if prefix and key == DBC],
         "estimates": estimates,
         "stored_accuracies": stored,

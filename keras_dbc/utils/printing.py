@@ -1,6 +1,7 @@
 """Tables for a terminal and for a notebook, in which users' text stays text."""
 
 import html
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +24,17 @@ def number(value: UserArray) -> str:
     if mean == 0 or 0.1 <= abs(mean) <= 1:
         return f"{mean:.3f}"
     return f"{mean:.4g}"
+
+
+def is_percentage(key: str) -> bool:
+    return re.search("acc(uracy)?$", key, re.IGNORECASE) is not None
+
+
+def metric(key: str, value: UserArray) -> str:
+    """An accuracy as a percentage, and any other metric as a `number`."""
+    if value is not None and is_percentage(key) and np.isfinite(value).all():
+        return f"{np.mean(value):.1%}"
+    return number(value)
 
 
 def as_text(rows: Sequence[Sequence[str]]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 
 import pytest
@@ -20,13 +21,19 @@ def unpickled(name):
     return pickle.loads((STORED / f"{name}.pickle").read_bytes())
 
 
+def figures_in(text):
+    """Stored sentences are among the attributes. The words around them are today's."""
+    found = re.findall(r"(\d[\d.]*\d|\d)(%?)", text)
+    return [round(float(digits) / (100 if percent else 1), 8) for digits, percent in found]
+
+
 @pytest.mark.parametrize("name", EXPECTED["attributes"])
 def test_pickles_open_whole_and_can_be_stored_again(name):
     value = unpickled(name)
     for copy in (value, pickle.loads(pickle.dumps(value))):
         assert_holds(as_json(copy), EXPECTED["attributes"][name])
         if name in EXPECTED["printed"]:
-            assert str(copy) == EXPECTED["printed"][name]
+            assert figures_in(str(copy)) == figures_in(EXPECTED["printed"][name])
 
 
 def test_an_assessment_gives_the_same_threshold():

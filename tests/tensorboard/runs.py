@@ -311,8 +311,8 @@ def write_runs(root):
     return runs
 
 
-def write_sweep(root):
-    """Returns what `compare` says, by metric, of the trials that have folds."""
+def write_sweep(root, reports):
+    """Returns what `compare` says, by metric, of the trials that have folds. Fills `reports`."""
     x, y = blobs(150, 6, 3)
     x = x + np.random.default_rng(0).normal(0, 2, x.shape).astype("float32")
     models = {}
@@ -323,13 +323,14 @@ def write_sweep(root):
         data = {"x": x, "y": y}
         run = fit_model(root / f"trial_{trial}", stack, SPARSE, ["accuracy"], data, **options)
         models[f"trial_{trial}/train"] = run.model
+        reports[f"trial_{trial}/train"] = run.callback.report()
     fit(root / "trial_0", 2, [GOOD], n_pairs=0)
     shutil.copytree(root / "trial_0", root / LONG_RUN)
     options = {"n_pairs": 0, "verbose": False}
     return {metric: compare(models, x, y, metric=metric, **options) for metric in (None, "loss")}
 
 
-def write_validated_sweep(root):
+def write_validated_sweep(root, reports):
     """Returns what `compare` says of trials with no folds. The first is short, and the worst."""
     x, y = blobs(300, 6, 3, seed=1)
     x = x + np.random.default_rng(1).normal(0, 2, x.shape).astype("float32")
@@ -339,4 +340,5 @@ def write_validated_sweep(root):
         options = {"rate": rate, "epochs": epochs, "folds": 0}
         run = fit_blobs(root / f"validated_{name}", x[:200], y[:200], held_out, **options)
         models[f"validated_{name}/train"] = run.model
+        reports[f"validated_{name}/train"] = run.callback.report()
     return compare(models, validation_data=held_out, n_pairs=0, verbose=False)

@@ -59,7 +59,9 @@ def test_the_epoch_and_the_estimate_are_the_reports_to_the_digit(view):
     expect(view.find("#certainty .said")).to_have_text(assessment.sentence)
     expect(view.find("#estimate dd")).to_have_text(f"{assessment.accuracy:.1%}")
     expect(view.find("#baseline dd")).to_have_text(f"{assessment.baseline['accuracy']:.1%}")
-    expect(view.find("#interval")).to_have_text(f"90% interval on new rows{low:.1%} to {high:.1%}")
+    expect(view.find("#interval")).to_have_text(
+        f"90% interval on new samples{low:.1%} to {high:.1%}"
+    )
 
 
 def test_the_training_error_says_that_it_is_balanced(view):
@@ -96,7 +98,7 @@ def test_other_tasks_show_only_the_panels_that_have_a_meaning(view, name, absent
 def test_a_stream_has_suspects_without_row_numbers(view):
     view.show("stream")
     expect(view.find("#suspects li")).to_have_count(6)
-    expect(view.find("#suspects li").first).to_contain_text("A row: labelled")
+    expect(view.find("#suspects li").first).to_contain_text("A sample: labelled")
 
 
 def test_a_run_from_a_remote_folder_is_whole(view):

@@ -13,9 +13,16 @@ pytestmark = BROWSER_TEST
 
 
 @pytest.fixture(scope="module")
-def sweep(tmp_path_factory, playwright):
+def reports():
+    """By run. `sweep` fills it."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory, playwright, reports):
     root = tmp_path_factory.mktemp("sweep")
-    comparisons = write_sweep(root) | {"validated": write_validated_sweep(root)}
+    comparisons = write_sweep(root, reports)
+    comparisons["validated"] = write_validated_sweep(root, reports)
     with tensorboard(root) as url, browser(playwright) as (page, problems):
         tab = open_tab(page, url)
         expect(tab.locator("#comparison tr")).to_have_count(10)
@@ -59,6 +66,21 @@ def test_runs_with_validation_data_are_ranked_as_compare_ranks_them(sweep):
     for name, error in expected.errors.items():
         row = tab.locator("#comparison tr").filter(has_text=name)
         expect(row.locator(".error")).to_have_text(f"{error:.4g}")
+
+
+@pytest.mark.parametrize(("key", "source"), [(None, "folds"), ("validated", "validation")])
+def test_the_tab_the_report_and_compare_agree_on_the_best_run(sweep, reports, key, source):
+    page, tab, comparisons = sweep
+    best = comparisons[key].recommended
+    report = reports[best]
+    assert report.assessment.source == source
+    assert comparisons[key].errors[best] == pytest.approx(1 - report.assessment.accuracy, abs=1e-6)
+    page.goto(f"{page.url.split('#')[0]}#dbc&dbcRun={best}")
+    low, high = report.assessment.accuracy_interval
+    expect(tab.locator("#best")).to_contain_text(f"{best} is the best")
+    expect(tab.locator("#assessment h3")).to_contain_text(f"at epoch {report.best_epoch + 1}")
+    expect(tab.locator("#estimate dd")).to_have_text(f"{report.assessment.accuracy:.1%}")
+    expect(tab.locator("#interval dd")).to_have_text(f"{low:.1%} to {high:.1%}")
 
 
 def test_better_and_longer_runs_are_whole_on_the_chart_of_the_worst(sweep):

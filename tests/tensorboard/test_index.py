@@ -83,8 +83,17 @@ def test_a_run_with_validation_data_and_no_folds_is_complete(view):
     expect(view.find("#interval dd")).to_have_text(f"{low:.1%} to {high:.1%}")
     expect(view.find("#certainty .said")).to_have_text(report.assessment.sentence)
     expect(view.find("#suspects p").first).to_contain_text(f"About {run.suspects.n_wrong} of 300")
-    rates = [f"{rate:.3f}" for rate in report.confusion_rates[:3]]
+    rates = [f"{rate:.1%}" for rate in report.confusion_rates[:3]]
     expect(view.find("#confusions data")).to_have_text(rates)
+
+
+@pytest.mark.parametrize(("name", "n_labels"), [("validated", 300), ("digits", 500)])
+def test_the_tab_the_report_and_suspect_labels_count_wrong_labels_alike(view, name, n_labels):
+    run = view.show(name)
+    n_wrong = run.suspects.n_wrong
+    expect(view.find("#suspects p").first).to_contain_text(f"About {n_wrong} of {n_labels}")
+    sentence = run.callback.report().assessment.sentence
+    assert f"About {n_wrong / n_labels:.0%} of the labels look wrong" in sentence
 
 
 @pytest.mark.parametrize("name", ["validated", "digits"])
@@ -271,7 +280,7 @@ def test_suspects_from_a_folder_have_their_files_classes_and_photos(view):
 def test_suspect_targets_are_those_of_suspect_labels(view):
     found = view.show("number").suspects
     expect(view.find("#suspects h3")).to_contain_text("Targets that look wrong")
-    expect(view.find("#suspects p").first).to_contain_text(f"About {found.n_wrong} of 120 rows")
+    expect(view.find("#suspects p").first).to_contain_text(f"About {found.n_wrong} of 120 samples")
     given, predicted = map(printing.number, (found.given[0], found.suggested[0]))
     expect(view.find("#suspects li div").first).to_have_text(
         f"Row 5: given {given}, predicted {predicted}"

@@ -33,17 +33,17 @@ const tilesOf = (figures) => figures.filter(([, , text]) => text && text !== MIS
 function tiles(run, metric, estimate) {
   const logged = (prefix) => run.best !== START && textAt(run, prefix + curveOf(metric), shownEpoch(run));
   return tilesOf([
-    ["estimate", "New rows", estimate?.value],
+    ["estimate", "New samples", estimate?.value],
     ["so-far", "Cross-validated", !estimate && logged("cv_")],
     ["on-validation", "Validation", !(estimate && isValidated(run)) && logged("val_")],
     ["on-training", "Training", logged("")],
-    ["baseline", "A constant", estimate?.baseline],
+    ["baseline", "A constant guess", estimate?.baseline],
   ]);
 }
 
 const storedTiles = ({ value, training, referee }) =>
   tilesOf([
-    ["estimate", "New rows", value],
+    ["estimate", "New samples", value],
     ["on-training", "Training", training],
     ["referee", "A simple model", referee],
   ]);
@@ -51,20 +51,20 @@ const storedTiles = ({ value, training, referee }) =>
 function finalWeights(run, metric) {
   const epoch = otherFinalEpoch(run);
   if (epoch == null) return null;
-  const figure = run.outcome.estimates[metric] == null ? "" : `, and those get ${run.shown_estimates[metric]} on new rows`;
+  const figure = run.outcome.estimates[metric] == null ? "" : `, and those get ${run.shown_estimates[metric]} on new samples`;
   return html("p", { id: "final" }, `The model has the weights of epoch ${epoch + 1} instead${figure}.`);
 }
 
 function origin(run) {
-  if (isValidated(run)) return "The figure for new rows is that of the validation data.";
-  return hasFolds(run) && "The figure for new rows is the cross-validated one, less any luck in picking this epoch.";
+  if (isValidated(run)) return "The figure for new samples is that of the validation data. It is a little lucky, since that data also chose the epoch.";
+  return hasFolds(run) && "The figure for new samples is the cross-validated one, less any luck in picking this epoch.";
 }
 
 function whyNoEstimate(run) {
   if (run.assessment) return run.assessment.sentence;
-  if (isFromBeforeFolds(run)) return "The release that wrote this run gave no figure for new rows.";
-  if (hasHeldOutRows(run)) return "The figure for new rows and its interval come when the fit ends.";
-  return run.why_no_folds && `There is no figure for new rows, as there is no validation data and there are no folds, because ${run.why_no_folds}.`;
+  if (isFromBeforeFolds(run)) return "The release that wrote this run gave no figure for new samples.";
+  if (hasHeldOutRows(run)) return "The figure for new samples and its interval come when the fit ends.";
+  return run.why_no_folds && `There is no figure for new samples, as there is no validation data and there are no folds, because ${run.why_no_folds}.`;
 }
 
 function howGood(run, metric, estimate) {
@@ -88,7 +88,7 @@ function howSure(run, estimate, ranking, { showRuns }) {
   return card(
     "certainty",
     "How sure",
-    estimate?.interval && html("dl", {}, tile("interval", "90% interval on new rows", estimate.interval)),
+    estimate?.interval && html("dl", {}, tile("interval", "90% interval on new samples", estimate.interval)),
     estimate && html("p", { class: "note said" }, estimate.sentence),
     estimate?.summary && html("details", { class: "note" }, html("summary", {}, "The report's summary"), estimate.summary),
     isRanked && html("p", { id: "best" }, rankingSentence(ranking, MOST_NAMED), " ", link),

@@ -38,9 +38,9 @@ function columnsFor(metric, ranking, nameCell) {
   return [
     { key: "name", head: "Run", value: (run) => run, order: () => 0, cell: nameCell },
     { key: "standing", head: "Standing", value: (run) => standingOf(run.name, ranking), order: place },
-    { key: "error", head: ranking.metric ? "Held-out error" : "Error on the stand-ins", value: error, cell: (_, run) => ranking.shown_errors[run.name] },
+    { key: "error", head: ranking.metric ? `Error by ${ranking.metric}` : "Error on the stand-ins", value: error, cell: (_, run) => ranking.shown_errors[run.name] },
     { key: "lead", head: "Against the selected run", value: (run) => (lead(run) == null ? null : ranking.relations[run.name].text), order: lead, falls: true },
-    { key: "expected", head: `${metric} on new rows`, value: (run) => run.outcome?.estimates[metric], cell: (_, run) => run.shown_estimates[metric], falls },
+    { key: "expected", head: `${metric} on new samples`, value: (run) => run.outcome?.estimates[metric], cell: (_, run) => run.shown_estimates[metric], falls },
     { key: "validation", head: `val_${metric}`, value: logged(`val_${metric}`), cell: shownLog(`val_${metric}`), falls },
     { key: "training", head: `Training ${metric}`, value: logged(metric), cell: shownLog(metric), falls },
     { key: "epoch", head: "Epoch", value: (run) => run.outcome?.epoch, cell: (epoch) => (epoch === START ? "start" : String(epoch + 1)) },

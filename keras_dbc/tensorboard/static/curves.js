@@ -9,7 +9,7 @@ const LEAST_WIDTH = 200;
 const FIRST_WITH_TRUE_FLAT = 5; // of the formats
 const WHAT_DBC_IS =
   "DBC says how evenly a small patch of the boundary spreads in many directions, from 0 to 1. " +
-  "Lower is not better: it often falls as a model overfits, so judge a run by its held-out rows.";
+  "Lower is not better: it often falls as a model overfits, so judge a run by its held-out samples.";
 
 // A line's points are [epoch, value], with null for NaN.
 
@@ -125,7 +125,7 @@ function chartCard({ id, title, sentence, hint, whyEmpty, unlike = () => null, .
 
 const onOtherData = (run, other) => (run.data === other.data ? null : "is on other data");
 
-/** Of another run's three curves, the one that says most about new rows. */
+/** Of another run's three curves, the one that says most about new samples. */
 function heldOutOverlay(run, curve) {
   const lines = [
     lineOf(run, `cv_${curve}`, "overlay", `${run.name}, cross-validated`, run.color),
@@ -152,20 +152,21 @@ export function metricChart(view, metric) {
 /** The curves that the verdict quotes. */
 export function errorChart(view) {
   const { run } = view;
-  const heldOut = lineOf(run, "held_out_error", "held-out", "held_out_error", NAMED_COLORS[0]);
+  const heldOut = lineOf(run, "held_out_error", "held-out", "held_out_error", COLORS.blue);
+  const hasHeldOut = heldOut.points.length > 0;
   const lines = [
     heldOut,
-    lineOf(run, "dbc_risk", "curve", "risk", COLORS.blue),
+    lineOf(run, "dbc_risk", "curve", "risk", hasHeldOut ? NAMED_COLORS[2] : COLORS.blue),
     lineOf(run, "dbc_risk_fit", "reference", "training error, balanced by class", COLORS.grey),
   ];
-  const hasHeldOut = heldOut.points.length > 0;
+  const onHeldOut = hasHeldOut && `held_out_error is ${hasRisk(run) ? "a calibrated error" : "the error"} on samples that were not trained on.`;
   const kinds = run.stand_ins?.length ? ` (${run.stand_ins.join(" and ")})` : "";
   const onRisk = run.warning
-    ? "Here risk is only the error on training rows, so it cannot show overfitting."
-    : `Risk is the error on stand-ins for unseen rows${kinds}.`;
+    ? "Here risk is only the error on training samples, so it cannot show overfitting."
+    : `Risk is the error on made-up samples${kinds}.`;
   const sharesHeldOut = (other) => hasHeldOut && (other.curves.held_out_error.length > 0 || !hasRisk(run));
   const unlike = (other) => {
-    const [field, words] = sharesHeldOut(other) ? ["standings_basis", "may hold out other rows"] : ["risk_id", "has other stand-ins"];
+    const [field, words] = sharesHeldOut(other) ? ["standings_basis", "may hold out other samples"] : ["risk_id", "has other stand-ins"];
     return onOtherData(run, other) ?? (run[field] === other[field] ? null : words);
   };
   const overlays = view.overlays.map((other) => {
@@ -175,7 +176,7 @@ export function errorChart(view) {
   const chart = {
     id: hasRisk(run) ? "dbc_risk" : "held_out_error",
     title: "What the verdict reads",
-    hint: `Lower is better. ${hasRisk(run) ? onRisk : ""}`,
+    hint: ["Lower is better.", onHeldOut, hasRisk(run) && onRisk].filter(Boolean).join(" "),
     whyEmpty: "The model's predictions could not be measured in any epoch. They may not be finite.",
   };
   return chartCard({ ...chart, lines, overlays, unlike, measured: measuredEpochs, height: 115 }, view);
@@ -223,9 +224,9 @@ export function dbcChart(view) {
   const hasBand = ["", ...run.named].some((prefix) => run.curves[`${prefix}dbc_stderr`]?.length);
   const hint = [
     WHAT_DBC_IS,
-    lines.length > 1 && `The flat reference is what ${run.version < FIRST_WITH_TRUE_FLAT ? "the rows alone" : "a linear boundary"} would score.`,
+    lines.length > 1 && `The flat reference is what ${run.version < FIRST_WITH_TRUE_FLAT ? "the samples alone" : "a linear boundary"} would score.`,
     hasBand && "A band is one standard error.",
-    run.named.length > 0 && "Other rows or another layer shift a curve, so compare how they move.",
+    run.named.length > 0 && "Other samples or another layer shift a curve, so compare how they move.",
   ];
   return boundaryChart({ title, hint: hint.filter(Boolean).join(" "), lines, height: 200 }, "dbc", view);
 }
@@ -235,6 +236,6 @@ export const isBoundaryLeftOut = (run) => Boolean(run.why_no_boundary) && (run.n
 
 export function bendChart(view) {
   const lines = [lineOf(view.run, "dbc_bend", "curve", "bend", COLORS.blue)];
-  const hint = "How far the boundary is from flat, as a share of the way between two rows. A linear model has 0. Neither way is better in itself.";
+  const hint = "How far the boundary is from flat, as a share of the way between two samples. A linear model has 0. Neither way is better in itself.";
   return boundaryChart({ title: "Bend", hint, lines, height: 200 }, "dbc_bend", view);
 }

@@ -15,7 +15,7 @@ function confusionsCard(record, { confusions, are_confusions_held_out: areHeldOu
     const names = confusion.pair.map((index) => className(record, index)).join(" and ");
     const content = [html("span", {}, names), html("data", {}, confusion.shown)];
     const why = confusion.unpredicted != null && html("small", {}, `${className(record, confusion.unpredicted)} was not predicted`);
-    if (!confusion.plane) return html("li", {}, html("div", {}, content[0], why, content[1]));
+    if (!confusion.plane) return html("li", {}, html("div", {}, content), why);
     const attributes = { "aria-pressed": String(confusion === chosen), click: () => choosePair(confusion.pair.join("-")) };
     return html("li", {}, html("button", attributes, content));
   };
@@ -24,7 +24,7 @@ function confusionsCard(record, { confusions, are_confusions_held_out: areHeldOu
     "Most confused classes",
     html("ol", { class: "pairs" }, confusions.map(item)),
     note(
-      `${meaning} Check their labels, or add rows of both.` +
+      `${meaning} Check their labels, or add samples of both.` +
         (confusions.some(({ plane }) => plane) ? " Click a pair to see its boundary." : ""),
     ),
   );

@@ -18,7 +18,7 @@ function classAt({ classes, margins }, px, py) {
   return [...votes].reduce((a, b) => (b[1] > a[1] ? b : a))[0];
 }
 
-const ROWS = [[0, 0], [1, -1], [1, 1]]; // where the three training rows lie
+const ROWS = [[0, 0], [1, -1], [1, 1]]; // where the three training samples lie
 
 /** Why the boundary between the two classes is not in the picture, or null if it is. */
 function flaw(record, { classes }, pair) {
@@ -33,17 +33,17 @@ function whyNoPicture(record, unpredicted, epoch) {
   if (epoch == null) return "No picture was drawn: the callback had pictures=False, or this measurement failed.";
   const model = `the model of epoch ${epoch + 1}`;
   if (unpredicted == null) return `No picture: ${model} gave no usable prediction of one of these classes.`;
-  return `No picture: ${model} predicts ${className(record, unpredicted)} for none of the rows that were tried, so that class has no boundary to show.`;
+  return `No picture: ${model} predicts ${className(record, unpredicted)} for none of the samples that were tried, so that class has no boundary to show.`;
 }
 
-/** Which of the three rows the model takes for another class, in words. */
+/** Which of the three samples the model takes for another class, in words. */
 function mistakes(record, labels, predicted) {
   const sentences = labels.map((label, i) => {
     if (label === predicted[i]) return "";
     return ` The crossed one is labelled ${className(record, label)} and taken for ${className(record, predicted[i])}.`;
   });
   const wrong = sentences.filter(Boolean);
-  return wrong.length > 1 ? " A cross marks a misclassified row." : wrong.join("");
+  return wrong.length > 1 ? " A cross marks a misclassified sample." : wrong.join("");
 }
 
 /** The picture was drawn with the weights of `epoch`, and stands for those of `wantedEpoch`. */
@@ -71,15 +71,15 @@ export function planeCard(id, record, { plane, pair, unpredicted }, epoch, wante
 
   const shown = new Set(plane.classes.flat());
   const fills = new Map([...shown].map((label) => [label, [...channels(colorOf(label)), 130]]));
-  const regions = raster(SIZE, SIZE, (x, y) => fills.get(classAt(plane, x, y)), { "aria-label": "Predictions on a plane through three training rows" });
+  const regions = raster(SIZE, SIZE, (x, y) => fills.get(classAt(plane, x, y)), { "aria-label": "Predictions on a plane through three training samples" });
   const others = [...shown].filter((label) => !pair.includes(label));
   const key = (color, classes) => html("span", {}, swatch(color), classes.map((label) => className(record, label)).join(", "));
 
-  let hint = `The predictions of epoch ${epoch + 1} around three training rows, which have the colours of their labels.`;
+  let hint = `The predictions of epoch ${epoch + 1} around three training samples, which have the colours of their labels.`;
   const mistaken = mistakes(record, labels, predicted);
   hint += mistaken;
   if (plane.crossings) hint += " The white points line up if the boundary is flat.";
-  else if (plane.labels && !mistaken) hint += " None of the rows that were tried is taken for the other class, and the lower right one comes nearest.";
+  else if (plane.labels && !mistaken) hint += " None of the samples that were tried is taken for the other class, and the lower right one comes nearest.";
   const why = flaw(record, plane, pair);
   return card(
     id,

@@ -74,5 +74,5 @@ export function whyNoScore(run, epoch, prefix = "") {
   const valid = valueAt(run, `${prefix}dbc_valid`, epoch);
   if (valid == null) return "The measurement failed. The model's predictions may not be finite, and fit's warning gives the cause.";
   if (valid > 0) return "Too few sets are valid, or their boundary points coincide.";
-  return "No set is valid. A set needs a row and its neighbours in another class to be predicted rightly, which is rare until the model has learned.";
+  return "No set is valid. A set needs a sample and its neighbours in another class to be predicted rightly, which is rare until the model has learned.";
 }

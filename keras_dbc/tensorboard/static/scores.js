@@ -6,7 +6,7 @@ import { whyNoScore } from "./runs.js";
 
 const BINS = 20;
 const SET =
-  "A set is a row and some near rows of another class. It is valid, and has a DBC, if the boundary lies between them.";
+  "A set is a sample and some near samples of another class. It is valid, and has a DBC, if the boundary lies between them.";
 
 export const isWhole = (record, detail) => Boolean(record) && detail?.scores?.length === record.anchor_classes.length;
 

@@ -1,4 +1,4 @@
-// The rows whose labels look wrong, on the page and as a CSV file.
+// The samples whose labels look wrong, on the page and as a CSV file.
 import { card, className, counted, html, note } from "./dom.js";
 import { strip } from "./pictures.js";
 import { hasHeldOutRows, isFromBeforeFolds, isRegression, valueAt } from "./runs.js";
@@ -70,7 +70,7 @@ function claim(run, record, { given, suggested, shown_given: target, shown_sugge
 
 function item(run, record, suspect) {
   const { row, file, position, given, shown, text, image } = suspect;
-  let place = file ?? (row == null ? "A row" : `Row ${row}`);
+  let place = file ?? (row == null ? "A sample" : `Row ${row}`);
   if (position) place += `, ${isRegression(run) ? "target" : "position"} ${position.join(", ")}`;
   return html(
     "li",
@@ -82,9 +82,9 @@ function item(run, record, suspect) {
 }
 
 function hint(detail) {
-  if (detail.n_wrong != null) return "The higher the score, the likelier a mistake. suspect_labels() ranks all rows.";
+  if (detail.n_wrong != null) return "The higher the score, the likelier a mistake. suspect_labels() ranks all samples.";
   if (!detail.suspects.length) return "A model that has memorised its labels disputes none. Folds do better: pass folds=5.";
-  return "The score is how far the label trails, in logits. suspect_labels() ranks all rows.";
+  return "The score is how far the label trails, in logits. suspect_labels() ranks all samples.";
 }
 
 /** Null if this kind of run has no suspects. */
@@ -99,7 +99,7 @@ export function suspectsCard(run, record, detail, epoch) {
   if (why) return card("suspects", title, html("p", {}, `Cannot tell, because ${why}.`));
 
   const kind = detail.source === "validation" ? "validation " : "";
-  const noun = kind + (isRegression(run) ? "row" : "label");
+  const noun = kind + (isRegression(run) ? "sample" : "label");
   const count = detail.n_wrong == null ? countByModel(detail, epoch) : countByHeldOutRows(detail, noun, epoch);
   const hasAny = suspects.length > 0;
   const button = hasAny && html("button", { click: () => download(run, record, suspects) }, "Download CSV");
@@ -110,7 +110,8 @@ export function suspectsCard(run, record, detail, epoch) {
     html("p", {}, count),
     html("ul", { class: "scrolls" }, suspects.map((suspect) => item(run, record, suspect))),
     note(hint(detail)),
-    hasAny && suspects[0].row == null && !hasFiles(suspects) && note("A stream's order may change, so its rows have no numbers."),
-    isBare && note("These logs hold no row's label or content. To see labels, file names, texts and images here, pass DBCCallback(log_rows=True)."),
+    hasAny && detail.source === "validation" && suspects[0].row != null && note("Rows count from 0 within the validation data."),
+    hasAny && suspects[0].row == null && !hasFiles(suspects) && note("A stream's order may change, so its samples have no numbers."),
+    isBare && note("These logs hold no sample's label or content. To see labels, file names, texts and images here, pass DBCCallback(log_rows=True)."),
   );
 }
