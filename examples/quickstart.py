@@ -1,4 +1,4 @@
-"""Catch a model as it starts to memorise wrong labels, with no rows given up for validation."""
+"""Catch a model as it starts to memorise wrong labels, and find those labels."""
 
 import argparse
 import sys
@@ -10,6 +10,15 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, suspect_labels
+
+INTRODUCTION = """\
+Training for 40 epochs on 1,000 digits. We have spoiled the labels of the first 250.
+Five copies of the model, the folds, train beside it, each without a fifth of the digits."""
+KEY = """\
+held_out_error  The folds' error on the digits that they left out. It chooses the epoch.
+cv_loss         Their loss on those. It turns up sooner, since it also grows with confidence.
+DBC             How many directions the boundary between classes spreads in, from 0 to 1.
+bend            How curved that boundary is. A flat one has 0."""
 
 
 def main() -> None:
@@ -34,20 +43,23 @@ def main() -> None:
     callback = DBCCallback(log_dir=out / "logs")
     # This patience lets it train on, to show what it avoids.
     stopper = DBCEarlyStopping(patience=40, verbose=0)
-    # The stopper would read `validation_data`, so the test rows are scored apart from it.
+    # The stopper would read `validation_data`, so the test digits are scored apart from it.
     test = []
 
-    def score_test_rows(epoch: int, logs: dict) -> None:
+    def score_test_digits(epoch: int, logs: dict) -> None:
         test.append(np.mean(model.predict_on_batch(x_test).argmax(axis=1) == y_test))
 
-    scorer = keras.callbacks.LambdaCallback(on_epoch_end=score_test_rows)
-    print("Training for 40 epochs on 1,000 digits. Rows 0 to 249 have wrong labels.")
+    scorer = keras.callbacks.LambdaCallback(on_epoch_end=score_test_digits)
+    print(INTRODUCTION)
     model.fit(x, y, epochs=40, callbacks=[callback, stopper, scorer], verbose=0)
 
     report = callback.report()
-    print(f"\n{report}")
-    print(f"Test accuracy: {test[stopper.best_epoch]:.1%} at the kept epoch, {test[-1]:.1%} last.")
-    print(f"\nThe likeliest wrong labels:\n{suspect_labels(model, x, y, n=4)}")
+    print(f"\n{report}\n\n{KEY}\n")
+    print(f"A check on {len(y_test)} other digits, whose labels are all right:")
+    kept = test[stopper.best_epoch]
+    print(f"accuracy is {kept:.1%} at the kept epoch, {test[-1]:.1%} at the last.")
+    print("\nThe likeliest wrong labels, with the log odds that they are wrong:")
+    print(suspect_labels(model, x, y, n=4))
     report.plot().savefig(out / "curves.png")
     tensorboard = Path(sys.executable).with_name("tensorboard")
     print(f"\nSee {out / 'curves.png'}, or run this and open http://localhost:6006/#dbc")

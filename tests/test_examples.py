@@ -52,7 +52,7 @@ def test_quickstart(run, tmp_path):
     output = run("quickstart")
     kept, last = map(float, re.search(r"([\d.]+)% at the kept epoch, ([\d.]+)%", output).groups())
     assert "Overfitting." in output and kept > last + 10
-    assert len(output.splitlines()) < 30
+    assert len(output.splitlines()) < 40
     assert (tmp_path / "output/quickstart/curves.png").exists()
     assert len(read_events(tmp_path / "output/quickstart/logs/train")["epoch_dbc"]) == 40
     assert n_rows_in(everything_in(tmp_path / "output/quickstart/logs"), load_digits().images) == 0
