@@ -26,31 +26,21 @@ nav:
   - tutorial.ipynb
   - recipes.md
   - Guides:
-      - dbc.md
-      - folds.md
       - validation.md
+      - folds.md
       - stopping.md
-      - diagnosing.md
       - assessing.md
+      - diagnosing.md
+      - dbc.md
       - predictor.md
-      - comparing.md
-      - tuning.md
       - tensorboard.md
   - Reference:
       - api.md
-      - reference.md
-      - glossary.md
+      - warnings.md
       - supported.md
       - privacy.md
-      - warnings.md
-      - devices.md
       - upgrading.md
-  - Results:
-      - results/stopping.md
-      - results/validation.md
-      - results/selection.md
-      - results/labels.md
-      - results/tasks.md
+  - Measurements:
+      - results.md
       - speed.md
-      - paper.md
       - benchmarks.md

@@ -15,6 +15,7 @@ import pytest
 import keras_dbc
 from tests.helpers import BACKEND, blobs, linear, trainable
 from tests.models.test_features import TEXTS
+from tests.tensorboard.runs import write_photos
 
 pytestmark = pytest.mark.any_backend
 ROOT = Path(__file__).parents[1]
@@ -85,10 +86,24 @@ def test_the_recipes(recipe, tmp_path, monkeypatch):
     names["patient_ids"] = np.arange(len(Y)) // 3
     names["texts"] = np.array(TEXTS, "O")
     names["prices"] = 100 * X[:, 0]
+    names["x_val"], names["y_val"] = blobs(seed=2)
+    names |= {"x_test": X_TEST, "y_test": Y_TEST}
+    if '"photos"' in recipe:
+        write_photos(tmp_path / "photos")
     code = "\n".join(code_in(RECIPES[0] + recipe))
     exec(re.sub(r"epochs=\d+", "epochs=6", code), names)
     logs = names.get("candidate", names["model"]).history.history
     assert np.isfinite(logs["held_out_error"][-1])
+    if '"model.keras"' in recipe:
+        inputs = next(iter(names["validation"]))[0].numpy() if "validation" in names else X_TEST
+        found, expected = (
+            each.predict_on_batch(inputs).argmax(axis=1)
+            for each in (keras.saving.load_model("model.keras"), names["model"])
+        )
+        np.testing.assert_array_equal(found, expected)
+    if '"photos"' in recipe:
+        assert names["callback"].report().class_names == ["green", "red"]
+        assert len(set(names["suspects"].paths) & set(names["validation"].file_paths)) == 10
 
 
 @pytest.mark.slow
@@ -105,14 +120,14 @@ def test_the_tutorial_runs_and_serves_the_tab(tmp_path, monkeypatch):
 
 
 def test_the_reference_has_every_public_name():
-    listed = re.findall(r"::: keras_dbc\.(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"))
+    listed = re.findall(r"::: keras_dbc\.(\w+)", (ROOT / "docs/api.md").read_text("utf-8"))
     assert set(listed) == {*keras_dbc.__all__, "plots"}
 
 
 def test_the_readmes_figures_are_those_of_the_pages_that_it_names():
     section = (ROOT / "README.md").read_text("utf-8").partition("## How well it works")[2]
     rows = re.findall(r"^\| \[.*?\]\((docs/[^)#]*).*?\)(.*)", section.partition("\n## ")[0], re.M)
-    assert len(rows) > 5
+    assert len(rows) >= 5
     for page, cells in rows:
         figures = set(re.findall(r"\d+\.\d+", cells))
         assert figures, page
