@@ -139,5 +139,5 @@ def test_a_copy_keeps_its_rows_and_a_pickle_says_that_it_did_not():
     assert risk(copy.deepcopy(callback)) == risk(copy.copy(callback)) == risk(with_rows)
     with pytest.warns(DBCWarning, match="only with log_rows=True"):
         assert risk(pickle.loads(pickle.dumps(callback))) == risk(DBCCallback(n_pairs=0))
-    with pytest.raises(ValueError, match="its `groups` are for those rows"):
+    with pytest.raises(ValueError, match="its `groups` are for those samples"):
         risk(pickle.loads(pickle.dumps(DBCCallback(*own, groups=np.arange(120) // 3))))

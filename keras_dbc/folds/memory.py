@@ -118,7 +118,9 @@ class FoldRecord:
         """Rows that repeat by chance may differ in class. They are no duplicates."""
         groups = self.splits.groups
         _, duplicates = np.unique(self.inputs * (groups.max() + 1) + groups, return_inverse=True)
-        return RowFacts(np.arange(len(groups)), inverse_permutation(self.by_content), groups, duplicates)
+        return RowFacts(
+            np.arange(len(groups)), inverse_permutation(self.by_content), groups, duplicates
+        )
 
     def recorded(self, epoch: int) -> Recorded:
         found = self.checkpoints[epoch].held_out

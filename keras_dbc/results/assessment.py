@@ -237,5 +237,5 @@ def missing_classes(features: Features) -> str:
         return ""
     return (
         f"Classes {missing[:10]} have no training samples, and the figures leave them out. If "
-        "the data is sorted by class, shuffle them before `validation_split` cuts off its end."
+        "the data is sorted by class, shuffle it before `validation_split` cuts off its end."
     )

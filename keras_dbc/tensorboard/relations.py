@@ -10,21 +10,21 @@ from keras_dbc.tensorboard.encoding import unpacked, unpacked_from_format_3
 from keras_dbc.tensorboard.runs import Reader
 from keras_dbc.tensorboard.verdicts import FIRST_WITH_FOLDS, Summary
 
-_MIN_SHARED = 0.3  # of the smallest sample hashes, for two runs to be on one data set
-_RETRAIN = "Train both on the same samples, or score both on samples that neither was trained on."
+_MIN_SHARED = 0.3  # of the smallest row hashes, for two runs to be on one data set
+_RETRAIN = "Train both on the same rows, or score both on rows that neither was trained on."
 _COMPARE = "Pass both models to compare()."
 _REMEDIES = {
     "unreadable": "Upgrade keras_dbc, or log that run again.",
     "different data": "Scores on different data do not compare.",
-    "other labels": "The inputs are the same. Score both on held-out data whose labels you trust.",
+    "other labels": "The rows are the same. Score both on held-out rows whose labels you trust.",
     "another split": _RETRAIN,
     "another split or other labels": _RETRAIN,
     "another release": "Releases rank by different measures. Pass both models to compare().",
-    "no folds": "Ranking needs held-out data. Train with DBCCallback(folds=5) or validation data.",
+    "no folds": "Only held-out rows rank runs. Train with DBCCallback(folds=5) or validation data.",
     "not finished": "A run is ranked once its fit has ended.",
-    "no held-out score": "Its measurements failed or ended early. Select the run to see why.",
-    "other sample weights": "Give all the runs the same class weights, sample weights and groups.",
-    "other held-out samples": "Give all the runs the same validation data, and the same `folds`.",
+    "no held-out score": "Its folds failed or ended early. Select the run to see why.",
+    "other row weights": "Give all the runs the same class weights, sample weights and groups.",
+    "other held-out rows": "Give all the runs the same validation data, and the same `folds`.",
     "lacks this metric": "Pick another metric, or compile every model with this one.",
     "no signal": "Risk cannot see overfitting on this data. Use a validation set.",
     "different stand-ins": f"Their seeds, costs, preprocessing or frozen layers differ. {_COMPARE}",
@@ -111,9 +111,9 @@ def _by_folds(runs: dict[str, Summary], name: str, metric: str | None) -> Rankin
 
 
 def _how_rows_differ(basis: str, other: str) -> str:
-    """A basis has the identity of the held-out samples in its first three parts."""
+    """A basis has the identity of the held-out rows in its first three parts."""
     has_same_rows = basis.split("-")[:3] == other.split("-")[:3]
-    return "other sample weights" if has_same_rows else "other held-out samples"
+    return "other row weights" if has_same_rows else "other held-out rows"
 
 
 def _why_unranked(run: Summary) -> str | None:
@@ -137,7 +137,7 @@ def _how_data_differs(run: Summary, other: Summary) -> str | None:
 
     if run["data"] == other["data"]:
         return None
-    if not run["inputs"] or not other["inputs"]:  # Formats 1 and 2 hash samples only with labels.
+    if not run["inputs"] or not other["inputs"]:  # Formats 1 and 2 hash rows only with labels.
         return "another split or other labels" if overlap("sketch") else "different data"
     if run["inputs"] == other["inputs"]:
         return "other labels"

@@ -253,4 +253,4 @@ def test_validation_data_is_shown_and_a_missing_class_is_named():
     found = callback.report().assessment
     assert found.validation["accuracy"] == 0
     assert "disagrees with the folds" in found.sentence
-    assert "Classes [4] have no training rows" in found.sentence
+    assert "Classes [4] have no training samples" in found.sentence
