@@ -114,6 +114,9 @@ class Copies(abc.ABC):
     def prepare(self, steps: Steps, tests: Iterable[Batch]) -> None:  # noqa: B027 (it is optional)
         """Look at a step of the last copy, and at the tests. Raise if they cannot be copied."""
 
+    def prove_tests(self, batches: Sequence[Batch]) -> None:  # noqa: B027 (it is optional)
+        """From now on, test in the plain way unless a faster one agrees on the first copy's."""
+
     def forget(self) -> None:  # noqa: B027 (it is optional)
         """Drop what the faster ways have traced."""
 

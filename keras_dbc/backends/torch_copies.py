@@ -162,13 +162,18 @@ class BackendCopies(Copies):
         return self._recordings[key]
 
     def test(self, copy: int, batches: Sequence[Batch]) -> Iterator[Tensors]:
-        state = [self._by_copy[copy][index] for index in self._recipe.as_ended]
-        if self._replays_tests and copy == 0:
-            # At first, a second batch shows whether the metrics add up.
-            self._replays_tests = self._tests_agree(state, batches[: 1 if self._has_tested else 2])
-            self._has_tested = True
         test = self._test_by_shape if self._replays_tests else self._test_plain
-        return test(state, batches)
+        return test(self._as_ended(copy), batches)
+
+    def _as_ended(self, copy: int) -> Tensors:
+        return [self._by_copy[copy][index] for index in self._recipe.as_ended]
+
+    def prove_tests(self, batches: Sequence[Batch]) -> None:
+        if self._replays_tests:
+            # At first, a second batch shows whether the metrics add up.
+            n_batches = 1 if self._has_tested else 2
+            self._replays_tests = self._tests_agree(self._as_ended(0), batches[:n_batches])
+            self._has_tested = True
 
     def _tests_agree(self, state: Tensors, batches: Sequence[Batch]) -> bool:
         """A recording from an earlier epoch is made again if it no longer agrees."""

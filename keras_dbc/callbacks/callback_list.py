@@ -32,6 +32,7 @@ from keras_dbc.callbacks.base import Hook, MeasuringCallback
 from keras_dbc.callbacks.guards import guarded_hook, refuse_tuning_on_risk, set_modes, watched_keys
 from keras_dbc.callbacks.keys import OurKeys
 from keras_dbc.callbacks.trials import Trial
+from keras_dbc.utils.convert import library_of
 from keras_dbc.utils.keys import prefix_of
 
 _STEP_HOOKS = "on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end"
@@ -143,6 +144,15 @@ class CallbackListAdapter:
     def has_custom_step_hook(self) -> bool:
         """Whether a callback of the user's own acts between steps."""
         return any(map(_has_custom_step_hook, self.callbacks))
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether a callback is the user's own, or calls a function of theirs."""
+        wrappers = keras.callbacks.LambdaCallback, keras.callbacks.LearningRateScheduler
+        return any(
+            library_of(callback) not in ("keras", "keras_dbc") or isinstance(callback, wrappers)
+            for callback in self.callbacks
+        )
 
     def add_hook(self, name: str, hook: Callable[..., object]) -> None:
         """Run `hook` after every callback's method of this name."""

@@ -36,10 +36,16 @@ class Setting(NamedTuple):
 
 
 class Taken(NamedTuple):
-    """One epoch of the fit. Its `settings` are by step, and may have one for after the last."""
+    """One epoch of the fit.
+
+    Attributes:
+        settings: By step. There may be one for after the last.
+        may_hide_changes: Whether the user's code has had a turn, and may have changed anything.
+    """
 
     batches: BatchLog
     settings: Mapping[int, Setting]
+    may_hide_changes: bool
 
 
 _Run = tuple[Setting | None, Steps | None]
@@ -75,6 +81,7 @@ class FoldModels:
         self._proof = Proof(recipe, self._copies, backends.runtime_for(recipe.model).on_accelerator)
         self._fresh_values = recipe.fresh_values()
         self._n_epochs = 0
+        self._is_in_doubt = True  # whether the faster ways must prove themselves in this epoch
         self._size = 0  # that of the largest batch so far
         self._tests: list[list[Batch]] = []
         # A row that a stream shows late has no fold. Unless rows are related, all train on it.
@@ -112,8 +119,6 @@ class FoldModels:
 
     def _is_proven(self, trial: Steps, may_mix_rows: bool = True) -> bool:
         """A step that draws or counts in Python cannot be repeated without it."""
-        if not (may_mix_rows or runs_in_python(self.recipe.model)):
-            return True
         host_generators = SavedStates(with_torch=False)
         self.recipe.has_counted = False
         holds = attempt(lambda: self._proof.holds(self._copies.ways[0], trial, may_mix_rows))
@@ -137,15 +142,19 @@ class FoldModels:
         self._n_epochs += 1
         # A penalty on the whole batch may set in as the weights grow, or as its factor does.
         may_mix_rows = self._n_epochs.bit_count() == 1 or self._sets_the_model(taken)
+        self._is_in_doubt = may_mix_rows or (
+            taken.may_hide_changes and runs_in_python(self.recipe.model)
+        )
         is_stale = True
         while len(copies.ways) > 1:
             self._check_pace(copies.ways[0].pace)
             saved = [copies.read(index) for index in range(len(self.recipe.variables))]
             with copies.seeded(seed):
                 has_run = attempt(lambda: self._train(copies.ways[0], runs))
-                if has_run and self._is_proven(trial, may_mix_rows):
+                if has_run and (not self._is_in_doubt or self._is_proven(trial, may_mix_rows)):
                     return
             may_mix_rows = True
+            self._is_in_doubt = True
             for index, values in enumerate(saved):
                 copies.write(index, values)
             if is_stale:  # Python may have changed what was traced in an earlier epoch.
@@ -192,7 +201,8 @@ class FoldModels:
 
     def _runs(self, taken: Taken, ids: np.ndarray) -> tuple[list[_Run], Steps]:
         """The stretches of steps that share a shape and a setting, and a step for the proof."""
-        log, settings = taken
+        log = taken.batches
+        settings = taken.settings
         sizes = np.array(log.sizes)
         self._size = max(self._size, log.batch_size)
         is_row = np.arange(self._size) < sizes[:, None]
@@ -230,6 +240,9 @@ class FoldModels:
         attributes = Attributes(recipe.model)
         self._start_afresh()
         with self._copies.seeded(0):
+            if self._is_in_doubt:
+                with attributes.held():
+                    self._copies.prove_tests(self._tests[0])
             for fold, batches in enumerate(self._tests):
                 with attributes.held():
                     passes.add(batches, self._copies.test(fold, batches))

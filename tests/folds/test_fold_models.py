@@ -304,14 +304,14 @@ CASES = {
 }
 
 
-def assert_as_plain_fits(make, x, y, callbacks=list, options=None):
+def assert_as_plain_fits(make, x, y, callbacks=list, options=None, epochs=EPOCHS):
     options = dict(options or {})
     model = make()
     listed = [two_folds(), *callbacks()]
-    logs = model.fit(x, y, BATCH_SIZE, EPOCHS, 0, listed, shuffle=False, **options).history
+    logs = model.fit(x, y, BATCH_SIZE, epochs, 0, listed, shuffle=False, **options).history
     found = assess(model)
     data = (x, y, options.pop("sample_weight")) if "sample_weight" in options else (x, y)
-    by_epoch = [in_order(len(x))] * EPOCHS
+    by_epoch = [in_order(len(x))] * epochs
     plain = list(
         plain_folds(make, lambda r: take(data, r), by_epoch, found.fold_of, callbacks, **options)
     )
@@ -420,7 +420,7 @@ def test_a_recording_that_python_has_outdated_is_made_again():
         change = lambda epoch, _: factors.append(1 / (1 + 4 * epoch))  # noqa: E731
         return [keras.callbacks.LambdaCallback(on_epoch_begin=change)]
 
-    assert_as_plain_fits(lambda: stack(Scaled), X, Y, callbacks)
+    assert_as_plain_fits(lambda: stack(Scaled), X, Y, callbacks, epochs=3)
 
 
 @pytest.mark.any_backend

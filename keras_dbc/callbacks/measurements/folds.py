@@ -192,7 +192,9 @@ class FoldsMeasurement(Measurement):
     def _take_epoch(self) -> Taken:
         assert self._settings is not None
         averages = keras_internals.moving_averages(self.fit.model, ())
-        return Taken(self._rows.take_batches(), self._settings.take(bool(averages)))
+        batches = self._rows.take_batches()
+        runs_user_code = self._rows.is_stream or self.fit.callback_list.runs_user_code
+        return Taken(batches, self._settings.take(bool(averages)), runs_user_code)
 
     @property
     def _had_ended(self) -> bool:
