@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -92,6 +93,23 @@ class BatchLog:
     @property
     def has_one_shape(self) -> bool:
         return len(set(self.shapes)) <= 1
+
+
+class FirstEpoch(NamedTuple):
+    """A stream's rows that the folds split, and the most that its other epochs may add to them."""
+
+    batches: BatchLog
+    n_spare: int
+
+    def is_other_part_of(self, other: "FirstEpoch") -> bool:
+        """Whether their rows differ, and only as by a dropped remainder or a short epoch."""
+        if list(self.batches.dtypes) != list(other.batches.dtypes):
+            return False
+        is_shared = np.isin(self.batches.hashes, other.batches.hashes)
+        is_known = np.isin(other.batches.hashes, self.batches.hashes)
+        differ_little = np.sum(~is_shared) <= other.n_spare and np.sum(~is_known) <= self.n_spare
+        are_equal = is_shared.all() and is_known.all()
+        return bool(is_shared.any() and differ_little and not are_equal)
 
 
 def _table_dtype(leaf: np.ndarray) -> np.dtype:

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from keras_dbc.backends.arrays import Tensor
+from keras_dbc.folds.batches import FirstEpoch
 from keras_dbc.folds.rows import Rows
 from keras_dbc.folds.splits import Splits
 from keras_dbc.held_out import RowFacts, Scores
@@ -84,6 +85,7 @@ class FoldRecord:
         indices: Likewise, or None if the fit's other measurements have only a sample of the rows.
         task: As the rows were read, and the model's output bore out.
         is_partial: Whether the rows are only the first of a stream's.
+        first_epoch: Those of a stream whose next fit may begin with others.
         curves: {key: {epoch: value}} of the scores.
         checkpoints: By epoch, those whose weights the model may end with.
         optimizer, iterations, optimizer_state: The model's, its steps, and the folds' at the end.
@@ -97,6 +99,7 @@ class FoldRecord:
     task: Task | None = None
     class_weight: Mapping[int, float] | None = None
     is_partial: bool = False
+    first_epoch: FirstEpoch | None = None
     curves: dict[str, dict[int, float]] = field(default_factory=dict)
     checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
     optimizer: "weakref.ref[keras.Optimizer] | None" = None

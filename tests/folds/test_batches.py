@@ -50,6 +50,24 @@ def test_a_streams_order_is_followed(by_epoch):
 
 
 @anywhere
+def test_a_second_fit_that_drops_another_remainder_keeps_the_folds():
+    by_epoch = [shuffled(3) for _ in range(4)]
+    model = trainable()
+    fit_on(model, read, by_epoch[:2], [two_folds()])
+    logs = fit_on(model, read, by_epoch[2:], [two_folds()])
+    assert_plain(logs, model, by_epoch, np.concatenate(by_epoch[0]))
+
+
+@anywhere
+def test_a_second_fit_on_half_the_stream_does_not_score_the_other_half():
+    model = trainable()
+    fit_on(model, read, [in_order(70, 10)], [two_folds()])
+    with pytest.warns(DBCWarning, match="no folds, because the layer"):
+        logs = fit_on(model, read, [in_order(30, 10)], [two_folds()], validation_data=(X, Y))
+    assert "cv_loss" not in logs
+
+
+@anywhere
 @pytest.mark.parametrize("is_stream", [False, True])
 def test_short_epochs_go_on_through_the_rows(is_stream):
     import tensorflow as tf

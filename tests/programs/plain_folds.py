@@ -98,11 +98,16 @@ def joined(batches):
     return keras.tree.map_structure(join, *batches)
 
 
-def split_rows(choices, epochs, n_rows):
-    """Those that `fold_of` speaks of: the arrays', or the first of a stream's."""
+def split_rows(choices, epochs, n_rows, first_fit):
+    """Those that `fold_of` speaks of: the arrays', or the first of a stream's.
+
+    If a second fit begins with other rows than the first one did, they are the first one's.
+    """
     if choices.has(*fitting.ARRAYS):
         return take(fitting.training_rows(choices), slice(n_rows))
-    return take(joined([step.batch for step in epochs[0]]), slice(n_rows))
+    own, first = (joined([step.batch for step in fit[0]]) for fit in (epochs, first_fit))
+    are_same = set(keys_of(choices, own)) == set(keys_of(choices, first))
+    return take(own if are_same else first, slice(n_rows))
 
 
 def steps_by_fold(choices, epochs, rows, fold_of):
@@ -205,7 +210,8 @@ def cross_validate(choices, fits, folds_of, noise=0):
         folds_of: Each fit's `fold_of`.
         noise: Other than 0, a seed for other random numbers in training.
     """
-    rows = [split_rows(choices, fit, len(own)) for fit, own in zip(fits, folds_of, strict=True)]
+    pairs = zip(fits, folds_of, strict=True)
+    rows = [split_rows(choices, fit, len(fold_of), fits[0]) for fit, fold_of in pairs]
     steps = [steps_by_fold(choices, *each) for each in zip(fits, rows, folds_of, strict=True)]
     scores = [[] for _ in fits]
     for fold in range(len(steps[0])):

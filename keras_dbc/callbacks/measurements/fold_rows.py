@@ -14,8 +14,8 @@ from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.loading import MAX_ROWS_READ
 from keras_dbc.data.sampling import unpack
 from keras_dbc.data.streams import is_stream, name_of
-from keras_dbc.folds import choice
-from keras_dbc.folds.batches import BatchLog
+from keras_dbc.folds import choice, memory
+from keras_dbc.folds.batches import BatchLog, FirstEpoch
 from keras_dbc.folds.rows import (
     DEFAULT_BATCH_SIZE,
     OTHER_ROWS_GIVEN,
@@ -143,9 +143,21 @@ class FoldRows:
     def is_partial(self, first: BatchLog) -> bool:
         return self._rest_of_pass(first) > 0
 
-    def n_spare(self, first: BatchLog) -> int:
-        """The most rows that later epochs may bring. A dropped remainder is under a batch."""
-        return self._rest_of_pass(first) + first.batch_size - 1 if self.is_stream else 0
+    def to_split(self, first: BatchLog) -> FirstEpoch:
+        """The rows of `first`, unless an earlier fit's folds have split this stream already."""
+        if not self.is_stream:
+            return FirstEpoch(first, 0)
+        # A dropped remainder is under a batch.
+        own = FirstEpoch(first, self._rest_of_pass(first) + first.batch_size - 1)
+        record = memory.last_record(self._fit.model)
+        earlier = record.first_epoch if record else None
+        if record and earlier and earlier.is_other_part_of(own):
+            return own if record.epoch_of(self._fit.model) is None else earlier
+        return own
+
+    def may_begin_otherwise(self, first: BatchLog) -> bool:
+        """Whether another fit on this stream may have other rows in its first epoch."""
+        return self.is_stream and (self.is_partial(first) or len(set(first.sizes)) == 1)
 
     def test_batch_size(self, first: BatchLog) -> int:
         """That of `fit`'s validation. A validation stream is taken to be batched as `x` is."""

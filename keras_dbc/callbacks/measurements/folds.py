@@ -232,7 +232,8 @@ class FoldsMeasurement(Measurement):
         folds = self._options.folds
         size = self._size(known.inputs, first)
         part = choice.affordable_part(known, folds, size, is_whole=not first.has_one_shape)
-        features, rows = self._rows.of_epoch(known, first)
+        to_split = self._rows.to_split(first)
+        features, rows = self._rows.of_epoch(known, to_split.batches)
         earlier = memory.recall(fit.model, rows)
         own_indices = self._indices_kept_apart(earlier)
         apart = starting_weights.layers_with(fit.model, own_indices)
@@ -249,7 +250,7 @@ class FoldsMeasurement(Measurement):
                 "stream. Leave out `steps_per_epoch`, or pass arrays"
             )
         with explained(choice.cannot_copy):
-            table = Table(features, part.trained, rows, first, self._rows.n_spare(first))
+            table = Table(features, part.trained, rows, first, to_split.n_spare)
             recipe = OwnSteps(features.caller, part.trained, rows, table, own_indices)
             check_pace = functools.partial(choice.check_pace, part, folds, size)
             test_size = self._rows.test_batch_size(first)
@@ -266,6 +267,7 @@ class FoldsMeasurement(Measurement):
             rows.data.task,
             rows.class_weight,
             is_partial,
+            to_split if self._rows.may_begin_otherwise(to_split.batches) else None,
         )
         self._start_models(models, earlier, obstacle)
         self._models = models
@@ -463,6 +465,7 @@ class FoldsMeasurement(Measurement):
         if self._models or findings.record is None:
             findings.why_no_folds = reason
         if self._models:
+            self._record.first_epoch = None
             with Failure() as failure:
                 self._record.move_to_host()
             if failure:  # What ended them may have cost the device their weights.
