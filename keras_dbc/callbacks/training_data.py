@@ -10,13 +10,13 @@ from keras_dbc import backends, data
 from keras_dbc.backends.base import overrides
 from keras_dbc.backends.keras_internals import FitCall
 from keras_dbc.callbacks.callback_list import find_fit
-from keras_dbc.callbacks.watch import BatchWatch, Viewer
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import flatten
 from keras_dbc.data.label_format import LabelFormat
 from keras_dbc.data.loading import MAX_ROWS_READ
 from keras_dbc.data.sampling import Sampler
 from keras_dbc.data.streams import is_stream, name_of
+from keras_dbc.data.watch import BatchWatch, Viewer
 from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.errors import LeftOutError

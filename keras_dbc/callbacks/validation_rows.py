@@ -8,10 +8,10 @@ from keras_dbc.backends.base import overrides
 from keras_dbc.callbacks.base import Logs
 from keras_dbc.callbacks.callback_list import CallbackListAdapter, find_fit
 from keras_dbc.callbacks.training_data import TrainingData
-from keras_dbc.callbacks.watch import BatchWatch, Viewer
 from keras_dbc.data.loading import MAX_ROWS_READ
 from keras_dbc.data.sampling import Sampler
 from keras_dbc.data.streams import is_stream, name_of
+from keras_dbc.data.watch import BatchWatch, Viewer
 from keras_dbc.models.model_options import ModelOptions
 from keras_dbc.utils.aliases import Nested, Stream
 from keras_dbc.utils.errors import LeftOutError

@@ -14,7 +14,7 @@ from optuna_integration import KerasPruningCallback
 
 from keras_dbc.backends import keras_internals, runtime_for
 from keras_dbc.callbacks.callback_list import find_callback_list, find_fit
-from keras_dbc.callbacks.watch import BatchWatch, Viewer
+from keras_dbc.data.watch import BatchWatch, Viewer
 from keras_dbc.validation.step import ShowingStep
 from tests.helpers import BACKEND, blobs, frozen, linear
 

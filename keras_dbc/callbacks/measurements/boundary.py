@@ -9,11 +9,11 @@ from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.boundary.preparing import find_feature_space, plan_sets, prepare_boundary
 from keras_dbc.boundary.score import bends
 from keras_dbc.callbacks.base import Logs
-from keras_dbc.callbacks.changing_rows import ChangingRows
 from keras_dbc.callbacks.keys import BOUNDARY_KEYS, KEYS
 from keras_dbc.callbacks.measured_fit import FixedWeights, MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch, Measurement
 from keras_dbc.callbacks.validation_rows import ValidationStream
+from keras_dbc.data.changing_rows import ChangingRows
 from keras_dbc.models.features import Features
 from keras_dbc.results.dbc import LocalDBC, local_result, why_no_score
 from keras_dbc.results.dbc_sentence import CHANGING_ROWS

@@ -9,11 +9,11 @@ from keras_dbc import data
 from keras_dbc.backends import keras_internals
 from keras_dbc.backends.keras_internals import FitCall
 from keras_dbc.callbacks.measured_fit import MeasuredFit
-from keras_dbc.callbacks.watch import Viewer
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.loading import MAX_ROWS_READ
 from keras_dbc.data.sampling import unpack
 from keras_dbc.data.streams import is_stream, name_of
+from keras_dbc.data.watch import Viewer
 from keras_dbc.folds import choice, memory
 from keras_dbc.folds.batches import BatchLog, FirstEpoch
 from keras_dbc.folds.rows import (

@@ -1,8 +1,8 @@
 """Tells whether a stream gives other rows in its second epoch, as one that augments them does."""
 
-from keras_dbc.callbacks.watch import BatchWatch, Viewer
 from keras_dbc.data.columns import split_inputs
 from keras_dbc.data.hashing import scan
+from keras_dbc.data.watch import BatchWatch, Viewer
 from keras_dbc.utils.aliases import Nested
 
 _FOLLOWED_ROWS = 256
