@@ -10,6 +10,7 @@ from keras_dbc.callbacks.keys import FIXED_KEYS
 from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
+from keras_dbc.callbacks.measurements.group import Measurements
 from keras_dbc.callbacks.measurements.risk import RiskMeasurement
 from keras_dbc.callbacks.named import ONLY_THE_BOUNDARY
 from keras_dbc.results.dbc import LocalDBC, local_result, with_risk_of
@@ -28,16 +29,12 @@ class Publisher:
         results: One for each epoch in which risk or the boundary was measured.
     """
 
-    def __init__(
-        self,
-        fit: MeasuredFit,
-        writer: LogWriter,
-        risk: RiskMeasurement | None,
-        boundary: BoundaryMeasurement,
-    ) -> None:
+    def __init__(self, fit: MeasuredFit, writer: LogWriter, measurements: Measurements) -> None:
+        boundary = measurements.find(BoundaryMeasurement)
+        assert boundary is not None
         self._fit = fit
         self._writer = writer
-        self._risk = risk
+        self._risk = measurements.find(RiskMeasurement)
         self._boundary = boundary
         self._details = Details(fit, writer, boundary)
         self._epoch: int | None = None

@@ -16,13 +16,10 @@ from keras_dbc.callbacks.checking import check_arguments
 from keras_dbc.callbacks.final_weights import as_if_ended, changing_weights, snapshot
 from keras_dbc.callbacks.keys import metric_names
 from keras_dbc.callbacks.measured_fit import MeasuredFit
-from keras_dbc.callbacks.measurements.base import Epoch, Measurement
+from keras_dbc.callbacks.measurements.base import Epoch
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
-from keras_dbc.callbacks.measurements.folds import FoldsMeasurement
 from keras_dbc.callbacks.measurements.group import Measurements
-from keras_dbc.callbacks.measurements.held_out import HeldOutMeasurement
-from keras_dbc.callbacks.measurements.risk import RiskMeasurement
-from keras_dbc.callbacks.measurements.validation import ValidationMeasurement
+from keras_dbc.callbacks.measurements.listed import MEASUREMENTS
 from keras_dbc.callbacks.publisher import Publisher
 from keras_dbc.callbacks.validation_rows import ValidationStream
 from keras_dbc.models.attributes import counters_preserved
@@ -45,14 +42,9 @@ class Recorder:
         self._run.findings = Findings(fit.model, fit.options)
 
         self._is_named = fit.callback_list.name is not None
-        risk = None if self._is_named else RiskMeasurement(fit)
-        boundary = BoundaryMeasurement(fit)
-        others: list[Measurement] = []
-        if risk:
-            sources = FoldsMeasurement(fit), ValidationMeasurement(fit)
-            others = [*sources, risk, HeldOutMeasurement(fit)]
-        self._measurements = Measurements(fit, [*others, boundary])
-        self._publisher = Publisher(fit, writer, risk, boundary)
+        kinds = [BoundaryMeasurement] if self._is_named else MEASUREMENTS
+        self._measurements = Measurements(fit, [kind(fit) for kind in kinds])
+        self._publisher = Publisher(fit, writer, self._measurements)
         self.results = self._publisher.results
 
         self._has_begun = False

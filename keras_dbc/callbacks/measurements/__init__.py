@@ -1,4 +1,4 @@
 """What is measured during `fit`, each behind the protocol in `base.py`.
 
-A new measurement is a file here, and a line in the list in `callbacks/recorder.py`.
+A new measurement is a file here, and a line in `listed.py`.
 """

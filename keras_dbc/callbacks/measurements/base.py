@@ -76,6 +76,5 @@ class Measurement(abc.ABC):
     def end(self) -> None:  # noqa: B027 (it is optional)
         """When training ends."""
 
-    @abc.abstractmethod
-    def close(self, reason: str) -> None:
+    def close(self, reason: str) -> None:  # noqa: B027 (it is optional)
         """Free its memory, for a reason in words that can follow "because"."""

@@ -3,6 +3,7 @@
 import collections
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 from keras_dbc.callbacks.base import Logs
 from keras_dbc.callbacks.measured_fit import MeasuredFit
@@ -10,6 +11,8 @@ from keras_dbc.callbacks.measurements.base import Epoch, Measurement
 from keras_dbc.models.features import Features
 from keras_dbc.utils.errors import is_out_of_memory, warn
 from keras_dbc.utils.failures import Failure, tolerating
+
+_M = TypeVar("_M", bound=Measurement)
 
 
 class Measurements:
@@ -26,6 +29,10 @@ class Measurements:
         self._measured: dict[Measurement, Failure] = {}  # with the present weights
         self._warned_of: set[Measurement] = set()
         self.values: Logs = {}
+
+    def find(self, kind: type[_M]) -> _M | None:
+        """The active one of this class."""
+        return next((each for each in self._active if isinstance(each, kind)), None)
 
     @property
     def keys(self) -> list[str]:

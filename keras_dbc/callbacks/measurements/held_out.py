@@ -39,6 +39,3 @@ class HeldOutMeasurement(Measurement):
             point = EpochMetrics(risk=value, error=0.0, has_diverged=self.fit.has_diverged)
             run.history = run.history.with_point(epoch.number, point)
         return {HELD_OUT_ERROR: value}
-
-    def close(self, reason: str) -> None:
-        """It holds nothing."""

@@ -110,6 +110,3 @@ class ValidationMeasurement(Measurement):
         )
         self.fit.run.note_held_out(VALIDATION, error)
         return {}
-
-    def close(self, reason: str) -> None:
-        """Its memory is bounded, and the next pass begins afresh."""
