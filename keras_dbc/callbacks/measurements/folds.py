@@ -6,25 +6,24 @@ import weakref
 from dataclasses import replace
 from typing import NamedTuple
 
-import keras
 import numpy as np
 
 from keras_dbc.backends import keras_internals
-from keras_dbc.backends.base import overrides
 from keras_dbc.backends.checksums import quick_checksum
 from keras_dbc.callbacks.base import Logs
-from keras_dbc.callbacks.final_weights import Variable, as_if_ended, holding, training_state
+from keras_dbc.callbacks.final_weights import Variable, as_if_ended, holding
 from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch, Measurement
 from keras_dbc.callbacks.measurements.fold_backup import FoldBackup
 from keras_dbc.callbacks.measurements.fold_rows import FoldRows
 from keras_dbc.callbacks.measurements.fold_settings import CHANGED_WEIGHTS, Settings
+from keras_dbc.callbacks.measurements.fold_start import FoldStart, n_steps_of
 from keras_dbc.data import Dataset
 from keras_dbc.folds import choice, memory, starting_weights
 from keras_dbc.folds.batches import BatchLog
 from keras_dbc.folds.fold_models import FoldModels, Taken
-from keras_dbc.folds.memory import Checkpoint, FoldPredictions, FoldRecord, FoldState
-from keras_dbc.folds.own_steps import OwnSteps, is_small
+from keras_dbc.folds.memory import Checkpoint, FoldPredictions, FoldRecord
+from keras_dbc.folds.own_steps import OwnSteps
 from keras_dbc.folds.rows import DEFAULT_BATCH_SIZE, Rows
 from keras_dbc.folds.splits import Splits
 from keras_dbc.folds.table import Table
@@ -41,12 +40,6 @@ from keras_dbc.utils.failures import Failure, explained
 
 _EPOCHS_WITH_A_STOPPER = 100  # beyond which `epochs` is taken for a limit that is never reached
 _LOSS = f"{CV_PREFIX}loss"
-_MAY_HAVE_SEEN = (
-    "the model's starting weights may have been trained on these rows already, and no folds were "
-    "kept from then. Use the callback from the first fit on, or pass folds=5 if the weights come "
-    "from other data"
-)
-_NO_BACKUP = "the run is resumed, and the backup has no folds for these rows that can be read"
 _OTHER_SPLITS = (
     "the earlier fit's folds do not obey this fit's `groups` or `folds`, and new ones would start "
     "from weights that have seen their rows. Pass the same from the first fit on"
@@ -77,10 +70,10 @@ class FoldsMeasurement(Measurement):
             # To monitor or tune on a key of the folds is to ask for them, whatever they cost.
             self._options = replace(fit.options, folds=choice.DEFAULT_FOLDS)
         self._backup = FoldBackup(fit.callback_list)
+        self._start = FoldStart(fit, self._backup)
         self._rows = FoldRows(fit, choice.is_auto(self._options.folds))
         self._plan: _Plan | None = None  # if `check` has made it
-        self._start: list[tuple[Variable, np.ndarray]] = []
-        self._first_values: dict[keras.Layer, bytes] = {}  # of the layers that the fit trains
+        self._first_state: list[tuple[Variable, np.ndarray]] = []
         self._settings: Settings | None = None  # until they end
         self._models: FoldModels | None = None  # likewise
         self._first_epoch: Taken | None = None  # until they have trained on it
@@ -141,27 +134,15 @@ class FoldsMeasurement(Measurement):
     def begin(self) -> None:
         fit = self.fit
         model = fit.model
-        if fit.runtime.runs_alone and not fit.runtime.is_distributed:
-            layers = starting_weights.trained_layers(model)
-            self._first_values = {layer: starting_weights.first_values(layer) for layer in layers}
-            fit.callback_list.add_hook("on_epoch_end", self._note_training)
+        self._start.watch_training()
         self._require_possible()
         self._rows.require_affordable()
         if not model.optimizer.built:
             raise NoFoldsError("the optimizer is built only inside the model's own eager step")
-        variables, values = zip(*_starting_state(model), strict=True)
-        first = self._backup.first_state(list(values), fit.run.epoch, _n_steps(model))
-        self._start = list(zip(variables, first, strict=True))
+        self._first_state = self._start.first_state()
         self._settings = Settings(fit)
         self._settings.before_step(0)
         fit.callback_list.add_hook("on_train_batch_begin", self._before_step)
-
-    def _note_training(self, epoch: int, logs: Logs | None = None) -> None:
-        """With folds or without, so that a later fit's are not started from these layers."""
-        if self._first_values:
-            with Failure():
-                starting_weights.note_training(self._first_values, self.fit.data.dataset())
-        self._first_values = {}
 
     def _before_step(self, step: int, logs: Logs | None = None) -> None:
         if self._settings is None:
@@ -178,8 +159,8 @@ class FoldsMeasurement(Measurement):
         fit = self.fit
         features = fit.current_features()
         taken = self._take_epoch()
-        start = self._start
-        self._start = []
+        start = self._first_state
+        self._first_state = []
         with holding(start), randomness.preserved():
             self._make_models(features, taken)
         self._first_epoch = taken
@@ -235,11 +216,11 @@ class FoldsMeasurement(Measurement):
         to_split = self._rows.to_split(first)
         features, rows = self._rows.of_epoch(known, to_split.batches)
         earlier = memory.recall(fit.model, rows)
-        own_indices = self._indices_kept_apart(earlier)
+        own_indices = self._start.indices_kept_apart(earlier)
         apart = starting_weights.layers_with(fit.model, own_indices)
         if features is not known or any(not layer.trainable_weights for layer in apart):
             part = choice.affordable_part(features, folds, size, apart, not first.has_one_shape)
-        obstacle = None if earlier else self._why_not_from_these_weights(features, rows)
+        obstacle = None if earlier else self._start.obstacle(features, rows)
         if obstacle and not (self._backup.exists or self._had_ended):
             raise NoFoldsError(obstacle)
         splits = self._splits(features, rows, earlier)
@@ -272,34 +253,6 @@ class FoldsMeasurement(Measurement):
         self._start_models(models, earlier, obstacle)
         self._models = models
 
-    def _indices_kept_apart(self, earlier: FoldRecord | None) -> list[int]:
-        """Those of the variables that earlier folds have trained, which may be frozen by now."""
-        epoch = earlier.epoch_of(self.fit.model) if earlier else None
-        if earlier is None or epoch is None:
-            return self._backup.indices
-        return list(earlier.checkpoints[epoch].weights.weights)
-
-    def _why_not_from_these_weights(self, features: Features, rows: Rows) -> str | None:
-        """Folds must not start from weights that have seen their held-out rows."""
-        fit = self.fit
-        if fit.run.is_resumed:
-            return _NO_BACKUP
-        seen = starting_weights.layers_that_saw(fit.model, rows.data)
-        if seen:
-            return (
-                f"the layer {seen[0].name!r} has been trained on these rows already, by an earlier "
-                "fit whose folds do not continue here. Use validation data, or new layers"
-            )
-        if not starting_weights.may_have_seen(features.caller, rows):
-            return None
-        if choice.is_auto(fit.options.folds) or self._backup.exists:
-            return _MAY_HAVE_SEEN
-        warn(
-            "The model's starting weights already fit these rows. If they were trained on "
-            "them, the folds have seen their held-out rows, and every cv_ value is too good."
-        )
-        return None
-
     def _splits(self, features: Features, rows: Rows, earlier: FoldRecord | None) -> Splits:
         if earlier is None:
             is_planned = self._plan is not None and self._plan.features is features
@@ -317,7 +270,7 @@ class FoldsMeasurement(Measurement):
         """From the model's weights, an earlier fit's folds or a backup."""
         epoch = self.fit.run.epoch
         if earlier is not None:
-            self._continue(models, earlier, epoch)
+            self._start.carry_on(models, earlier, self._record)
         with explained(choice.cannot_copy):
             first = models.predict()
         self.keys = [CV_PREFIX + key for key in first.scores]
@@ -345,20 +298,6 @@ class FoldsMeasurement(Measurement):
     def _error_of(self, epoch: int) -> HeldOutError:
         error = self._meter(self._reader(self._record.recorded(epoch)))
         return error._replace(rows=self._record.identity)
-
-    def _continue(self, models: FoldModels, earlier: FoldRecord, first_epoch: int) -> None:
-        model = self.fit.model
-        epoch = earlier.epoch_of(model)
-        assert epoch is not None
-        is_same = earlier.optimizer is not None and earlier.optimizer() is model.optimizer
-        is_same = is_same and earlier.iterations == _n_steps(model)
-        slots = earlier.optimizer_state if is_same else []
-        models.load(FoldState(earlier.checkpoints[epoch].weights.weights, slots))
-        if first_epoch > 0 and np.array_equal(earlier.by_content, self._record.by_content):
-            checkpoints = earlier.checkpoints
-            self._record.checkpoints = {
-                at: checkpoints[at] for at in checkpoints if at < first_epoch
-            }
 
     def begin_epoch(self) -> None:
         """It keeps the folds of the epochs whose weights the model may yet end with."""
@@ -456,7 +395,7 @@ class FoldsMeasurement(Measurement):
         """Leave what a second fit needs in order to go on."""
         if self._models:
             self._record.optimizer = weakref.ref(self.fit.model.optimizer)
-            self._record.iterations = _n_steps(self.fit.model)
+            self._record.iterations = n_steps_of(self.fit.model)
             self._record.optimizer_state = self._models.state().on_host().optimizer
             self._record.move_to_host()
 
@@ -476,22 +415,7 @@ class FoldsMeasurement(Measurement):
         self._features = None
         self._plan = None
         self._trained_epoch = self.fit.run.epoch
-        self._start = []
+        self._first_state = []
         self._scores = {}
         self._error = HeldOutError()
         self._rows.close()
-
-
-def _n_steps(model: keras.Model) -> int:
-    return int(keras.ops.convert_to_numpy(model.optimizer.iterations))
-
-
-def _starting_state(model: keras.Model) -> list[tuple[Variable, np.ndarray]]:
-    """A frozen layer may count its calls, and the model's own step may change any weight."""
-    state = training_state(model)
-    known = {id(variable) for variable, _ in state}
-    has_own_step = overrides(model, "train_step")
-    for weight in model.weights:
-        if id(weight) not in known and (has_own_step or is_small(weight)):
-            state.append((weight, np.array(keras.ops.convert_to_numpy(weight))))
-    return state
