@@ -61,6 +61,14 @@ class _Crossings:
         self.points = self.a + self.t[:, None] * (self.b - self.a)
 
 
+def _loaded(
+    model: keras.Model, x: object, y: object, reading: ModelOptions, seed: int
+) -> tuple[Dataset, Options]:
+    options = Options(model=reading, n_neighbors=1, seed=seed)
+    check_model(model)
+    return reading.load(model, x, y), options
+
+
 def _color_of(label: int) -> str:
     """Past Matplotlib's ten, each hue falls into the widest gap between the earlier ones."""
     if label < 10:
@@ -86,14 +94,8 @@ def boundary_2d(
 ) -> Axes:
     """The predicted regions of a model with two features, its data and its boundary points."""
     checks.integer("n_pairs", n_pairs, 1, MAX_PAIRS)
-    options = Options(
-        model=ModelOptions(None, from_logits, threshold, output, task),
-        n_pairs=n_pairs,
-        n_neighbors=1,
-        seed=seed,
-    )
-    check_model(model)
-    dataset = options.model.load(model, x, y)
+    reading = ModelOptions(None, from_logits, threshold, output, task)
+    dataset, options = _loaded(model, x, y, reading, seed)
     dataset.task.require_known()
     if not dataset.task.has_one_class:
         raise ValueError(
@@ -157,14 +159,8 @@ def boundary_gallery(
 ) -> Axes:
     """Boundary images, each between the two training images that it blends."""
     checks.integer("n_pairs", n_pairs, 1, _MAX_GALLERY)
-    options = Options(
-        model=ModelOptions(None, from_logits, threshold, output, task),
-        n_pairs=n_pairs,
-        n_neighbors=1,
-        seed=seed,
-    )
-    check_model(model)
-    dataset = options.model.load(model, x, y)
+    reading = ModelOptions(None, from_logits, threshold, output, task)
+    dataset, options = _loaded(model, x, y, reading, seed)
     shape = dataset.image_shape
     if shape is None:
         raise ValueError(
