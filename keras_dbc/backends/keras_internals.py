@@ -46,7 +46,6 @@ class FitCall:
     validation_data: FitData
     batch_size: int | None
     validation_batch_size: int | None
-    shuffle: bool | str
     steps_per_epoch: int | None
     callbacks: keras.callbacks.CallbackList
     epoch_iterator: KerasPrivate

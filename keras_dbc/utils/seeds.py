@@ -12,8 +12,6 @@ class Seed(enum.IntEnum):
     BEND = 1
     STAND_INS = 2
     FEATURE_ROWS = 3
-    SAME_CLASS = 4
-    ANY_CLASS = 5
     SECOND_OPINION = 6
     FOLDS = 7
     FOLD_BATCHES = 8
