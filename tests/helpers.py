@@ -275,8 +275,9 @@ def drawn(x, y, discrete=(False,), named=None, mask_value=None, **options):
 class PythonSteps:
     """Counts the lines of our package that run in a block. Unlike a time, that never varies."""
 
+    count = 0
+
     def __enter__(self):
-        self.count = 0
         self._outer = sys.gettrace()
         sys.settrace(self._on_call)
         return self

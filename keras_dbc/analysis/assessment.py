@@ -77,7 +77,7 @@ def assess(
         own = held_out.folds_of(features, x, y, options, verbose)
         evidence = own.evidence if own else None
     evidence = evidence or held_out.from_fits_validation(model, options)
-    found = evidence.assessment(options) if evidence else no_assessment(held_out.NO_HELD_OUT_ROWS)
+    found = evidence.assessment if evidence else no_assessment(held_out.NO_HELD_OUT_ROWS)
     if features is None:
         return found
     meter, risk = measure_risk(features, options, with_referee=evidence is None)

@@ -1,5 +1,6 @@
 """What a fit's held-out samples say of an epoch. The report and the tab both ask here."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -38,11 +39,13 @@ _DISAGREEMENT = 1.5  # times the half width of a 90% interval for the two figure
 _MOST_QUOTED = 3
 
 
-class Evidence(NamedTuple):
+@dataclass(frozen=True)
+class Evidence:
     """One source's predictions of one epoch."""
 
     recorded: Recorded
     estimates: Estimates
+    threshold: float | None
 
     @classmethod
     def of(
@@ -54,10 +57,12 @@ class Evidence(NamedTuple):
         epoch: int = 0,
     ) -> "Evidence":
         held_out = HeldOutReader(model, options.model)(recorded)
-        return cls(recorded, Estimates(held_out, options.seed, curves or {}, epoch))
+        estimates = Estimates(held_out, options.seed, curves or {}, epoch)
+        return cls(recorded, estimates, options.model.threshold)
 
-    def assessment(self, options: Options) -> Assessment:
-        return assessment_of(self.estimates, self.recorded, options.model.threshold)
+    @functools.cached_property
+    def assessment(self) -> Assessment:
+        return assessment_of(self.estimates, self.recorded, self.threshold)
 
 
 class Bootstraps(NamedTuple):
@@ -119,7 +124,7 @@ class Findings:
             with Failure() as failure:
                 evidence = self._evidence(source, epoch)
                 if evidence:
-                    yield evidence.assessment(self.options)
+                    yield evidence.assessment
             if failure:
                 yield no_assessment(f"the predictions could not be scored ({failure.description})")
 
