@@ -1,5 +1,6 @@
 """What a run's curves of DBC and bend say, in words."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -40,7 +41,8 @@ class _Change(NamedTuple):
 
 def dbc_sentence(history: MetricHistory) -> str:
     """Whether they changed, and what that means. It is empty if DBC never had a value."""
-    epochs = sorted(epoch for epoch, value in history.values(DBC).items() if math.isfinite(value))
+    values = history.values(DBC)
+    epochs = sorted(itertools.compress(values, map(math.isfinite, values.values())))
     if not epochs:
         return ""
     parts = [_on_changes(history, epochs[0], epochs[-1]), _on_gaps(history)]

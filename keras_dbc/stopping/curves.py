@@ -1,9 +1,9 @@
 """All that a run's verdict depends on, as one plain value. Epochs count from 0."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,7 @@ BY_BEST_VALUE = "best value"
 BY_SIMPLEST = "simplest"
 COMPLEXITY_KEYS = (DBC, "dbc_median", BEND)
 START = -1  # the epoch that stands for the weights which a fit from epoch 0 began with
+_T = TypeVar("_T")
 
 
 def name_epoch(epoch: int) -> str:
@@ -133,7 +134,6 @@ class MetricHistory:
         start: The epoch that stands for weights which were trained before this history began.
         patience_from: The epoch from which the user trained on, after training had been stopped.
         warm_from: The epoch from which batch normalisation's statistics can be trusted.
-        decision: What `decide` has made of it, once it has been asked.
     """
 
     basis: MeasurementConfig = field(default_factory=MeasurementConfig)
@@ -146,7 +146,13 @@ class MetricHistory:
     patience_from: int = 0
     warm_from: int = 0
     held_out: dict[str, dict[int, HeldOutError]] = field(default_factory=dict)
-    decision: list[Any] = field(default_factory=list, init=False, compare=False, repr=False)
+    _found: dict[Hashable, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    def once(self, name: Hashable, find: Callable[[], _T]) -> _T:
+        """What `find` makes of this history, which never changes."""
+        if name not in self._found:
+            self._found[name] = find()
+        return self._found[name]
 
     def as_dict(self) -> dict[str, Any]:
         """As it is stored: every value has a name, and none is of a class of ours."""

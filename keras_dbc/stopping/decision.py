@@ -34,9 +34,7 @@ PATIENCE_EPOCHS = 15  # by the best value
 
 def decide(history: MetricHistory) -> StoppingDecision:
     """Many ask in each epoch, so the answer stays with the history."""
-    if not history.decision:
-        history.decision.append(_decide_with_contenders(history))
-    return history.decision[0]
+    return history.once("decision", lambda: _decide_with_contenders(history))
 
 
 def _decide_with_contenders(history: MetricHistory) -> StoppingDecision:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 
 import numpy as np
 
@@ -121,6 +122,11 @@ class HeldOutCurve:
 
 
 def held_out_curve(history: MetricHistory, with_folds: bool = True) -> HeldOutCurve | None:
+    """Many ask in each epoch, so the curve stays with the history."""
+    return history.once(("held out", with_folds), lambda: _held_out_curve(history, with_folds))
+
+
+def _held_out_curve(history: MetricHistory, with_folds: bool) -> HeldOutCurve | None:
     """Folds that have ended count for nothing, unless there is no other signal at all."""
     folds = _comparable(history, FOLDS) if with_folds else {}
     validation = _comparable(history, VALIDATION)
@@ -145,4 +151,5 @@ def _comparable(history: MetricHistory, source: str) -> dict[int, HeldOutError]:
     """An earlier fit of the same run may have held out other rows."""
     errors = history.held_out.get(source, {})
     latest = errors[max(errors)].rows if errors else ""
-    return {epoch: error for epoch, error in errors.items() if error.rows == latest}
+    are_of_latest = map(latest.__eq__, map(operator.attrgetter("rows"), errors.values()))
+    return dict(itertools.compress(errors.items(), are_of_latest))
