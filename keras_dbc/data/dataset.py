@@ -210,7 +210,7 @@ class Dataset:
             return shape[0], shape[1], shape[2]
         return None
 
-    def take(self, rows: np.ndarray) -> list[np.ndarray]:
+    def take(self, rows: np.ndarray | slice) -> list[np.ndarray]:
         """These rows of each input."""
         return [column.take(rows) for column in self.columns]
 

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 import keras
 import numpy as np
 
+from keras_dbc.data import Dataset
+from keras_dbc.utils.budget import in_steps
+
 _MIN_WORDS = 256  # A bag of words has at least this many columns.
 _MAX_DENSITY = 0.05  # At most this share of its values is not zero.
 _ROWS_PER_CLASS = 8  # If this many rows all have one value, that is no accident.
@@ -53,15 +56,20 @@ def kinds_of(
     return kinds, masks
 
 
-def gives_label_away(leaves: Sequence[np.ndarray], labels: np.ndarray) -> bool:
+def gives_label_away(data: Dataset, rows: np.ndarray) -> bool:
     """Whether values that never vary within a class tell all the classes apart, beside others."""
-    flat = np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves])
-    classes, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
-    is_steady = (flat == flat[first][inverse]).all(axis=0)
-    is_enough = len(labels) >= _ROWS_PER_CLASS * len(classes) and 0 < is_steady.sum() < len(
-        is_steady
-    )
-    return is_enough and len(np.unique(flat[first][:, is_steady], axis=0)) == len(classes)
+    classes, first, inverse = np.unique(data.labels[rows], return_index=True, return_inverse=True)
+    if len(rows) < _ROWS_PER_CLASS * len(classes):
+        return False
+    of_class = data.flat(rows[first])
+
+    def is_steady_in(part: slice) -> np.ndarray:
+        return (data.flat(rows[part]) == of_class[inverse[part]]).all(axis=0)
+
+    is_steady = np.all(list(in_steps(is_steady_in, len(rows), 4 * data.n_features)), axis=0)
+    if is_steady.all() or not is_steady.any():
+        return False
+    return len(np.unique(of_class[:, is_steady], axis=0)) == len(classes)
 
 
 def channels_last(images: np.ndarray) -> np.ndarray:

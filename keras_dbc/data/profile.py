@@ -79,12 +79,12 @@ class DataProfile:
         shuffled = data.shuffled_by_turns(rng)
         sampled = shuffled[:_SAMPLE_ROWS]
         self.data = data
-        self.sample = data.take(sampled)
+        self.sample = data.take(sampled[: BUDGET.telling_rows(data.n_features)])
         self.kinds, masks = kinds_of(self.sample, discrete, named)
         self.padding = Padding(masks, mask_value)
         self.has_leak = False
         if data.task.has_one_class:
-            self.has_leak = gives_label_away(self.sample, data.labels[sampled])
+            self.has_leak = gives_label_away(data, sampled)
         self._findings = findings_for(self._cache_key(seed, named))
 
         self.real_rows = self._without_interpolated(shuffled)

@@ -13,7 +13,7 @@ from keras_dbc.data.neighbors import Vectors
 from keras_dbc.data.profile import DataProfile
 from keras_dbc.data.time_order import interleaved_series
 from keras_dbc.folds.rows import Rows
-from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.sorting import distinct_values
 
 _BLOCKS_PER_FOLD = 4
@@ -22,6 +22,7 @@ _WIDEST_GAP = 0.3  # likewise, beside windows that overlap so far
 _FEWEST_WORDS = 256
 _MOST_DENSITY = 0.05
 _MOST_TIMED_ROWS = 20_000
+_MOST_TIMED_COLUMNS = 16_384
 
 
 class Relations(NamedTuple):
@@ -122,7 +123,13 @@ def _as_features(rows: Rows, input_rows: np.ndarray) -> np.ndarray:
 def _n_series(features: Dataset, indices: np.ndarray) -> int:
     most_rows = min(_MOST_TIMED_ROWS, BUDGET.sample // (32 * features.n_features))
     known = indices[indices >= 0][:most_rows]
-    return interleaved_series(features.flat(known), features.label_groups[known])
+    stride = math.ceil(features.n_features / _MOST_TIMED_COLUMNS)
+
+    def read(part: slice) -> np.ndarray:
+        return features.flat(known[part])[:, ::stride].copy()
+
+    values = np.concatenate(list(in_steps(read, len(known), features.n_features)))
+    return interleaved_series(values, features.label_groups[known])
 
 
 def _exact_duplicates(rows: Rows) -> np.ndarray:

@@ -17,7 +17,7 @@ from keras_dbc.models.tables import Read
 from keras_dbc.models.trace import rows_to_trace
 from keras_dbc.tasks import Opaque
 from keras_dbc.utils.budget import BUDGET, Chunks, Cost, round_up
-from keras_dbc.utils.convert import concatenate_padded
+from keras_dbc.utils.convert import gather_padded
 from keras_dbc.utils.errors import TargetsError, warn
 from keras_dbc.utils.failures import explained
 from keras_dbc.utils.seeds import Seed
@@ -123,8 +123,7 @@ class Features:
             with explained(lambda error: cannot_call(error, leaves)):
                 return trained.features(leaves, padded_rows) if trained else leaves
 
-        parts = chunks.map(run, len(rows))
-        return [concatenate_padded(list(column)) for column in zip(*parts, strict=True)]
+        return gather_padded(chunks.map(run, len(rows)), len(rows))
 
     def inputs_of(self, trained: TrainedPart | None, rows: np.ndarray) -> list[np.ndarray]:
         """What this part of the model takes, for any rows of `inputs`."""
@@ -132,6 +131,8 @@ class Features:
             return self.inputs.take(rows)
         own = self.trained.example if self.trained else []
         if _all_equal(own, trained.example):
+            if np.array_equal(rows, self.input_rows):
+                return self.data.take(slice(None))  # This is no copy.
             return self.of_rows(rows)
         return self.run_up_to(trained, rows, self.inputs.take)
 

@@ -153,6 +153,10 @@ class Budget:
         most_rows = self.most_rows // 4 if has_backbone else self.most_rows
         return min(max(256, self.sample // row_bytes), most_rows)
 
+    def telling_rows(self, n_features: int) -> int:
+        """The most rows that are held at once to tell what the features are like."""
+        return max(32, self.step // (2 * n_features))
+
     def batch_rows(self, n_features: int, has_backbone: bool) -> int:
         """The batch size for a model's fixed part."""
         if has_backbone:

@@ -1,7 +1,7 @@
 """Converts arrays of any library to NumPy or SciPy, whichever backend Keras runs on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -67,6 +67,21 @@ def to_sparse(value: UserArray) -> sparse.csr_array | None:
     rows = indices[0]
     columns = np.ravel_multi_index(tuple(indices[1:]), row_shape)
     return sparse.csr_array((to_numpy(values), (rows, columns)), (n_rows, math.prod(row_shape)))
+
+
+def gather_padded(batches: Iterable[list[np.ndarray]], n_rows: int) -> list[np.ndarray]:
+    """`concatenate_padded` for each array of the batches, of which only one is held at a time."""
+    joined: list[np.ndarray] = []
+    start = 0
+    for leaves in batches:
+        joined = joined or [np.zeros((n_rows, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+        for index, leaf in enumerate(leaves):
+            padded = concatenate_padded([joined[index][:0], leaf])
+            if (padded.shape[1:], padded.dtype) != (joined[index].shape[1:], joined[index].dtype):
+                joined[index] = concatenate_padded([joined[index], padded[:0]])
+            joined[index][start : start + len(leaf)] = padded
+        start += len(leaves[0])
+    return joined
 
 
 def concatenate_padded(parts: list[np.ndarray]) -> np.ndarray:
