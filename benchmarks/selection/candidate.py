@@ -102,7 +102,7 @@ class Candidate:
 
     @functools.cached_property
     def standing(self) -> Bootstrap:
-        return self.estimates.bootstraps()["accuracy"]
+        return self.estimates.bootstraps["accuracy"]
 
 
 Contest = list[Candidate]

@@ -282,7 +282,7 @@ def _verdict(measured: dict[ModelName, _Measured], metric: str | None) -> _Verdi
         caveat = f"Cannot tell which model is best: {error}."
         warn(caveat)
         return _Verdict(None, metric or "", None, tuple(measured), caveat)
-    by_model = {name: each.estimates.bootstraps() for name, each in evidence.items()}
+    by_model = {name: each.estimates.bootstraps for name, each in evidence.items()}
     metric = metric or shared_metric([list(by_key) for by_key in by_model.values()])
     for name, by_key in by_model.items():
         if metric not in by_key:

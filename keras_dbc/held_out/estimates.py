@@ -128,6 +128,7 @@ class Estimates:
         resampled = np.array([task.accuracy(sample, threshold) for sample in samples])
         return value, self._interval(key, value, resampled)
 
+    @functools.cached_property
     def bootstraps(self) -> dict[str, Bootstrap]:
         """By each metric that is one number with a direction. Rows count as they do in training."""
         weights = self.held_out.row_weights

@@ -171,7 +171,7 @@ class Findings:
             evidence = self._best_evidence(epoch)
             if evidence:
                 estimates = evidence.estimates
-                return Bootstraps(estimates.bootstraps(), estimates.basis, estimates.metrics)
+                return Bootstraps(estimates.bootstraps, estimates.basis, estimates.metrics)
         return None
 
     def confusions(self, epoch: int) -> Confusions | None:

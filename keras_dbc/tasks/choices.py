@@ -68,11 +68,13 @@ class ChoiceTask(Task):
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         return special.softmax(self.logits(outputs), axis=2)
 
-    def choices(self, predictions: Predictions) -> Choices:
+    def _labels_and_weights(self, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
         labels = self._labels(predictions.y, self._by_decision(predictions.outputs).shape)
         weights = predictions.weights.reshape(len(labels), -1)
-        weights = np.broadcast_to(weights, labels.shape)
-        return Choices(self.logits(predictions.outputs), labels, weights)
+        return labels, np.broadcast_to(weights, labels.shape)
+
+    def choices(self, predictions: Predictions) -> Choices:
+        return Choices(self.logits(predictions.outputs), *self._labels_and_weights(predictions))
 
     def _judge_decisions(self, choices: Choices, evidence: Evidence) -> list[Judgement]:
         """Which of the rows' labels are wrong, in each decision."""
@@ -96,13 +98,17 @@ class ChoiceTask(Task):
         return math.log(threshold / (1 - threshold))
 
     def accuracy(self, predictions: Predictions, threshold: float | None) -> float:
-        choices = self.choices(predictions)
-        answers = choices.logits.argmax(axis=2)
+        outputs = self._by_decision(predictions.outputs)
+        labels, weights = self._labels_and_weights(predictions)
         if threshold is not None:
-            answers = choices.probabilities[..., 1] > threshold
-        if not choices.weights.any():
+            answers = self.probabilities(predictions.outputs)[..., 1] > threshold
+        elif outputs.shape[2] > 1:
+            answers = outputs.argmax(axis=2)  # Logits and probabilities agree on that.
+        else:
+            answers = self.logits(predictions.outputs).argmax(axis=2)
+        if not weights.any():
             return math.nan
-        return float(np.average(answers == choices.labels, weights=choices.weights))
+        return float(np.average(answers == labels, weights=weights))
 
     def _shares(self, choices: Choices) -> np.ndarray:
         """(1 or decisions, choices) of the labels."""

@@ -123,7 +123,7 @@ def _log_posterior(
     """Of each row's true class, up to a constant."""
     _, duplicates = np.unique(duplicates, return_inverse=True)
     evidence = np.zeros((duplicates.max() + 1, logits.shape[1]))
-    np.add.at(evidence, duplicates, np.log(noise.table.T[labels]))
+    np.add.at(evidence, duplicates, np.log(noise.table.T)[labels])
     return noise.log_priors(logits) + evidence[duplicates]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from keras_dbc.tasks.base import Evidence, Predictions, Suspects
-from keras_dbc.tasks.choices import Choices, ChoiceTask
+from keras_dbc.tasks.choices import ChoiceTask
 from keras_dbc.tasks.label_noise import judge_labels
 
 
@@ -35,15 +35,15 @@ class Positions(ChoiceTask):
     def _by_decision(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.reshape(len(outputs), math.prod(self._shape_of(outputs)), -1)
 
-    def choices(self, predictions: Predictions) -> Choices:
+    def _labels_and_weights(self, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
         shape = self._shape_of(predictions.outputs)
         weights = predictions.weights
         weights = weights.reshape(*weights.shape, *[1] * (1 + len(shape) - weights.ndim))
         weights = np.broadcast_to(weights, (len(weights), *shape))
-        choices = super().choices(predictions._replace(weights=weights))
-        y = predictions.y.reshape(*choices.labels.shape, -1)
+        labels, weights = super()._labels_and_weights(predictions._replace(weights=weights))
+        y = predictions.y.reshape(*labels.shape, -1)
         is_real = y.any(axis=2) if y.shape[2] > 1 else y[..., 0] != self._ignore_class
-        return choices._replace(weights=choices.weights * is_real)
+        return labels, weights * is_real
 
     def suspects(self, predictions: Predictions, evidence: Evidence) -> Suspects:
         logits, labels, weights = self.choices(predictions)
