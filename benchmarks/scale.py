@@ -2,14 +2,14 @@
 
 import argparse
 import contextlib
+import ctypes
+import gc
 import io
 import json
-import multiprocessing
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ import keras
 import numpy as np
 import pandas as pd
 from keras import layers
+from scipy import sparse
 
 import keras_dbc
 from benchmarks.speed.clock import PeakMemory
@@ -27,22 +28,27 @@ class Size(NamedTuple):
     rows: int = 20_000
     features: int = 20
     classes: int = 3
-    epochs: int = 4
+    epochs: int = 3
     side: int = 0  # of photos, which then take the place of the features
     form: str = "arrays"
+    folds: int | str = "auto"
 
 
 SERIES = {
     "rows": [Size(rows=n) for n in (20_000, 200_000, 2_000_000)],
-    "features": [Size(5000, features=n) for n in (100, 1000, 10_000)],
+    "no-folds": [Size(rows=n, folds=0) for n in (20_000, 200_000, 2_000_000)],
+    "features": [Size(2000, features=n) for n in (100, 1000, 10_000)],
     "classes": [Size(classes=n) for n in (10, 100, 1000)],
-    "epochs": [Size(128, epochs=n) for n in (20, 200, 2000)],
+    "epochs": [Size(128, epochs=2001)],
     "photos": [Size(200, side=n) for n in (22, 71, 224)],
-    "DataFrame": [Size(rows=n, form="DataFrame") for n in (20_000, 200_000)],
-    "PyDataset": [Size(rows=n, form="PyDataset") for n in (20_000, 200_000)],
+    "duplicates": [Size(rows=n, form="duplicates") for n in (10_000, 100_000)],
+    "DataFrame": [Size(rows=n, form="DataFrame") for n in (10_000, 100_000)],
+    "PyDataset": [Size(rows=n, form="PyDataset") for n in (10_000, 100_000)],
+    "sparse": [Size(2000, features=n, form="sparse") for n in (2000, 20_000)],
 }
 _BATCH_SIZE = 256
 _PHOTO_BATCH_SIZE = 16
+_WORDS = 50  # in a sparse row
 
 
 class Cost(NamedTuple):
@@ -71,9 +77,18 @@ def draw(size: Size) -> tuple[np.ndarray, np.ndarray]:
         x = rng.integers(160, size=(size.rows, size.side, size.side, 3), dtype="uint8")
         x[np.arange(size.rows), ..., y] += 90
         return x, y
+    if size.form == "sparse":
+        words = rng.integers(size.features, size=(size.rows, _WORDS))
+        words[:, 0] = y
+        cells = np.arange(size.rows).repeat(_WORDS), words.ravel()
+        shape = size.rows, size.features
+        return sparse.csr_matrix((np.ones(words.size, "float32"), cells), shape), y
     centres = rng.standard_normal((size.classes, size.features), "float32")
     x = rng.standard_normal((size.rows, size.features), "float32")
     x += centres[y] * np.float32(min(1, 5 / size.features**0.5))
+    if size.form == "duplicates":  # Each row has three near ones.
+        originals = rng.permutation(size.rows) // 4
+        return x[originals] + 0.01 * rng.standard_normal(x.shape, "float32"), y[originals]
     return x, y
 
 
@@ -96,6 +111,8 @@ def in_form(size: Size, x: np.ndarray, y: np.ndarray) -> tuple[object, object]:
 
 
 def cost_of(work: Callable[[], object]) -> Cost:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Memory that earlier work has freed would hide a rise.
     memory = PeakMemory()
     start = time.process_time()
     work()
@@ -121,15 +138,17 @@ def fit_costs(size: Size, x: np.ndarray, data: tuple) -> tuple[keras.Model, dict
     with tempfile.TemporaryDirectory() as folder:
         backup = keras.callbacks.BackupAndRestore(f"{folder}/backup")
         bare, bare_memory = fit(size._replace(epochs=3), build(size, x), data, backup)
-        callback = keras_dbc.DBCCallback(log_dir=f"{folder}/logs")
+        callback = keras_dbc.DBCCallback(log_dir=f"{folder}/logs", folds=size.folds)
         stopper = keras_dbc.DBCEarlyStopping(patience=size.epochs, verbose=0)
         ours, memory = fit(size, model, data, callback, stopper, backup)
-    late = float(np.median(ours[1:-1][-16:]))
+    if size.epochs > Size().epochs:
+        around = {epoch: ours[epoch - 16 : epoch] for epoch in (20, 200, 2000)}
+        return model, {f"epoch {at:,}": Cost(times.mean()) for at, times in around.items()}
     return model, {
         "bare epoch": Cost(bare[1], bare_memory),
-        "late epoch": Cost(late, memory),
-        "set-up": Cost(ours[0] - bare[0] - (np.median(ours[1:-1][:16]) - bare[1])),
-        "end": Cost(ours[-1] - late),
+        "epoch": Cost(ours[1], memory),
+        "set-up": Cost(ours[0] - bare[0] - (ours[1] - bare[1])),
+        "end": Cost(ours[2] - ours[1]),
         "report": cost_of(callback.report),
     }
 
@@ -138,10 +157,10 @@ def measure(size: Size) -> dict[str, Cost]:
     x, y = draw(size)
     data = in_form(size, x, y)
     model, costs = fit_costs(size, x, data)
-    if size.epochs > Size().epochs:
+    if size.epochs > Size().epochs or size.folds == 0:
         return costs
-    held_out = x[: len(x) // 5], y[: len(x) // 5]
-    ends = x[: len(x) // 10], x[-(len(x) // 10) :]
+    held_out = x[: size.rows // 5], y[: size.rows // 5]
+    ends = x[: size.rows // 10], x[-(size.rows // 10) :]
     functions = {
         "local_dbc": lambda: keras_dbc.local_dbc(model, *data, n_pairs="auto"),
         "global_dbc": lambda: keras_dbc.global_dbc(model, *data, n_pairs=200),
@@ -154,11 +173,9 @@ def measure(size: Size) -> dict[str, Cost]:
     return costs | {name: cost_of(work) for name, work in functions.items()}
 
 
-def measure_when_warm(size: Size) -> dict[str, Cost]:
-    """A small run first loads all that a process loads once."""
+def measure_quietly(size: Size) -> dict[str, Cost]:
     warnings.simplefilter("ignore", keras_dbc.DBCWarning)
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        measure(Size(300, form=size.form))
         return measure(size)
 
 
@@ -175,22 +192,22 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Path(".cache/scale"))
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
+    measure_quietly(Size(300))  # This loads all that a process loads once.
     for name in args.series:
+        sizes = SERIES[name]
         columns = []
-        for size in SERIES[name]:
+        for size in sizes:
             stored = args.cache / f"{keras.backend.backend()} {' '.join(map(str, size))}.json"
             if not stored.exists():
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    stored.write_text(json.dumps(process.submit(measure_when_warm, size).result()))
-            columns.append(
-                {job: Cost(*cost) for job, cost in json.loads(stored.read_text()).items()}
-            )
-        field = next(f for f in Size._fields if len({getattr(s, f) for s in SERIES[name]}) > 1)
+                stored.write_text(json.dumps(measure_quietly(size)))
+            columns.append(json.loads(stored.read_text()))
         rows = []
         for job in columns[0]:
-            costs = [column[job] for column in columns]
+            costs = [Cost(*column[job]) for column in columns]
             rows.append([job, *map(cell, costs, [None, *costs])])
-        print_table([name, *(f"{field}={getattr(size, field):,}" for size in SERIES[name])], rows)
+        varied = (f for f in Size._fields if len({getattr(size, f) for size in sizes}) > 1)
+        field = next(varied, "epochs")
+        print_table([name, *(f"{field}={getattr(size, field):,}" for size in sizes)], rows)
 
 
 if __name__ == "__main__":

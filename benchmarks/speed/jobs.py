@@ -10,7 +10,7 @@ import keras
 from benchmarks.datasets import images, text
 from benchmarks.minilm import as_word_pieces
 from benchmarks.resnet import resnet18
-from benchmarks.speed import baselines, cases, costs, scale, small
+from benchmarks.speed import baselines, cases, costs, small
 from benchmarks.speed.clock import PeakMemory
 from benchmarks.speed.fits import fit_cost
 from benchmarks.speed.networks import small_vit
@@ -106,13 +106,6 @@ JOBS = {
     "analysis-fashion": functools.partial(analysis_cost, "fashion"),
     "analysis-photos": functools.partial(analysis_cost, "photos"),
     "memory-photos": photo_memory,
-    "long-fit": scale.long_fit,
-    "many-rows": scale.many_rows,
-    "many-classes": scale.many_classes,
-    "label-sets": scale.label_sets,
-    "suspects": scale.suspects,
-    "sparse": scale.sparse_matrix,
-    "referee": scale.referee,
 }
 
 
