@@ -1,4 +1,4 @@
-"""Draws the README's pictures into docs/images."""
+"""Draws the pictures of the README and the docs into docs/images."""
 
 import tempfile
 from pathlib import Path
@@ -40,8 +40,8 @@ def stand_ins() -> None:
     referee = Referee(x, y[:, None], np.ones(len(y)), np.arange(len(y)), 0)
     leads = np.diff([referee.scores(grid)[:, 0], model.predict_on_batch(grid)])
     titles = (
-        "1. A model memorises its training rows,\nwrong labels included",
-        "2. Stand-ins blend neighbouring rows.\nA simple referee checks their labels",
+        "1. A model memorises its training samples,\nwrong labels included",
+        "2. Stand-ins blend neighbouring samples.\nA simple referee checks their labels",
         "3. The model gets stand-ins wrong (×).\nThat error is the risk",
     )
     figure, panels = plt.subplots(1, 3, figsize=(12, 3.2), layout="constrained")
@@ -59,12 +59,13 @@ def stand_ins() -> None:
 
 
 def tab() -> None:
-    """A run with folds, on digits with a quarter of their labels spoiled."""
+    """A run with validation data and no folds, on digits with a quarter of their labels spoiled."""
     x, y = load_digits(return_X_y=True)
     y[::4] = y[::-4]
     with tempfile.TemporaryDirectory() as logs:
-        callbacks = [DBCCallback(log_dir=logs), DBCEarlyStopping()]
-        _mlp(64, 10, 2).fit(x, y, epochs=100, callbacks=callbacks, verbose=0)
+        callbacks = [DBCCallback(folds=0, log_dir=logs), DBCEarlyStopping()]
+        model = _mlp(64, 10, 2)
+        model.fit(x, y, epochs=100, validation_split=0.3, callbacks=callbacks, verbose=0)
         with tensorboard(logs) as url, browser() as (page, _):
             page.set_viewport_size({"width": 1280, "height": 1130})
             expect(open_tab(page, url).locator("#plane canvas")).to_be_visible()

@@ -173,6 +173,10 @@ def test_arrow_keys_step_through_the_measured_epochs_of_a_chart(view):
 
 
 def test_clicking_a_runs_name_leaves_the_table_where_it_is(view):
+    """The window is so tall that the table alone would need no scrolling."""
+    view.page.set_viewport_size({"width": 1280, "height": 1200})
+    view.show("a")
+    view.find("html").evaluate("node => node.scrollTo(0, 400)")
     button = view.row("digits").locator("button")
     button.scroll_into_view_if_needed()
     before = view.find("#comparison").bounding_box()["y"]
