@@ -70,16 +70,16 @@ def _on_changes(history: MetricHistory, first: int, last: int) -> str:
     flat = _change(history, DBC_FLAT, DBC_STDERR, first, last)
     changes = dbc.described("DBC") + (f", and {bend.described('bend')}" if bend else "")
     sentences = [f"From epoch {first + 1} to {last + 1}, {changes}."]
+    if bend and bend.is_clear:
+        degree = "more" if bend.last > bend.first else "less"
+        sentences.append(f"So the boundary has become {degree} curved.")
     if dbc.is_clear and flat:
         over_flat = _Change(dbc.first - flat.first, dbc.last - flat.last, dbc.noise)
         if flat.is_clear and not over_flat.is_clear:
             sentences.append(
-                "The flat reference moved with DBC, so that change is in where the boundary "
-                "passes between the samples, and not in its curves."
+                "The flat reference moved with DBC, so DBC's own change comes from where the "
+                "boundary passes between the samples."
             )
-    if bend and bend.is_clear:
-        degree = "more" if bend.last > bend.first else "less"
-        sentences.append(f"So the boundary has become {degree} curved.")
     sentences.append("That describes its shape, and not whether the model got better or worse.")
     return " ".join(sentences)
 
