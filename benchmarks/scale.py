@@ -32,14 +32,15 @@ class Size(NamedTuple):
     side: int = 0  # of photos, which then take the place of the features
     form: str = "arrays"
     folds: int | str = "auto"
+    with_functions: bool = True
 
 
 SERIES = {
     "rows": [Size(rows=n) for n in (20_000, 200_000, 2_000_000)],
-    "no-folds": [Size(rows=n, folds=0) for n in (20_000, 200_000, 2_000_000)],
+    "no-folds": [Size(n, folds=0, with_functions=False) for n in (200_000, 2_000_000)],
     "features": [Size(2000, features=n) for n in (100, 1000, 10_000)],
     "classes": [Size(classes=n) for n in (10, 100, 1000)],
-    "epochs": [Size(128, epochs=2001)],
+    "epochs": [Size(128, epochs=2001, with_functions=False)],
     "photos": [Size(200, side=n) for n in (22, 71, 224)],
     "duplicates": [Size(rows=n, form="duplicates") for n in (10_000, 100_000)],
     "DataFrame": [Size(rows=n, form="DataFrame") for n in (10_000, 100_000)],
@@ -137,7 +138,7 @@ def fit_costs(size: Size, x: np.ndarray, data: tuple) -> tuple[keras.Model, dict
     model = build(size, x)
     with tempfile.TemporaryDirectory() as folder:
         backup = keras.callbacks.BackupAndRestore(f"{folder}/backup")
-        bare, bare_memory = fit(size._replace(epochs=3), build(size, x), data, backup)
+        bare, bare_memory = fit(size._replace(epochs=2), build(size, x), data, backup)
         callback = keras_dbc.DBCCallback(log_dir=f"{folder}/logs", folds=size.folds)
         stopper = keras_dbc.DBCEarlyStopping(patience=size.epochs, verbose=0)
         ours, memory = fit(size, model, data, callback, stopper, backup)
@@ -157,7 +158,7 @@ def measure(size: Size) -> dict[str, Cost]:
     x, y = draw(size)
     data = in_form(size, x, y)
     model, costs = fit_costs(size, x, data)
-    if size.epochs > Size().epochs or size.folds == 0:
+    if not size.with_functions:
         return costs
     held_out = x[: size.rows // 5], y[: size.rows // 5]
     ends = x[: size.rows // 10], x[-(size.rows // 10) :]
@@ -190,11 +191,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", nargs="+", choices=list(SERIES), default=list(SERIES))
     parser.add_argument("--cache", type=Path, default=Path(".cache/scale"))
+    parser.add_argument("--fit-only", action="store_true", help="leaves the functions out")
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
-    measure_quietly(Size(300))  # This loads all that a process loads once.
+    # This loads all that a process loads once.
+    measure_quietly(Size(300, with_functions=not args.fit_only))
     for name in args.series:
         sizes = SERIES[name]
+        if args.fit_only:
+            sizes = [size._replace(with_functions=False) for size in sizes]
         columns = []
         for size in sizes:
             stored = args.cache / f"{keras.backend.backend()} {' '.join(map(str, size))}.json"
