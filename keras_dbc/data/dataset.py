@@ -13,6 +13,7 @@ from keras_dbc.data.hashing import Identity, flatten, scan, with_labels
 from keras_dbc.tasks import Task
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.budget import BUDGET
+from keras_dbc.utils.sorting import stable_order
 
 _SMALLEST_IMAGE = 8  # An image has at least this many pixels along each side.
 
@@ -81,6 +82,7 @@ class Dataset:
             hashes[usable], return_index=True, return_inverse=True
         )
         distinct = usable[first]
+        by_position = distinct[stable_order(positions[distinct])]
 
         counts = np.zeros(len(hashes), np.int64)
         counts[distinct] = np.bincount(inverse, facts.counts[usable])
@@ -89,7 +91,7 @@ class Dataset:
         return cls(
             structure=structure,
             columns=columns,
-            order=distinct[np.lexsort((positions[distinct], facts.labels[distinct]))],
+            order=by_position[np.argsort(facts.labels[by_position], kind="stable")],
             originals=originals,
             incomplete_rows=usable[~np.isfinite(positions[usable])],
             identity=Identity.of(distinct_hashes),

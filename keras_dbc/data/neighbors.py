@@ -19,6 +19,7 @@ PairTest = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 _MAX_STEP = 1024
 _ORIGIN_ROWS = 15
 _MANY_CANDIDATES = 16_384
+_SWEEPS = 16
 _MOST_PAIRS = 8192**2  # So many are all compared.
 _CELL_ROWS = 256
 _SKETCH_WIDTH = 16
@@ -60,6 +61,9 @@ def nearest_with_distances(
     distinct = np.concatenate([distinct, distinct_values(queries[~np.isin(queries, distinct)])])
     by_number = np.argsort(distinct)
     width = max(width, BUDGET.step // (8 * _MAX_STEP))
+    if len(candidates) > _MANY_CANDIDATES:
+        # They may be sorted. An early look at all parts rules most of the later ones out.
+        candidates = np.concatenate([candidates[start::_SWEEPS] for start in range(_SWEEPS)])
 
     def search(part: slice) -> tuple[np.ndarray, np.ndarray]:
         return _nearest_to(centred, distinct[part], candidates, k, width, groups)

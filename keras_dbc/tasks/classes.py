@@ -7,6 +7,7 @@ import numpy as np
 from keras_dbc.tasks.base import Evidence, Predictions, Suspects
 from keras_dbc.tasks.choices import ChoiceTask
 from keras_dbc.utils import checks
+from keras_dbc.utils.sorting import stable_order
 
 
 class Classes(ChoiceTask):
@@ -32,7 +33,7 @@ class Classes(ChoiceTask):
     ) -> np.ndarray:
         """The classes take turns for as long as each lasts."""
         turns = np.concatenate([rng.permutation(len(rows)) for rows in members.values()])
-        return order[np.argsort(turns + rng.random(len(turns)), kind="stable")]
+        return order[stable_order(turns + rng.random(len(turns)))]
 
     def sample(self, labels: np.ndarray, n_rows: int, class_rows: int) -> np.ndarray:
         """Where classes are too many for `class_rows` of each, some are left out."""

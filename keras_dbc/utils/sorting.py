@@ -8,6 +8,13 @@ def distinct_values(values: np.ndarray) -> np.ndarray:
     return np.unique(values, return_counts=True)[0]
 
 
+def stable_order(values: np.ndarray) -> np.ndarray:
+    """A stable `np.argsort`. Where no values tie, the other kind gives it in half the time."""
+    order = np.argsort(values)
+    ordered = values[order]
+    return order if (ordered[:-1] < ordered[1:]).all() else np.argsort(values, kind="stable")
+
+
 def inverse_permutation(order: np.ndarray) -> np.ndarray:
     """The `np.argsort` of a permutation, with no sorting."""
     inverse = np.empty_like(order)

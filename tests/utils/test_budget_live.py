@@ -10,6 +10,7 @@ from keras import layers
 
 from keras_dbc import DBCCallback, assess, data
 from keras_dbc.models.options import Options
+from keras_dbc.utils.convert import gather_padded
 from tests.helpers import (
     SMALL,
     Spy,
@@ -142,3 +143,14 @@ def test_many_classes_of_wide_rows_are_sampled_and_not_refused(budget, is_stream
         found = dbc_and_risk(model, *rows, **SMALL, layer="auto")
     assert found.valid_fraction > 0.5 and found.risk_applies
     assert np.isnan(assess(model, x, y).accuracy)
+
+
+@pytest.mark.any_backend
+def test_batches_are_gathered_as_keras_pads_them_and_are_not_all_held():
+    rng = np.random.default_rng(0)
+    batches = [rng.integers(9, size=(2, width)) for width in (3, 5, 2, 6, 4)]
+    (joined,) = gather_padded(([batch] for batch in batches), 10)
+    rows = [row for batch in batches for row in batch]
+    np.testing.assert_array_equal(joined, keras.utils.pad_sequences(rows, padding="post"))
+    megabytes = ([np.ones((1, 2**17))] for _ in range(20))
+    assert peak_of(lambda: gather_padded(megabytes, 20)) < 25
