@@ -156,7 +156,7 @@ def compare(
         metric: A key of `Assessment.metrics`. By default the first compiled metric that all the
             models share, or else the loss, without any penalty.
         validation_data, folds, groups, stand_ins: As for `assess`.
-        n_pairs: The number of local sets, or 0 to leave the boundary out.
+        n_pairs: The number of local sets, or 0 to leave the boundary out. So does leaving out `x`.
         x, y, n_neighbors, seed: As for `local_dbc`.
         from_logits, threshold, output, task, method, verbose: Likewise.
 

@@ -10,7 +10,7 @@ from keras_dbc.analysis.second_opinion import judge_without_folds, own_outputs
 from keras_dbc.data.addresses import Addressed, addressed
 from keras_dbc.data.streams import is_stream, may_be_one_shot
 from keras_dbc.folds.referee import referee_for
-from keras_dbc.held_out.suspects import suspects_of
+from keras_dbc.held_out.suspects import NO_EVIDENCE, suspects_of
 from keras_dbc.models.features import Features
 from keras_dbc.models.model_options import ModelOptions, StandInNames, check_model
 from keras_dbc.models.options import FoldsChoice, Options
@@ -153,7 +153,8 @@ def suspect_labels(
 
     For training rows, those are the folds of the model's fit. A light model that has none gets
     them, by training its architecture afresh. The referee also has a say on a classifier's labels,
-    and with no folds it takes their index.
+    and with no folds it takes their place. Where a ranking would be poor, the result is empty
+    and has a `caveat`.
 
     Args:
         model: A trained Keras model.
@@ -274,7 +275,7 @@ def _no_ranking(reason: str) -> SuspectLabels:
 def _ranked(suspects: Suspects, n: int | str | None) -> tuple[SuspectLabels, np.ndarray]:
     """The `n` most suspect, as yet without row numbers, and their indices among `suspects`."""
     if suspects.n_wrong is None or suspects.n_wrong_in_all is None:
-        raise LeftOutError("the held-out predictions are no better than a constant guess")
+        raise LeftOutError(NO_EVIDENCE)
     if n == "auto":
         n = max(1, suspects.n_wrong[1])
     order = np.argsort(-suspects.scores, kind="stable")[:n]  # type: ignore[misc]

@@ -37,7 +37,7 @@ def unshuffled(dataset: Stream, fills_batches: bool = False) -> Stream | None:
     """A pipeline over arrays without its shuffling, or None if it has a step that is not known.
 
     Args:
-        dataset: Stream stream.
+        dataset: Any stream.
         fills_batches: Whether a later map was traced for the batches' size. A short last batch
             that `dataset` would drop is then filled up with the first rows.
     """

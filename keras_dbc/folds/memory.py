@@ -129,7 +129,7 @@ class FoldRecord:
         found = self.checkpoints[epoch].held_out
         notes = [self.splits.sentence]
         if self.is_partial:
-            notes.append(f"They hold out only the {len(self.inputs):,} rows of the first epoch.")
+            notes.append(f"They hold out only the first epoch's {len(self.inputs):,} samples.")
         return Recorded(
             source=FOLDS,
             identity=self.identity,

@@ -57,13 +57,13 @@ def find_relations(
     indices = _as_features(rows, input_rows)
     n_series = 0 if rows.groups is not None else _n_series(profile.data, indices)
     if n_series >= n_folds and (indices >= 0).all():
-        note = f"hold out whole series, as {n_series} of them take turns in the rows"
+        note = f"hold out whole series, as {n_series} of them take turns in the data"
         return Relations(np.arange(n_rows) % n_series, sources, note)
     if n_series:
         # Where several series take turns, each has fewer rows, and so needs longer blocks.
         n_blocks = n_folds * math.ceil(_BLOCKS_PER_FOLD / n_series)
         blocks = (np.cumsum(is_real) - 1) * n_blocks // is_real.sum()
-        note = "are blocks of consecutive rows, as neighbouring rows are alike"
+        note = "are blocks of consecutive samples, as neighbours are alike"
         gap = int(_GAP_SHARE * is_real.sum() / n_blocks)
         return Relations(blocks, sources, note, gap, np.arange(n_rows))
 
@@ -78,13 +78,13 @@ def find_relations(
         alike = _joined(_exact_duplicates(rows), near)
         note = "keep each of `groups` whole"
         if _joined(rows.groups, alike).max() + 1 < len(distinct_values(rows.groups)):
-            note += ", and train on no duplicate of a row that they hold out"
+            note += ", and train on no duplicate of a sample that they hold out"
         return Relations(rows.groups, sources, note, duplicates=alike)
     if is_too_long.any():
         return _stretches(profile, indices, near, is_too_long, sources, n_folds)
     groups = _joined(_exact_duplicates(rows), near)
     has_duplicates = groups.max() + 1 < n_rows or not is_real.all()
-    note = "keep duplicates of a row together" if has_duplicates else ""
+    note = "keep duplicates together" if has_duplicates else ""
     is_exact = bool(is_real.all()) and found is None
     return Relations(groups, sources, note, only_equal_rows=is_exact)
 
@@ -109,7 +109,7 @@ def _stretches(
         groups[own] += (stats.rankdata(starts[own], "min") - 1) * n_folds // len(own)
         n_overlapping = len(own) / np.ptp(starts[own])
         gap = max(gap, int(min(n_overlapping, _WIDEST_GAP * len(own) / n_folds)))
-    note = "are stretches of a series, as the rows are overlapping windows"
+    note = "are stretches of a series, as the samples are overlapping windows"
     return Relations(groups, sources, note, gap, np.lexsort([starts, series]))
 
 

@@ -63,7 +63,7 @@ class Splits:
         if self.splitter:
             return "The folds are those of `folds`."
         found = f"The folds {self.note}, and otherwise" if self.note else "The folds"
-        return f"{found} take rows to be independent. If some belong together, pass `groups=`."
+        return f"{found} take samples to be independent. If some belong together, pass `groups=`."
 
     def renumbered(self, numbers: np.ndarray) -> "Splits":
         """`numbers` has each row's new one."""

@@ -14,6 +14,8 @@ from keras_dbc.utils.sorting import distinct_values
 Referee = Callable[[np.ndarray], np.ndarray | None]
 """Gives its held-out probabilities for the rows with these ids, if it can."""
 
+NO_EVIDENCE = "the held-out predictions are too few, or no better than a constant guess"
+
 # These were chosen on the stopping benchmark's tuning runs.
 _MANY = 0.1  # of the labels, by the low count
 _TOO_MANY = 1 / 3  # by the high count. A model's own mistakes then pass for wrong labels.

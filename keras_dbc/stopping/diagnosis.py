@@ -30,10 +30,12 @@ def diagnosed(
     is_untested = decision.best_epoch not in (None, epoch)  # as the starting weights may be
     if skill < _CLEAR_SKILL and not is_untested:
         if skill < _SOME_SKILL or held_out.n_rows >= _ENOUGH_ROWS:
-            sentence = f"On held-out rows the model is no better than a constant guess: {figure}."
+            sentence = (
+                f"On held-out samples the model is no better than a constant guess: {figure}."
+            )
             return decision._replace(status="not learning", sentence=sentence)
         sentence = (
-            f"{held_out.n_rows} held-out rows are too few to show that the model beats a constant "
+            f"{held_out.n_rows} held-out samples are too few to show that the model beats a constant "
             f"guess. {decision.sentence}"
         )
         return decision._replace(status="cannot tell", sentence=sentence)

@@ -79,7 +79,7 @@ def test_short_epochs_go_on_through_the_rows(is_stream):
     batches = in_order(70)
     by_epoch = [batches[:2], batches[2:], batches[:2]]
     assert_plain(logs, model, by_epoch, np.arange(40 if is_stream else 70))
-    assert ("only the 40 rows of the first epoch" in assess(model).sentence) == is_stream
+    assert ("only the first epoch's 40 samples" in assess(model).sentence) == is_stream
 
 
 @anywhere

@@ -118,7 +118,7 @@ def drifting(rng, n_rows, n_columns):
 def test_one_drifting_column_among_noise_shows_time_order():
     rng = np.random.default_rng(0)
     x = np.c_[drifting(rng, 800, 1), rng.normal(size=(800, 19))]
-    assert "blocks of consecutive rows" in splits_of(x, rng.integers(2, size=800)).sentence
+    assert "blocks of consecutive samples" in splits_of(x, rng.integers(2, size=800)).sentence
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -127,7 +127,7 @@ def test_independent_rows_show_no_time_order(seed):
     n_rows = rng.integers(50, 600)
     x = np.c_[rng.normal(size=(n_rows, 30)), rng.random((n_rows, 30)) < 0.03]
     sentence = splits_of(x, rng.integers(3, size=n_rows)).sentence
-    assert sentence.startswith("The folds take rows to be independent")
+    assert sentence.startswith("The folds take samples to be independent")
     assert "`groups=`" in sentence
 
 
@@ -139,7 +139,7 @@ def test_series_that_take_turns_are_held_out_whole():
 
 def test_classes_that_take_turns_in_one_series_are_held_out_in_blocks():
     x = drifting(np.random.default_rng(0), 1200, 10)
-    assert "blocks of consecutive rows" in splits_of(x, np.arange(1200) % 6).sentence
+    assert "blocks of consecutive samples" in splits_of(x, np.arange(1200) % 6).sentence
 
 
 def splits_for(stack, x, y, loss="sparse_categorical_crossentropy", **options):

@@ -161,4 +161,4 @@ def test_windows_of_one_series_are_held_out_in_blocks():
     series = np.cumsum(np.random.default_rng(0).normal(size=400)).astype("float32") / 10
     windows = np.lib.stride_tricks.sliding_window_view(series, 6)
     callback, _ = fit(regressor(width=2), windows[:, :4], windows[:, 4:], epochs=2)
-    assert "blocks of consecutive rows" in callback.report().assessment.sentence
+    assert "blocks of consecutive samples" in callback.report().assessment.sentence

@@ -173,7 +173,7 @@ def test_runs_that_are_clean_or_useless_have_no_suspects(view):
     expected = {
         "a": "Cannot tell, because the fit had neither folds nor validation data",
         "clean": "No validation label looks wrong",
-        "nothing": "Cannot tell, because the held-out predictions are no better than a constant",
+        "nothing": "Cannot tell, because the held-out predictions are too few, or no better",
         "lost": "Cannot tell, because there are no held-out predictions for this epoch",
     }
     for run, text in expected.items():

@@ -9,6 +9,7 @@ import numpy as np
 from keras_dbc.boundary.meter import Boundary, BoundaryMeter
 from keras_dbc.boundary.picture import Absent, Picture, pair_pictures, set_picture
 from keras_dbc.data import Dataset
+from keras_dbc.held_out.suspects import NO_EVIDENCE
 from keras_dbc.stopping.curves import Confusions
 from keras_dbc.tasks import Suspects
 from keras_dbc.tensorboard import schema
@@ -87,8 +88,7 @@ def suspects(
 ) -> schema.Diagnostics:
     """As many as look wrong. Their rows are shown from `data`, at any `indices` by id."""
     if found.n_wrong is None or found.n_wrong_in_all is None:
-        why = "the held-out predictions are no better than a constant guess"
-        return {"suspects": [], "no_suspects": why}
+        return {"suspects": [], "no_suspects": NO_EVIDENCE}
     listed: list[schema.Suspect] = []
     for rank, entry in enumerate(_worst(found)):
         row = int(found.rows[entry])
