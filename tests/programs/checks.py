@@ -10,7 +10,7 @@ from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, assess
 from tests.programs import fitting, plain_folds
 from tests.programs.program import as_numpy
 
-MOST_SEEDS = 10
+MOST_SEEDS = 40  # A precision that rests on two rows may be zero for dozens of them.
 
 
 def added(plain, ours):
