@@ -131,6 +131,37 @@ class ResetSteps(keras.callbacks.Callback):
         self.model.optimizer.iterations.assign(0)
 
 
+class SwitchOptimizer(keras.callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs=None):
+        if epoch == 1:
+            self.model.optimizer = keras.optimizers.SGD(0.1)
+
+
+@only_on("torch")
+def test_a_new_optimizer_ends_them_and_takes_none_of_their_steps():
+    model = trainable()
+    assert np.isnan(fit(model, SwitchOptimizer())["cv_loss"][-1])
+    assert int(model.optimizer.iterations) == 3
+
+
+def test_a_weight_that_a_callback_sets_after_validation_is_followed():
+    class Gate(layers.Layer):
+        def build(self, shape):
+            self.gain = self.add_weight((), "ones", trainable=False)
+
+        def call(self, x):
+            return self.gain * x
+
+    gate = Gate()
+    model = keras.Sequential([keras.Input((6,)), layers.Dense(2), gate, layers.Softmax()])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    closing = keras.callbacks.Callback()
+    closing.on_test_end = lambda logs: gate.gain.assign(0)
+    callbacks = [closing, DBCCallback(folds=2, n_pairs=0)]
+    logs = model.fit(X, Y, 45, 2, 0, callbacks, validation_data=(X[:9] + 1, Y[:9])).history
+    assert logs["cv_loss"][-1] == pytest.approx(np.log(2))
+
+
 @pytest.mark.parametrize(
     "change", [Clip, pytest.param(Halve, marks=anywhere), pytest.param(ResetSteps, marks=anywhere)]
 )

@@ -29,6 +29,7 @@ class Settings:
     def __init__(self, fit: MeasuredFit) -> None:
         model = fit.model
         self._model = model
+        self._optimizer = model.optimizer
         self._on_accelerator = fit.runtime.on_accelerator
         self._watches_steps = fit.callback_list.has_custom_step_hook
         self._trainable = model.trainable_variables
@@ -41,10 +42,12 @@ class Settings:
         self._attributes: Attributes | None = None
         self._by_step: dict[int, Setting] = {}
         self._first_values = self._values
+        self._have_steps_ended = False  # in this epoch
         self.obstacle: str | None = None
 
     def before_step(self, step: int) -> None:
         """Once every callback has had its turn."""
+        self._have_steps_ended = False
         if self._watches_steps:
             self._watch_next_call(step)
         elif step == 0:
@@ -118,16 +121,23 @@ class Settings:
         self._attributes = Attributes(model)
         return self._attributes if step == 0 or self._attributes != earlier else None
 
+    def after_steps(self) -> None:
+        """What has changed so far is the steps' doing, and what changes later a callback's."""
+        if not (self._watches_steps or self._have_steps_ended):
+            rates = {id(each) for each in self._settable if "learning_rate" in each.name}
+            self._changed_by_steps.update(self._differing(self._read(None)).keys() - rates)
+        self._have_steps_ended = True
+
     def take(self, holds_averages: bool) -> dict[int, Setting]:
         """Those of the epoch that has just ended. The model may hold its weights' averages now."""
+        if self._model.optimizer is not self._optimizer:
+            self.obstacle = "a callback replaced the optimizer, which they cannot follow"
+        self.after_steps()
         values = self._read(None)
-        rates = {id(each) for each in self._settable if "learning_rate" in each.name}
         late = self._differing(values)
-        if self._watches_steps:
-            if not holds_averages and self._weights not in (None, self._checksum(None)):
-                self.obstacle = CHANGED_WEIGHTS
-        else:
-            self._changed_by_steps.update(late.keys() - rates)
+        is_watched = self._watches_steps and not holds_averages
+        if is_watched and self._weights not in (None, self._checksum(None)):
+            self.obstacle = CHANGED_WEIGHTS
         self._values = values
         settings = self._by_step
         self._by_step = {}

@@ -143,6 +143,12 @@ class FoldsMeasurement(Measurement):
         self._settings = Settings(fit)
         self._settings.before_step(0)
         fit.callback_list.add_hook("on_train_batch_begin", self._before_step)
+        fit.callback_list.add_hook("on_test_begin", self._before_validation)
+
+    def _before_validation(self, logs: Logs | None = None) -> None:
+        if self._settings:
+            with Failure():  # The epoch's end meets the same error.
+                self._settings.after_steps()
 
     def _before_step(self, step: int, logs: Logs | None = None) -> None:
         if self._settings is None:
