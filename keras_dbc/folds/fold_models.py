@@ -15,7 +15,7 @@ from keras_dbc.folds.proof import Proof, trial_of
 from keras_dbc.folds.scoring import Passes
 from keras_dbc.folds.splits import Splits
 from keras_dbc.folds.table import Table
-from keras_dbc.models.attributes import Attributes, objects_preserved
+from keras_dbc.models.attributes import Attributes, is_read_by, objects_preserved
 from keras_dbc.utils.budget import Pace
 from keras_dbc.utils.errors import NoFoldsError
 from keras_dbc.utils.failures import attempt
@@ -105,14 +105,19 @@ class FoldModels:
         self.recipe.seen_attributes = first.settings[0].attributes or self.recipe.seen_attributes
         _, trial = self._runs(first, self.table.ids_in(first.batches, is_peek=True))
         model = self.recipe.model
+
+        def look_at_a_step() -> None:
+            self._copies.prepare(trial, itertools.chain(*self._tests))
+
         with self._copies.seeded(0):
             with objects_preserved(model) as changed:
-                self._copies.prepare(trial, itertools.chain(*self._tests))
-            if changed and runs_in_python(model):
-                raise NoFoldsError(
-                    f"a training step changes the model's `{changed[0]}`, which its copies would "
-                    "not get. Keep such state in weights or in a callback"
-                )
+                look_at_a_step()
+            for attribute in changed if runs_in_python(model) else ():
+                if is_read_by(look_at_a_step, attribute, model):
+                    raise NoFoldsError(
+                        f"a training step changes `{attribute.name}` of {attribute.owner.name!r}, "
+                        "which its copies would not get. Keep such state in weights or a callback"
+                    )
             while len(self._copies.ways) > 1 and not self._is_proven(trial):
                 self._drop_way()
         self._check_pace(self._copies.ways[0].pace)

@@ -1,14 +1,21 @@
 """What a model and its layers keep in plain Python attributes, which our calls must not move."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
 from keras_dbc.backends import keras_internals
+from keras_dbc.utils.failures import attempt
 
 _KERAS_FLAGS = ("built", "training", "stop_training", "stop_evaluating", "stop_predicting")
+
+
+class Attribute(NamedTuple):
+    owner: keras.Layer
+    name: str
 
 
 @contextlib.contextmanager
@@ -72,25 +79,42 @@ class Attributes:
 
 
 @contextlib.contextmanager
-def objects_preserved(model: keras.Model) -> Iterator[list[str]]:
-    """Afterwards, the model has its arrays and lists back. Gives the names of any that changed."""
-    state = vars(model)
-    saved = {
-        name: (value, list(value) if isinstance(value, list) else None)
-        for name, value in state.items()
+def objects_preserved(model: keras.Model) -> Iterator[list[Attribute]]:
+    """Afterwards, the model and its layers have their arrays and lists back.
+
+    It gives those that changed.
+    """
+    saved = [
+        (Attribute(owner, name), value, list(value) if isinstance(value, list) else None)
+        for owner in (model, *keras_internals.all_layers(model))
+        for name, value in vars(owner).items()
         if not name.startswith("_") and (isinstance(value, list) or hasattr(value, "shape"))
-    }
-    changed: list[str] = []
+    ]
+    changed: list[Attribute] = []
     try:
         yield changed
     finally:
-        for name, (value, items) in saved.items():
+        for attribute, value, items in saved:
+            state = vars(attribute.owner)
             has_grown = items is not None and len(items) != len(value)
             if has_grown:
                 value[:] = items
-            if has_grown or (state.get(name) is not value and not isinstance(value, np.number)):
-                state[name] = value
-                changed.append(name)
+            is_replaced = state.get(attribute.name) is not value
+            if has_grown or (is_replaced and not isinstance(value, np.number)):
+                state[attribute.name] = value
+                changed.append(attribute)
+
+
+def is_read_by(step: Callable[[], object], attribute: Attribute, model: keras.Model) -> bool:
+    """Or else it is only written, as the attention scores that a layer keeps for a plot are."""
+
+    def runs_without_it() -> bool:
+        with objects_preserved(model):
+            vars(attribute.owner)[attribute.name] = object()
+            step()
+        return True
+
+    return not attempt(runs_without_it)
 
 
 def _is_setting(name: str, value: object) -> bool:

@@ -379,6 +379,29 @@ def test_a_step_with_state_of_its_own_gets_no_folds_and_keeps_that_state(kind):
     assert sum(model.total) == 6
 
 
+@only_on("torch")
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_tensor_in_a_layers_attribute_stays_the_users(is_read):
+    class Centre(layers.Layer):
+        def build(self, shape):
+            self.mean = ops.zeros(shape[-1])
+
+        def compute_output_shape(self, shape):
+            return shape
+
+        def call(self, x, training=False):
+            if training:
+                self.mean = ops.mean(x.detach(), 0) + (self.mean / 2 if is_read else 0)
+            return x - self.mean if is_read else x
+
+    plain, ours = (stack(dense(), Centre) for _ in range(2))
+    plain.fit(X, Y, 20, 2, 0, shuffle=False)
+    logs = ours.fit(X, Y, 20, 2, 0, [DBCCallback(n_pairs=0)], shuffle=False).history
+    assert ("cv_loss" in logs) != is_read
+    for expected, found in zip(plain.get_weights(), ours.get_weights(), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
 @only_on("tensorflow")
 def test_a_loss_that_only_the_training_step_knows_is_not_scored(capsys):
     class HandTrained(keras.Sequential):
