@@ -13,6 +13,7 @@ from keras_dbc.backends.arrays import Tensor
 from keras_dbc.folds.batches import FirstEpoch
 from keras_dbc.folds.rows import Rows
 from keras_dbc.folds.splits import Splits
+from keras_dbc.folds.starting_weights import still_has
 from keras_dbc.held_out import RowFacts, Scores
 from keras_dbc.models.held_out import Recorded
 from keras_dbc.models.scoring import Predicted
@@ -86,6 +87,7 @@ class FoldRecord:
         task: As the rows were read, and the model's output bore out.
         is_partial: Whether the rows are only the first of a stream's.
         first_epoch: Those of a stream whose next fit may begin with others.
+        frozen: The `frozen_values` of the weights that the folds share with the model.
         curves: {key: {epoch: value}} of the scores.
         checkpoints: By epoch, those whose weights the model may end with.
         optimizer, iterations, optimizer_state: The model's, its steps, and the folds' at the end.
@@ -100,6 +102,7 @@ class FoldRecord:
     class_weight: Mapping[int, float] | None = None
     is_partial: bool = False
     first_epoch: FirstEpoch | None = None
+    frozen: dict[int, bytes] = field(default_factory=dict)
     curves: dict[str, dict[int, float]] = field(default_factory=dict)
     checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
     optimizer: "weakref.ref[keras.Optimizer] | None" = None
@@ -114,6 +117,8 @@ class FoldRecord:
 
     def epoch_of(self, model: keras.Model) -> int | None:
         """The latest whose weights the model has now."""
+        if not still_has(model, self.frozen):
+            return None
         return latest_match(model, {at: each.signature for at, each in self.checkpoints.items()})
 
     @functools.cached_property

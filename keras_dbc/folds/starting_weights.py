@@ -57,8 +57,25 @@ def own_weights(layer: keras.Layer) -> list[keras.Variable]:
 
 def first_values(layer: keras.Layer) -> bytes:
     """Only so many are read from the device."""
-    weights = own_weights(layer)
-    return b"".join(to_numpy(_first_of(weight.value)).tobytes() for weight in weights)
+    return b"".join(map(_values_of, own_weights(layer)))
+
+
+def frozen_values(model: keras.Model) -> dict[int, bytes]:
+    """Some of each frozen layer's weights, by their index in `model.weights`."""
+    layers = keras_internals.all_layers(model)
+    frozen = {id(w) for layer in layers if not layer.trainable for w in layer.non_trainable_weights}
+    weights = enumerate(model.weights)
+    return {index: _values_of(weight) for index, weight in weights if id(weight) in frozen}
+
+
+def still_has(model: keras.Model, values: Mapping[int, bytes]) -> bool:
+    """Whether these `frozen_values` are unchanged."""
+    weights = model.weights
+    return all(_values_of(weights[index]) == own for index, own in values.items())
+
+
+def _values_of(weight: keras.Variable) -> bytes:
+    return to_numpy(_first_of(weight.value)).tobytes()
 
 
 def _first_of(value: Tensor) -> Tensor:
@@ -90,9 +107,12 @@ def layers_that_saw(model: keras.Model, data: Dataset) -> list[keras.Layer]:
 def may_have_seen(caller: Caller, rows: Rows) -> bool:
     """Pretrained layers under a new head are taken to have learned from other data."""
     model = caller.model
-    if _has_new_head(model):
-        return False
-    return bool(ops.convert_to_numpy(model.optimizer.iterations)) or _beats_a_constant(caller, rows)
+    has_stepped = bool(ops.convert_to_numpy(model.optimizer.iterations))
+    if not _has_new_head(model):
+        return has_stepped or _beats_a_constant(caller, rows)
+    # A bias also stays where it was if the loss ignores it, or its output.
+    may_be_idle = has_stepped or len(keras.tree.flatten(rows.y)) > 1
+    return may_be_idle and _beats_a_constant(caller, rows)
 
 
 def _has_new_head(model: keras.Model) -> bool:

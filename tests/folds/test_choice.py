@@ -42,6 +42,31 @@ def test_layers_that_an_earlier_fit_trained_on_these_rows_get_none(is_frozen, fo
 
 
 @anywhere
+def test_folds_do_not_go_on_once_the_layer_that_they_shared_has_trained():
+    model = trainable()
+    for is_body_trained in (False, True):
+        for layer in model.layers:
+            layer.trainable = (layer.name == "hidden") == is_body_trained
+        model.compile(keras.optimizers.Adam(0.02), model.loss)
+        if is_body_trained:
+            model.fit(X, Y, epochs=2, verbose=0)
+        else:
+            assert "cv_loss" in fit(model)
+    assert "cv_loss" not in fit(model)
+
+
+@anywhere
+def test_an_output_that_the_loss_ignores_is_no_new_head():
+    inputs = keras.Input((6,))
+    hidden = layers.Dense(8, "relu")(inputs)
+    model = keras.Model(inputs, [layers.Dense(2, "softmax")(hidden), layers.Dense(1)(hidden)])
+    losses = ["sparse_categorical_crossentropy", "mse"]
+    model.compile(keras.optimizers.Adam(0.05), losses, loss_weights=[1.0, 0.0])
+    model.fit(X, [Y, X[:, 0]], epochs=20, verbose=0)
+    assert "cv_loss" not in fit(model, y=[Y, X[:, 0]])
+
+
+@anywhere
 def test_weights_that_are_set_back_get_folds_again():
     model = trainable()
     start = model.get_weights()

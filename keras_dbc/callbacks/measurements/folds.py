@@ -401,6 +401,7 @@ class FoldsMeasurement(Measurement):
         """Leave what a second fit needs in order to go on."""
         if self._models:
             self._record.optimizer = weakref.ref(self.fit.model.optimizer)
+            self._record.frozen = starting_weights.frozen_values(self.fit.model)
             self._record.iterations = n_steps_of(self.fit.model)
             self._record.optimizer_state = self._models.state().on_host().optimizer
             self._record.move_to_host()
