@@ -27,7 +27,7 @@ def trial_of(steps: Steps, batch: np.ndarray) -> Steps:
     n_copies, _, size = steps.rows.shape
     rows = np.tile(np.resize(batch, size), (n_copies, 1, 1))
     counts = np.zeros((n_copies, 1), steps.counts.dtype)
-    counts[-1] = min(size, max(2, round(_OWN_SHARE * size)))
+    counts[-1] = np.clip(round(_OWN_SHARE * size), min(2, size - 1) or 1, size)
     return Steps(rows, counts, steps.widths)
 
 
