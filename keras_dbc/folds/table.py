@@ -15,6 +15,8 @@ from keras_dbc.utils.budget import in_steps
 from keras_dbc.utils.convert import concatenate_padded
 from keras_dbc.utils.errors import NoFoldsError
 
+_BUCKETED = 0.95  # of the rows. A few may end in a true zero, and so look shorter.
+
 
 class Table:
     """A row's id is its number among the `rows`. Rows that a stream shows later come after those.
@@ -51,6 +53,7 @@ class Table:
         self._times_seen = np.zeros(len(rows), int)  # by the first of equal rows
         self._index()
         self._shapes: set[Shapes] = set()
+        self._is_bucketed: bool | None = None  # as the first epoch shows
         self.n_rows = len(rows)
         leaves = self._as_fed(slice(None)) if trained is None else self._of_features(trained)
         self.n_inputs = len(leaves) - len(self._targets)
@@ -98,9 +101,15 @@ class Table:
         Only a stream that gives other rows on each pass has more than there is room for.
         """
         has_grown = self._widen(log)
+        has_new_rows = self._add_rows(log)
+        if self._is_bucketed is None:
+            self._is_bucketed = self._has_buckets(log)
+        return has_grown or has_new_rows
+
+    def _add_rows(self, log: BatchLog) -> bool:
         is_new = self._sorted[self._first_index(log.hashes)] != log.hashes
         if not is_new.any():
-            return has_grown
+            return False
         hashes, first = np.unique(log.hashes[is_new], return_index=True)
         end = self.n_rows + len(hashes)
         if end > len(self.leaves[0]):
@@ -154,31 +163,51 @@ class Table:
 
     @property
     def pads_targets(self) -> bool:
-        return len({shapes[self._n_fed] for shapes in self._shapes}) > 1
+        return len({shapes[self._n_fed :] for shapes in self._shapes}) > 1
 
     def in_batches(self, ids: np.ndarray, size: int) -> list[Batch]:
-        """Each has the shortest of `fit`'s lengths that holds its rows."""
-        parts = np.split(ids, np.arange(size, len(ids), size))
+        """Each has the shortest of `fit`'s lengths that holds its rows.
+
+        If `fit`'s batches each have rows of one length, so do these, and none is padded.
+        """
         whole = (0,) * len(self.leaves)
         if len(self._shapes) == 1:
-            return [Batch(part, whole) for part in parts]
-        by_size = sorted(self._shapes, key=lambda shapes: (sum(map(math.prod, shapes)), shapes))
-        candidates = [self.widths_of(shapes) for shapes in by_size]
+            return [Batch(ids[at : at + size], whole) for at in range(0, len(ids), size)]
+        holds = self._holding(ids)
+        buckets = holds.argmax(axis=1) if self._is_bucketed else np.zeros(len(ids), int)
+        candidates = self._candidates()
         batches = []
-        for part in parts:
-            lengths = [_length(leaf[part]) for leaf in self.leaves]
-            holding = (widths for widths in candidates if _holds(widths, lengths))
-            batches.append(Batch(part, next(holding, whole)))
+        for bucket in np.unique(buckets):
+            members = np.flatnonzero(buckets == bucket)
+            for part in np.split(members, np.arange(size, len(members), size)):
+                batches.append(Batch(ids[part], candidates[holds[part].all(axis=0).argmax()]))
         return batches
 
+    def _candidates(self) -> list[Widths]:
+        """Those of `fit`'s batches from short to long, and last the table's own."""
+        by_size = sorted(self._shapes, key=lambda shapes: (sum(map(math.prod, shapes)), shapes))
+        return [*map(self.widths_of, by_size), (0,) * len(self.leaves)]
 
-def _length(rows: np.ndarray) -> int:
-    """Of the longest, without its padding."""
-    if rows.ndim < 2:
-        return 0
-    is_filled = rows.astype(bool).reshape(*rows.shape[:2], -1).any(axis=(0, 2))
-    return int(np.flatnonzero(is_filled).max(initial=-1)) + 1
+    def _holding(self, ids: np.ndarray) -> np.ndarray:
+        """(n, candidates) whether each holds the row."""
+        widths = np.array(self._candidates())
+        holds = np.ones((len(ids), len(widths)), bool)
+        for leaf, own in zip(self.leaves, widths.T, strict=True):
+            if own.any():
+                holds &= (own == 0) | (_lengths(leaf[ids])[:, None] <= own)
+        return holds
+
+    def _has_buckets(self, log: BatchLog) -> bool:
+        """Whether its rows came in the shortest batches that hold them."""
+        if len(self._shapes) == 1:
+            return False
+        candidates = self._candidates()
+        taken = [candidates.index(self.widths_of(shapes)) for shapes in log.shapes]
+        shortest = self._holding(self.ids_in(log, is_peek=True)).argmax(axis=1)
+        return bool(np.mean(shortest == np.repeat(taken, log.sizes)) >= _BUCKETED)
 
 
-def _holds(widths: Widths, lengths: Sequence[int]) -> bool:
-    return all(not width or length <= width for width, length in zip(widths, lengths, strict=True))
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    """Without their padding."""
+    is_filled = rows.astype(bool).reshape(*rows.shape[:2], -1).any(axis=2)
+    return (is_filled * np.arange(1, rows.shape[1] + 1)).max(axis=1, initial=0)

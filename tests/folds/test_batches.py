@@ -153,6 +153,21 @@ def test_batches_that_are_padded_each_to_its_own_length():
 
 
 @anywhere
+def test_rows_that_fit_takes_by_length_are_not_padded_when_they_are_scored():
+    x = [RNG.normal(3, 1, (length, 1)).astype("float32") for length in [3, 12] * 30]
+
+    def read(rows):
+        batch = np.stack([x[row] for row in rows])
+        return batch, batch.mean(axis=1)
+
+    mean = layers.GlobalAveragePooling1D()
+    model = keras.Sequential([keras.Input((None, 1)), mean, layers.Dense(1, None, False, "ones")])
+    model.compile("sgd", "mse")
+    logs = fit_on(model, read, [list(np.arange(60).reshape(30, 2).T.reshape(6, 10))], [two_folds()])
+    assert logs["cv_loss"][0] == pytest.approx(0, abs=1e-6)
+
+
+@anywhere
 def test_padded_targets_need_a_mask():
     with pytest.warns(DBCWarning, match="no folds, because .*Mask the padding"):
         fit_on(tagger(mask_zero=False), padded, [in_order(70)], [two_folds()])
