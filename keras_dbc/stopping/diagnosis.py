@@ -35,8 +35,8 @@ def diagnosed(
             )
             return decision._replace(status="not learning", sentence=sentence)
         sentence = (
-            f"{held_out.n_rows} held-out samples are too few to show that the model beats a constant "
-            f"guess. {decision.sentence}"
+            f"{held_out.n_rows} held-out samples are too few to show that the model beats a "
+            f"constant guess. {decision.sentence}"
         )
         return decision._replace(status="cannot tell", sentence=sentence)
     if held_out.is_loss:
