@@ -1,6 +1,6 @@
 """What our callbacks share: they can be copied and pickled at any time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
 import keras
@@ -46,3 +46,4 @@ class MeasuringCallback(CopyableCallback):
 
     name: str | None = None  # An earlier release's pickle has none.
     log_dir: str | None
+    fixed_keys: Collection[str]  # those that its measurements declare

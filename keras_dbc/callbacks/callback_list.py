@@ -117,7 +117,9 @@ class CallbackListAdapter:
 
     @functools.cached_property
     def our_keys(self) -> OurKeys:
-        return OurKeys(self.owner.model, {prefix_of(each.name) for each in self.measuring})
+        prefixes = {prefix_of(each.name) for each in self.measuring}
+        fixed = {key for each in self.measuring for key in each.fixed_keys}
+        return OurKeys(self.owner.model, prefixes, fixed)
 
     @property
     def trial(self) -> Trial | None:
@@ -136,7 +138,7 @@ class CallbackListAdapter:
     @functools.cached_property
     def demanded_keys(self) -> list[str]:
         """Those of the owner's keys, less its name, that a callback is to monitor or tune on."""
-        own = OurKeys(self.owner.model, [self.prefix])
+        own = OurKeys(self.owner.model, [self.prefix], self.our_keys.fixed)
         keys = [key for callback in self.callbacks for key in watched_keys(callback, own)]
         return [key.removeprefix(self.prefix) for key in keys]
 

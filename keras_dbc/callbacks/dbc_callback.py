@@ -16,6 +16,7 @@ from keras_dbc.callbacks.callback_list import CallbackListAdapter, find_fit
 from keras_dbc.callbacks.continuing import Continuation
 from keras_dbc.callbacks.log_folder import destination
 from keras_dbc.callbacks.measured_fit import Display, MeasuredFit
+from keras_dbc.callbacks.measurements.listed import FIXED_KEYS
 from keras_dbc.callbacks.recorder import Recorder
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.callbacks.training_data import TrainingData
@@ -89,6 +90,7 @@ class DBCCallback(MeasuringCallback):
         (3, 2)
     """
 
+    fixed_keys = FIXED_KEYS
     _fit: Recorder | None
 
     def __init__(

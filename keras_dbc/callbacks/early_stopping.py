@@ -14,7 +14,8 @@ from keras_dbc.callbacks.base import CopyableCallback, Logs, PickledState
 from keras_dbc.callbacks.callback_list import CallbackListAdapter, find_fit
 from keras_dbc.callbacks.dbc_callback import DBCCallback
 from keras_dbc.callbacks.final_weights import as_if_ended, restore, snapshot
-from keras_dbc.callbacks.keys import FIXED_KEYS, KEYS, mode_by_name, mode_of
+from keras_dbc.callbacks.keys import KEYS, mode_by_name, mode_of
+from keras_dbc.callbacks.measurements.listed import FIXED_KEYS
 from keras_dbc.callbacks.state import TrainingState
 from keras_dbc.legacy.callbacks import stopper_in_format_4
 from keras_dbc.stopping.curves import (

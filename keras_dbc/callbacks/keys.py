@@ -8,7 +8,7 @@ import keras
 from keras_dbc.backends import keras_internals
 from keras_dbc.models import directions
 from keras_dbc.models.losses import output_names
-from keras_dbc.stopping.curves import AUTO, CV_PREFIX, HELD_OUT_ERROR
+from keras_dbc.stopping.curves import AUTO, CV_PREFIX
 from keras_dbc.utils.keys import split_key
 
 # Each key logs an attribute of `LocalDBC`.
@@ -21,7 +21,6 @@ KEYS = {
     "dbc_risk": "risk",
 }
 BOUNDARY_KEYS = [key for key in KEYS if key != "dbc_risk"]
-FIXED_KEYS = [*KEYS, HELD_OUT_ERROR]  # The folds' keys depend on the model's metrics.
 
 
 def metric_names(model: keras.Model) -> set[str]:
@@ -39,6 +38,7 @@ class OurKeys:
 
     model: keras.Model
     prefixes: Collection[str]
+    fixed: Collection[str]  # all but those of the folds
 
     def __contains__(self, key: object) -> bool:
         """A "cv_" key that names no metric is taken to be the user's own."""
@@ -48,7 +48,7 @@ class OurKeys:
         if prefix not in self.prefixes:
             return False
         if not key.startswith(CV_PREFIX):
-            return plain in FIXED_KEYS
+            return plain in self.fixed
         return bool(mode_by_name(key)) or keras_internals.metric_behind(self.model, key) is not None
 
 

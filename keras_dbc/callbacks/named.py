@@ -5,7 +5,7 @@ import re
 
 from keras_dbc.backends.keras_internals import monitored_by
 from keras_dbc.callbacks.callback_list import CallbackListAdapter
-from keras_dbc.callbacks.keys import FIXED_KEYS
+from keras_dbc.callbacks.measurements.listed import FIXED_KEYS
 from keras_dbc.models.options import Options
 from keras_dbc.stopping.curves import AUTO, CV_PREFIX
 

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from keras_dbc.boundary.meter import Boundary
 from keras_dbc.callbacks.base import Logs
 from keras_dbc.callbacks.details import Details, EpochResult
-from keras_dbc.callbacks.keys import FIXED_KEYS
 from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch
 from keras_dbc.callbacks.measurements.boundary import BoundaryMeasurement
 from keras_dbc.callbacks.measurements.group import Measurements
+from keras_dbc.callbacks.measurements.listed import FIXED_KEYS
 from keras_dbc.callbacks.measurements.risk import RiskMeasurement
 from keras_dbc.callbacks.named import ONLY_THE_BOUNDARY
 from keras_dbc.results.dbc import LocalDBC, local_result, with_risk_of

@@ -1,4 +1,4 @@
-"""The default curve of DBC."""
+"""The default curve of DBC, and a measurement that is added to the list."""
 
 import keras
 import numpy as np
@@ -6,9 +6,11 @@ import pytest
 from scipy import stats
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, local_dbc
+from keras_dbc.callbacks import recorder
+from keras_dbc.callbacks.measurements.base import Measurement
 from keras_dbc.utils.budget import SetPlan
 from tests.callbacks.test_early_stopping import FAIR, GOOD, run
-from tests.helpers import digit_reader, digits, frozen, read_events
+from tests.helpers import blobs, digit_reader, digits, frozen, read_events, trainable
 
 pytestmark = pytest.mark.any_backend
 
@@ -63,3 +65,22 @@ def test_a_costly_model_saves_its_sets_for_fewer_epochs_and_the_last(budget, lat
     assert np.isfinite(history["dbc_risk"]).all()
     assert np.flatnonzero(np.isfinite(history["dbc"])).tolist() == [0, 3, 6]
     assert [len(result.scores) for result in callback.results] == [40, 0, 0, 40, 0, 0, 40]
+
+
+def test_a_listed_measurement_is_logged_and_can_be_monitored(monkeypatch):
+    class Count(Measurement):
+        name = "count"
+        keys = ("count",)
+
+        def measure(self, epoch):
+            self.value = epoch.number
+
+        def note(self, epoch, failure):
+            return {"count": self.value}
+
+    monkeypatch.setattr(recorder, "MEASUREMENTS", [*recorder.MEASUREMENTS, Count])
+    monkeypatch.setattr(DBCCallback, "fixed_keys", [*DBCCallback.fixed_keys, "count"])
+    stopper = keras.callbacks.EarlyStopping("count", mode="max", patience=1)
+    callbacks = [stopper, DBCCallback(every=2, n_pairs=0)]
+    logs = trainable().fit(*blobs(), epochs=5, verbose=0, callbacks=callbacks).history
+    np.testing.assert_array_equal(logs["count"], [0, np.nan, 2, np.nan, 4])

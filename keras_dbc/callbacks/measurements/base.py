@@ -1,6 +1,7 @@
 """What every measurement provides."""
 
 import abc
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from keras_dbc.callbacks.base import Logs
@@ -23,23 +24,23 @@ class Epoch(NamedTuple):
 
 
 class Measurement(abc.ABC):
-    """Its methods are called in the order below. Any but `note` and `close` may raise.
+    """Its methods are called in the order below. Any but `close` may raise.
 
-    If `begin` or `prepare` does, it is left out of the fit. If `measure` does, that epoch's values
-    are NaN. The others go on either way. `group.py` has that policy.
+    If `begin` or `prepare` does, it is left out of the fit. If `measure` or `note` does, that
+    epoch's values are NaN. The others go on either way. `group.py` has that policy.
 
     Attributes:
         name: As in "no boundary, because".
-        keys: Those that it logs, once it is prepared.
+        keys: Those that it logs. Callbacks can monitor the ones that the class declares.
         recovers: Whether a later epoch may succeed after one has failed.
     """
 
     name: str
+    keys: Sequence[str] = ()
     recovers = True
 
     def __init__(self, fit: MeasuredFit) -> None:
         self.fit = fit
-        self.keys: list[str] = []
 
     @property
     def is_asked_for(self) -> bool:
@@ -52,8 +53,7 @@ class Measurement(abc.ABC):
     def begin(self) -> None:  # noqa: B027 (it is optional)
         """Just before the first step, when every callback has had its turn."""
 
-    @abc.abstractmethod
-    def prepare(self) -> None:
+    def prepare(self) -> None:  # noqa: B027 (it is optional)
         """At the end of the first epoch, when the rows of any stream are known."""
 
     def begin_epoch(self) -> None:  # noqa: B027 (it is optional)

@@ -42,10 +42,10 @@ class BoundaryMeasurement(Measurement):
     """
 
     name = "boundary"
+    keys = BOUNDARY_KEYS
 
     def __init__(self, fit: MeasuredFit) -> None:
         super().__init__(fit)
-        self.keys = list(BOUNDARY_KEYS)
         self.meter: BoundaryMeter | None = None
         self.latest = Boundary.of_no_sets(fit.options.n_neighbors)
         self._features: Features | None = None  # behind the meter

@@ -100,8 +100,9 @@ class Measurements:
                 continue
             with Failure() as failure:
                 measurement.measure(epoch)
-            self._measured[measurement] = failure
-            self.values |= measurement.note(epoch, failure)
+            with Failure() as in_noting:
+                self.values |= measurement.note(epoch, failure)
+            self._measured[measurement] = failure or in_noting
             if failure.is_out_of_memory:
                 measurement.close(failure.reason)
         return dict.fromkeys(self.keys, math.nan) | self.values

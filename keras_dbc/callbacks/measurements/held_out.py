@@ -3,7 +3,6 @@
 import math
 
 from keras_dbc.callbacks.base import Logs
-from keras_dbc.callbacks.measured_fit import MeasuredFit
 from keras_dbc.callbacks.measurements.base import Epoch, Measurement
 from keras_dbc.stopping.curves import HELD_OUT_ERROR, EpochMetrics
 from keras_dbc.stopping.sources import held_out_curve
@@ -15,10 +14,7 @@ class HeldOutMeasurement(Measurement):
     """It follows both in the list."""
 
     name = HELD_OUT_ERROR
-
-    def __init__(self, fit: MeasuredFit) -> None:
-        super().__init__(fit)
-        self.keys = [HELD_OUT_ERROR]
+    keys = (HELD_OUT_ERROR,)
 
     def prepare(self) -> None:
         if not self.fit.run.findings.has_held_out_rows:

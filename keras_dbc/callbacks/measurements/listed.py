@@ -15,3 +15,6 @@ _NAMES = (
 MEASUREMENTS: list[type[Measurement]] = [
     pkgutil.resolve_name(f"keras_dbc.callbacks.measurements.{name}") for name in _NAMES
 ]
+
+FIXED_KEYS = [key for kind in MEASUREMENTS for key in kind.keys]
+"""The folds' keys are not among them, as they depend on the model's metrics."""

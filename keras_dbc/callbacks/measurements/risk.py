@@ -38,10 +38,10 @@ class RiskMeasurement(Measurement):
     """
 
     name = "risk"
+    keys = (RISK,)
 
     def __init__(self, fit: MeasuredFit) -> None:
         super().__init__(fit)
-        self.keys = [RISK]
         self.meter: RiskMeter | None = None
         self.latest = Risk()
         self._features: Features | None = None  # behind the meter
