@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from keras import callbacks, ops
+from keras import callbacks, ops, optimizers
 
 from tests.programs.choices import AnyOf, Choices, OneOf, Option, both, given, unless
 from tests.programs.models import BUILT
@@ -73,6 +73,14 @@ class ClipWeights(callbacks.Callback):
             weight.assign(ops.clip(weight, -0.5, 0.5))
 
 
+class NewOptimizer(callbacks.Callback):
+    """Only PyTorch's step sees it."""
+
+    def on_epoch_begin(self, epoch, logs=None):
+        if epoch == 1:
+            self.model.optimizer = optimizers.SGD(RATE, momentum=0.5)
+
+
 class FreshStatistics(callbacks.Callback):
     """Keras builds a subclassed model on arbitrary memory, which reaches a module's statistics."""
 
@@ -115,6 +123,11 @@ def can_unfreeze(choices):
     return choices.has(*BUILT) and not choices.has("EMA", "accumulation", "mixed_float16")
 
 
+def can_replace_optimizer(choices):
+    others = "EMA", "mixed_float16", "BackupAndRestore", *UNFREEZING
+    return choices.has("torch") and not choices.has(*others)
+
+
 CAN_SET_RATE = given("constant rate")
 
 QUESTIONS = [
@@ -150,6 +163,7 @@ QUESTIONS = [
             Option(
                 UNFREEZING[2], 0.04, unfreeze(2), both(can_unfreeze, unless("jax", *UNFREEZING[:2]))
             ),
+            Option("new optimizer", 0.08, lambda _: NewOptimizer(), can_replace_optimizer),
         ],
     ),
     OneOf(
