@@ -20,11 +20,12 @@ from benchmarks.stopping import inputs
 from benchmarks.stopping.cases import PARTS, Case
 from benchmarks.stopping.models import build
 from benchmarks.stopping.training import logits_of
-from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, predictor
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, fold_models, predictor
 
 MODEL, PREDICTOR = "The model", "`predictor`"
 HOLD_OUT, BY_HAND = "Hold-out with temperature scaling", "Five fits by hand"
 VALIDATED = "Hold-out with `predictor`"
+PLAIN_MEAN = "Plain mean of the model and `fold_models`"
 _BINS, _PATIENCE = 15, 10
 
 Results = dict[str, dict[str, float]]  # by method
@@ -44,15 +45,24 @@ class _Logits(ClassifierMixin, BaseEstimator):
         return logits.argmax(axis=1)
 
 
-def scores(probabilities: np.ndarray, y: np.ndarray) -> dict[str, float]:
-    """An empty text can give NaN, which counts as an even guess."""
-    probabilities = np.nan_to_num(probabilities, nan=1 / probabilities.shape[1]).astype(float)
+def scores(probabilities: np.ndarray, case: Case, split: Split) -> dict[str, float]:
+    """An empty text can give NaN, which counts as an even guess.
+
+    `like_loss` is the log loss to expect were the test labels as often wrong as the training ones.
+    """
+    y = split.y_test
+    probabilities = np.nan_to_num(probabilities, nan=1 / split.n_classes).astype(float)
+    losses = -np.log(probabilities.clip(1e-15))
+    loss = losses[np.arange(len(y)), y].mean()
+    of_others = (losses.sum(axis=1).mean() - loss) / (split.n_classes - 1)
+    noise = np.nan if isinstance(case.noise, str) else case.noise
     is_right = probabilities.argmax(axis=1) == y
     confidence = probabilities.max(axis=1)
     bins = (confidence * _BINS).astype(int).clip(max=_BINS - 1)
     return {
         "accuracy": 100 * is_right.mean(),
-        "loss": -np.log(probabilities[np.arange(len(y)), y].clip(1e-15)).mean(),
+        "loss": loss,
+        "like_loss": (1 - noise) * loss + noise * of_others,
         "error": np.abs(np.bincount(bins, confidence - is_right)).sum() / len(y),
     }
 
@@ -61,16 +71,21 @@ def on_test(model: keras.Model, split: Split) -> np.ndarray:
     return logits_of(model, split.x_test, len(split.y_test))
 
 
+def mean_on_test(models: list[keras.Model], split: Split) -> np.ndarray:
+    return np.mean([special.softmax(on_test(model, split), axis=1) for model in models], axis=0)
+
+
 def ours(case: Case, split: Split, seed: int) -> Results:
     started = time.process_time()
     model = build(case, split, seed)
     callbacks = [DBCCallback(folds=5, n_pairs=0, seed=seed), DBCEarlyStopping(verbose=0)]
-    model.fit(split.x, split.y, case.batch_size, case.epochs, 0, callbacks)
+    history = model.fit(split.x, split.y, case.batch_size, case.epochs, 0, callbacks)
     found = predictor(model)
-    seconds = time.process_time() - started
+    cost = {"seconds": time.process_time() - started, "epochs": len(history.epoch)}
     return {
-        MODEL: scores(special.softmax(on_test(model, split), axis=1), split.y_test),
-        PREDICTOR: scores(on_test(found, split), split.y_test) | {"seconds": seconds},
+        MODEL: scores(mean_on_test([model], split), case, split),
+        PREDICTOR: scores(on_test(found, split), case, split) | cost,
+        PLAIN_MEAN: scores(mean_on_test([model, *fold_models(model)], split), case, split),
     }
 
 
@@ -88,12 +103,14 @@ def by_hand(case: Case, split: Split, seed: int) -> Results:
         data = rows_of(split.x, trained), split.y[trained]
         model.fit(*data, case.batch_size, case.epochs, 0, [stopper], validation_data=validation)
         fits.append((model, validation))
-    seconds = time.process_time() - started
-    mean = np.mean([special.softmax(on_test(model, split), axis=1) for model, _ in fits], axis=0)
-    return {BY_HAND: scores(mean, split.y_test) | {"seconds": seconds}} | _hold_out(*fits[0], split)
+    models = [model for model, _ in fits]
+    epochs = np.mean([len(model.history.epoch) for model in models])
+    cost = {"seconds": time.process_time() - started, "epochs": epochs}
+    together = scores(mean_on_test(models, split), case, split)
+    return {BY_HAND: together | cost} | _hold_out(*fits[0], case, split)
 
 
-def _hold_out(model: keras.Model, validation: tuple, split: Split) -> Results:
+def _hold_out(model: keras.Model, validation: tuple, case: Case, split: Split) -> Results:
     x, y = validation
     logits = np.nan_to_num(logits_of(model, x, len(y)))
     test_logits = np.nan_to_num(on_test(model, split))
@@ -104,8 +121,8 @@ def _hold_out(model: keras.Model, validation: tuple, split: Split) -> Results:
     found = on_test(predictor(model, validation_data=validation), split)
     n_changed = int((found.argmax(axis=1) != test_logits.argmax(axis=1)).sum())
     return {
-        HOLD_OUT: scores(expected, split.y_test),
-        VALIDATED: scores(found, split.y_test) | {"changed": n_changed},
+        HOLD_OUT: scores(expected, case, split),
+        VALIDATED: scores(found, case, split) | {"changed": n_changed},
     }
 
 
@@ -113,21 +130,30 @@ def _column(runs: dict[str, Results], method: str, key: str) -> np.ndarray:
     return np.array([results[method][key] for results in runs.values()])
 
 
+def _median_ratio(runs: dict[str, Results], method: str, key: str) -> float:
+    return float(np.nanmedian(_column(runs, method, key) / _column(runs, MODEL, key)))
+
+
 def print_methods(title: str, runs: dict[str, Results]) -> None:
-    print(f"\n| {title}, {len(runs)} runs | Accuracy | Log loss | Calibration error |")
-    print("|---|---|---|---|")
-    for method in (MODEL, PREDICTOR, HOLD_OUT, VALIDATED, BY_HAND):
+    columns = "Accuracy | Its median | Log loss | On like labels | Calibration error"
+    print(f"\n| {title}, {len(runs)} runs | {columns} |\n{'|---' * 6}|")
+    for method in (MODEL, PREDICTOR, PLAIN_MEAN, BY_HAND, HOLD_OUT, VALIDATED):
         gains = _column(runs, method, "accuracy") - _column(runs, MODEL, "accuracy")
-        ratio = np.median(_column(runs, method, "loss") / _column(runs, MODEL, "loss"))
+        loss, like_loss = (_median_ratio(runs, method, key) for key in ("loss", "like_loss"))
         error = _column(runs, method, "error").mean()
-        print(f"| {method} | {gains.mean():+.2f} | {ratio:.3f} | {error:.3f} |")
+        print(
+            f"| {method} | {gains.mean():+.2f} | {np.median(gains):+.2f} | {loss:.3f} | "
+            f"{like_loss:.3f} | {error:.3f} |"
+        )
 
 
 def print_details(runs: dict[str, Results]) -> None:
     seconds, of_hand = (_column(runs, method, "seconds") for method in (PREDICTOR, BY_HAND))
+    longer = _column(runs, PREDICTOR, "epochs") / _column(runs, BY_HAND, "epochs")
     print(
-        f"\nCPU seconds: {seconds.sum():.0f}, against {of_hand.sum():.0f} by hand. "
-        f"The median ratio is {np.median(seconds / of_hand):.2f}."
+        f"\nCPU seconds: {seconds.sum():.0f}, against {of_hand.sum():.0f} by hand. The median "
+        f"ratio is {np.median(seconds / of_hand):.2f}, and for an epoch "
+        f"{np.median(seconds / of_hand / longer):.2f}."
     )
     excess = _column(runs, VALIDATED, "error") - _column(runs, HOLD_OUT, "error")
     print(
@@ -171,6 +197,9 @@ def main() -> None:
         "All": runs,
         "Right labels": {case: runs[case] for case in runs if not case.noise},
         "Wrong training labels": {case: runs[case] for case in runs if case.noise},
+        "No batch normalisation": {
+            case: runs[case] for case in runs if case.model not in ("fcn", "residual")
+        },
     }
     for title, group in groups.items():
         if group:
