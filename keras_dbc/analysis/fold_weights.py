@@ -4,27 +4,28 @@ import keras
 import numpy as np
 
 from keras_dbc.folds import memory
+from keras_dbc.models.copier import Values, buffers_of, weights_of
+from keras_dbc.utils.convert import to_numpy
 
 
-def fold_weights(model: keras.Model) -> list[dict[int, np.ndarray]] | None:
-    """For each fold, its values by index in `model.weights`, at the epoch that the model holds.
+def fold_weights(model: keras.Model) -> list[Values]:
+    """Each fold's, at the epoch that the model holds. Empty if no folds were kept for that epoch.
 
-    Weights that the folds share with the model are absent. None if no folds were kept for the
-    model's present weights.
+    Weights that the folds share with the model are absent.
     """
     record = memory.last_record(model)
     epoch = record.epoch_of(model) if record else None
     if record is None or epoch is None:
-        return None
-    by_position = record.checkpoints[epoch].weights.on_host().weights
-    position_of = {id(variable): position for position, variable in enumerate(model.variables)}
-    indices = [position_of[id(weight)] for weight in model.weights]
+        return []
+    variables = [*model.variables, *buffers_of(model)]
+    by_index = record.checkpoints[epoch].weights.on_host().weights
+    weight_ids = set(map(id, weights_of(model)))
     stacked = {
-        index: by_position[position]
-        for index, position in enumerate(indices)
-        if position in by_position
+        id(variables[index]): values
+        for index, values in by_index.items()
+        if id(variables[index]) in weight_ids and np.any(values != to_numpy(variables[index]))
     }
     return [
-        {index: np.array(values[fold]) for index, values in stacked.items()}
+        {key: values[fold] for key, values in stacked.items()}
         for fold in range(len(record.splits.folds))
     ]

@@ -1,28 +1,37 @@
 """The models that a fit leaves behind: its folds, and their calibrated average."""
 
-import keras
-import numpy as np
+import contextlib
+import warnings
+from collections.abc import Iterator
 
-from keras_dbc import backends
+import keras
+
 from keras_dbc.analysis import held_out
 from keras_dbc.analysis.fold_weights import fold_weights
+from keras_dbc.analysis.members import Members, choose_members
+from keras_dbc.callbacks.final_weights import holding
 from keras_dbc.data.outputs import choose_output
 from keras_dbc.held_out import Output
+from keras_dbc.models import torch_modules
 from keras_dbc.models.calibrated import Scaling, combined
-from keras_dbc.models.copier import Copier
+from keras_dbc.models.copier import Copier, Values, weights_of
 from keras_dbc.models.ensemble import Ensemble
 from keras_dbc.models.examples import is_graph
 from keras_dbc.models.graph import as_graph, new_inputs
 from keras_dbc.models.losses import output_names
 from keras_dbc.models.model_options import ModelOptions, check_model
 from keras_dbc.models.options import Options
+from keras_dbc.results.findings import Evidence
 from keras_dbc.tasks import Opaque
 from keras_dbc.utils import checks, randomness
 from keras_dbc.utils.aliases import FitData, Nested
-from keras_dbc.utils.errors import TargetsError
+from keras_dbc.utils.errors import TargetsError, warn
 from keras_dbc.utils.failures import attempt
 
-_Values = dict[int, np.ndarray]  # by the id of a weight
+_ALL_WEAK = (
+    "Every fold is much weaker than the model, so the predictor is the model alone, and is not "
+    "calibrated. To calibrate it, pass validation_data=."
+)
 
 
 def fold_models(model: keras.Model) -> list[keras.Model]:
@@ -31,13 +40,13 @@ def fold_models(model: keras.Model) -> list[keras.Model]:
     Each is a whole copy with weights of its own, and is not compiled. The model is not changed.
     """
     check_model(model)
-    folds = _fold_values(model)
+    folds = fold_weights(model)
     if not folds:
         raise ValueError(
             f"No folds are known for the present weights of {model.name!r}. Fit it with "
             "DBCCallback(folds=5), and call this in the same process, before its weights change."
         )
-    with randomness.preserved():
+    with _copying(model):
         return [_fold_model(model, values) for values in folds]
 
 
@@ -54,6 +63,7 @@ def predictor(
     """A Keras model that averages the model and its folds, and gives calibrated probabilities.
 
     Without folds it only calibrates, which changes no predicted class. Numbers are only averaged.
+    A fold that is much weaker than the model is left out.
     It has the model's inputs and the shapes of its outputs, and weights of its own. It can be
     saved, loaded and exported without this package.
 
@@ -77,29 +87,33 @@ def predictor(
     checks.one_of("average", average, (True, False))
     if inputs is not None:
         _check_inputs(inputs, model)
-    held_out_outputs = _held_out_outputs(model, validation_data, options)
-    folds = _fold_values(model) if average else []
-    members: dict[str, _Values] = {"model": {}}
-    members |= {f"fold_{index + 1}": values for index, values in enumerate(folds)}
+    members, calibrates = _members(model, validation_data, average, options)
 
-    with randomness.preserved():
+    with _copying(model):
         inputs = new_inputs(model) if inputs is None else inputs
         graph = as_graph(model, inputs)
-        indices = _chosen_indices(model, graph.outputs, output)
-        ensemble = Ensemble(members, [tensor.name for tensor in keras.tree.flatten(inputs)])
+        positions = _chosen_positions(model, graph.outputs, output)
+        ensemble = Ensemble(members.own, members.folds if average else {}, inputs)
         names = [ensemble.unique_name(name) for name in _names_of(model, graph.outputs)]
-        scalings = {
-            position: _scaling(held_out_outputs[position], names[position], len(names))
-            for position in keras.tree.flatten(indices)
-        }
-        by_member = [keras.tree.flatten(each) for each in ensemble.outputs(graph, inputs)]
+        for position in keras.tree.flatten(positions):
+            _require_known(members.held_out[position], names[position], len(names))
+        by_member = [keras.tree.flatten(each) for each in ensemble.outputs(graph)]
 
         def output_at(position: int) -> keras.KerasTensor:
             tensors = [outputs[position] for outputs in by_member]
-            return combined(tensors, scalings[position], names[position], ensemble.unique_name)
+            scaling = Scaling.of(members.held_out[position], calibrates)
+            return combined(tensors, scaling, names[position], ensemble.unique_name)
 
-        outputs = keras.tree.map_structure(output_at, indices)
+        outputs = keras.tree.map_structure(output_at, positions)
         return keras.Model(inputs, outputs, name=f"{model.name}_predictor")
+
+
+@contextlib.contextmanager
+def _copying(model: keras.Model) -> Iterator[None]:
+    """Keras would repeat for each copy what it has said of the model's own layers."""
+    with randomness.preserved(), torch_modules.ready_for_graphs(model), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=UserWarning, module=r"keras\.")
+        yield
 
 
 def _check_inputs(inputs: Nested, model: keras.Model) -> None:
@@ -112,16 +126,33 @@ def _check_inputs(inputs: Nested, model: keras.Model) -> None:
         )
 
 
-def _held_out_outputs(
-    model: keras.Model, validation_data: FitData, options: Options
-) -> list[Output]:
-    if validation_data is None:
-        evidence = held_out.from_fits_folds(model, options)
-    else:
-        evidence = held_out.from_validation(model, validation_data, options)
-    evidence = evidence or held_out.from_fits_validation(model, options)
-    if evidence is None:
+def _members(
+    model: keras.Model, validation_data: FitData, average: bool, options: Options
+) -> tuple[Members, bool]:
+    """And whether their held-out predictions may calibrate the model."""
+    of_folds = held_out.from_fits_folds(model, options)
+    members = Members({}, {}, [])
+    if of_folds and (average or validation_data is None):
+        _outputs_in(of_folds)
+        with _copying(model):
+            members = choose_members(model, of_folds.estimates.held_out, may_change=average)
+    if validation_data is not None:
+        changed = [weight for weight in weights_of(model) if id(weight) in members.own]
+        with holding((weight, members.own[id(weight)]) for weight in changed):
+            evidence = held_out.from_validation(model, validation_data, options)
+        return members._replace(held_out=_outputs_in(evidence)), True
+    if members.folds:
+        return members, True
+    of_validation = held_out.from_fits_validation(model, options)
+    if of_validation:
+        return members._replace(held_out=_outputs_in(of_validation)), True
+    if of_folds is None:
         raise ValueError(f"There is no predictor, because {held_out.NO_HELD_OUT_ROWS}.")
+    warn(_ALL_WEAK)
+    return members._replace(held_out=_outputs_in(of_folds)), False
+
+
+def _outputs_in(evidence: Evidence) -> list[Output]:
     outputs = evidence.estimates.held_out.outputs
     if not outputs:
         raise TargetsError(
@@ -131,22 +162,21 @@ def _held_out_outputs(
     return outputs
 
 
-def _scaling(output: Output, name: str, n_outputs: int) -> Scaling | None:
-    if not isinstance(output.task, Opaque):
-        return Scaling.of(output)
-    other = "Name another output with `output=`, or combine" if n_outputs > 1 else "Or combine"
-    raise TargetsError(
-        f"There is no predictor, because the targets of {name!r} are opaque. {output.task.why} "
-        f"{other} the outputs of `fold_models(model)` yourself."
-    )
+def _require_known(output: Output, name: str, n_outputs: int) -> None:
+    if isinstance(output.task, Opaque):
+        other = "name another output with `output=`, or " if n_outputs > 1 else ""
+        raise TargetsError(
+            f"There is no predictor, because the targets of {name!r} are opaque. {output.task.why} "
+            f"You can also {other}combine the outputs of `fold_models(model)` yourself."
+        )
 
 
-def _chosen_indices(model: keras.Model, outputs: Nested, output: int | str | None) -> Nested:
+def _chosen_positions(model: keras.Model, outputs: Nested, output: int | str | None) -> Nested:
     """Among the flattened outputs, nested as the predictor's are."""
-    indices = keras.tree.pack_sequence_as(outputs, range(len(keras.tree.flatten(outputs))))
+    positions = keras.tree.pack_sequence_as(outputs, range(len(keras.tree.flatten(outputs))))
     if output is None:
-        return indices
-    return choose_output(indices, output, output_names(model), "The model's output")
+        return positions
+    return choose_output(positions, output, output_names(model), "The model's output")
 
 
 def _names_of(model: keras.Model, outputs: Nested) -> list[str]:
@@ -155,23 +185,7 @@ def _names_of(model: keras.Model, outputs: Nested) -> list[str]:
     return list(output_names(model)) or ["_".join(map(str, path)) for path in paths]
 
 
-def _fold_values(model: keras.Model) -> list[_Values]:
-    folds = fold_weights(model) or []
-    if folds and _has_trained_buffers(model):
-        raise ValueError(
-            "The folds cannot be copied, because a wrapped torch module keeps statistics that are "
-            "not among the model's weights. Use predictor(model, average=False)."
-        )
-    weights = model.weights
-    return [{id(weights[index]): value for index, value in fold.items()} for fold in folds]
-
-
-def _has_trained_buffers(model: keras.Model) -> bool:
-    buffers = backends.runtime_for(model).buffers
-    return any(layer.trainable_weights and buffers(layer) for layer in model.layers)
-
-
-def _fold_model(model: keras.Model, values: _Values) -> keras.Model:
+def _fold_model(model: keras.Model, values: Values) -> keras.Model:
     """A subclassed model that cannot be made from its config is copied layer by layer."""
     if is_graph(model):
         return _whole_copy(model, values)
@@ -185,7 +199,7 @@ def _fold_model(model: keras.Model, values: _Values) -> keras.Model:
     return keras.Model(inputs, outputs, name=f"{model.name}_fold")
 
 
-def _whole_copy(model: keras.Model, values: _Values, inputs: Nested = None) -> keras.Model:
+def _whole_copy(model: keras.Model, values: Values, inputs: Nested = None) -> keras.Model:
     copier = Copier(values)
     copy = copier.copy(model)
     if inputs is not None:

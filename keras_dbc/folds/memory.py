@@ -12,6 +12,7 @@ import numpy as np
 from keras_dbc.backends.arrays import Tensor
 from keras_dbc.folds.batches import FirstEpoch
 from keras_dbc.folds.rows import Rows
+from keras_dbc.folds.sample import Sample
 from keras_dbc.folds.splits import Splits
 from keras_dbc.folds.starting_weights import still_has
 from keras_dbc.held_out import RowFacts, Scores
@@ -108,6 +109,7 @@ class FoldRecord:
     optimizer: "weakref.ref[keras.Optimizer] | None" = None
     iterations: int = 0
     optimizer_state: list[np.ndarray] = field(default_factory=list)
+    sample: Sample | None = None
 
     def move_to_host(self) -> None:
         self.checkpoints = {

@@ -24,7 +24,7 @@ class Scaling(NamedTuple):
     scale: Scale
 
     @classmethod
-    def of(cls, output: Output) -> "Scaling | None":
+    def of(cls, output: Output, calibrates: bool) -> "Scaling | None":
         """None for numbers."""
         task, predictions = output
         if not isinstance(task, ChoiceTask):
@@ -35,7 +35,7 @@ class Scaling(NamedTuple):
             axis = None
         elif task.has_one_class:
             axis = 1 + int(np.argmax(outputs.shape[1:]))
-        return cls(task.gives_logits(outputs), axis, scale_of(output))
+        return cls(task.gives_logits(outputs), axis, scale_of(output) if calibrates else Scale())
 
     def logits(self, output: keras.KerasTensor) -> keras.KerasTensor:
         """As `ChoiceTask.logits` has them, since the temperature was fitted to those."""
@@ -67,8 +67,7 @@ def combined(
         values = [scaling.logits(each) for each in values]
     mean, *folds = values
     if folds:
-        of_folds = layers.Average(**options("of_folds"))(folds)
-        mean = layers.Average(**options("mean"))([mean, of_folds])
+        mean = layers.Average(**options("mean"))([mean] * len(folds) + folds)
     if scaling is None:
         return layers.Activation("linear", dtype=dtype, name=name)(mean)
 

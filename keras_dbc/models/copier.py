@@ -1,5 +1,6 @@
 """Copies a model's layers with their state, and with other values for some of their weights."""
 
+import functools
 import inspect
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -7,7 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 import keras
 import numpy as np
 
+from keras_dbc import backends
 from keras_dbc.backends import keras_internals
+from keras_dbc.backends.arrays import Tensor
 from keras_dbc.models.examples import is_graph
 from keras_dbc.models.graph import Step, graph_of, new_inputs
 from keras_dbc.models.patches import Arguments
@@ -16,22 +19,33 @@ from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.errors import describe
 from keras_dbc.utils.failures import explained
 
+Values = Mapping[int, np.ndarray]
+"""By the id of each of some of a model's `weights_of`."""
+
+
+def buffers_of(layer: keras.Layer) -> list[Tensor]:
+    return backends.runtime_for(layer).buffers(layer)
+
+
+def weights_of(operation: keras.Operation) -> list[keras.Variable | Tensor]:
+    """With the buffers of any torch module in it."""
+    is_layer = isinstance(operation, keras.Layer)
+    return [*operation.weights, *buffers_of(operation)] if is_layer else []
+
 
 class Copier:
     """Make the copies, call them, and then `fill` them.
 
     Args:
-        values: By the id of a weight, the value that its copy gets in place of its own.
+        values: Those that the copies get in place of the originals'.
         rename: Gives a copy's name from its original's.
     """
 
-    def __init__(
-        self, values: Mapping[int, np.ndarray], rename: Callable[[str], str] = str
-    ) -> None:
+    def __init__(self, values: Values, rename: Callable[[str], str] = str) -> None:
         self._values = values
         self._rename = rename
         self._copies: dict[int, keras.Operation] = {}
-        self._unfilled: list[tuple[keras.Layer, keras.Layer]] = []
+        self._layers: list[tuple[keras.Layer, keras.Layer]] = []  # each with its copy
 
     def call(self, step: Step, arguments: Arguments) -> Nested:
         args, kwargs = arguments
@@ -48,10 +62,10 @@ class Copier:
             return operation
         name = self._rename(operation.name)
         if not is_graph(operation):
-            with explained(lambda error: _cannot_copy(operation, error)):
+            with explained(functools.partial(_cannot_copy, operation)):
                 copy = _from_config(operation, name)
             if isinstance(copy, keras.Layer):
-                self._unfilled.append((operation, copy))
+                self._layers.append((operation, copy))
             return copy
         inputs = new_inputs(operation)
         if isinstance(operation, keras.Sequential):
@@ -63,30 +77,50 @@ class Copier:
         return copy
 
     def fill(self) -> None:
-        for layer, copy in self._unfilled:
-            with explained(lambda error, layer=layer: _cannot_copy(layer, error)):  # type: ignore[misc]
+        for layer, copy in self._layers:
+            with explained(functools.partial(_cannot_copy, layer)):
                 self._fill(layer, copy)
 
     def _fill(self, layer: keras.Layer, copy: keras.Layer) -> None:
         for part, copied in _paired_parts(layer, copy):
             if part.built and not copied.built:
                 copied.build_from_config(part.get_build_config())
-        if [weight.shape for weight in layer.weights] != [weight.shape for weight in copy.weights]:
+        if _shapes_in(layer) != _shapes_in(copy):
             raise ValueError("the copy has other weights")
         for part, copied in _paired_parts(layer, copy):
             _copy_state(part, copied)
-        for weight, copied in zip(layer.weights, copy.weights, strict=True):
+        for weight, copied in zip(weights_of(layer), weights_of(copy), strict=True):
             if copied is not weight:
-                # JAX would otherwise share one buffer, which either model's next step deletes.
-                copied.assign(np.array(to_numpy(self._values.get(id(weight), weight.value))))
+                _assign(copied, self._values.get(id(weight), weight))
             elif id(weight) in self._values:
-                raise ValueError(f"the copy would share the trained weight {weight.path!r}")
+                raise ValueError("the copy would share the trained weights")
+
+    def values(self) -> Values:
+        """Those that the copies have now."""
+        return {
+            id(weight): to_numpy(copied)
+            for layer, copy in self._layers
+            for weight, copied in zip(weights_of(layer), weights_of(copy), strict=True)
+        }
+
+
+def _shapes_in(layer: keras.Layer) -> list[tuple[int, ...]]:
+    return [tuple(weight.shape) for weight in weights_of(layer)]
+
+
+def _assign(weight: keras.Variable | Tensor, value: np.ndarray | keras.Variable | Tensor) -> None:
+    # JAX would otherwise share one buffer, which either model's next step deletes.
+    own = np.array(to_numpy(value))
+    if isinstance(weight, keras.Variable):
+        weight.assign(own)
+    else:
+        weight.copy_(keras.ops.convert_to_tensor(own))
 
 
 def _is_plain_code(operation: keras.Operation) -> bool:
     """Such a layer has no weight that training could change, and its config may not hold it all."""
     is_users = isinstance(operation, keras.layers.Lambda) or not _is_from_keras(operation)
-    return is_users and not getattr(operation, "weights", ())
+    return is_users and not weights_of(operation)
 
 
 def _is_from_keras(value: object) -> bool:

@@ -1,11 +1,11 @@
 """Several sets of a model's weights in one graph, in which what they share runs once."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Mapping
 
 import keras
-import numpy as np
 
-from keras_dbc.models.copier import Copier
+from keras_dbc.models.copier import Copier, Values, weights_of
 from keras_dbc.models.examples import is_graph
 from keras_dbc.models.graph import Graph, Step, graph_of
 from keras_dbc.models.patches import Arguments
@@ -13,24 +13,28 @@ from keras_dbc.utils.aliases import Nested
 
 
 class Ensemble:
-    """
+    """Its members are the model and then its folds.
+
     Args:
-        members: By name, the values that each has in place of the model's, by the weights' ids.
-        taken: Names that no layer may get.
+        own, folds: The values that each has in place of the model's. The folds are by number.
+        inputs: Symbolic ones, which all of them take.
     """
 
-    def __init__(
-        self, members: Mapping[str, Mapping[int, np.ndarray]], taken: Sequence[str]
-    ) -> None:
-        self._names = set(taken)
+    def __init__(self, own: Values, folds: Mapping[int, Values], inputs: Nested) -> None:
+        members = {"model": own} | {f"fold_{fold + 1}": values for fold, values in folds.items()}
+        self._inputs = inputs
+        self._names = {tensor.name for tensor in keras.tree.flatten(inputs)}
         self._shared = Copier({}, self.unique_name)
         self._members = [
-            Copier(values, lambda name, member=member: self.unique_name(f"{member}_{name}"))  # type: ignore[misc]
+            Copier(values, functools.partial(self._name_in, member))
             for member, values in members.items()
         ]
         self._trained = {key for values in members.values() for key in values}
         self._graphs: dict[int, Graph] = {}
         self._results: dict[tuple[int, ...], Nested] = {}
+
+    def _name_in(self, member: str, name: str) -> str:
+        return self.unique_name(f"{member}_{name}")
 
     def unique_name(self, wanted: str) -> str:
         name = wanted
@@ -41,19 +45,23 @@ class Ensemble:
         self._names.add(name)
         return name
 
-    def outputs(self, graph: Graph, inputs: Nested) -> list[Nested]:
+    def outputs(self, graph: Graph) -> list[Nested]:
         """Each member's."""
-        outputs = [self._run(graph, inputs, member) for member in self._members]
+        outputs = [self._run(graph, self._inputs, member) for member in self._members]
         for copier in (self._shared, *self._members):
             copier.fill()
         return outputs
+
+    def values(self) -> list[Values]:
+        """Those that each member's own layers have now."""
+        return [member.values() for member in self._members]
 
     def _run(self, graph: Graph, inputs: Nested, member: Copier) -> Nested:
         return graph.run(inputs, lambda step, arguments: self._call(step, arguments, member))
 
     def _call(self, step: Step, arguments: Arguments, member: Copier) -> Nested:
         operation = step.operation
-        if self._trained.isdisjoint(map(id, getattr(operation, "weights", ()))):
+        if self._trained.isdisjoint(map(id, weights_of(operation))):
             leaves = keras.tree.flatten(arguments)
             key = id(step), *(id(leaf) for leaf in leaves if isinstance(leaf, keras.KerasTensor))
             if key not in self._results:

@@ -122,6 +122,12 @@ def _local_mean(values: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return np.interp(predicted, centres, means)
 
 
+def squared_errors(predictions: Predictions) -> np.ndarray:
+    """Each row's weighted sum."""
+    y, weights = _flat(predictions)
+    return (weights * np.square(y - predictions.outputs.reshape(y.shape))).sum(axis=1)
+
+
 def _flat(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
     """(n, targets) the targets and their weights."""
     shape = predictions.outputs.shape

@@ -17,6 +17,7 @@ class Seed(enum.IntEnum):
     FOLD_BATCHES = 8
     BOOTSTRAP = 9
     NEW_WEIGHTS = 11
+    FOLD_SAMPLE = 12
     SPARE_ANCHORS = 20
 
     def rng(self, seed: int, *more: int) -> np.random.Generator:

@@ -24,8 +24,8 @@ def fit(model, *callbacks, epochs=3):
 def held_out_loss(model):
     losses = []
     for weights, (_, rows) in zip(fold_weights(model), KFold(3).split(X), strict=True):
-        for index, value in weights.items():
-            model.weights[index].assign(value)
+        for weight in model.weights:
+            weight.assign(weights.get(id(weight), weight))
         losses.append(model.evaluate(X[rows], Y[rows], verbose=0)[0])
     return np.mean(losses)
 
@@ -44,13 +44,15 @@ def test_they_are_averaged_as_the_models_are_and_leave_out_frozen_layers():
     optimizer = keras.optimizers.Adam(0.05, use_ema=True, ema_momentum=0.8)
     model.compile(optimizer, model.loss, metrics=["accuracy"])
     losses = fit(model)["cv_loss"]
-    assert [set(weights) for weights in fold_weights(model)] == [{2, 3}] * 3
+    assert [set(weights) for weights in fold_weights(model)] == [
+        set(map(id, model.weights[2:]))
+    ] * 3
     assert held_out_loss(model) == pytest.approx(losses[-1], rel=1e-4)
 
 
 def test_other_weights_have_none():
     model = trainable()
-    assert fold_weights(model) is None
+    assert fold_weights(model) == []
     fit(model)
     model.fit(X, Y, verbose=0)
-    assert fold_weights(model) is None
+    assert fold_weights(model) == []

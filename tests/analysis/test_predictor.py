@@ -10,7 +10,7 @@ import pytest
 from keras import layers, ops
 from scipy import optimize, special
 
-from keras_dbc import DBCCallback, DBCEarlyStopping, assess, fold_models, predictor
+from keras_dbc import DBCCallback, DBCEarlyStopping, DBCWarning, assess, fold_models, predictor
 from tests.helpers import BACKEND, assert_identical, blobs, frozen, linear, only_on, trainable
 from tests.test_docs import ROOT, code_in
 
@@ -33,8 +33,12 @@ def fitted(model, loss, x=X, y=Y, folds=2, **options):
     return model
 
 
-def stack(*parts, shape=(6,), dtype=None):
+@pytest.fixture(autouse=True)
+def _seeded():
     keras.utils.set_random_seed(0)
+
+
+def stack(*parts, shape=(6,), dtype=None):
     return keras.Sequential([keras.Input(shape, dtype=dtype), *parts])
 
 
@@ -101,7 +105,7 @@ def n_calls(model, kind):
 
 
 def test_by_default_it_averages_six_models_of_the_kept_epoch_and_changes_nothing():
-    model = trainable(n_classes=3, extra=[layers.BatchNormalization], rate=0.1)
+    model = trainable(n_classes=3, extra=[layers.LayerNormalization], rate=0.1)
     stopper = DBCEarlyStopping("cv_loss", patience=2, verbose=0)
     logs = model.fit(X, Y, epochs=30, callbacks=[DBCCallback(n_pairs=0), stopper], verbose=0)
     assert stopper.best_epoch < logs.epoch[-1]
@@ -171,7 +175,8 @@ def test_several_outputs_from_a_dict_keep_their_names_and_numbers_are_averaged(t
     outputs = {"size": layers.Dense(2, name="size"), "kind": layers.Dense(3, name="kind")}
     model = keras.Model(inputs, {name: layer(hidden) for name, layer in outputs.items()})
     x = {"a": X[:, :2], "b": X[:, 2:]}
-    fitted(model, {"size": "mse", "kind": SPARSE_LOGITS}, x, {"size": X[:, :2], "kind": Y})
+    y = {"size": X[:, :2], "kind": Y}
+    fitted(model, {"size": "mse", "kind": SPARSE_LOGITS}, x, y, batch_size=100)
     found = reloaded(predictor(model), tmp_path)
     assert found.output_names == model.output_names
     sizes = [each.predict_on_batch(x)["size"] for each in (model, *fold_models(model))]
@@ -362,6 +367,144 @@ def test_validation_data_alone_gives_the_likeliest_scale_and_the_same_classes(se
     assert_close(predictor(model).predict_on_batch(x), expected)
     with pytest.raises(ValueError, match=r"DBCCallback\(folds=5\)"):
         fold_models(model)
+
+
+def log_loss(probabilities, y):
+    return -np.log(probabilities[np.arange(len(y)), y]).mean()
+
+
+def test_statistics_that_lag_behind_the_weights_are_measured_anew(tmp_path):
+    """The rows lie far from zero, where the moving means start, and move in eight steps."""
+    x, y = blobs(1128, n_classes=3)
+    x += 20
+    model = stack(layers.BatchNormalization(), layers.Dropout(0.1), layers.Dense(3, "softmax"))
+    fitted(model, SPARSE, x[:128], y[:128], "auto")
+    state = [variable.numpy() for variable in model.variables]
+    found = reloaded(predictor(model), tmp_path)
+    on_passed_rows = predictor(model, validation_data=(x[128:328], y[128:328]))
+    alone = predictor(model, average=False).predict_on_batch(x)
+    assert_identical([variable.numpy() for variable in model.variables], state)
+    np.testing.assert_array_equal(alone.argmax(1), model.predict_on_batch(x).argmax(1))
+
+    norm = found.get_layer(f"fold_1_{model.layers[0].name}")
+    assert_close(norm.moving_mean.numpy(), x[:128].mean(axis=0))
+    np.testing.assert_allclose(norm.moving_variance.numpy(), x[:128].var(axis=0), rtol=0.1)
+    assert norm.momentum == 0.99
+    model.layers[0].moving_mean.assign(x[:128].mean(axis=0))
+    model.layers[0].moving_variance.assign(x[:128].var(axis=0))
+    with_right_statistics = log_loss(model.predict_on_batch(x[328:]), y[328:])
+    assert with_right_statistics < 0.7 * log_loss(alone[328:], y[328:])
+    for each in (found, on_passed_rows):
+        assert log_loss(each.predict_on_batch(x[328:]), y[328:]) < 1.05 * with_right_statistics
+
+
+MANY = RNG.normal(size=(900, 6)).astype("float32")
+LARGEST = MANY[:, :3].argmax(axis=1)
+
+
+class Splitter:
+    """Each fold holds out a third of the rows, and trains on so many of the rest."""
+
+    def __init__(self, sizes):
+        self.sizes = sizes
+
+    def get_n_splits(self, *data):
+        return len(self.sizes)
+
+    def split(self, *data, **options):
+        for held_out, size in zip(np.arange(900).reshape(3, 300), self.sizes, strict=True):
+            yield np.setdiff1d(np.arange(900), held_out)[:size], held_out
+
+
+def with_slow_folds(sizes, y=LARGEST, **options):
+    """The loss is a sum, so a fold with few rows takes small steps."""
+    if y is LARGEST:
+        model = stack(layers.Dense(3, kernel_initializer="zeros"))
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, reduction="sum")
+    else:
+        model = stack(layers.Dense(1, kernel_initializer="zeros"))
+        loss = keras.losses.MeanSquaredError(reduction="sum")
+    model.compile(keras.optimizers.SGD(0.002), loss)
+    callbacks = [DBCCallback(folds=Splitter(sizes), n_pairs=0)]
+    model.fit(MANY, y, 100, callbacks=callbacks, verbose=0, **options)
+    return model
+
+
+@any_backend
+def test_a_weak_fold_is_neither_averaged_nor_calibrated_on():
+    model = with_slow_folds([600, 600, 150])
+    own, *folds = (each.predict_on_batch(X) for each in (model, *fold_models(model)))
+    held_out = assess(model).predictions[:600], LARGEST[:600]
+    expected = calibrated(averaged(own, *folds[:2]), *held_out)
+    assert_close(predictor(model).predict_on_batch(X), expected)
+    assert_close(predictor(model, average=False).predict_on_batch(X), calibrated(own, *held_out))
+
+
+@any_backend
+def test_if_every_fold_is_weak_only_validation_data_calibrates():
+    model = with_slow_folds([150] * 3)
+    with pytest.warns(DBCWarning, match="much weaker.*validation_data="):
+        found = predictor(model)
+    assert_close(found.predict_on_batch(X), special.softmax(model.predict_on_batch(X), axis=1))
+
+    model = with_slow_folds([150] * 3, validation_data=(X, Y))
+    logits = model.predict_on_batch(X)
+    assert_close(predictor(model).predict_on_batch(X), calibrated(logits, logits, Y))
+
+
+@any_backend
+def test_a_weak_fold_of_numbers_is_left_out():
+    y = MANY[:, 0] + np.random.default_rng(0).normal(0, 0.5, 900)
+    model = with_slow_folds([600, 600, 60], y)
+    outputs = [each.predict_on_batch(X) for each in (model, *fold_models(model))]
+    assert_close(predictor(model).predict_on_batch(X), averaged(*outputs[:3]))
+
+
+class WithModule(keras.Model):
+    def __init__(self, module):
+        super().__init__()
+        self.module = module
+        self.head = layers.Dense(3)
+
+    def call(self, x, training=False):
+        return self.head(self.module(x, training=training))
+
+
+@only_on("torch")
+@pytest.mark.parametrize("is_subclassed", [False, True])
+def test_a_torch_module_with_buffers(is_subclassed, tmp_path):
+    import torch
+
+    module = torch.nn.Sequential(torch.nn.Linear(6, 4), torch.nn.BatchNorm1d(4))
+    wrapper = layers.TorchModuleWrapper(module)
+    model = WithModule(wrapper) if is_subclassed else stack(wrapper, layers.Dense(3))
+    fitted(model, SPARSE_LOGITS, batch_size=20)
+    buffers = [buffer.numpy().copy() for buffer in module.buffers()]
+    assert_folds_are_those_of_the_fit(model)
+    found = reloaded(predictor(model), tmp_path, safe_mode=False)
+    assert_close(found.predict_on_batch(X), by_hand(model))
+    assert_identical([buffer.numpy() for buffer in module.buffers()], buffers)
+    assert wrapper.output_shape is None
+
+
+@any_backend
+def test_a_stream_whose_batches_differ_in_length():
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return 5
+
+        def __getitem__(self, index):
+            ids = IDS[20 * index : 20 * index + 20, : 5 - index % 2]
+            return ids, ids % 3
+
+    parts = layers.Embedding(9, 4, mask_zero=True), layers.Dense(3)
+    model = fitted(
+        stack(*parts, shape=(None,), dtype="int32"), SPARSE_LOGITS, Batches(), None, shuffle=False
+    )
+    logits = averaged(*(each.predict_on_batch(IDS) for each in (model, *fold_models(model))))
+    np.testing.assert_array_equal(
+        predictor(model).predict_on_batch(IDS).argmax(2), logits.argmax(2)
+    )
 
 
 @any_backend

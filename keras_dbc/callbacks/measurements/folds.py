@@ -25,6 +25,7 @@ from keras_dbc.folds.fold_models import FoldModels, Taken
 from keras_dbc.folds.memory import Checkpoint, FoldPredictions, FoldRecord
 from keras_dbc.folds.own_steps import OwnSteps
 from keras_dbc.folds.rows import DEFAULT_BATCH_SIZE, Rows
+from keras_dbc.folds.sample import draw_sample
 from keras_dbc.folds.splits import Splits
 from keras_dbc.folds.table import Table
 from keras_dbc.held_out import Scores
@@ -256,7 +257,7 @@ class FoldsMeasurement(Measurement):
             is_partial,
             to_split if self._rows.may_begin_otherwise(to_split.batches) else None,
         )
-        self._start_models(models, earlier, obstacle)
+        self._start_models(models, _Plan(features, rows, splits), earlier, obstacle)
         self._models = models
 
     def _splits(self, features: Features, rows: Rows, earlier: FoldRecord | None) -> Splits:
@@ -271,7 +272,7 @@ class FoldsMeasurement(Measurement):
         return splits
 
     def _start_models(
-        self, models: FoldModels, earlier: FoldRecord | None, obstacle: str | None
+        self, models: FoldModels, plan: _Plan, earlier: FoldRecord | None, obstacle: str | None
     ) -> None:
         """From the model's weights, an earlier fit's folds or a backup."""
         epoch = self.fit.run.epoch
@@ -280,6 +281,9 @@ class FoldsMeasurement(Measurement):
         with explained(choice.cannot_copy):
             first = models.predict()
         self.keys = [CV_PREFIX + key for key in first.scores]
+        self._record.sample = draw_sample(
+            plan.features.caller, plan.rows, first.rows, first.predicted, self._options.seed
+        )
         if self._had_ended:
             losses = self.fit.run.history.values(_LOSS)
             trained = [at for at, loss in losses.items() if not math.isnan(loss)]
