@@ -75,9 +75,10 @@ def combined(
     scaled = layers.Rescaling(1 / temperature, **options("temperature"))(mean)
     if scaling.axis is None:
         n_classes = 2
-        activation = layers.Activation("sigmoid", **options("sigmoid"))
+        probabilities = ops.sigmoid(scaled)
     else:
         n_classes = scaled.shape[scaling.axis]
-        activation = layers.Softmax(scaling.axis, **options("softmax"))
+        # The layer would take a mask of positions for one of classes.
+        probabilities = ops.softmax(scaled, scaling.axis)
     smooth = layers.Rescaling(1 - smoothing, smoothing / n_classes, dtype=dtype, name=name)
-    return smooth(activation(scaled))
+    return smooth(probabilities)
