@@ -37,12 +37,12 @@ class SideBySide(NamedTuple):
         return -(weights * np.take_along_axis(logs, labels[..., None], 2)[..., 0]).sum(axis=1)
 
     @property
-    def _held_out_losses(self) -> np.ndarray:
+    def held_out_losses(self) -> np.ndarray:
         return self._losses(self.held_out.predictions.outputs)
 
     def beats(self, other: "SideBySide") -> bool:
         """Whether its folds do clearly better on the rows that they held out."""
-        return _is_clearly_over(other._held_out_losses - self._held_out_losses, 0)
+        return _is_clearly_over(other.held_out_losses - self.held_out_losses, 0)
 
     def is_weak(self, fold: int, is_trained_on: np.ndarray, is_held_out: np.ndarray) -> bool:
         """Whether it does much worse than the model even on the rows that both trained on.
@@ -52,7 +52,7 @@ class SideBySide(NamedTuple):
         if not is_held_out.any() or not is_trained_on.any():
             return False
         excess = self._excess(self.by_fold[fold])[is_trained_on]
-        own_on_new_rows = self._held_out_losses[is_held_out].mean() - excess.mean()
+        own_on_new_rows = self.held_out_losses[is_held_out].mean() - excess.mean()
         if not isinstance(self.held_out.task, ChoiceTask):
             # Numbers need no calibration, so only the mean matters, in which noise cancels.
             excess = self._excess((self.by_fold[fold] + self.own) / 2)[is_trained_on]
