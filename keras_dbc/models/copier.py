@@ -24,7 +24,8 @@ Values = Mapping[int, np.ndarray]
 
 
 def buffers_of(layer: keras.Layer) -> list[Tensor]:
-    return backends.runtime_for(layer).buffers(layer)
+    is_module = keras.config.backend() == "torch"
+    return backends.runtime_for(layer).buffers(layer) if is_module else []
 
 
 def weights_of(operation: keras.Operation) -> list[keras.Variable | Tensor]:
