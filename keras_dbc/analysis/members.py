@@ -15,7 +15,7 @@ from keras_dbc.models import batch_norm
 from keras_dbc.models.caller import as_tensor
 from keras_dbc.models.copier import Values
 from keras_dbc.models.ensemble import Ensemble
-from keras_dbc.models.graph import as_graph, new_inputs
+from keras_dbc.models.graph import as_graph
 from keras_dbc.tasks import Opaque, Predictions
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.convert import concatenate_padded, to_numpy
@@ -36,14 +36,16 @@ class Members(NamedTuple):
     held_out: list[Output]
 
 
-def choose_members(model: keras.Model, held_out: HeldOut, may_change: bool) -> Members:
+def choose_members(
+    model: keras.Model, inputs: Nested, held_out: HeldOut, may_change: bool
+) -> Members:
     """The model and those of its folds that are not much weaker. `held_out` is the folds'.
 
     The moving statistics of batch normalisation lag behind the weights. If they `may_change`, they
     are measured anew, and kept if the folds' held-out rows clearly gain from that.
     """
     members = Members({}, dict(enumerate(fold_weights(model))), held_out.outputs)
-    trial = _Trial(model, members.folds, held_out)
+    trial = _Trial(model, inputs, members.folds, held_out)
     found = trial.run()
     fold_of = trial.splits.fold_of[held_out.rows.ids]
     if may_change and batch_norm.trained_in(trial.model):
@@ -69,7 +71,9 @@ def _beats(first: _Found, second: _Found) -> bool:
 class _Trial:
     """Copies of the model and of its folds, and the sample of rows that the fit kept for them."""
 
-    def __init__(self, model: keras.Model, folds: dict[int, Values], held_out: HeldOut) -> None:
+    def __init__(
+        self, model: keras.Model, inputs: Nested, folds: dict[int, Values], held_out: HeldOut
+    ) -> None:
         record = memory.last_record(model)
         assert record is not None
         assert record.sample is not None
@@ -79,7 +83,6 @@ class _Trial:
         self.splits = record.splits
         self.fold_of = record.splits.fold_of[self._ids]
         self.batches = keras.tree.map_structure(_as_input, batches)
-        inputs = new_inputs(model)
         self._ensemble = Ensemble({}, folds, inputs)
         by_member = self._ensemble.outputs(as_graph(model, inputs))
         self.model = keras.Model(inputs, keras.tree.flatten(by_member))

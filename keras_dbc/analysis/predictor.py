@@ -87,7 +87,7 @@ def predictor(
     checks.one_of("average", average, (True, False))
     if inputs is not None:
         _check_inputs(inputs, model)
-    members, calibrates = _members(model, validation_data, average, options)
+    members, calibrates = _members(model, inputs, validation_data, average, options)
 
     with _copying(model):
         inputs = new_inputs(model) if inputs is None else inputs
@@ -127,15 +127,16 @@ def _check_inputs(inputs: Nested, model: keras.Model) -> None:
 
 
 def _members(
-    model: keras.Model, validation_data: FitData, average: bool, options: Options
+    model: keras.Model, inputs: Nested, validation_data: FitData, average: bool, options: Options
 ) -> tuple[Members, bool]:
     """And whether their held-out predictions may calibrate the model."""
     of_folds = held_out.from_fits_folds(model, options)
     members = Members({}, {}, [])
     if of_folds and (average or validation_data is None):
         _outputs_in(of_folds)
+        inputs = new_inputs(model) if inputs is None else inputs
         with _copying(model):
-            members = choose_members(model, of_folds.estimates.held_out, may_change=average)
+            members = choose_members(model, inputs, of_folds.estimates.held_out, may_change=average)
     if validation_data is not None:
         changed = [weight for weight in weights_of(model) if id(weight) in members.own]
         with holding((weight, members.own[id(weight)]) for weight in changed):
