@@ -19,6 +19,8 @@ from keras_dbc.models.graph import as_graph
 from keras_dbc.tasks import Opaque, Predictions
 from keras_dbc.utils.aliases import Nested
 from keras_dbc.utils.convert import concatenate_padded, to_numpy
+from keras_dbc.utils.errors import warn
+from keras_dbc.utils.failures import Failure
 
 _Found = dict[int, SideBySide]  # by the position of each output that is not opaque
 
@@ -46,7 +48,11 @@ def choose_members(
     """
     members = Members({}, dict(enumerate(fold_weights(model))), held_out.outputs)
     trial = _Trial(model, inputs, members.folds, held_out)
-    found = trial.run()
+    with Failure() as failure:
+        found = trial.run()
+    if failure:
+        warn(f"The folds are used unchecked, as they could not be run ({failure.description}).")
+        return members
     fold_of = trial.splits.fold_of[held_out.rows.ids]
     if may_change and batch_norm.trained_in(trial.model):
         batch_norm.measure_anew(trial.model, trial.batches)

@@ -460,6 +460,20 @@ def test_a_weak_fold_of_numbers_is_left_out():
     assert_close(predictor(model).predict_on_batch(X), averaged(*outputs[:3]))
 
 
+@any_backend
+def test_folds_that_cannot_be_run_on_the_fits_rows_are_used_unchecked():
+    model = fitted(
+        stack(layers.Embedding(9, 3), shape=(None,), dtype="int32"),
+        "mse",
+        IDS,
+        np.eye(9, 3)[IDS] * 2.5,
+    )
+    with pytest.warns(DBCWarning, match="unchecked"):
+        found = predictor(model, inputs=keras.Input((2,), dtype="int32"))
+    outputs = [each.predict_on_batch(IDS[:, :2]) for each in (model, *fold_models(model))]
+    assert_close(found.predict_on_batch(IDS[:, :2]), averaged(*outputs))
+
+
 class WithModule(keras.Model):
     def __init__(self, module):
         super().__init__()
