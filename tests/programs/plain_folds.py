@@ -159,11 +159,31 @@ def evaluate(choices, model, rows, epochs):
     rows = rows[:2] if choices.has("class_weight") else rows
     if choices.has(*fitting.ARRAYS):
         return model.evaluate(**fitting.named(choices.form.value(rows)), batch_size=size, **options)
-    batches = [take(rows, slice(at, at + size)) for at in range(0, count_rows(rows), size)]
     if choices.has("varying size"):
-        narrowest = min((step.batch for step in epochs[0]), key=lambda batch: batch[0][0].size)
-        batches = [shortened(batch, narrowest) for batch in batches]
+        batches = of_two_lengths(rows, size, [step.batch for step in epochs[0]])
+    else:
+        batches = in_batches(rows, size)
     return model.evaluate(as_stream(batches), steps=len(batches), **options)
+
+
+def in_batches(rows, size):
+    return [take(rows, slice(at, at + size)) for at in range(0, count_rows(rows), size)]
+
+
+def of_two_lengths(rows, size, taken):
+    """If the fit's longer batches had next to no short row, short and long ones stay apart."""
+    narrowest = min(taken, key=lambda batch: batch[0][0].size)
+
+    def are_short(batch):
+        singles = in_batches(batch, 1)
+        return np.array([shortened(row, narrowest) is not row for row in singles])
+
+    longer = [batch for batch in taken if batch[0][0].size > narrowest[0][0].size]
+    n_padded = sum(are_short(batch).sum() for batch in longer)
+    parts = [rows]
+    if n_padded <= 0.05 * sum(map(count_rows, taken)):
+        parts = [take(rows, are_short(rows)), take(rows, ~are_short(rows))]
+    return [shortened(batch, narrowest) for part in parts for batch in in_batches(part, size)]
 
 
 def shortened(batch, narrowest):
