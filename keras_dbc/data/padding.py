@@ -42,3 +42,13 @@ class Padding(NamedTuple):
         real_steps_first = np.argsort(~is_real, axis=1, kind="stable")
         steps = np.take_along_axis(real_steps_first, real_ranks, axis=1)
         return np.take_along_axis(leaves[index], steps[..., None], axis=1)
+
+
+def trailing_zeros(leaf: np.ndarray) -> np.ndarray:
+    """For each value of (N, steps, ...) sequences, whether it lies past the last non-zero step."""
+    is_sequence = leaf.ndim > 2 or (leaf.ndim == 2 and leaf.dtype.kind in "iu")
+    if not is_sequence:
+        return np.zeros(leaf.shape, bool)
+    is_filled = np.count_nonzero(leaf.reshape(*leaf.shape[:2], -1), axis=2) > 0
+    is_past = ~np.logical_or.accumulate(is_filled[:, ::-1], axis=1)[:, ::-1]
+    return np.broadcast_to(np.expand_dims(is_past, tuple(range(2, leaf.ndim))), leaf.shape)

@@ -8,8 +8,10 @@ from scipy import sparse, stats
 from scipy.sparse import csgraph
 
 from keras_dbc.data import Dataset, duplicates
+from keras_dbc.data.hashing import flatten
 from keras_dbc.data.kinds import Kind
 from keras_dbc.data.neighbors import Vectors
+from keras_dbc.data.padding import trailing_zeros
 from keras_dbc.data.profile import DataProfile
 from keras_dbc.data.time_order import interleaved_series
 from keras_dbc.folds.rows import Rows
@@ -21,6 +23,7 @@ _GAP_SHARE = 0.1  # of a block, which is left out of training on either side of 
 _WIDEST_GAP = 0.3  # likewise, beside windows that overlap so far
 _FEWEST_WORDS = 256
 _MOST_DENSITY = 0.05
+_MOST_PADDED = 0.1  # of the rows, at a position that may show a time order
 _MOST_TIMED_ROWS = 20_000
 _MOST_TIMED_COLUMNS = 16_384
 
@@ -125,11 +128,15 @@ def _n_series(features: Dataset, indices: np.ndarray) -> int:
     known = indices[indices >= 0][:most_rows]
     stride = math.ceil(features.n_features / _MOST_TIMED_COLUMNS)
 
-    def read(part: slice) -> np.ndarray:
-        return features.flat(known[part])[:, ::stride].copy()
+    def read(part: slice) -> tuple[np.ndarray, np.ndarray]:
+        leaves = features.take(known[part])
+        is_padding = flatten([trailing_zeros(leaf) for leaf in leaves])
+        return flatten(leaves)[:, ::stride].copy(), is_padding[:, ::stride].sum(axis=0)
 
-    values = np.concatenate(list(in_steps(read, len(known), features.n_features)))
-    return interleaved_series(values, features.label_groups[known])
+    values, n_padded = zip(*in_steps(read, len(known), features.n_features), strict=True)
+    # Rows that come batched by their length are alike in their padding.
+    is_real = sum(n_padded) <= _MOST_PADDED * len(known)
+    return interleaved_series(np.concatenate(values)[:, is_real], features.label_groups[known])
 
 
 def _exact_duplicates(rows: Rows) -> np.ndarray:

@@ -249,3 +249,10 @@ def test_many_groups_are_dealt_evenly_in_no_more_steps_than_few():
         counts = np.bincount(labels * 5 + folds).reshape(3, 5)
         np.testing.assert_allclose(counts / counts.mean(axis=1, keepdims=True), 1, atol=0.02)
     assert n_steps[1] < 1.5 * n_steps[0]
+
+
+def test_rows_that_come_in_runs_of_one_length_are_not_in_time_order():
+    rng = np.random.default_rng(0)
+    x = rng.integers(1, 1000, size=(800, 6))
+    x[np.arange(800) // 40 % 2 == 1, 4:] = 0
+    assert "consecutive" not in splits_of(x, rng.integers(2, size=800)).sentence
