@@ -71,7 +71,8 @@ class BackendCopies(Copies):
                 return
             for rows, widths in steps.of_copy(-1):
                 self._program(self._step, widths).prepare(*arguments, rows)
-        for rows, widths in tests:
+        by_shape = {(len(batch.rows), batch.widths): batch for batch in tests}
+        for rows, widths in by_shape.values():
             self._program(self._test, widths).prepare(*arguments, rows)
 
     def _shared_values(self) -> Tensors:
