@@ -24,7 +24,7 @@ from keras_dbc.backends.torch_recording import (
     of_all_copies,
     seed_generators,
 )
-from keras_dbc.utils.budget import Pace
+from keras_dbc.utils.budget import BUDGET, Pace
 from keras_dbc.utils.failures import attempt, tolerating
 
 _MOST_RECORDINGS = 128
@@ -71,6 +71,9 @@ class BackendCopies(Copies):
 
     def prepare(self, steps: Steps, tests: Iterable[Batch]) -> None:
         """A step on a spare state shows whether it would change anything of the user's."""
+        n_values = steps.rows.size * sum(leaf[0].numel() for leaf in self._table)
+        if 4 * n_values > BUDGET.step:  # All copies at once would take memory, and save no time.
+            self.ways = [way for way in self.ways if way.pace is not Pace.LOOP]
         inputs = [*_clones(self._by_copy[0]), *self._batch(*steps.of_copy(-1)[0])]
         with self._recipe.attributes(), OwnWritesOnly(inputs):
             self._train_step(inputs)
