@@ -68,13 +68,13 @@ class ChoiceTask(Task):
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         return special.softmax(self.logits(outputs), axis=2)
 
-    def _labels_and_weights(self, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    def labels_and_weights(self, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
         labels = self._labels(predictions.y, self._by_decision(predictions.outputs).shape)
         weights = predictions.weights.reshape(len(labels), -1)
         return labels, np.broadcast_to(weights, labels.shape)
 
     def choices(self, predictions: Predictions) -> Choices:
-        return Choices(self.logits(predictions.outputs), *self._labels_and_weights(predictions))
+        return Choices(self.logits(predictions.outputs), *self.labels_and_weights(predictions))
 
     def _judge_decisions(self, choices: Choices, evidence: Evidence) -> list[Judgement]:
         """Which of the rows' labels are wrong, in each decision."""
@@ -99,7 +99,7 @@ class ChoiceTask(Task):
 
     def accuracy(self, predictions: Predictions, threshold: float | None) -> float:
         outputs = self._by_decision(predictions.outputs)
-        labels, weights = self._labels_and_weights(predictions)
+        labels, weights = self.labels_and_weights(predictions)
         if threshold is not None:
             answers = self.probabilities(predictions.outputs)[..., 1] > threshold
         elif outputs.shape[2] > 1:

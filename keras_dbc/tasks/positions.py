@@ -35,12 +35,12 @@ class Positions(ChoiceTask):
     def _by_decision(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.reshape(len(outputs), math.prod(self._shape_of(outputs)), -1)
 
-    def _labels_and_weights(self, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    def labels_and_weights(self, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
         shape = self._shape_of(predictions.outputs)
         weights = predictions.weights
         weights = weights.reshape(*weights.shape, *[1] * (1 + len(shape) - weights.ndim))
         weights = np.broadcast_to(weights, (len(weights), *shape))
-        labels, weights = super()._labels_and_weights(predictions._replace(weights=weights))
+        labels, weights = super().labels_and_weights(predictions._replace(weights=weights))
         y = predictions.y.reshape(*labels.shape, -1)
         is_real = y.any(axis=2) if y.shape[2] > 1 else y[..., 0] != self._ignore_class
         return labels, weights * is_real
