@@ -23,7 +23,7 @@ class LabelReader:
     """Reads labels batch by batch. The first batch settles which kind they are, if any.
 
     Attributes:
-        width: The length of a one-hot label.
+        width: The length of a one-hot label, or of the longest row of labels.
     """
 
     def __init__(self, label_format: LabelFormat) -> None:
@@ -43,7 +43,7 @@ class LabelReader:
                     f"Mismatched lengths: x has {n_rows} rows and {name} has {length}. "
                     "Pass one for each row."
                 )
-        self.width = column.width
+        self.width = max(self.width, column.width)
         is_used = weights > 0
         labels = self._labels(column, is_used)
         for label, weight in (self._format.class_weight or {}).items():

@@ -4,6 +4,7 @@ import pytest
 from keras import layers
 
 from keras_dbc import DBCCallback, DBCEarlyStopping, assess, suspect_labels
+from tests.folds.by_hand import Batches
 
 pytestmark = pytest.mark.any_backend
 
@@ -46,3 +47,14 @@ def test_an_ignored_class_counts_for_nothing_and_suspects_name_their_pixel():
     suspects = suspect_labels(model, x, y)
     assert (len(suspects), suspects.rows[0], *suspects.positions[0]) == (1500, 9, 2, 4)
     assert suspects.suggested[0] == classes[9, 2, 4]
+
+
+def test_a_stream_whose_last_batch_is_short_still_has_a_class_at_each_position():
+    rng = np.random.default_rng(0)
+    texts = [rng.integers(1, 13, (20, length)) for length in (5, 8, 6)]
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([layers.Embedding(13, 6, mask_zero=True), layers.Dense(3, "softmax")])
+    model.compile(keras.optimizers.Adam(0.2), "sparse_categorical_crossentropy")
+    batches = Batches(lambda index: (texts[index], texts[index] % 3), [range(3)])
+    model.fit(batches, epochs=5, shuffle=False, callbacks=[DBCCallback()], verbose=0)
+    assert assess(model).accuracy > 0.95
