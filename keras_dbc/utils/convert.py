@@ -54,9 +54,12 @@ def to_sparse(value: UserArray) -> sparse.csr_array | None:
     elif kind in ("BCOO", "BCSR"):  # JAX
         if kind == "BCSR":
             value = value.to_bcoo()
-        value = value.sum_duplicates()
-        values = value.data
-        indices = np.asarray(value.indices).T
+        # This is NumPy's work, since JAX would compile again for each count of entries.
+        value = value.update_layout(n_batch=0, n_dense=0)
+        indices = np.asarray(value.indices)
+        is_entry = np.all(indices < value.shape, axis=1)  # Padding lies out of bounds.
+        values = np.asarray(value.data)[is_entry]
+        indices = indices[is_entry].T
     elif library_of(value) == "torch" and "sparse" in str(getattr(value, "layout", "")):
         value = value.to_sparse_coo().coalesce()
         values = value.values()
