@@ -69,6 +69,8 @@ class Solver:
         affordable_slots = min(self.engine.fitting_rows, BUDGET.slots(per_replica))
         max_slots = power_of_two(max(_MIN_SLOTS, affordable_slots))
         max_queue = max(1, min(per_replica, BUDGET.queue(max_slots, classifier.head.n_classes)))
+        if not runtime.on_accelerator:
+            max_queue = min(max_queue, BUDGET.host_queue(classifier.head.n_classes))
         self._queues = Chunks(max_queue * runtime.replicas)
         xp = runtime.arrays
 

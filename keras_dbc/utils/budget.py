@@ -202,6 +202,10 @@ class Budget:
         """Segments in one search on a device, which cannot be interrupted or report progress."""
         return min(128 * n_slots, 2**17, self.step // (8 * n_classes))
 
+    def host_queue(self, n_classes: int) -> int:
+        """Segments in one search by NumPy, which holds about a dozen arrays of their margins."""
+        return max(1, self.step // (48 * n_classes))
+
     def local_sets(self, cost: Cost, n_class_pairs: int, n_neighbors: int) -> SetPlan:
         """The plan for `n_pairs="auto"`.
 
