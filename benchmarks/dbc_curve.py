@@ -1,4 +1,4 @@
-"""How near the default DBC curve lies to a curve of 1,000 other sets, on the same weights."""
+"""How near the default DBC curve lies to curves of other sets, on the same weights."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 
 from benchmarks.datasets.split import Split
 from benchmarks.stopping import inputs
@@ -16,6 +17,7 @@ from benchmarks.stopping.report import print_table
 from keras_dbc import DBCCallback, DBCWarning
 
 EPOCHS = 30
+OTHER_SEEDS = (1, 2, 3, 4)
 CASES = [
     Case(SMALL, "cancer", "mlp", 0, EPOCHS),
     Case(SMALL, "spambase", "mlp", 0.2, EPOCHS, rows=1000),
@@ -29,11 +31,15 @@ CASES = [
 ]
 
 
-def curve(case: Case, split: Split, callback: DBCCallback) -> list[list[float]]:
-    """`dbc` and `dbc_stderr`. The model's seed gives each call the same weights."""
+def curves(case: Case, split: Split) -> dict[str, list[float]]:
+    """The logs of one fit, with default sets from several seeds, and with the paper's sets."""
+    callbacks = [
+        DBCCallback(folds=0),
+        DBCCallback(folds=0, name="paper", n_pairs=1000),
+        *(DBCCallback(folds=0, name=f"seed{seed}", seed=seed) for seed in OTHER_SEEDS),
+    ]
     model = build(case, split, 0)
-    logs = model.fit(split.x, split.y, epochs=EPOCHS, callbacks=[callback], verbose=0).history
-    return [logs["dbc"], logs["dbc_stderr"]]
+    return model.fit(split.x, split.y, epochs=EPOCHS, callbacks=callbacks, verbose=0).history
 
 
 def main() -> None:
@@ -50,19 +56,22 @@ def main() -> None:
         stored = args.cache / f"{case.name}.json"
         if not stored.exists():
             split = inputs.load(case, 0, args.data, args.cache)
-            callbacks = DBCCallback(folds=0), DBCCallback(folds=0, n_pairs=1000, seed=1)
-            stored.write_text(json.dumps([curve(case, split, own) for own in callbacks]))
+            stored.write_text(json.dumps(curves(case, split)))
             keras.backend.clear_session()
-        curves = np.vstack(json.loads(stored.read_text()))
-        default, stderr, other, other_stderr = curves[:, np.isfinite(curves).all(axis=0)]
-        correlations.append(np.corrcoef(default, other)[0, 1])
-        is_within = np.abs(default - other) <= 2 * np.hypot(stderr, other_stderr)
+        logs = pd.read_json(stored).filter(regex="dbc(_stderr)?$").dropna()
+        other = logs.filter(regex=r"seed\d_dbc$").mean(axis=1)
+        other_stderr = np.linalg.norm(logs.filter(regex=r"seed\d_dbc_stderr"), axis=1)
+        stderr = np.hypot(logs["dbc_stderr"], other_stderr / len(OTHER_SEEDS))
+        correlations.append(logs["dbc"].corr(other))
+        is_within = (logs["dbc"] - other).abs() <= 2 * stderr
         within.extend(is_within)
-        rows.append(
-            [case.name, str(len(default)), f"{correlations[-1]:.2f}", f"{is_within.mean():.0%}"]
-        )
-    rows.append(["Median, and all", "", f"{np.median(correlations):.2f}", f"{np.mean(within):.0%}"])
-    print_table(["Run", "Epochs", "Correlation", "Within two standard errors"], rows)
+        gap = (other - logs["paper_dbc"]).mean()
+        figures = [f"{correlations[-1]:.2f}", f"{is_within.mean():.0%}", f"{gap:+.3f}"]
+        rows.append([case.name, str(len(logs)), *figures])
+    figures = [f"{np.median(correlations):.2f}", f"{np.mean(within):.0%}", ""]
+    rows.append(["Median, and all", "", *figures])
+    columns = ["Run", "Epochs", "Correlation", "Within two standard errors", "Above the paper's"]
+    print_table(columns, rows)
 
 
 if __name__ == "__main__":
