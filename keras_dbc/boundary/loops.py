@@ -102,13 +102,21 @@ class Solver:
         to_midpoint = np.flatnonzero(ends != other_ends)
         keys[to_midpoint] = -1 - to_midpoint  # Each segment to a midpoint counts as distinct.
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        distinct = segments.take(first)
         has_masks = len(table) > self.engine.classifier.space.n_coordinates
-        if (halves or has_masks) and self._method != BISECTION:
-            self._narrow(table, distinct, 0.5)
-            if has_masks:  # They jump half way, and no slope may be read across that.
-                self._narrow(table, distinct, 0.5 + TOLERANCE)
-        return self._solve_each(table, distinct, advance).take(inverse)
+        loop = self._on_device if self._runtime.on_accelerator else self._on_host
+        found = Crossings.blank(len(first))
+
+        def solve_queue(part: slice) -> None:
+            queue = segments.take(first[part])
+            if (halves or has_masks) and self._method != BISECTION:
+                self._narrow(table, queue, 0.5)
+                if has_masks:  # They jump half way, and no slope may be read across that.
+                    self._narrow(table, queue, 0.5 + TOLERANCE)
+            found.put(part, loop(table, queue))
+            advance(len(queue.rows) / len(first))
+
+        list(self._queues.map(solve_queue, len(first)))
+        return found.take(inverse)
 
     def logits_at(self, table: Tensors, segments: Segments, t: float) -> np.ndarray:
         """(n, K) those of each segment's own decision."""
@@ -125,18 +133,6 @@ class Solver:
         segments.at_high[held[is_inside]] = at_t[is_inside]
         segments.low[held[~is_inside]] = t
         segments.at_low[held[~is_inside]] = at_t[~is_inside]
-
-    def _solve_each(self, table: Tensors, segments: Segments, advance: Advance) -> Crossings:
-        n_segments = len(segments.rows)
-        found = Crossings.blank(n_segments)
-        loop = self._on_device if self._runtime.on_accelerator else self._on_host
-
-        def solve_queue(part: slice) -> None:
-            found.put(part, loop(table, segments.take(part)))
-            advance((part.stop - part.start) / n_segments)
-
-        list(self._queues.map(solve_queue, n_segments))
-        return found
 
     def _on_host(self, table: Tensors, segments: Segments) -> Crossings:
         logits_at = functools.partial(self.engine.mixed_logits, table)

@@ -16,6 +16,7 @@ from keras_dbc.boundary.hints import Hints
 from keras_dbc.boundary.loops import Segments, Solver
 from keras_dbc.models.engine import predicted, require_finite
 from keras_dbc.models.tables import Block, Read, Tables
+from keras_dbc.utils.budget import BUDGET, in_steps
 from keras_dbc.utils.convert import to_numpy
 from keras_dbc.utils.errors import DivergedError
 from keras_dbc.utils.progress import Advance, scaled, unwatched
@@ -220,7 +221,12 @@ def _segments(
     rows = np.column_stack([starts, end_rows])
     at_start = logits[starts, decisions]
     at_end = logits[ends, decisions]
-    linear = if_linear(at_start, at_end, classes)
+
+    def cross(part: slice) -> Crossings:
+        return if_linear(at_start[part], at_end[part], classes[part])
+
+    parts = in_steps(cross, max(1, len(classes)), at_start.shape[1], BUDGET.cache)
+    linear = Crossings(*map(np.concatenate, zip(*parts, strict=True)))
     zeros = np.zeros_like(linear.t)
     whole = Segments(
         rows, classes, at_start, at_end, guess=linear.t, slope=zeros, low=zeros, high=zeros + 1
