@@ -100,6 +100,8 @@ def test_the_recipes(recipe, tmp_path, monkeypatch):
     names |= {"x_test": X_TEST, "y_test": Y_TEST}
     if '"photos"' in recipe:
         write_photos(tmp_path / "photos")
+    if "backbone.trainable" in recipe:  # Six slow epochs teach nothing behind a random backbone.
+        model.fit(*blobs(seed=3), epochs=5, verbose=0)
     code = "\n".join(code_in(RECIPES[0] + recipe))
     exec(re.sub(r"epochs=\d+", "epochs=6", code), names)
     logs = names.get("candidate", names["model"]).history.history
