@@ -199,7 +199,27 @@ def _groups_within(points: Vectors, rows: np.ndarray, radius: float) -> np.ndarr
             members = others[starts[row] : starts[row + 1]]
             leaders[members[leaders[members] < 0]] = row
             leaders[row] = row
-    return leaders[rows]
+    # The search may have missed two leaders' own pair, and still found one between their groups.
+    are_apart = leaders[firsts] != leaders[others]
+    pairs = np.unique(leaders[np.column_stack([firsts, others])[are_apart]], axis=0)
+    missed = pairs[_distances(points, pairs) < radius]
+    graph = sparse.coo_array((np.ones(len(missed), bool), missed.T), (len(leaders), len(leaders)))
+    _, joined = csgraph.connected_components(graph, directed=False)
+    _, first_of_joined = np.unique(joined, return_index=True)
+    return first_of_joined[joined[leaders[rows]]]
+
+
+def _distances(points: Vectors, pairs: np.ndarray) -> np.ndarray:
+    """Between the two rows of each of the (n, 2) pairs."""
+    if not len(pairs):
+        return np.empty(0)
+
+    def between(part: slice) -> np.ndarray:
+        differences = points(pairs[part, 0]) - points(pairs[part, 1])
+        return np.sqrt((differences * differences).sum(axis=1))
+
+    width = points(pairs[0]).shape[1]
+    return np.concatenate(list(in_steps(between, len(pairs), width)))
 
 
 def repeat_by_chance(data: Dataset, repeated: np.ndarray, distinct: np.ndarray) -> np.ndarray:

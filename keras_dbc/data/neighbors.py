@@ -24,7 +24,7 @@ _MOST_PAIRS = 8192**2  # So many are all compared.
 _CELL_ROWS = 256
 _SKETCH_WIDTH = 16
 _MOST_ROUNDS = 24
-_FEW_NEW = 0.005  # of the pairs. A round that adds no more is the last.
+_FEW_NEW = 0.0005  # of the pairs. A round that adds no more is the last.
 
 
 def nearest(features: Vectors, queries: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:

@@ -229,7 +229,7 @@ def test_the_search_for_duplicates_grows_as_the_rows_do(noise, monkeypatch, budg
         with mock.patch.object(neighbors, "products", wraps=neighbors.products) as products:
             splits = splits_of(x, y)
         n_distances.append(sum(len(a) * len(b) for (a, b), _ in products.call_args_list))
-        assert leaks(splits, patients) <= n_rows / 1000
+        assert leaks(splits, patients) == 0
         assert len(np.unique(splits.groups)) >= n_rows / 4
     assert n_distances[1] <= 12 * n_distances[0]
 
@@ -256,3 +256,8 @@ def test_rows_that_come_in_runs_of_one_length_are_not_in_time_order():
     x = rng.integers(1, 1000, size=(800, 6))
     x[np.arange(800) // 40 % 2 == 1, 4:] = 0
     assert "consecutive" not in splits_of(x, rng.integers(2, size=800)).sentence
+
+
+def test_duplicates_stay_together_though_the_search_misses_one_of_their_pairs():
+    x, y, patients = visits(20_000, 0.01)
+    assert leaks(splits_of(x, y), patients) == 0
