@@ -503,13 +503,16 @@ def test_a_torch_module_with_buffers(is_subclassed, tmp_path):
 
 @any_backend
 def test_a_stream_whose_batches_differ_in_length():
+    # Some tags are wrong, since beside a loss of almost zero any fold counts as weak.
+    tags = (IDS + (np.random.default_rng(0).random(IDS.shape) < 0.2)) % 3
+
     class Batches(keras.utils.PyDataset):
         def __len__(self):
             return 5
 
         def __getitem__(self, index):
-            ids = IDS[20 * index : 20 * index + 20, : 5 - index % 2]
-            return ids, ids % 3
+            cells = np.s_[20 * index : 20 * index + 20, : 5 - index % 2]
+            return IDS[cells], tags[cells]
 
     parts = layers.Embedding(9, 4, mask_zero=True), layers.Dense(3)
     model = fitted(

@@ -163,7 +163,9 @@ def test_rows_that_fit_takes_by_length_are_not_padded_when_they_are_scored():
     mean = layers.GlobalAveragePooling1D()
     model = keras.Sequential([keras.Input((None, 1)), mean, layers.Dense(1, None, False, "ones")])
     model.compile("sgd", "mse")
-    logs = fit_on(model, read, [list(np.arange(60).reshape(30, 2).T.reshape(6, 10))], [two_folds()])
+    # On TensorFlow, Keras lets a length vary only if it does in the first two batches.
+    batches = np.arange(60).reshape(3, 10, 2).transpose(0, 2, 1).reshape(6, 10)
+    logs = fit_on(model, read, [list(batches)], [two_folds()])
     assert logs["cv_loss"][0] == pytest.approx(0, abs=1e-6)
 
 
