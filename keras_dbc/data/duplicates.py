@@ -203,7 +203,7 @@ def _groups_within(points: Vectors, rows: np.ndarray, radius: float) -> np.ndarr
     are_apart = leaders[firsts] != leaders[others]
     pairs = np.unique(leaders[np.column_stack([firsts, others])[are_apart]], axis=0)
     missed = pairs[_distances(points, pairs) < radius]
-    graph = sparse.coo_array((np.ones(len(missed), bool), missed.T), (len(leaders), len(leaders)))
+    graph = _graph(missed[:, 0], missed[:, 1], len(leaders))
     _, joined = csgraph.connected_components(graph, directed=False)
     _, first_of_joined = np.unique(joined, return_index=True)
     return first_of_joined[joined[leaders[rows]]]
